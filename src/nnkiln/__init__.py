@@ -1,0 +1,1 @@
+"""nnkiln compiles neural networks ahead of time to C."""

@@ -1,0 +1,1 @@
+"""From a model to C: fusion, the schedule, the memory plan and the emitters."""

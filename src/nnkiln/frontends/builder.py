@@ -1,0 +1,214 @@
+"""Declares a model's inputs, outputs and state, with the user's options applied to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from nnkiln.errors import NnkilnError, located, require
+from nnkiln.frontends.options import Options
+from nnkiln.ir import ops
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.model import Model, Port, State
+from nnkiln.ir.sizes import Size, Symbol, fixed_all
+from nnkiln.ir.tracing import collecting_effects
+from nnkiln.ir.types import Array, DType, Shape, TensorType
+from nnkiln.ir.values import Value, apply, conformed, constant
+
+DeclaredShape: TypeAlias = Sequence[int | str | None] | None
+"""A shape as a file has it: each size a number, a name or unknown; or no rank at all."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An input as the file declares it."""
+
+    name: str
+    dtype: DType
+    shape: DeclaredShape
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    """An output as a frontend computed it."""
+
+    name: str
+    value: Value
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+class Variables:
+    """The state that a model keeps inside itself."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Value, tuple[State, Value]] = {}
+
+    def declare(self, name: str, initial: Array) -> Value:
+        """The value that a variable has when a run starts."""
+        start = apply(ops.Input(name, TensorType(initial.dtype, initial.shape)))
+        self.entries[start] = (State(name, initial), start)
+        return start
+
+    def assign(self, start: Value, end: Value) -> None:
+        """Say what the variable that `declare` gave as `start` holds when the run ends."""
+        state = self.entries[start][0]
+        fits = end.dtype == start.dtype and end.rank == start.rank
+        fits = fits and (end.shape == start.shape or not end.type.is_fixed)
+        require(fits, f"state '{state.name}' is {start.type}, but its next value is {end.type}")
+        self.entries[start] = (state, conformed(end, start.shape))
+
+
+def build_model(
+    declared: Sequence[Declared],
+    options: Options,
+    compute: Callable[[list[Value], Variables], Sequence[Result]],
+) -> Model:
+    """Call `compute` with a value for each declared input, and wrap what it gives as a model."""
+    names = unique_names((entry.name for entry in declared), "input")
+    for flag, given in (
+        ("--input-shape", options.input_shapes),
+        ("--constant", options.constants),
+        ("--state", options.state),
+    ):
+        _check_names(flag, given, names, "input")
+    for name in options.state:
+        require(name not in options.constants, f"input '{name}' is both a constant and state")
+    shapes, variables = _Shapes(options, dict(zip(names, declared, strict=True))), Variables()
+
+    values: dict[str, Value] = {}
+    inputs = []
+    for name, entry in zip(names, declared, strict=True):
+        if name in options.constants:
+            values[name] = _pinned(name, entry, options)
+            continue
+        type = TensorType(entry.dtype, shapes.resolve(name, entry))
+        if name in options.state:
+            require(type.is_fixed, f"state '{name}' is {type}, but state needs a fixed size")
+            values[name] = variables.declare(name, np.zeros(fixed_all(type.shape), type.dtype))
+        else:
+            values[name] = apply(ops.Input(name, type))
+            inputs.append(Port(name, type, entry.scale, entry.zero_point))
+
+    with collecting_effects() as effects:
+        results = compute(list(values.values()), variables)
+        named = dict(zip(unique_names((r.name for r in results), "output"), results, strict=True))
+        require(named, "the model has no outputs")
+        _check_names("--state", options.state.values(), list(named), "output")
+        for name, source in options.state.items():
+            variables.assign(values[name], named[source].value)
+
+    shown = {name: r for name, r in named.items() if name not in options.state.values()}
+    graph = Graph(
+        (*(values[port.name] for port in inputs), *variables.entries),
+        (*(r.value for r in shown.values()), *(end for _, end in variables.entries.values())),
+        tuple(effects),
+    )
+    outputs = (Port(name, r.value.type, r.scale, r.zero_point) for name, r in shown.items())
+    states = (state for state, _ in variables.entries.values())
+    return Model(graph, tuple(inputs), tuple(outputs), tuple(states))
+
+
+def unique_names(names: Iterable[str], kind: str) -> list[str]:
+    """The names as they are, with `input0` and so on for empty ones, and `_1` for repeats."""
+    given = list(names)
+    taken, unique = set(given), dict[str, None]()
+    for position, name in enumerate(given):
+        if not name or name in unique:
+            stem = name = name or f"{kind}{position}"
+            repeat = 0
+            while name in taken:
+                repeat += 1
+                name = f"{stem}_{repeat}"
+            taken.add(name)
+        unique[name] = None
+    return list(unique)
+
+
+class _Shapes:
+    """Gives each input a shape from the file's, `input_shapes` and `dims`."""
+
+    def __init__(self, options: Options, inputs: dict[str, Declared]) -> None:
+        self.overrides = options.input_shapes
+        shapes = (self.overrides.get(name, entry.shape) for name, entry in inputs.items())
+        named = [size for shape in shapes for size in shape or () if isinstance(size, str)]
+        _check_names("--dim", options.dims, list(dict.fromkeys(named)), "named size")
+        self.sizes: dict[str, Size] = {}
+        for name in dict.fromkeys(size for size in named if size in options.dims):
+            low, high = options.dims[name]
+            require(0 <= low <= high, f"--dim {name}={low}..{high} is not a range of sizes")
+            self.sizes[name] = low if low == high else Symbol(name, low, high).size
+
+    def resolve(self, name: str, entry: Declared) -> Shape:
+        shape = self.overrides.get(name, entry.shape)
+        if shape is None:
+            raise NnkilnError(
+                f"input '{name}' has no shape", f"give it with --input-shape {name}=1,3,224,224"
+            )
+        if entry.shape is not None and len(shape) != len(entry.shape):
+            raise NnkilnError(
+                f"input '{name}' is {_spelled(entry.dtype, entry.shape)}, of rank "
+                f"{len(entry.shape)}, but --input-shape gives {len(shape)} sizes"
+            )
+        return tuple(self._size(name, entry.dtype, shape, size) for size in shape)
+
+    def _size(
+        self, name: str, dtype: DType, shape: Sequence[int | str | None], size: int | str | None
+    ) -> Size:
+        if isinstance(size, int) and size >= 0:
+            return size
+        if isinstance(size, str) and size in self.sizes:
+            return self.sizes[size]
+        example = ",".join(str(n if isinstance(n, int) and n >= 0 else 1) for n in shape)
+        fixes = [f"give the whole shape with --input-shape {name}={example}"]
+        if isinstance(size, str):
+            fixes.insert(
+                0, f"fix it with --dim {size}=128, or let it vary with --dim {size}=1..512"
+            )
+        which = f"'{size}'" if isinstance(size, str) else "an axis"
+        raise NnkilnError(
+            f"input '{name}' is {_spelled(dtype, shape)}, and {which} has no size",
+            "nnkiln plans all memory ahead of time, so it needs a size or an upper bound",
+            *fixes,
+        )
+
+
+def _pinned(name: str, entry: Declared, options: Options) -> Value:
+    with located(f"the constant for input '{name}'"), np.errstate(all="ignore"):
+        try:
+            given = np.asarray(options.constants[name])
+        except ValueError as error:
+            raise NnkilnError("its rows differ in length") from error
+        require(given.dtype.kind in "biuf", "it is not a number or an array of numbers")
+        data = given.astype(entry.dtype)
+        fits = entry.dtype.kind == "f" or np.array_equal(data, given)
+        require(fits, f"its values do not fit {entry.dtype}")
+        shape = options.input_shapes.get(name, entry.shape)
+        if shape is None:
+            return constant(data)
+        sizes = [size if isinstance(size, int) and size >= 0 else None for size in shape]
+        if data.size == 1 and data.ndim != len(sizes):
+            data = np.full([1 if size is None else size for size in sizes], data.item(), data.dtype)
+        fits = data.ndim == len(sizes)
+        fits = fits and all(a in (None, b) for a, b in zip(sizes, data.shape, strict=True))
+        require(fits, f"its shape {list(data.shape)} does not fit {_spelled(entry.dtype, shape)}")
+        return constant(data)
+
+
+def _check_names(flag: str, given: Iterable[str], names: Sequence[str], kind: str) -> None:
+    listed = ", ".join(f"'{name}'" for name in names) or "none"
+    for name in given:
+        require(
+            name in names,
+            f"{flag} names '{name}', but the model has no such {kind}",
+            f"its {kind}s: {listed}",
+        )
+
+
+def _spelled(dtype: DType, shape: Sequence[int | str | None]) -> str:
+    return f"{dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"

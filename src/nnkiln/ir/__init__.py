@@ -1,0 +1,1 @@
+"""The core: typed, immutable tensor graphs, and what each op means."""

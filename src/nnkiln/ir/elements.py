@@ -1,0 +1,207 @@
+"""One element of a tensor, as an expression of its index.
+
+This is the form that ops lower to. A tensor is a function from index to `Element`: movement
+rewrites the index, `Map` composes, and contractions and reductions are a `Fold`. Fusion is then
+nothing but calling one op's function from another's. Elements form a DAG and compare by identity.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeAlias, TypeVar
+
+from nnkiln.ir import sizes
+from nnkiln.ir.sizes import Atom, Bindings, Formula, Size, Symbol
+from nnkiln.ir.types import DType, TensorType
+
+Index: TypeAlias = tuple[Size, ...]
+Memory = TypeVar("Memory")
+
+
+@dataclass(frozen=True, eq=False)
+class Element:
+    dtype: DType
+
+    @property
+    def parts(self) -> tuple[Element, ...]:
+        return ()
+
+    @property
+    def formulas(self) -> tuple[Size, ...]:
+        return ()
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        """The axes and sizes that the element depends on."""
+        return sizes.symbols_in(*self.formulas).union(*(part.symbols for part in self.parts))
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Element):
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Count(Element):
+    """A size or a position, as data."""
+
+    size: Size
+
+    @property
+    def formulas(self) -> tuple[Size, ...]:
+        return (self.size,)
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Element, Generic[Memory]):
+    """What `buffer` holds at `address`, which counts elements."""
+
+    buffer: Memory
+    address: Size
+
+    @property
+    def formulas(self) -> tuple[Size, ...]:
+        return (self.address,)
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Element):
+    """A function from the table of scalars, or a conversion to `dtype`: `cast` or `bitcast`."""
+
+    function: str
+    args: tuple[Element, ...]
+
+    @property
+    def parts(self) -> tuple[Element, ...]:
+        return self.args
+
+
+@dataclass(frozen=True, eq=False)
+class Fold(Element):
+    """`term` at every point of `axes`, combined by `function` in any order."""
+
+    function: str
+    axes: tuple[Symbol, ...]
+    term: Element
+
+    @property
+    def parts(self) -> tuple[Element, ...]:
+        return (self.term,)
+
+    @property
+    def formulas(self) -> tuple[Size, ...]:
+        return tuple(map(extent, self.axes))
+
+
+class Lookup(Atom):
+    """A position that is read from data, and was checked to be in `0..high`."""
+
+    def __init__(self, element: Element, high: int) -> None:
+        self.element = element
+        self.key = Symbol("lookup", 0, high).key
+        self.symbols = element.symbols
+        self.bounds = (0, high)
+
+    def substitute(self, bindings: Bindings) -> Size:
+        return Lookup(substitution(bindings)(self.element), self.bounds[1]).size
+
+    def spell(self, name_of: Callable[[Atom], str]) -> str:
+        return "lookup"
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor as the op that reads it sees it."""
+
+    type: TensorType
+    at: Callable[[Index], Element]
+
+    def __getitem__(self, index: Iterable[Size]) -> Element:
+        return self.at(tuple(index))
+
+    def stretched(self, index: Sequence[Size]) -> Element:
+        """The element at `index` of a tensor that this one is broadcast to."""
+        own = index[len(index) - self.type.rank :]
+        return self[(0 if size == 1 else at for at, size in zip(own, self.type.shape, strict=True))]
+
+
+def extent(axis: Symbol) -> Size:
+    return axis.high + 1
+
+
+def new_axes(name: str, shape: Iterable[Size]) -> tuple[tuple[Symbol, ...], Index]:
+    """Axes that span `shape`, and the index that they form. A size of 1 needs no axis."""
+    axes = [None if size == 1 else Symbol(name, 0, size - 1) for size in shape]
+    return tuple(axis for axis in axes if axis), tuple(axis.size if axis else 0 for axis in axes)
+
+
+def fold(function: str, shape: Iterable[Size], term_at: Callable[[Index], Element]) -> Element:
+    axes, index = new_axes("k", shape)
+    term = term_at(index)
+    return Fold(term.dtype, function, axes, term) if axes else term
+
+
+def cast(element: Element, dtype: DType) -> Element:
+    return element if element.dtype == dtype else Apply(dtype, "cast", (element,))
+
+
+def lookups(size: Size) -> Iterator[Lookup]:
+    for atom in size.atoms if isinstance(size, Formula) else ():
+        match atom:
+            case Lookup():
+                yield atom
+            case sizes.Quotient(numerator=a, denominator=b) | sizes.Minimum(a=a, b=b):
+                yield from lookups(a)
+                yield from lookups(b)
+
+
+def walk(*roots: Element, into_folds: bool = True) -> list[Element]:
+    """Every element under the roots once, parts first, those inside addresses included."""
+    seen: dict[Element, None] = {}
+
+    def visit(element: Element) -> None:
+        if element in seen:
+            return
+        if into_folds or not isinstance(element, Fold):
+            inside = (found.element for size in element.formulas for found in lookups(size))
+            for part in (*inside, *element.parts):
+                visit(part)
+        seen[element] = None
+
+    for root in roots:
+        visit(root)
+    return list(seen)
+
+
+def rewriting(rule: Callable[[Element], Element]) -> Callable[[Element], Element]:
+    """A function that rebuilds elements from the leaves up, passing each through `rule` once."""
+    done: dict[Element, Element] = {}
+
+    def rewrite(element: Element) -> Element:
+        if element not in done:
+            match element:
+                case Apply(dtype, function, args):
+                    done[element] = rule(Apply(dtype, function, tuple(map(rewrite, args))))
+                case Fold(dtype, function, axes, term):
+                    done[element] = rule(Fold(dtype, function, axes, rewrite(term)))
+                case _:
+                    done[element] = rule(element)
+        return done[element]
+
+    return rewrite
+
+
+def substitution(bindings: Bindings) -> Callable[[Element], Element]:
+    """A function that puts formulas in the place of symbols."""
+
+    def rule(element: Element) -> Element:
+        match element:
+            case Load(dtype, buffer, address):
+                return Load(dtype, buffer, sizes.substitute(address, bindings))
+            case Count(dtype, size):
+                return Count(dtype, sizes.substitute(size, bindings))
+        return element
+
+    return rewriting(rule)

@@ -1,0 +1,55 @@
+"""A graph with the names and the state that its user sees."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from nnkiln.ir import ops
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.sizes import Symbol, symbols_in
+from nnkiln.ir.types import Array, TensorType
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. A quantised one stands for `scale * (element - zero_point)`."""
+
+    name: str
+    type: TensorType
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A tensor that is kept from one run to the next."""
+
+    name: str
+    initial: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The graph takes `inputs`, then the states; it gives `outputs`, then the next states."""
+
+    graph: Graph
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    states: tuple[State, ...] = ()
+
+    @property
+    def given_sizes(self) -> tuple[Symbol, ...]:
+        """The sizes that the caller chooses on each run. Each is a whole axis of some input."""
+        found = symbols_in(*(size for port in self.inputs for size in port.type.shape))
+        return tuple(sorted(found, key=lambda symbol: symbol.key))
+
+    @property
+    def measured_sizes(self) -> tuple[Symbol, ...]:
+        """The sizes that the data decides, and that the caller needs for the outputs' shapes."""
+        needed = symbols_in(*(size for port in self.outputs for size in port.type.shape))
+        measured = (n.op.symbol for n in self.graph.effects if isinstance(n.op, ops.Measure))
+        return tuple(symbol for symbol in measured if symbol in needed)
+
+    def with_graph(self, graph: Graph) -> Model:
+        return dataclasses.replace(self, graph=graph)

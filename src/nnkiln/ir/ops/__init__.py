@@ -1,0 +1,27 @@
+"""The core ops. `ir.control` and `ir.composites` add those that are defined by graphs."""
+
+from nnkiln.ir.ops.base import Anchor, Formulaic, Op, Procedure, op
+from nnkiln.ir.ops.contractions import Conv, MatMul, Pool
+from nnkiln.ir.ops.effects import Check, Effect, Fault, Measure
+from nnkiln.ir.ops.elementwise import Bitcast, Cast, Elementwise, Map
+from nnkiln.ir.ops.indexing import ArgSort, Gather, Scatter, Suppress
+from nnkiln.ir.ops.movement import (
+    Assembly,
+    Broadcast,
+    Concat,
+    Pad,
+    Rearrangement,
+    Reshape,
+    Slice,
+    Transpose,
+    View,
+)
+from nnkiln.ir.ops.reductions import Cumulate, Reduce
+from nnkiln.ir.ops.sources import Constant, Input, Iota, Literal, SizeOf
+
+__all__ = [
+    "Anchor", "ArgSort", "Assembly", "Bitcast", "Broadcast", "Cast", "Check", "Concat", "Constant",
+    "Conv", "Cumulate", "Effect", "Elementwise", "Fault", "Formulaic", "Gather", "Input", "Iota",
+    "Literal", "Map", "MatMul", "Measure", "Op", "Pad", "Pool", "Procedure", "Rearrangement",
+    "Reduce", "Reshape", "Scatter", "SizeOf", "Slice", "Suppress", "Transpose", "View", "op",
+]  # fmt: skip

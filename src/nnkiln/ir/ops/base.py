@@ -1,0 +1,113 @@
+"""What every op provides: a type rule, a NumPy meaning and, for most, a lowering."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+from nnkiln.errors import require
+from nnkiln.ir.elements import Element, Index
+from nnkiln.ir.sizes import Formula, Size, Symbol, substitute, symbols_in
+from nnkiln.ir.types import Array, Shape, TensorType
+
+T = TypeVar("T")
+
+
+@dataclass_transform(frozen_default=True)
+def op(cls: type[T]) -> type[T]:
+    """Make a class an immutable op whose fields are its attributes."""
+    return dataclasses.dataclass(frozen=True)(cls)
+
+
+@op
+class Op:
+    """An operation and its attributes. Each method takes one argument per operand."""
+
+    is_pure: ClassVar[bool] = True
+    """Whether operands and attributes decide the result, so that it can be folded."""
+
+    def infer(self, *types: Any, **_: Any) -> TensorType | tuple[TensorType, ...]:
+        """The type of the result, or a tuple of them; raises `NnkilnError` for wrong operands."""
+        raise NotImplementedError
+
+    def evaluate(self, *arrays: Any, **_: Any) -> Any:
+        """The result in NumPy, or a tuple of them. Every attribute is a number by now."""
+        raise NotImplementedError
+
+    def execute(self, sizes: dict[Symbol, int], *arrays: Array) -> Any:
+        """`evaluate`, at the given values of the sizes that vary."""
+        return self.bound(sizes).evaluate(*arrays)
+
+    @property
+    def name(self) -> str:
+        return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)[1:]
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        """The sizes that vary among the attributes."""
+        return symbols_in(*_formulas(tuple(self.attributes.values())))
+
+    def bound(self, sizes: dict[Symbol, int]) -> Self:
+        if not self.symbols:
+            return self
+        changes = {name: _bound(value, sizes) for name, value in self.attributes.items()}
+        return dataclasses.replace(self, **changes)
+
+
+@op
+class Formulaic(Op):
+    """An op whose every element is an expression of its operands' elements, so that it fuses."""
+
+    def element(self, index: Index, *operands: Any, **_: Any) -> Element:
+        raise NotImplementedError
+
+    def source_axes(self, axis: int, *types: Any, **_: Any) -> Sequence[int | None] | None:
+        """For each operand, the axis that runs along with `axis` of the result.
+
+        None for an operand means that all of it is needed; None for the whole means that the op
+        cannot work on a part of this axis.
+        """
+        return None
+
+
+@op
+class Anchor(Formulaic):
+    """An op that does the main work of a kernel. A kernel has one at most, and runs on its axes."""
+
+
+@op
+class Procedure(Op):
+    """An op that is an algorithm of its own, run on whole operands in memory."""
+
+
+def check_axis(axis: int, x: TensorType) -> None:
+    require(0 <= axis < x.rank, f"axis {axis} does not fit {x}")
+
+
+def broadcast_shape(shapes: Sequence[Shape], describe: Callable[[], str]) -> Shape:
+    """The common shape of operands that have one rank, or rank 0."""
+    ranked = [shape for shape in shapes if shape]
+    columns = [set(column) - {1} for column in zip(*ranked, strict=False)]
+    if len(set(map(len, ranked))) > 1 or any(len(column) > 1 for column in columns):
+        require(False, f"the shapes of {describe()} do not broadcast")
+    return tuple(column.pop() if column else 1 for column in columns)
+
+
+def _formulas(value: object) -> Iterator[Size]:
+    if isinstance(value, Formula):
+        yield value
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _formulas(item)
+
+
+def _bound(value: object, sizes: dict[Symbol, int]) -> object:
+    if isinstance(value, tuple):
+        return tuple(_bound(item, sizes) for item in value)
+    return substitute(value, sizes) if isinstance(value, Formula) else value

@@ -1,0 +1,170 @@
+"""Matrix products, and the ops that slide a window over channels-last data.
+
+Windows never leave their operand: padding is a `Pad` in front, which costs no copy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.ir.elements import Apply, Element, Index, Operand, cast, fold
+from nnkiln.ir.ops.base import Anchor, broadcast_shape, op
+from nnkiln.ir.ops.reductions import check_reduction, ufunc
+from nnkiln.ir.sizes import Size, at_most, fixed, fixed_all
+from nnkiln.ir.types import F16, F32, F64, I64, Array, DType, Shape, TensorType
+
+
+def product_type(a: TensorType, b: TensorType, dtype: DType | None) -> DType:
+    if dtype is None:
+        require(a.dtype == b.dtype and a.dtype.kind != "b", f"{a} and {b} cannot be multiplied")
+        return a.dtype
+    kinds = {a.dtype.kind, b.dtype.kind, dtype.kind}
+    require(kinds <= set("iu"), f"products of {a} and {b} cannot be summed as {dtype}")
+    return dtype
+
+
+def _matmul(a: Array, b: Array) -> Any:
+    """Halves are summed as floats. Integers are exact; narrow ones can go through BLAS."""
+    if a.dtype.kind == "f":
+        return a.astype(F32) @ b.astype(F32) if a.dtype == F16 else a @ b
+    if a.dtype.itemsize + b.dtype.itemsize <= 4 and a.shape[-1] < 2**20:
+        return (a.astype(F64) @ b.astype(F64)).astype(I64)
+    return a.astype(I64) @ b.astype(I64)
+
+
+def _product(a: Element, b: Element, dtype: DType | None) -> Element:
+    dtype = a.dtype if dtype is None else dtype
+    return Apply(dtype, "mul", (cast(a, dtype), cast(b, dtype)))
+
+
+@op
+class MatMul(Anchor):
+    """`[..., m, k] @ [..., k, n]`, of one rank; leading axes of size 1 are broadcast.
+
+    With `dtype`, the operands are integers of any types, and are multiplied and summed in it.
+    """
+
+    dtype: DType | None = None
+
+    def infer(self, a: TensorType, b: TensorType) -> TensorType:
+        fits = a.rank == b.rank >= 2 and a.shape[-1] == b.shape[-2]
+        require(fits, f"{a} and {b} cannot be multiplied as matrices")
+        batch = broadcast_shape([a.shape[:-2], b.shape[:-2]], lambda: f"{a} and {b}")
+        return TensorType(product_type(a, b, self.dtype), (*batch, a.shape[-2], b.shape[-1]))
+
+    def evaluate(self, a: Array, b: Array) -> Any:
+        return _matmul(a, b)
+
+    def element(self, index: Index, a: Operand, b: Operand) -> Element:
+        *batch, row, column = index
+
+        def term(k: Index) -> Element:
+            left, right = a.stretched((*batch, row, *k)), b.stretched((*batch, *k, column))
+            return _product(left, right, self.dtype)
+
+        return fold("add", a.type.shape[-1:], term)
+
+    def source_axes(self, axis: int, a: TensorType, b: TensorType) -> Sequence[int | None]:
+        if axis >= a.rank - 2:
+            return [axis, None] if axis == a.rank - 2 else [None, axis]
+        return [None if x.shape[axis] == 1 else axis for x in (a, b)]
+
+
+@op
+class Windowed(Anchor):
+    """An op over `x[batch, *space, channels]`, with a stride and a dilation per spatial axis."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+
+    def check_window(self, rank: int, window: Shape) -> None:
+        fits = rank - 2 == len(window) == len(self.strides) == len(self.dilations)
+        fits = fits and all(at_most(1, n) for n in (*window, *self.strides, *self.dilations))
+        about = f"strides {list(self.strides)} and dilations {list(self.dilations)}"
+        require(fits, f"a window of {list(window)} with {about} does not fit rank {rank}")
+
+    def positions(self, shape: Shape, window: Shape) -> Shape:
+        """How many places the window has on each spatial axis of `shape`."""
+        self.check_window(len(shape), window)
+        counts = []
+        for n, k, s, d in zip(shape[1:-1], window, self.strides, self.dilations, strict=True):
+            count = (n - (k - 1) * d - 1) // s + 1
+            require(not at_most(count, -1), f"a window of {k} with dilation {d} exceeds size {n}")
+            counts.append(count)
+        return tuple(counts)
+
+    def taps(self, x: Array, window: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Array]]:
+        """For each place in the window, what it sees as the window slides."""
+        counts = fixed_all(self.positions(x.shape, tuple(window)))
+        for tap in np.ndindex(*window):
+            along = zip(tap, self.dilations, self.strides, counts, strict=True)
+            yield tap, x[:, *(slice(k * d, k * d + n * s, s) for k, d, s, n in along)]
+
+    def under(self, index: Index, tap: Index, channel: Size) -> Index:
+        """The index of `x` under one place of the window at `index` of the result."""
+        along = zip(index[1:-1], self.strides, tap, self.dilations, strict=True)
+        return (index[0], *(at * s + k * d for at, s, k, d in along), channel)
+
+
+@op
+class Conv(Windowed):
+    """Cross-correlation with `w[*window, channels / groups, filters]`. `dtype` is `MatMul`'s."""
+
+    groups: int = 1
+    dtype: DType | None = None
+
+    def check_weights(self, x: TensorType, w: TensorType) -> None:
+        self.check_window(x.rank, w.shape[:-2])
+        fits = x.rank == w.rank and w.is_fixed and self.groups > 0
+        fits = fits and x.shape[-1] == w.shape[-2] * self.groups and w.shape[-1] % self.groups == 0
+        about = f"{x} (channels last) in {self.groups} group(s)"
+        require(fits, f"weights {w} (window, channels, filters) do not fit {about}")
+
+    def infer(self, x: TensorType, w: TensorType) -> TensorType:
+        self.check_weights(x, w)
+        shape = (x.shape[0], *self.positions(x.shape, w.shape[:-2]), w.shape[-1])
+        return TensorType(product_type(x, w, self.dtype), shape)
+
+    def evaluate(self, x: Array, w: Array) -> Any:
+        depth, filters = w.shape[-2], w.shape[-1] // self.groups
+        sums: Any = 0
+        for tap, seen in self.taps(x, w.shape[:-2]):
+            pixels = int(np.prod(seen.shape[:-1]))
+            rows = seen.reshape(pixels, self.groups, depth).swapaxes(0, 1)
+            sums = sums + _matmul(rows, w[tap].reshape(depth, self.groups, filters).swapaxes(0, 1))
+        return sums.swapaxes(0, 1).reshape(*seen.shape[:-1], w.shape[-1])
+
+    def element(self, index: Index, x: Operand, w: Operand) -> Element:
+        depth, filters = w.type.shape[-2:]
+        first_channel = index[-1] // (fixed(filters) // self.groups) * depth
+
+        def term(k: Index) -> Element:
+            seen = x[self.under(index, k[:-1], first_channel + k[-1])]
+            return _product(seen, w[(*k, index[-1])], self.dtype)
+
+        return fold("add", w.type.shape[:-1], term)
+
+
+@op
+class Pool(Windowed):
+    """A reduction over each window of each channel."""
+
+    function: str
+    window: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_reduction(self.function, x)
+        positions = self.positions(x.shape, self.window)
+        return x.with_shape((x.shape[0], *positions, x.shape[-1]))
+
+    def evaluate(self, x: Array) -> Any:
+        taps = self.taps(x.astype(F32) if x.dtype == F16 else x, self.window)
+        return reduce(ufunc(self.function), (seen for _, seen in taps))
+
+    def element(self, index: Index, x: Operand) -> Element:
+        return fold(self.function, self.window, lambda tap: x[self.under(index, tap, index[-1])])

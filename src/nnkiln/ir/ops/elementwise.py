@@ -1,0 +1,80 @@
+"""Ops that apply one scalar function at every index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from nnkiln.errors import require
+from nnkiln.ir.elements import Apply, Element, Index, Operand, cast
+from nnkiln.ir.ops.base import Formulaic, broadcast_shape, op
+from nnkiln.ir.scalars import FUNCTIONS, convert
+from nnkiln.ir.types import BOOL, Array, DType, TensorType
+
+
+@op
+class Elementwise(Formulaic):
+    """Operands have the rank of the result, or rank 0; an axis of size 1 is broadcast."""
+
+    def source_axes(self, axis: int, *types: TensorType) -> Sequence[int | None]:
+        return [axis if x.rank and x.shape[axis] != 1 else None for x in types]
+
+
+@op
+class Map(Elementwise):
+    """A function from the table in `scalars`."""
+
+    function: str
+
+    def infer(self, *types: TensorType) -> TensorType:
+        function, dtype = FUNCTIONS[self.function], types[-1].dtype
+        expected = [dtype] * function.arity
+        if self.function == "select":
+            expected[0] = BOOL
+
+        def operands() -> str:
+            return " and ".join(map(str, types))
+
+        if [x.dtype for x in types] != expected or dtype.kind not in function.kinds:
+            require(False, f"'{self.function}' does not apply to {operands()}")
+        shape = broadcast_shape([x.shape for x in types], operands)
+        return TensorType(BOOL if function.is_test else dtype, shape)
+
+    def evaluate(self, *arrays: Array) -> Any:
+        return FUNCTIONS[self.function].evaluate(*arrays)
+
+    def element(self, index: Index, *operands: Operand) -> Element:
+        dtype = BOOL if FUNCTIONS[self.function].is_test else operands[-1].type.dtype
+        return Apply(dtype, self.function, tuple(x.stretched(index) for x in operands))
+
+
+@op
+class Cast(Elementwise):
+    dtype: DType
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_dtype(self.dtype)
+
+    def evaluate(self, x: Array) -> Array:
+        return convert(x, self.dtype)
+
+    def element(self, index: Index, x: Operand) -> Element:
+        return cast(x[index], self.dtype)
+
+
+@op
+class Bitcast(Elementwise):
+    """The same bits, read as another type of the same width."""
+
+    dtype: DType
+
+    def infer(self, x: TensorType) -> TensorType:
+        fits = x.dtype.itemsize == self.dtype.itemsize and BOOL not in (x.dtype, self.dtype)
+        require(fits, f"the bits of {x} cannot be read as {self.dtype}")
+        return x.with_dtype(self.dtype)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.view(self.dtype)
+
+    def element(self, index: Index, x: Operand) -> Element:
+        return Apply(self.dtype, "bitcast", (x[index],))

@@ -1,0 +1,115 @@
+"""Ops whose data decides which elements they touch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.ir.elements import Element, Index, Lookup, Operand
+from nnkiln.ir.ops.base import Formulaic, Procedure, check_axis, op
+from nnkiln.ir.scalars import FUNCTIONS
+from nnkiln.ir.sizes import upper
+from nnkiln.ir.types import BOOL, I64, Array, TensorType
+
+
+def _check_indices(indices: Array, size: int) -> None:
+    outside = indices[(indices < 0) | (indices >= size)]
+    if outside.size:
+        require(False, f"index {outside[0]} is out of range for an axis of size {size}")
+
+
+@op
+class Gather(Formulaic):
+    """`numpy.take`. Whoever builds it sees to it that the indices are in `0..size - 1`."""
+
+    axis: int
+
+    def infer(self, x: TensorType, indices: TensorType) -> TensorType:
+        check_axis(self.axis, x)
+        require(indices.dtype.kind in "iu", f"{indices} cannot be indices")
+        return x.with_shape(x.shape[: self.axis] + indices.shape + x.shape[self.axis + 1 :])
+
+    def evaluate(self, x: Array, indices: Array) -> Array:
+        _check_indices(indices, x.shape[self.axis])
+        return np.asarray(np.take(x, indices.astype(np.intp), self.axis), x.dtype)
+
+    def element(self, index: Index, x: Operand, indices: Operand) -> Element:
+        end = self.axis + indices.type.rank
+        found = Lookup(indices[index[self.axis : end]], upper(x.type.shape[self.axis]) - 1)
+        return x[(*index[: self.axis], found.size, *index[end:])]
+
+
+@op
+class Scatter(Procedure):
+    """`x` after `x[indices[i]] = combine(x[indices[i]], updates[i])` for each `i` in turn.
+
+    Without `combine` the update replaces the row. Indices are in range, as for `Gather`.
+    """
+
+    combine: str | None = None
+
+    def infer(self, x: TensorType, indices: TensorType, updates: TensorType) -> TensorType:
+        fits = x.rank and indices.rank == 1 and indices.dtype.kind in "iu"
+        fits = fits and updates == x.with_shape(indices.shape + x.shape[1:])
+        require(fits, f"{updates} cannot be scattered into {x} at {indices}")
+        return x
+
+    def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
+        _check_indices(indices, len(x))
+        result = x.copy()
+        if self.combine:
+            FUNCTIONS[self.combine].evaluate.at(result, indices, updates)  # type: ignore[attr-defined]
+        else:
+            rows, from_end = np.unique(indices[::-1], return_index=True)
+            result[rows] = updates[::-1][from_end]
+        return result
+
+
+@op
+class ArgSort(Procedure):
+    """The positions that sort the last axis. Equal elements keep their order; NaN is highest."""
+
+    descending: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_axis(0, x)
+        return x.with_dtype(I64)
+
+    def evaluate(self, x: Array) -> Any:
+        if not self.descending:
+            return np.argsort(x, kind="stable")
+        return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+
+
+@op
+class Suppress(Procedure):
+    """Greedy non-maximum suppression: which boxes are kept, at most `limit` of each list.
+
+    The operands are `boxes[lists, n, 4]`, best first, as (low, low, high, high) corners; the bool
+    `candidates[lists, n]`; and the scalar intersection over union above which a box is dropped.
+    """
+
+    limit: int
+
+    def infer(self, boxes: TensorType, candidates: TensorType, overlap: TensorType) -> TensorType:
+        fits = boxes.is_float and candidates.rank == 2 and candidates.dtype == BOOL
+        fits = fits and boxes.shape == (*candidates.shape, 4) and overlap == boxes.with_shape(())
+        require(fits, f"{boxes}, {candidates} and {overlap} are not boxes, flags and a threshold")
+        return candidates
+
+    def evaluate(self, boxes: Array, candidates: Array, overlap: Array) -> Array:
+        kept = np.zeros_like(candidates)
+        for corners, alive, chosen in zip(boxes, candidates.copy(), kept, strict=True):
+            low, high = corners[:, :2], corners[:, 2:]
+            areas = (high - low).prod(axis=1)
+            for _ in range(self.limit):
+                if not alive.any():
+                    break
+                best = alive.argmax()
+                chosen[best], alive[best] = True, False
+                sides = np.minimum(high, high[best]) - np.maximum(low, low[best])
+                shared = np.maximum(sides, 0).prod(axis=1)
+                alive &= ~((shared > 0) & (shared / (areas + areas[best] - shared) > overlap))
+        return kept

@@ -1,0 +1,72 @@
+"""Ops that combine the elements along axes with one of `scalars.REDUCTIONS`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.ir.elements import Element, Index, Operand, fold
+from nnkiln.ir.ops.base import Anchor, Procedure, check_axis, op
+from nnkiln.ir.scalars import FUNCTIONS, REDUCTIONS, identity
+from nnkiln.ir.types import F32, F64, Array, TensorType
+
+
+def check_reduction(function: str, x: TensorType) -> None:
+    fits = function in REDUCTIONS and x.dtype.kind in FUNCTIONS[function].kinds
+    require(fits, f"{x} cannot be reduced with '{function}'")
+
+
+def ufunc(function: str) -> np.ufunc:
+    found = FUNCTIONS[function].evaluate
+    assert isinstance(found, np.ufunc)
+    return found
+
+
+@op
+class Reduce(Anchor):
+    """The reduced axes stay, with size 1."""
+
+    function: str
+    axes: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_reduction(self.function, x)
+        require(list(self.axes) == sorted(set(self.axes)), f"axes {self.axes} repeat")
+        for axis in self.axes:
+            check_axis(axis, x)
+        return x.with_shape(1 if axis in self.axes else n for axis, n in enumerate(x.shape))
+
+    def evaluate(self, x: Array) -> Any:
+        wide = F64 if x.dtype.kind == "f" else x.dtype
+        start = identity(self.function, x.dtype)
+        return ufunc(self.function).reduce(x, self.axes, wide, keepdims=True, initial=start)
+
+    def element(self, index: Index, x: Operand) -> Element:
+        def term(position: Index) -> Element:
+            along = dict(zip(self.axes, position, strict=True))
+            return x[(along.get(axis, at) for axis, at in enumerate(index))]
+
+        return fold(self.function, (x.type.shape[axis] for axis in self.axes), term)
+
+    def source_axes(self, axis: int, x: TensorType) -> Sequence[int] | None:
+        return None if axis in self.axes else [axis]
+
+
+@op
+class Cumulate(Procedure):
+    """Each element combined with all those before it on `axis`, in order."""
+
+    function: str
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_reduction(self.function, x)
+        check_axis(self.axis, x)
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        working = np.promote_types(x.dtype, F32) if x.dtype.kind == "f" else x.dtype
+        return ufunc(self.function).accumulate(x, self.axis, working)

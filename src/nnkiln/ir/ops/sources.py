@@ -1,0 +1,106 @@
+"""Ops without operands."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln.ir.elements import Count, Element, Index, Number
+from nnkiln.ir.ops.base import Formulaic, Op, op
+from nnkiln.ir.sizes import Size, fixed
+from nnkiln.ir.types import I64, Array, DType, TensorType
+
+
+@dataclass(frozen=True, eq=False)
+class Unique(Op):
+    """An op that equals no other, whatever its attributes."""
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Unique):
+    """An argument of a model or of a body."""
+
+    is_pure = False
+
+    label: str
+    type: TensorType
+
+    def infer(self) -> TensorType:
+        return self.type
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Unique):
+    """Data for the parameter file.
+
+    No pass may decide anything by the values of a float constant: the same code has to serve
+    when they are retrained.
+    """
+
+    data: Array
+
+    def infer(self) -> TensorType:
+        return TensorType(self.data.dtype, self.data.shape)
+
+    def evaluate(self) -> Array:
+        return self.data
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Formulaic):
+    """A number that is part of the code, such as the 0 of a ReLU."""
+
+    value: float
+    dtype: DType
+
+    def infer(self) -> TensorType:
+        return TensorType(self.dtype, ())
+
+    def evaluate(self) -> Array:
+        return np.array(self.value, self.dtype)
+
+    def element(self, index: Index) -> Element:
+        return Number(self.dtype, self.value)
+
+    def __eq__(self, other: object) -> bool:
+        """By spelling, which tells the two zeros apart and makes NaN equal itself."""
+        return isinstance(other, Literal) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self.value))
+
+
+@op
+class SizeOf(Formulaic):
+    """A size as a scalar."""
+
+    size: Size
+
+    def infer(self) -> TensorType:
+        return TensorType(I64, ())
+
+    def evaluate(self) -> Array:
+        return np.array(self.size, I64 if isinstance(self.size, int) else object)
+
+    def element(self, index: Index) -> Element:
+        return Count(I64, self.size)
+
+
+@op
+class Iota(Formulaic):
+    """0, 1, ... up to `size`, which is left out."""
+
+    size: Size
+
+    def infer(self) -> TensorType:
+        return TensorType(I64, (self.size,))
+
+    def evaluate(self) -> Array:
+        return np.arange(fixed(self.size), dtype=I64)
+
+    def element(self, index: Index) -> Element:
+        return Count(I64, index[0])

@@ -1,0 +1,151 @@
+"""The scalar functions that `Map` applies, and what each means in NumPy.
+
+Every function is total, so both engines agree on all inputs: integers wrap, an integer divided by
+zero is 0, a shift by the width or more shifts everything out, and a float that does not fit an
+integer type saturates, NaN becoming 0.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnkiln.ir import sizes
+from nnkiln.ir.sizes import Size, at_most
+from nnkiln.ir.types import F64, Array, DType, limits
+
+FLOAT, INTEGER, NUMBER, BITS, ANY = "f", "iu", "fiu", "biu", "bfiu"
+
+
+class UndecidedError(Exception):
+    """The result depends on a size that is known only at run time."""
+
+
+def _undecided(*_: Size) -> Size:
+    raise UndecidedError
+
+
+@dataclass(frozen=True)
+class Function:
+    arity: int
+    kinds: str
+    """The NumPy kinds that the operands, all of one type, may have."""
+    evaluate: Callable[..., Any]
+    on_sizes: Callable[..., Size] = _undecided
+    """The same function over formulas, for folding shape arithmetic."""
+    is_test: bool = False
+    """The result is bool, not of the operands' type."""
+    cost: int = 1
+    """About how many vector instructions it takes."""
+
+
+def convert(x: Array, dtype: DType) -> Array:
+    """The meaning of a cast."""
+    if x.dtype.kind != "f" or dtype.kind not in INTEGER:
+        return x.astype(dtype)
+    low, high = limits(dtype)
+    wide = np.nan_to_num(x.astype(F64), nan=0.0)
+    too_high = wide >= float(high)
+    inside = np.where(too_high, 0, np.maximum(wide, low)).astype(dtype)
+    return np.where(too_high, dtype.type(high), inside)
+
+
+def identity(function: str, dtype: DType) -> float:
+    """The value that a reduction starts from."""
+    low, high = limits(dtype)
+    return {"add": 0, "mul": 1, "max": low, "greatest": low, "min": high}[function]
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return np.power(a, b)
+    reciprocal = np.where(np.abs(a) == 1, np.power(a, b & 1), 0)
+    return np.where(b < 0, reciprocal, np.power(a, np.maximum(b, 0)))
+
+
+def _sigmoid(x: Array) -> Any:
+    small = np.exp(-np.abs(x))
+    return np.where(x < 0, small, 1) / (1 + small)
+
+
+def _erf(x: Array) -> Any:
+    return np.fromiter(map(math.erf, x.ravel().tolist()), F64, x.size).reshape(x.shape)
+
+
+def _decide(holds: bool, fails: bool) -> bool:
+    if not (holds or fails):
+        raise UndecidedError
+    return holds
+
+
+def _sizes_equal(a: Size, b: Size) -> bool:
+    return _decide(a == b, at_most(a + 1, b) or at_most(b + 1, a))
+
+
+def _sizes_less(a: Size, b: Size) -> bool:
+    return _decide(at_most(a + 1, b), at_most(b, a))
+
+
+def _sizes_divide(a: Size, b: Size) -> Size:
+    return a // b if at_most(0, a) and at_most(1, b) else _undecided()
+
+
+FUNCTIONS: dict[str, Function] = {
+    "add": Function(2, NUMBER, np.add, operator.add),
+    "sub": Function(2, NUMBER, np.subtract, operator.sub),
+    "mul": Function(2, NUMBER, np.multiply, operator.mul),
+    # Integer `div` rounds toward zero, and `rem` has the sign of the dividend, as in C.
+    "div": Function(2, NUMBER, _divide, _sizes_divide, cost=6),
+    "rem": Function(2, NUMBER, np.fmod, lambda a, b: a - _sizes_divide(a, b) * b, cost=100),
+    "pow": Function(2, NUMBER, _power, cost=100),
+    "neg": Function(1, NUMBER, np.negative, operator.neg),
+    "abs": Function(1, NUMBER, np.abs, lambda a: sizes.maximum(a, -a)),
+    # `min` and `max` give NaN if either operand is NaN. `greatest` may then give either operand,
+    # which is one instruction; it serves where a NaN reaches the result by another way.
+    "min": Function(2, ANY, np.minimum, sizes.minimum),
+    "max": Function(2, ANY, np.maximum, sizes.maximum),
+    "greatest": Function(2, FLOAT, np.maximum),
+    "eq": Function(2, ANY, np.equal, _sizes_equal, is_test=True),
+    "ne": Function(2, ANY, np.not_equal, lambda a, b: not _sizes_equal(a, b), is_test=True),
+    "lt": Function(2, ANY, np.less, _sizes_less, is_test=True),
+    "le": Function(2, ANY, np.less_equal, lambda a, b: not _sizes_less(b, a), is_test=True),
+    "and": Function(2, BITS, np.bitwise_and),
+    "or": Function(2, BITS, np.bitwise_or),
+    "xor": Function(2, BITS, np.bitwise_xor),
+    "not": Function(1, BITS, np.invert),
+    "shl": Function(2, INTEGER, np.left_shift),
+    "shr": Function(2, INTEGER, np.right_shift),
+    # The first operand of `select` is a bool of its own.
+    "select": Function(3, ANY, np.where, lambda test, a, b: a if test else b),
+    "floor": Function(1, FLOAT, np.floor, lambda a: a),
+    "ceil": Function(1, FLOAT, np.ceil, lambda a: a),
+    "trunc": Function(1, FLOAT, np.trunc, lambda a: a),
+    "rint": Function(1, FLOAT, np.rint, lambda a: a),  # ties go to even
+    "sqrt": Function(1, FLOAT, np.sqrt, cost=8),
+    "exp": Function(1, FLOAT, np.exp, cost=14),
+    "log": Function(1, FLOAT, np.log, cost=24),
+    "tanh": Function(1, FLOAT, np.tanh, cost=20),
+    "sigmoid": Function(1, FLOAT, _sigmoid, cost=20),
+    "erf": Function(1, FLOAT, _erf, cost=20),
+    "atan2": Function(2, FLOAT, np.arctan2, cost=100),
+    **{
+        name: Function(1, FLOAT, getattr(np, name), cost=100)
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "log1p", "expm1")
+    },
+    **{
+        f"a{name}": Function(1, FLOAT, getattr(np, f"arc{name}"), cost=100)
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+}
+
+REDUCTIONS = ("add", "mul", "min", "max", "greatest")
+"""The functions that reduce, pool and cumulate. Over bool, `min` is "all" and `max` is "any"."""

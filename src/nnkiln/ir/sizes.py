@@ -1,0 +1,392 @@
+"""Integers that are known only within bounds: sizes that vary, loop counters and addresses.
+
+A `Size` is an `int` or a `Formula`: a polynomial over symbols, floor quotients and minima, kept in
+a normal form so that `==` is a useful test of equality. A remainder is written `a - a // b * b`,
+which makes `a // b * b + a % b` collapse to `a` by plain polynomial arithmetic. Order is decided
+from bounds alone: `at_most` answers "provably", and its negation proves nothing.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeAlias
+
+Size: TypeAlias = "int | Formula"
+Bindings: TypeAlias = "Mapping[Symbol, Size]"
+Monomial: TypeAlias = "tuple[Atom, ...]"
+
+_serials = itertools.count()
+
+
+class Atom(ABC):
+    """A factor that polynomial arithmetic cannot look into."""
+
+    key: tuple[Any, ...]
+    """Orders atoms, and tells equal ones."""
+    symbols: frozenset[Symbol]
+    bounds: tuple[int, int]
+
+    @abstractmethod
+    def substitute(self, bindings: Bindings) -> Size: ...
+
+    @abstractmethod
+    def spell(self, name_of: Callable[[Atom], str]) -> str:
+        """The atom as a factor of a product, with `name_of` spelling the atoms inside it."""
+
+    @cached_property
+    def size(self) -> Formula:
+        """The formula that is this atom alone."""
+        return Formula((((self,), 1),))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Atom) and self.key == other.key)
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return self.spell(repr)
+
+
+class Symbol(Atom):
+    """An unknown in `low..high`, both included. Two symbols of one name are still two symbols."""
+
+    def __init__(self, name: str, low: int, high: Size) -> None:
+        self.name, self.low, self.high = name, low, high
+        self.key = (0, next(_serials))
+        self.symbols = frozenset((self,))
+        self.bounds = (low, max(low, upper(high)))
+
+    def substitute(self, bindings: Bindings) -> Size:
+        return bindings.get(self, self.size)
+
+    def spell(self, name_of: Callable[[Atom], str]) -> str:
+        return self.name
+
+
+class Quotient(Atom):
+    """`numerator // denominator`, for a denominator that is positive wherever it is used."""
+
+    def __init__(self, numerator: Size, denominator: Size) -> None:
+        self.numerator, self.denominator = numerator, denominator
+        self.key = (1, _key(numerator), _key(denominator))
+        self.symbols = symbols_in(numerator, denominator)
+        corners = [n // max(d, 1) for n in bounds(numerator) for d in bounds(denominator)]
+        self.bounds = (min(corners), max(corners))
+
+    def substitute(self, bindings: Bindings) -> Size:
+        denominator = substitute(self.denominator, bindings)
+        return substitute(self.numerator, bindings) // (denominator or 1)
+
+    def spell(self, name_of: Callable[[Atom], str]) -> str:
+        top, bottom = (factor_text(part, name_of) for part in (self.numerator, self.denominator))
+        return f"({top} / {bottom})"
+
+
+class Minimum(Atom):
+    def __init__(self, a: Size, b: Size) -> None:
+        self.a, self.b = sorted((a, b), key=_key)
+        self.key = (2, _key(self.a), _key(self.b))
+        self.symbols = symbols_in(a, b)
+        self.bounds = (min(lower(a), lower(b)), min(upper(a), upper(b)))
+
+    def substitute(self, bindings: Bindings) -> Size:
+        return minimum(substitute(self.a, bindings), substitute(self.b, bindings))
+
+    def spell(self, name_of: Callable[[Atom], str]) -> str:
+        return f"min({text(self.a, name_of)}, {text(self.b, name_of)})"
+
+
+class Formula:
+    """A sum of terms, each a product of atoms and a coefficient. Never a plain number."""
+
+    def __init__(self, terms: tuple[tuple[Monomial, int], ...]) -> None:
+        self.terms = terms
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        return tuple((_monomial_key(monomial), factor) for monomial, factor in self.terms)
+
+    @cached_property
+    def atoms(self) -> tuple[Atom, ...]:
+        return tuple(dict.fromkeys(atom for monomial, _ in self.terms for atom in monomial))
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        return frozenset().union(*(atom.symbols for atom in self.atoms))
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        low = high = 0
+        for monomial, factor in self.terms:
+            span = (factor, factor)
+            for atom in monomial:
+                corners = [a * b for a in span for b in atom.bounds]
+                span = (min(corners), max(corners))
+            low, high = low + span[0], high + span[1]
+        return low, high
+
+    def __add__(self, other: Size) -> Size:
+        return from_terms((*self.terms, *terms(other)))
+
+    def __mul__(self, other: Size) -> Size:
+        return from_terms(
+            (tuple(sorted(left + right, key=lambda atom: atom.key)), a * b)
+            for left, a in self.terms
+            for right, b in terms(other)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _divide(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _divide(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Formula) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __repr__(self) -> str:
+        return text(self, repr)
+
+
+def terms(size: Size) -> tuple[tuple[Monomial, int], ...]:
+    if isinstance(size, Formula):
+        return size.terms
+    return (((), int(size)),) if size else ()
+
+
+def from_terms(parts: Iterable[tuple[Monomial, int]]) -> Size:
+    """The sum of the terms, in normal form."""
+    sums: dict[Monomial, int] = {}
+    for monomial, factor in parts:
+        sums[monomial] = sums.get(monomial, 0) + factor
+    kept = [term for term in sums.items() if term[1]]
+    if not any(monomial for monomial, _ in kept):
+        return sums.get((), 0)
+    return Formula(tuple(sorted(kept, key=lambda term: (not term[0], _monomial_key(term[0])))))
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    return from_terms(term for size in sizes for term in terms(size))
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def ceil_div(a: Size, b: Size) -> Size:
+    return (a + b - 1) // b
+
+
+def minimum(a: Size, b: Size) -> Size:
+    if at_most(a, b):
+        return a
+    return b if at_most(b, a) else Minimum(a, b).size
+
+
+def maximum(a: Size, b: Size) -> Size:
+    return -minimum(-a, -b)
+
+
+def bounds(size: Size) -> tuple[int, int]:
+    return size.bounds if isinstance(size, Formula) else (size, size)
+
+
+def lower(size: Size) -> int:
+    return bounds(size)[0]
+
+
+def upper(size: Size) -> int:
+    return bounds(size)[1]
+
+
+def at_most(a: Size, b: Size) -> bool:
+    """Whether `a <= b` can be proved."""
+    gap = b - a
+    if isinstance(gap, int) or lower(gap) >= 0:
+        return lower(gap) >= 0
+    # Bounds forget that `i < n` or `min(n, 8) <= n`. Where the gap only falls as an atom grows,
+    # try again with a formula that the atom cannot exceed.
+    for atom in reversed(gap.atoms):
+        slope, rest = _linear_in(gap, atom)
+        if slope is not None and upper(slope) <= 0 and (ceilings := _ceilings(atom)):
+            return any(at_most(0, rest + slope * ceiling) for ceiling in ceilings)
+    return False
+
+
+def symbols_in(*sizes: Size) -> frozenset[Symbol]:
+    return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Formula)))
+
+
+def substitute(size: Size, bindings: Bindings) -> Size:
+    if not isinstance(size, Formula) or size.symbols.isdisjoint(bindings):
+        return size
+    values = {
+        atom: atom.size if atom.symbols.isdisjoint(bindings) else atom.substitute(bindings)
+        for atom in size.atoms
+    }
+    return total(product((factor, *map(values.__getitem__, part))) for part, factor in size.terms)
+
+
+def fixed(size: Size) -> int:
+    """A size that the caller knows to be a number."""
+    assert isinstance(size, int), f"{size} is not fixed"
+    return size
+
+
+def fixed_all(sizes: Iterable[Size]) -> tuple[int, ...]:
+    return tuple(map(fixed, sizes))
+
+
+def stride(size: Size, symbol: Symbol) -> Size | None:
+    """How far `size` moves with each step of `symbol`, or None if that is not constant."""
+    if not isinstance(size, Formula) or symbol not in size.symbols:
+        return 0
+    if any(atom is not symbol and symbol in atom.symbols for atom in size.atoms):
+        return None
+    return _linear_in(size, symbol)[0]
+
+
+def separate(size: Size, symbols: Iterable[Symbol]) -> tuple[Size, Size]:
+    """`size` as the terms that depend on any of `symbols`, and the other terms."""
+    chosen = frozenset(symbols)
+    moving = from_terms(
+        term for term in terms(size) if any(atom.symbols & chosen for atom in term[0])
+    )
+    return moving, size - moving
+
+
+def flatten(index: Sequence[Size], shape: Sequence[Size]) -> Size:
+    """The row-major position of `index`."""
+    position: Size = 0
+    for at, extent in zip(index, shape, strict=True):
+        position = position * extent + at
+    return position
+
+
+def unflatten(position: Size, shape: Sequence[Size]) -> tuple[Size, ...]:
+    """The index whose row-major position is `position`."""
+    index = []
+    for axis in reversed(range(len(shape))):
+        outer = position // (shape[axis] or 1) if axis else 0
+        index.append(0 if shape[axis] == 1 else position - outer * shape[axis])
+        position = outer
+    return tuple(reversed(index))
+
+
+def text(size: Size, name_of: Callable[[Atom], str]) -> str:
+    """The formula in infix notation, with `name_of` spelling each atom."""
+    spelled = ""
+    for monomial, factor in sorted(terms(size), key=lambda term: term[1] < 0):
+        factors = [name_of(atom) for atom in monomial]
+        if abs(factor) != 1 or not factors:
+            factors.append(str(abs(factor)))
+        sign = (" - " if factor < 0 else " + ") if spelled else ("-" if factor < 0 else "")
+        spelled += sign + " * ".join(factors)
+    return spelled or "0"
+
+
+def factor_text(size: Size, name_of: Callable[[Atom], str]) -> str:
+    """As `text`, in parentheses unless it is a single atom or number."""
+    simple = size == size.atoms[0].size if isinstance(size, Formula) else size >= 0
+    return text(size, name_of) if simple else f"({text(size, name_of)})"
+
+
+def _key(size: Size) -> tuple[Any, ...]:
+    return size.key if isinstance(size, Formula) else (((), size),)
+
+
+def _monomial_key(monomial: Monomial) -> tuple[Any, ...]:
+    return tuple(atom.key for atom in monomial)
+
+
+def _linear_in(size: Formula, atom: Atom) -> tuple[Size | None, Size]:
+    """`size` as `slope * atom + rest`. The slope is None if the atom has a higher power."""
+    if any(monomial.count(atom) > 1 for monomial, _ in size.terms):
+        return None, size
+    return _split_multiples(size, (atom,), 1)
+
+
+def _ceilings(atom: Atom) -> tuple[Size, ...]:
+    match atom:
+        case Symbol(high=Formula() as high):
+            return (high,)
+        case Minimum():
+            return (atom.a, atom.b)
+    return ()
+
+
+def _split_multiples(size: Size, divisor: Monomial, scale: int) -> tuple[Size, Size]:
+    """`size` as `whole * scale * divisor + rest`, with each term wholly in one of the two."""
+    whole, rest = [], []
+    for monomial, factor in terms(size):
+        if factor % scale or any(monomial.count(atom) < divisor.count(atom) for atom in divisor):
+            rest.append((monomial, factor))
+            continue
+        left = list(monomial)
+        for atom in divisor:
+            left.remove(atom)
+        whole.append((tuple(left), factor // scale))
+    return from_terms(whole), from_terms(rest)
+
+
+def _divide(numerator: Size, denominator: Size) -> Size:
+    if isinstance(denominator, int):
+        if denominator < 0:
+            return -numerator // -denominator
+        whole, rest = _split_multiples(numerator, (), denominator)
+        carry = dict(terms(rest)).get((), 0) // denominator
+        return whole + carry + _divide_by_number(rest - carry * denominator, denominator)
+    # Long division by the leading term; what it leaves may be small enough to vanish.
+    leading = max(denominator.terms, key=lambda term: len(term[0]))
+    whole = _split_multiples(numerator, *leading)[0]
+    rest = numerator - whole * denominator
+    if rest == 0 or (at_most(0, rest) and at_most(rest + 1, denominator)):
+        return whole
+    return Quotient(numerator, denominator).size
+
+
+def _divide_by_number(rest: Size, denominator: int) -> Size:
+    """The quotient of a formula that has no term which is a multiple of the denominator."""
+    low, high = (end // denominator for end in bounds(rest))
+    if low == high:
+        return low
+    # (g * a + b) // (g * c) is a // c when 0 <= b < g.
+    for common in sorted({math.gcd(factor, denominator) for _, factor in terms(rest)})[::-1]:
+        coarse, fine = _split_multiples(rest, (), common)
+        if common > 1 and lower(fine) // common == upper(fine) // common:
+            return (coarse + lower(fine) // common) // (denominator // common)
+    # (a // b + c) // d is (a + c * b) // (b * d).
+    match terms(rest):
+        case [((Quotient(denominator=int(inner)) as atom,), 1), *others]:
+            if not symbols_in(offset := from_terms(others)):
+                return (atom.numerator + offset * inner) // (inner * denominator)
+    return Quotient(rest, denominator).size

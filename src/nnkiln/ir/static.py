@@ -1,0 +1,99 @@
+"""What is known of a value at compile time: its numbers, or formulas of the sizes that vary."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from nnkiln.ir import ops
+from nnkiln.ir.graph import run_node
+from nnkiln.ir.scalars import FUNCTIONS, UndecidedError
+from nnkiln.ir.sizes import Formula, Size, lower, upper
+from nnkiln.ir.types import BOOL, Array, limits
+from nnkiln.ir.values import Node, Value, in_order
+
+_MOST_FORMULAS = 256
+"""Formulas are for shape arithmetic; a larger tensor of them is data, and left to run time."""
+
+_evaluated: WeakKeyDictionary[Node, Array | None] = WeakKeyDictionary()
+
+
+def known(value: Value) -> Array | None:
+    """The numbers that `value` holds, if they are the same in every run."""
+    array = _evaluate(value)
+    return None if array is None or array.dtype == object else array
+
+
+def known_sizes(value: Value) -> list[Size] | None:
+    """The elements of an integer value, flattened, if each is a number or a formula."""
+    array = _evaluate(value)
+    return None if array is None else [_as_size(item) for item in array.ravel().tolist()]
+
+
+def _evaluate(value: Value) -> Array | None:
+    if not value.node.is_static:
+        return None
+    for node in in_order([value.node], skip=_evaluated.__contains__):
+        operands = [_evaluated[arg.node] for arg in node.args]
+        arrays = [operand for operand in operands if operand is not None]
+        _evaluated[node] = _evaluate_node(node, arrays) if len(arrays) == len(operands) else None
+    return _evaluated[value.node]
+
+
+def _evaluate_node(node: Node, operands: Sequence[Array]) -> Array | None:
+    (result,) = node.results
+    if isinstance(node.op, ops.SizeOf):
+        return node.op.evaluate()
+    if node.op.symbols or not result.type.is_fixed:
+        return None
+    if all(operand.dtype != object for operand in operands):
+        return run_node(node, operands, {})[0]
+    if result.type.max_size > _MOST_FORMULAS:
+        return None
+    try:
+        formulas = np.asarray(_on_formulas(node, operands), object)
+    except UndecidedError:
+        return None
+    varies = any(isinstance(item, Formula) for item in formulas.flat)
+    return formulas if varies else formulas.astype(result.dtype)
+
+
+def _on_formulas(node: Node, operands: Sequence[Array]) -> Any:
+    """Floats pass through only where they hold whole numbers and stay whole."""
+    dtype = node.results[0].dtype
+    boxed = [operand.astype(object) for operand in operands]
+    match node.op:
+        case ops.View() | ops.Assembly():
+            return node.op.evaluate(*boxed)
+        case ops.Gather() if operands[1].dtype != object:
+            return node.op.evaluate(*operands)
+        case ops.Cast() if dtype != BOOL:
+            low, high = (
+                (-(2**24), 2**24) if dtype.itemsize == 4 and dtype.kind == "f" else limits(dtype)
+            )
+            sizes = [_as_size(item) for item in boxed[0].flat]
+            if dtype != np.float16 and all(low <= lower(n) and upper(n) <= high for n in sizes):
+                return boxed[0]
+        case ops.Map(name) if name != "div" or dtype.kind != "f":
+            function = FUNCTIONS[name]
+            on_items = np.frompyfunc(
+                lambda *items: function.on_sizes(*map(_as_size, items)), function.arity, 1
+            )
+            return on_items(*boxed)
+        case ops.Reduce(name, axes) if boxed[0].size:
+            combine = np.frompyfunc(FUNCTIONS[name].on_sizes, 2, 1)
+            for axis in axes:
+                boxed[0] = combine.reduce(boxed[0], axis, keepdims=True)
+            return boxed[0]
+    raise UndecidedError
+
+
+def _as_size(item: Any) -> Size:
+    if isinstance(item, Formula):
+        return item
+    if not float(item).is_integer():
+        raise UndecidedError
+    return int(item)

@@ -1,0 +1,87 @@
+"""Element types and tensor types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from nnkiln.errors import require
+from nnkiln.ir.sizes import Size, lower, product, upper
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[Size, ...]
+
+BOOL: DType = np.dtype(np.bool_)
+I8, I16, I32, I64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
+U8, U16, U32, U64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
+F16, F32, F64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
+DTYPES = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64)
+
+
+def short_name(dtype: DType) -> str:
+    """`f32`, `u8`, `bool`."""
+    return "bool" if dtype == BOOL else f"{dtype.kind}{dtype.itemsize * 8}"
+
+
+def limits(dtype: DType) -> tuple[float, float]:
+    """The lowest and the highest value of a type; infinities for floats."""
+    if dtype.kind == "f":
+        return -np.inf, np.inf
+    return (False, True) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    def __post_init__(self) -> None:
+        require(self.dtype in DTYPES, f"the element type {self.dtype} is not supported")
+        for size in self.shape:
+            if lower(size) < 0:
+                hints = () if isinstance(size, int) else ("raise the lower bound given with --dim",)
+                require(False, f"the shape of {self} would be negative", *hints)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @cached_property
+    def size(self) -> Size:
+        return product(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(isinstance(size, int) for size in self.shape)
+
+    @property
+    def max_size(self) -> int:
+        return upper(product(map(upper, self.shape)))
+
+    @property
+    def max_bytes(self) -> int:
+        return self.max_size * self.dtype.itemsize
+
+    def with_shape(self, shape: Iterable[Size]) -> TensorType:
+        return TensorType(self.dtype, tuple(shape))
+
+    def with_dtype(self, dtype: DType) -> TensorType:
+        return TensorType(dtype, self.shape)
+
+    def __str__(self) -> str:
+        return f"{short_name(self.dtype)}[{','.join(map(str, self.shape))}]"
+
+
+def replaced(shape: Iterable[Size], axis: int, size: Size) -> Shape:
+    """`shape`, or an index, with another entry on one axis."""
+    return tuple(size if at == axis else old for at, old in enumerate(shape))

@@ -1,0 +1,51 @@
+"""Activation functions."""
+
+from __future__ import annotations
+
+import math
+
+from nnkiln.ir import tensor
+from nnkiln.ir.composites import Softmax
+from nnkiln.ir.values import Liftable, Value, apply, elementwise
+
+
+def relu(x: Value) -> Value:
+    return tensor.maximum(x, 0)
+
+
+def leaky_relu(x: Value, slope: Liftable) -> Value:
+    """With a tensor of slopes, this is PReLU."""
+    return tensor.where(x < 0, x * slope, x)
+
+
+def elu(x: Value, alpha: float = 1.0) -> Value:
+    return tensor.where(x < 0, alpha * (elementwise("exp", x) - 1), x)
+
+
+def hard_sigmoid(x: Value, slope: float = 1 / 6, offset: float = 0.5) -> Value:
+    return tensor.clip(x * slope + offset, 0, 1)
+
+
+def hard_swish(x: Value) -> Value:
+    return x * hard_sigmoid(x)
+
+
+def softplus(x: Value) -> Value:
+    return relu(x) + elementwise("log1p", elementwise("exp", -elementwise("abs", x)))
+
+
+def gelu(x: Value, approximate: bool = False) -> Value:
+    if approximate:
+        curve = elementwise("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x)))
+    else:
+        curve = elementwise("erf", x * math.sqrt(0.5))
+    return 0.5 * x * (1 + curve)
+
+
+def softmax(x: Value, axis: int) -> Value:
+    return apply(Softmax(x.axis(axis)), x)
+
+
+def log_softmax(x: Value, axis: int) -> Value:
+    x = x - tensor.reduce("greatest", x, [axis], keep=True)
+    return x - elementwise("log", tensor.reduce("add", elementwise("exp", x), [axis], keep=True))

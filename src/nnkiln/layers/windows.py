@@ -1,0 +1,101 @@
+"""Convolution and pooling with padding, over `x[batch, *space, channels]`.
+
+Weights are `w[*window, channels / groups, filters]`. Pads are a (before, after) pair for each
+spatial axis; each format works out its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from nnkiln.errors import require
+from nnkiln.ir import ops, sizes, tensor
+from nnkiln.ir.composites import ConvTranspose
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.types import DType, limits
+from nnkiln.ir.values import Liftable, Value, apply
+
+Pads: TypeAlias = Sequence[tuple[Size, Size]]
+Steps: TypeAlias = Sequence[int]
+
+
+def channels_last(x: Value) -> Value:
+    return tensor.move_axis(x, 1, -1)
+
+
+def channels_first(x: Value) -> Value:
+    return tensor.move_axis(x, -1, 1)
+
+
+def same_pads(
+    x: Value, window: Sequence[Size], strides: Steps, dilations: Steps, odd_first: bool = False
+) -> Pads:
+    """The pads that give `ceil(size / stride)` positions. An odd one goes last by default."""
+    ops.Conv(tuple(strides), tuple(dilations)).check_window(x.rank, tuple(window))
+    pads = []
+    for n, k, s, d in zip(x.shape[1:-1], window, strides, dilations, strict=True):
+        amount = sizes.maximum((k - 1) * d - (n - 1) % s, 0)
+        less, more = amount // 2, amount - amount // 2
+        pads.append((more, less) if odd_first else (less, more))
+    return pads
+
+
+def pad_space(x: Value, pads: Pads, fill: Liftable = 0) -> Value:
+    require(len(pads) == x.rank - 2, f"{len(pads)} pairs of pads do not fit {x.type}")
+    return tensor.pad(x, (0, *(p[0] for p in pads), 0), (0, *(p[1] for p in pads), 0), fill)
+
+
+def conv(
+    x: Value,
+    w: Value,
+    strides: Steps,
+    dilations: Steps,
+    pads: Pads,
+    groups: int = 1,
+    dtype: DType | None = None,
+) -> Value:
+    return apply(ops.Conv(tuple(strides), tuple(dilations), groups, dtype), pad_space(x, pads), w)
+
+
+def conv_transpose(
+    x: Value,
+    w: Value,
+    strides: Steps,
+    dilations: Steps,
+    crops: Pads,
+    groups: int = 1,
+    dtype: DType | None = None,
+) -> Value:
+    """`crops` come off the whole result; a negative one adds zeros."""
+    whole = apply(ConvTranspose(tuple(strides), tuple(dilations), groups, dtype), x, w)
+    return pad_space(whole, [(-before, -after) for before, after in crops])
+
+
+def max_pool(x: Value, window: Steps, strides: Steps, dilations: Steps, pads: Pads) -> Value:
+    pool = ops.Pool(tuple(strides), tuple(dilations), "max", tuple(window))
+    return apply(pool, pad_space(x, pads, limits(x.dtype)[0]))
+
+
+def sum_pool(x: Value, window: Steps, strides: Steps, dilations: Steps, pads: Pads) -> Value:
+    pool = ops.Pool(tuple(strides), tuple(dilations), "add", tuple(window))
+    return apply(pool, pad_space(x, pads))
+
+
+def average_pool(
+    x: Value,
+    window: Steps,
+    strides: Steps,
+    dilations: Steps,
+    pads: Pads,
+    counted: Pads | None = None,
+) -> Value:
+    """`counted` is the part of `pads` that the divisor includes; by default, none of it."""
+    sums = sum_pool(x, window, strides, dilations, pads)
+    counted = counted or [(0, 0)] * len(pads)
+    ignored = [(a - c, b - d) for (a, b), (c, d) in zip(pads, counted, strict=True)]
+    if all(pair == (0, 0) for pair in ignored):
+        return sums / sizes.product(window)
+    space = (n + a + b for n, (a, b) in zip(x.shape[1:-1], counted, strict=True))
+    ones = tensor.full((1, *space, 1), 1, x.dtype)
+    return sums / sum_pool(ones, window, strides, dilations, ignored)
