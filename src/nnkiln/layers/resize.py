@@ -1,0 +1,139 @@
+"""Resampling along one axis, and moving elements between space and channels.
+
+A format works out its own `coordinates`: a float vector that says, for each position of the
+result, where it lies on the axis of the source. They are values, so that sizes may vary.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import add
+
+from nnkiln.errors import require
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.static import known
+from nnkiln.ir.types import I64, replaced
+from nnkiln.ir.values import Value, elementwise
+
+
+def nearest(x: Value, axis: int, coordinates: Value) -> Value:
+    """The elements at `coordinates`, which are rounded already. The edges repeat outwards."""
+    axis = x.axis(axis)
+    size, count = x.shape[axis], coordinates.shape[0]
+    require(size != 0 or count == 0, f"axis {axis} of {x.type} is empty, and cannot be resized")
+    indices = tensor.clip(coordinates.astype(I64), 0, size - 1)
+    chosen = known(indices)
+    if chosen is not None and isinstance(size, int) and size and len(chosen) % size == 0:
+        times = len(chosen) // size
+        if chosen.tolist() == [at // times for at in range(len(chosen))]:
+            return repeat(x, axis, times)
+    return tensor.take(x, indices, axis)
+
+
+def repeat(x: Value, axis: int, times: Size) -> Value:
+    """Each element of an axis, `times` times in a row."""
+    axis = x.axis(axis)
+    if times == 1:
+        return x
+    spread = tensor.unsqueeze(x, axis + 1)
+    spread = tensor.broadcast_to(spread, replaced(spread.shape, axis + 1, times))
+    return spread.reshape(replaced(x.shape, axis, x.shape[axis] * times))
+
+
+def linear(
+    x: Value, axis: int, coordinates: Value, stretch: float = 1.0, exclude_outside: bool = False
+) -> Value:
+    """Linear interpolation.
+
+    A `stretch` above 1 widens the filter against aliasing. Outside the axis the edges repeat, or,
+    with `exclude_outside`, have no weight.
+    """
+    return _filtered(x, axis, coordinates, triangle, 1, stretch, exclude_outside)
+
+
+def cubic(
+    x: Value,
+    axis: int,
+    coordinates: Value,
+    a: float = -0.75,
+    stretch: float = 1.0,
+    exclude_outside: bool = False,
+) -> Value:
+    """Keys' cubic convolution with the coefficient `a`. The options are those of `linear`."""
+    return _filtered(x, axis, coordinates, partial(keys, a=a), 2, stretch, exclude_outside)
+
+
+def triangle(distance: Value) -> Value:
+    """The weight of a sample in linear interpolation."""
+    return tensor.maximum(1 - distance, 0)
+
+
+def keys(distance: Value, a: float = -0.75) -> Value:
+    """The weight of a sample in cubic interpolation."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return tensor.where(distance <= 1, near, tensor.where(distance < 2, far, 0))
+
+
+def _filtered(
+    x: Value,
+    axis: int,
+    coordinates: Value,
+    kernel: Callable[[Value], Value],
+    radius: int,
+    stretch: float,
+    exclude_outside: bool,
+) -> Value:
+    require(x.type.is_float, f"{x.type} cannot be interpolated")
+    axis, reach = x.axis(axis), math.ceil(radius * stretch)
+    base = elementwise("floor", coordinates)
+    taps = [base + offset for offset in range(1 - reach, reach + 1)]
+    weights = [kernel(elementwise("abs", tap - coordinates) / stretch) for tap in taps]
+    if exclude_outside:
+        inside = ((tap >= 0) & (tap < x.shape[axis]) for tap in taps)
+        weights = [tensor.where(flag, w, 0) for flag, w in zip(inside, weights, strict=True)]
+    if exclude_outside or stretch != 1:
+        total = reduce(add, weights)
+        weights = [weight / total for weight in weights]
+    along = replaced((1,) * x.rank, axis, coordinates.shape[0])
+    terms = (
+        nearest(x, axis, tap) * weight.astype(x.dtype).reshape(along)
+        for tap, weight in zip(taps, weights, strict=True)
+    )
+    return reduce(add, terms)
+
+
+def depth_to_space(x: Value, block: Sequence[int], channels_outer: bool = False) -> Value:
+    """`x[batch, *space, channels]` with each pixel's channels spread over a block of pixels.
+
+    The channels are read as `[*block, depth]`, or with `channels_outer` as `[depth, *block]`.
+    """
+    _check_block(x, block)
+    (batch, *space, channels), rank = x.shape, len(block)
+    depth = channels // sizes.product(block)
+    if channels_outer:
+        x = tensor.move_axis(x.reshape((batch, *space, depth, *block)), rank + 1, -1)
+    x = x.reshape((batch, *space, *block, depth))
+    woven = (axis for at in range(1, rank + 1) for axis in (at, rank + at))
+    grown = (n * k for n, k in zip(space, block, strict=True))
+    return x.transpose((0, *woven, -1)).reshape((batch, *grown, depth))
+
+
+def space_to_depth(x: Value, block: Sequence[int], channels_outer: bool = False) -> Value:
+    """The inverse of `depth_to_space`."""
+    _check_block(x, block)
+    (batch, *space, depth), rank = x.shape, len(block)
+    space = [n // k for n, k in zip(space, block, strict=True)]
+    x = x.reshape((batch, *(n for pair in zip(space, block, strict=True) for n in pair), depth))
+    x = x.transpose((0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1))
+    if channels_outer:
+        x = tensor.move_axis(x, -1, rank + 1)
+    return x.reshape((batch, *space, depth * sizes.product(block)))
+
+
+def _check_block(x: Value, block: Sequence[int]) -> None:
+    fits = x.rank == len(block) + 2 and all(size > 0 for size in block)
+    require(fits, f"a block of {list(block)} does not fit {x.type}")
