@@ -33,7 +33,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Step:
-    """One kernel call of the inference sequence. Loop and branch bodies are listed once, in place."""
+    """One kernel call. The steps of a loop or a branch are listed once, in place."""
 
     operation: str
     """The main op, such as `conv`."""

@@ -17,9 +17,13 @@ import numpy as np
 
 from nnkiln.ir import sizes
 from nnkiln.ir.sizes import Size, at_most
-from nnkiln.ir.types import F64, Array, DType, limits
+from nnkiln.ir.types import DTYPES, F64, I32, I64, Array, DType, limits
 
-FLOAT, INTEGER, NUMBER, BITS, ANY = "f", "iu", "fiu", "biu", "bfiu"
+FLOAT, INTEGER, NUMBER, BITS, ANY = (
+    frozenset(dtype for dtype in DTYPES if dtype.kind in kinds)
+    for kinds in ("f", "iu", "fiu", "biu", "bfiu")
+)
+WORD = frozenset((I32,))
 
 
 class UndecidedError(Exception):
@@ -33,8 +37,8 @@ def _undecided(*_: Size) -> Size:
 @dataclass(frozen=True)
 class Function:
     arity: int
-    kinds: str
-    """The NumPy kinds that the operands, all of one type, may have."""
+    dtypes: frozenset[DType]
+    """The operands all have one of these types."""
     evaluate: Callable[..., Any]
     on_sizes: Callable[..., Size] = _undecided
     """The same function over formulas, for folding shape arithmetic."""
@@ -46,7 +50,7 @@ class Function:
 
 def convert(x: Array, dtype: DType) -> Array:
     """The meaning of a cast."""
-    if x.dtype.kind != "f" or dtype.kind not in INTEGER:
+    if x.dtype.kind != "f" or dtype not in INTEGER:
         return x.astype(dtype)
     low, high = limits(dtype)
     wide = np.nan_to_num(x.astype(F64), nan=0.0)
@@ -79,6 +83,16 @@ def _sigmoid(x: Array) -> Any:
 
 def _erf(x: Array) -> Any:
     return np.fromiter(map(math.erf, x.ravel().tolist()), F64, x.size).reshape(x.shape)
+
+
+def _mul_shr(x: Array, multiplier: Array, shift: Array | int) -> Any:
+    places = np.clip(shift, 1, 62).astype(I64)
+    return (x.astype(I64) * multiplier + (1 << (places - 1))) >> places
+
+
+def _shr_round(x: Array, shift: Array) -> Any:
+    places = np.clip(shift, 0, 31).astype(I64)
+    return np.sign(x) * ((np.abs(x.astype(I64)) + ((1 << places) >> 1)) >> places)
 
 
 def _decide(holds: bool, fails: bool) -> bool:
@@ -124,6 +138,12 @@ FUNCTIONS: dict[str, Function] = {
     "not": Function(1, BITS, np.invert),
     "shl": Function(2, INTEGER, np.left_shift),
     "shr": Function(2, INTEGER, np.right_shift),
+    # Fixed point. `mul_shr(x, m, n)` is x * m / 2**n with ties upward, for n in 1..62; `mul_high` is
+    # the same for n = 31, saturated; `shr_round` is x / 2**n with ties away from zero, n in 0..31.
+    "mul_shr": Function(3, WORD, _mul_shr, cost=10),
+    "mul_high": Function(2, WORD, lambda a, b: np.minimum(_mul_shr(a, b, 31), 2**31 - 1), cost=8),
+    "shr_round": Function(2, WORD, _shr_round, cost=5),
+    "clz": Function(1, WORD, lambda x: 32 - np.frexp(x.astype(np.uint32).astype(F64))[1], cost=20),
     # The first operand of `select` is a bool of its own.
     "select": Function(3, ANY, np.where, lambda test, a, b: a if test else b),
     "floor": Function(1, FLOAT, np.floor, lambda a: a),

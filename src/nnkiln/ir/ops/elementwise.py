@@ -35,7 +35,7 @@ class Map(Elementwise):
         def operands() -> str:
             return " and ".join(map(str, types))
 
-        if [x.dtype for x in types] != expected or dtype.kind not in function.kinds:
+        if [x.dtype for x in types] != expected or dtype not in function.dtypes:
             require(False, f"'{self.function}' does not apply to {operands()}")
         shape = broadcast_shape([x.shape for x in types], operands)
         return TensorType(BOOL if function.is_test else dtype, shape)

@@ -15,7 +15,7 @@ from nnkiln.ir.types import F32, F64, Array, TensorType
 
 
 def check_reduction(function: str, x: TensorType) -> None:
-    fits = function in REDUCTIONS and x.dtype.kind in FUNCTIONS[function].kinds
+    fits = function in REDUCTIONS and x.dtype in FUNCTIONS[function].dtypes
     require(fits, f"{x} cannot be reduced with '{function}'")
 
 
