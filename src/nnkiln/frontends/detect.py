@@ -1,0 +1,119 @@
+"""Tells a model's format by its content, and hands it to that format's frontend."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, cast
+
+from nnkiln import files
+from nnkiln.errors import NnkilnError, located, require
+from nnkiln.frontends.options import Options
+from nnkiln.ir.model import Model
+
+
+class Frontend(Protocol):
+    """What the package of each format provides."""
+
+    def recognises(self, data: bytes, /) -> bool: ...
+
+    def load(self, data: bytes, path: Path | None, options: Options, /) -> Model: ...
+
+    def companions(self, data: bytes, path: Path | None, options: Options, /) -> list[Path]: ...
+
+
+@dataclass(frozen=True)
+class Format:
+    title: str
+    package: str
+    suffix: str
+
+    @property
+    def frontend(self) -> Frontend:
+        """Imported only when asked for, since each brings libraries of its own."""
+        return cast("Frontend", importlib.import_module(f"nnkiln.frontends.{self.package}"))
+
+
+TFLITE = Format("TFLite", "tflite", ".tflite")
+ONNX = Format("ONNX", "onnx", ".onnx")
+CAFFE = Format("Caffe", "caffe", ".caffemodel")
+FORMATS = (TFLITE, ONNX, CAFFE)
+
+_FROM_TORCH = "export the model with torch.onnx.export"
+_FROM_KERAS = "export the model with model.export(path, format='onnx'), or convert it to TFLite"
+_FOREIGN = (
+    (rb"version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"),
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml-stylesheet|!--)",
+        "a web page",
+        "download the file itself, through the site's 'raw' or 'download' link",
+    ),
+    (rb"PK\x03\x04.{26,200}data\.pkl|\x80[\x02-\x05]", "a PyTorch or pickle file", _FROM_TORCH),
+    (rb".{2}\0{6}\{\s*\"", "a safetensors file, which has weights but no graph", _FROM_TORCH),
+    (rb"PK\x03\x04.{26}(metadata|config)\.json|\x89HDF", "a Keras or HDF5 file", _FROM_KERAS),
+    (rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|BZh\d|.{257}ustar", "an archive", "unpack it first"),
+    (rb"NNMP", "a parameter file", "give the model that it was compiled from"),
+    (
+        rb"[\t\n\r -~]*?\blayers?\s*:?\s*\{",
+        "a Caffe network definition, which has no weights",
+        "give the .caffemodel, and this file with --prototxt",
+    ),
+)
+"""How other files start that people mistake for a model, what they are, and what to do."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model's bytes, and the file that they come from, if any."""
+
+    format: Format
+    data: bytes
+    path: Path | None
+
+    @property
+    def label(self) -> str:
+        return str(self.path or "the model")
+
+    def load(self, options: Options) -> Model:
+        with located(self.label):
+            for flag, value, owner in (
+                ("--prototxt", options.prototxt, CAFFE),
+                ("--signature", options.signature, TFLITE),
+            ):
+                fits = value is None or self.format == owner
+                require(fits, f"{flag} is for {owner.title} models; this is {self.format.title}")
+            return self.format.frontend.load(self.data, self.path, options)
+
+    def companions(self, options: Options) -> list[Path]:
+        """The other files that `load` would read."""
+        with located(self.label):
+            return self.format.frontend.companions(self.data, self.path, options)
+
+
+def open_model(path: Path) -> Source:
+    data = files.read(path)
+    with located(str(path)):
+        require(data, "the file is empty", "copy or download it again")
+        # The suffix only saves time: it says which frontend to import first.
+        for format in sorted(FORMATS, key=lambda format: format.suffix != path.suffix.lower()):
+            if not importlib.util.find_spec(f"nnkiln.frontends.{format.package}"):
+                continue
+            if format.frontend.recognises(data):
+                return Source(format, data, path)
+        raise _diagnosis(data, path)
+
+
+def _diagnosis(data: bytes, path: Path) -> NnkilnError:
+    for start, what, way_out in _FOREIGN:
+        if re.match(start, data[:4096], re.DOTALL):
+            return NnkilnError(f"this is not a model but {what}", way_out)
+    for format in FORMATS:
+        if path.suffix.lower() == format.suffix:
+            return NnkilnError(
+                f"its {len(data):,} bytes are not a valid {format.title} model",
+                "it is truncated, damaged or of another format; copy or export it again",
+            )
+    known = ", ".join(f"{format.title} ({format.suffix})" for format in FORMATS)
+    return NnkilnError("this is not a model of a known format", f"nnkiln reads {known}")

@@ -1,0 +1,1 @@
+"""Runs models from Python, in NumPy or through compiled C."""

@@ -1,0 +1,124 @@
+"""Checks the arrays that a caller gives against the inputs that a model has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnkiln.artifacts.description import Endpoint, VaryingSize
+from nnkiln.errors import NnkilnError, require
+from nnkiln.ir.types import Array, DType
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output. A quantised one stands for `scale * (element - zero_point)`."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...]
+    """An axis that varies is the name of its size, or a formula of such names."""
+    max_shape: tuple[int, ...]
+    scale: float | None
+    zero_point: int | None
+
+    @staticmethod
+    def of(endpoint: Endpoint) -> TensorInfo:
+        quantisation = (endpoint.scale, endpoint.zero_point) if endpoint.scale else (None, None)
+        dtype = np.dtype(endpoint.dtype)
+        return TensorInfo(endpoint.name, dtype, endpoint.axes, endpoint.shape, *quantisation)
+
+    def __str__(self) -> str:
+        return f"'{self.name}' is {spelled(self.dtype, self.shape)}"
+
+
+def spelled(dtype: DType | str, shape: Sequence[int | str]) -> str:
+    return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
+def checked(
+    given: Mapping[str, Any], inputs: Sequence[TensorInfo], sizes: Sequence[VaryingSize]
+) -> tuple[list[Array], list[int]]:
+    """The inputs in order, each aligned and row-major, and the values that they give `sizes`."""
+    _check_names(given, inputs)
+    arrays = [_converted(given[info.name], info) for info in inputs]
+    found: dict[str, tuple[int, str]] = {}
+    for info, array in zip(inputs, arrays, strict=True):
+        if not _fits(array.shape, info):
+            raise _mismatch(array, info, _shape_hint(array.shape, info))
+        for axis, size in zip(info.shape, array.shape, strict=True):
+            if isinstance(axis, str):
+                first, owner = found.setdefault(axis, (size, info.name))
+                if first != size:
+                    raise _mismatch(array, info, f"'{axis}' is already {first} in input '{owner}'")
+    for varying in sizes:
+        size, owner = found[varying.name]
+        if not varying.low <= size <= varying.high:
+            low, high = min(size, varying.low), max(size, varying.high)
+            raise NnkilnError(
+                f"input '{owner}' makes '{varying.name}' {size}, "
+                f"which is outside {varying.low}..{varying.high}",
+                f"widen the bounds with --dim {varying.name}={low}..{high}",
+            )
+    return arrays, [found[varying.name][0] for varying in sizes]
+
+
+def _check_names(given: Mapping[str, Any], inputs: Sequence[TensorInfo]) -> None:
+    names = dict.fromkeys(info.name for info in inputs)
+    is_mapping = isinstance(given, Mapping)
+    if is_mapping and given.keys() == names.keys():
+        return
+    hint = f"its inputs: {'; '.join(map(str, inputs)) or 'none'}"
+    require(is_mapping, f"run takes a dict of name to array, not {type(given).__name__}", hint)
+    for name in given:
+        require(name in names, f"the model has no input '{name}'", hint)
+    for name in names:
+        require(name in given, f"input '{name}' is missing", hint)
+
+
+def _converted(value: Any, info: TensorInfo) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise NnkilnError(f"input {info}, but what is given is no array: {error}") from error
+    if isinstance(value, list | tuple | int | float) and array.dtype.kind in "biuf":
+        # Python's numbers have no width of their own, so they take the input's if they fit.
+        with np.errstate(all="ignore"):
+            cast = array.astype(info.dtype)
+        array = cast if info.dtype.kind == "f" or np.array_equal(cast, array) else array
+    if array.dtype != info.dtype and array.dtype != info.dtype.newbyteorder():
+        hint = f"convert it with .astype(np.{info.dtype})"
+        if info.scale and array.dtype.kind == "f":
+            hint = (
+                f"quantise it: round(x / {info.scale}) + {info.zero_point}, clipped to {info.dtype}"
+            )
+        raise _mismatch(array, info, hint)
+    array = np.asarray(array, info.dtype, order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def _fits(shape: Sequence[int], info: TensorInfo) -> bool:
+    return len(shape) == len(info.shape) and all(
+        isinstance(axis, str) or axis == size for axis, size in zip(info.shape, shape, strict=True)
+    )
+
+
+def _shape_hint(shape: tuple[int, ...], info: TensorInfo) -> str:
+    if _fits((1, *shape), info):
+        return "add the batch axis with x[np.newaxis]"
+    for where, source, place in (("first", -1, 1), ("last", 1, -1)) if len(shape) > 2 else ():
+        moved = list(shape)
+        moved.insert(place % len(shape), moved.pop(source))
+        if _fits(moved, info):
+            return f"the model takes channels {where}: use np.moveaxis(x, {source}, {place})"
+    if len(shape) != len(info.shape):
+        return f"give an array with {len(info.shape)} axes"
+    sizes = ",".join(map(str, shape))
+    return f"give an array of that shape, or compile with --input-shape {info.name}={sizes}"
+
+
+def _mismatch(array: Array, info: TensorInfo, hint: str) -> NnkilnError:
+    return NnkilnError(f"input {info}, but {spelled(array.dtype, array.shape)} is given", hint)

@@ -1,0 +1,100 @@
+"""What the two engines share: the interface that a caller sees."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnkiln.artifacts import saved_state
+from nnkiln.artifacts.description import Endpoint, VaryingSize
+from nnkiln.ir.types import Array
+from nnkiln.runtime.inputs import TensorInfo, checked
+
+
+class Runner(ABC):
+    """One instance of a model, with a state of its own. Threads that share it take turns."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+    def __init__(
+        self,
+        inputs: Iterable[Endpoint],
+        outputs: Iterable[Endpoint],
+        sizes: Sequence[VaryingSize],
+        states: Sequence[Array],
+    ) -> None:
+        """`states` are the arrays in which the engine keeps its state, changing them in place."""
+        self.inputs = tuple(map(TensorInfo.of, inputs))
+        self.outputs = tuple(map(TensorInfo.of, outputs))
+        self._sizes, self._states = sizes, states
+        self._expected = [(info.name, info.dtype, info.shape) for info in self.inputs]
+        self._lock = threading.Lock()
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """The outputs by name, in the model's order. The caller owns them."""
+        # A small model takes microseconds, so arrays that are right already skip the full check.
+        arrays: list[Array] = []
+        sizes: Sequence[int] = ()
+        if type(inputs) is dict:
+            for name, dtype, shape in self._expected:
+                x = inputs.get(name)
+                if (
+                    type(x) is np.ndarray
+                    and x.dtype is dtype
+                    and x.shape == shape
+                    and x.flags.carray
+                ):
+                    arrays.append(x)
+        if not arrays or not len(arrays) == len(inputs) == len(self._expected):
+            arrays, sizes = checked(inputs, self.inputs, self._sizes)
+        with self._lock:
+            return self._execute(arrays, sizes)
+
+    def reset(self) -> None:
+        """Put the state back to its initial value."""
+        with self._lock:
+            self._reset()
+
+    def save_state(self) -> bytes:
+        """The state, marked with the model's hash."""
+        with self._lock:
+            states = b"".join(state.tobytes() for state in self._states)
+        return saved_state.pack(self._identity(), states)
+
+    def restore_state(self, saved: bytes) -> None:
+        """Go back to what `save_state` gave. If that is refused, the present state is kept."""
+        size = sum(state.nbytes for state in self._states)
+        data, offset = saved_state.unpack(bytes(memoryview(saved)), self._identity(), size), 0
+        with self._lock:
+            for state in self._states:
+                state[...] = np.ndarray(state.shape, state.dtype, data, offset)
+                offset += state.nbytes
+
+    def __reduce__(self) -> tuple[Callable[..., Runner], tuple[Any, ...], bytes]:
+        """A copy is made from the model again, and then takes over the state."""
+        return type(self), self._arguments(), self.save_state()
+
+    __setstate__ = restore_state
+
+    def __repr__(self) -> str:
+        inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
+        return f"<{type(self).__name__}: {inputs} -> {outputs}>"
+
+    @abstractmethod
+    def _execute(self, inputs: list[Array], sizes: Sequence[int]) -> dict[str, Array]:
+        """Run once on checked inputs. The list is the engine's to use."""
+
+    @abstractmethod
+    def _reset(self) -> None: ...
+
+    @abstractmethod
+    def _identity(self) -> saved_state.Identity: ...
+
+    @abstractmethod
+    def _arguments(self) -> tuple[Any, ...]:
+        """What the runner was constructed with."""
