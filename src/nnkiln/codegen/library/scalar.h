@@ -1,0 +1,304 @@
+/* The scalar helpers. Each family is written once: FLOAT stands for f32 and f64, SIGNED and
+ * UNSIGNED for the integer types, INTEGER for both and ANY for all. In a family F, F_t is the C
+ * type, F_wrap an unsigned type that is no narrower than int, and F_BITS, F_MIN and F_MAX are its
+ * width and limits. They follow `ir/scalars.py`, and none has undefined behaviour.
+ */
+
+/* ---- Sizes ---- */
+
+ptrdiff_t size_min(ptrdiff_t a, ptrdiff_t b)
+{
+    return a < b ? a : b;
+}
+
+/* Rounds down, unlike `/`. */
+ptrdiff_t size_div(ptrdiff_t a, ptrdiff_t b)
+{
+    return b <= 0 ? a : a >= 0 ? a / b : -((b - 1 - a) / b);
+}
+
+/* ---- Floats ---- */
+
+/* NaN if either is. */
+FLOAT_t FLOAT_min(FLOAT_t a, FLOAT_t b)
+{
+    return a < b || a != a ? a : b;
+}
+
+/* NaN if either is. */
+FLOAT_t FLOAT_max(FLOAT_t a, FLOAT_t b)
+{
+    return a > b || a != a ? a : b;
+}
+
+/* b if either is NaN. */
+FLOAT_t FLOAT_least(FLOAT_t a, FLOAT_t b)
+{
+    return a < b ? a : b;
+}
+
+/* b if either is NaN. */
+FLOAT_t FLOAT_greatest(FLOAT_t a, FLOAT_t b)
+{
+    return a > b ? a : b;
+}
+
+float f32_sigmoid(float x)
+{
+    return 1 / (1 + expf(-x));
+}
+
+double f64_sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
+float f32_from_f16(uint16_t half)
+{
+    uint32_t bits = (uint32_t)(half & 0x7FFF) << 13;
+    float x;
+    if (bits >= 0x7C00u << 13)
+        bits |= 0x7F800000u;
+    else if (bits >= 0x0400u << 13)
+        bits += 112u << 23;
+    else
+        return (half & 0x8000 ? -1.0f : 1.0f) * (float)(half & 0x3FF) / 16777216.0f;
+    memcpy(&x, &bits, sizeof x);
+    return half & 0x8000 ? -x : x;
+}
+
+/* Rounds once, with ties to even. */
+uint16_t f16_from_f64(double x)
+{
+    const unsigned sign = signbit(x) ? 0x8000u : 0u;
+    int exponent = -13;
+    x = fabs(x);
+    if (!(x < 65520.0))
+        return (uint16_t)(sign | (x == x ? 0x7C00u : 0x7E00u));
+    if (x >= 1.0 / 16384)
+        (void)frexp(x, &exponent);
+    return (uint16_t)(sign | (((unsigned)(exponent + 13) << 10) + (unsigned)rint(ldexp(x, 11 - exponent))));
+}
+
+ANY_t ANY_from_bits(const void *p)
+{
+    ANY_t x;
+    memcpy(&x, p, sizeof x);
+    return x;
+}
+
+/* ---- Integers ---- */
+
+/* Saturates, and takes NaN to 0. */
+INTEGER_t INTEGER_from_f64(double x)
+{
+    if (x >= (double)INTEGER_MAX)
+        return INTEGER_MAX;
+    return x > (double)INTEGER_MIN ? (INTEGER_t)x : x == x ? INTEGER_MIN : 0;
+}
+
+INTEGER_t INTEGER_add(INTEGER_t a, INTEGER_t b)
+{
+    return (INTEGER_t)((INTEGER_wrap)a + (INTEGER_wrap)b);
+}
+
+INTEGER_t INTEGER_sub(INTEGER_t a, INTEGER_t b)
+{
+    return (INTEGER_t)((INTEGER_wrap)a - (INTEGER_wrap)b);
+}
+
+INTEGER_t INTEGER_mul(INTEGER_t a, INTEGER_t b)
+{
+    return (INTEGER_t)((INTEGER_wrap)a * (INTEGER_wrap)b);
+}
+
+INTEGER_t INTEGER_neg(INTEGER_t a)
+{
+    return INTEGER_sub(0, a);
+}
+
+INTEGER_t INTEGER_not(INTEGER_t a)
+{
+    return (INTEGER_t)~a;
+}
+
+INTEGER_t INTEGER_min(INTEGER_t a, INTEGER_t b)
+{
+    return a < b ? a : b;
+}
+
+INTEGER_t INTEGER_max(INTEGER_t a, INTEGER_t b)
+{
+    return a > b ? a : b;
+}
+
+int INTEGER_eq(INTEGER_t a, INTEGER_t b)
+{
+    return a == b;
+}
+
+int INTEGER_ne(INTEGER_t a, INTEGER_t b)
+{
+    return a != b;
+}
+
+int INTEGER_lt(INTEGER_t a, INTEGER_t b)
+{
+    return a < b;
+}
+
+int INTEGER_le(INTEGER_t a, INTEGER_t b)
+{
+    return a <= b;
+}
+
+INTEGER_t INTEGER_shl(INTEGER_t a, INTEGER_t b)
+{
+    return (INTEGER_wrap)b < INTEGER_BITS ? (INTEGER_t)((INTEGER_wrap)a << b) : 0;
+}
+
+SIGNED_t SIGNED_shr(SIGNED_t a, SIGNED_t b)
+{
+    return (SIGNED_t)(a >> ((SIGNED_wrap)b < SIGNED_BITS ? b : SIGNED_BITS - 1));
+}
+
+UNSIGNED_t UNSIGNED_shr(UNSIGNED_t a, UNSIGNED_t b)
+{
+    return b < UNSIGNED_BITS ? (UNSIGNED_t)(a >> b) : 0;
+}
+
+SIGNED_t SIGNED_abs(SIGNED_t a)
+{
+    return a < 0 ? SIGNED_neg(a) : a;
+}
+
+UNSIGNED_t UNSIGNED_abs(UNSIGNED_t a)
+{
+    return a;
+}
+
+SIGNED_t SIGNED_div(SIGNED_t a, SIGNED_t b)
+{
+    return b == 0 ? 0 : b == -1 ? SIGNED_neg(a) : (SIGNED_t)(a / b);
+}
+
+UNSIGNED_t UNSIGNED_div(UNSIGNED_t a, UNSIGNED_t b)
+{
+    return b == 0 ? 0 : (UNSIGNED_t)(a / b);
+}
+
+INTEGER_t INTEGER_rem(INTEGER_t a, INTEGER_t b)
+{
+    return b == 0 ? 0 : INTEGER_sub(a, INTEGER_mul(INTEGER_div(a, b), b));
+}
+
+UNSIGNED_t UNSIGNED_pow(UNSIGNED_t a, UNSIGNED_t b)
+{
+    UNSIGNED_t power = 1;
+    for (; b; b >>= 1, a = UNSIGNED_mul(a, a))
+        if (b & 1)
+            power = UNSIGNED_mul(power, a);
+    return power;
+}
+
+SIGNED_t SIGNED_pow(SIGNED_t a, SIGNED_t b)
+{
+    return b < 0 && a != 1 && a != -1 ? 0 : (SIGNED_t)u64_pow((uint64_t)a, (uint64_t)b);
+}
+
+/* a * b / 2^c, rounded. */
+int32_t i32_mul_shr(int32_t a, int32_t b, int32_t c)
+{
+    const int places = i32_min(i32_max(c, 1), 62);
+    return (int32_t)(((int64_t)a * b + ((int64_t)1 << (places - 1))) >> places);
+}
+
+/* a * b / 2^31, rounded and saturated. */
+int32_t i32_mul_high(int32_t a, int32_t b)
+{
+    return a == INT32_MIN && b == INT32_MIN ? INT32_MAX : i32_mul_shr(a, b, 31);
+}
+
+/* a / 2^b, with ties away from zero. */
+int32_t i32_shr_round(int32_t a, int32_t b)
+{
+    const int places = i32_min(i32_max(b, 0), 31);
+    const int32_t mask = (int32_t)((1u << places) - 1);
+    return (a >> places) + ((a & mask) > (mask >> 1) + (a < 0));
+}
+
+int32_t i32_clz(int32_t a)
+{
+    int32_t zeros = 32;
+    for (uint32_t bits = (uint32_t)a; bits; bits >>= 1)
+        zeros--;
+    return zeros;
+}
+
+/* ---- Sorting ---- */
+
+/* Whether x[a] sorts after x[b]. NaN is highest, and ties keep their order. */
+int ANY_sorts_after(const ANY_t *x, int64_t a, int64_t b, int descending)
+{
+    const ANY_t p = x[descending ? b : a], q = x[descending ? a : b];
+    const int p_is_nan = isnan((double)p) != 0, q_is_nan = isnan((double)q) != 0;
+    if (p == q || (p_is_nan && q_is_nan))
+        return a > b;
+    return p > q || p_is_nan;
+}
+
+/* Sink order[at] into the heap order[0..n). */
+void ANY_sift(const ANY_t *x, int64_t *order, ptrdiff_t at, ptrdiff_t n, int descending)
+{
+    const int64_t sinking = order[at];
+    for (ptrdiff_t child; (child = 2 * at + 1) < n; at = child) {
+        child += child + 1 < n && ANY_sorts_after(x, order[child + 1], order[child], descending);
+        if (!ANY_sorts_after(x, order[child], sinking, descending))
+            break;
+        order[at] = order[child];
+    }
+    order[at] = sinking;
+}
+
+/* A heap sort of each row, which needs no memory. */
+void ANY_arg_sort(const ANY_t *x, int64_t *order, ptrdiff_t rows, ptrdiff_t n, int descending)
+{
+    for (; rows > 0; rows--, x += n, order += n) {
+        for (ptrdiff_t at = 0; at < n; at++)
+            order[at] = at;
+        for (ptrdiff_t at = n / 2; at-- > 0;)
+            ANY_sift(x, order, at, n, descending);
+        for (ptrdiff_t end = n - 1; end > 0; end--) {
+            const int64_t last = order[0];
+            order[0] = order[end];
+            order[end] = last;
+            ANY_sift(x, order, 0, end, descending);
+        }
+    }
+}
+
+/* Whether two boxes, each (low, low, high, high), have an intersection over union above `most`. */
+int FLOAT_overlap(const FLOAT_t *a, const FLOAT_t *b, FLOAT_t most)
+{
+    const FLOAT_t height = FLOAT_min(a[2], b[2]) - FLOAT_max(a[0], b[0]);
+    const FLOAT_t width = FLOAT_min(a[3], b[3]) - FLOAT_max(a[1], b[1]);
+    const FLOAT_t areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]);
+    return height > 0 && width > 0 && height * width / (areas - height * width) > most;
+}
+
+/* Greedy non-maximum suppression of lists of boxes that come best first. */
+void FLOAT_suppress(const FLOAT_t *boxes, const uint8_t *candidates, const FLOAT_t *most, uint8_t *kept, ptrdiff_t lists, ptrdiff_t n, ptrdiff_t limit)
+{
+    for (; lists > 0; lists--, boxes += 4 * n, candidates += n, kept += n) {
+        ptrdiff_t count = 0;
+        memcpy(kept, candidates, (size_t)n);
+        for (ptrdiff_t best = 0; best < n; best++) {
+            kept[best] = kept[best] && count < limit;
+            if (!kept[best])
+                continue;
+            count++;
+            for (ptrdiff_t other = best + 1; other < n; other++)
+                kept[other] = kept[other] && !FLOAT_overlap(boxes + 4 * best, boxes + 4 * other, *most);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+"""What the compiler may know about a processor. It asks for these facts, never for a name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from numpy._core import _multiarray_umath
+
+from nnkiln.ir.types import DType
+
+
+@dataclass(frozen=True)
+class Dot:
+    """An instruction that adds `depth` products of narrow integers to each int32 lane."""
+
+    data: DType
+    weights: DType
+    depth: int
+    helper: str
+    cycles: float = 1
+    """In units of the vector's own `cycles`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Vector:
+    """One width of register. Plain C is the vector of one lane, and has no spellings."""
+
+    lanes: int
+    registers: int
+    cycles: float = 0.5
+    """How long one multiply-add or one load occupies the core."""
+    types: Mapping[str, str] = field(default_factory=dict)
+    """The C types of `f32xN`, `i32xN` and `boolxN`."""
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    """The body of each primitive that `codegen/library/vector.h` declares, and of any function
+    there that this vector does better. A body is an expression, or statements that end in `;`."""
+    dots: tuple[Dot, ...] = ()
+    """Best first."""
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    name: str
+    vectors: tuple[Vector, ...]
+    """Widest first, down to one lane."""
+    alignment: int = 64
+    includes: tuple[str, ...] = ()
+    features: Mapping[str, str] = field(default_factory=dict)
+    """The instruction sets that it needs: the C compiler's name for each, and NumPy's."""
+    cache_bytes: int = 512 * 1024
+    """The size of a core's own cache, on the small side for its family."""
+
+    @property
+    def lanes(self) -> int:
+        return self.vectors[0].lanes
+
+    def runs_here(self) -> bool:
+        present: Mapping[str, bool] = _multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+        return all(present.get(feature, False) for feature in self.features.values())

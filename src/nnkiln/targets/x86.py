@@ -1,0 +1,193 @@
+"""x86-64 with AVX2 and with AVX-512."""
+
+# ruff: noqa: E501 (C statements are kept on one line each)
+from __future__ import annotations
+
+import dataclasses
+
+from nnkiln.ir.types import I8, I16, U8
+from nnkiln.targets.description import Dot, Target, Vector
+
+# In a spelling, `MM` is the prefix of the intrinsics of one width, and `BITS` is that width.
+_EVERY_WIDTH = {
+    "f32xN_load": "MM_loadu_ps(p)",
+    "f32xN_store": "MM_storeu_ps(p, a)",
+    "f32xN_splat": "MM_set1_ps(x)",
+    "f32xN_add": "MM_add_ps(a, b)",
+    "f32xN_sub": "MM_sub_ps(a, b)",
+    "f32xN_mul": "MM_mul_ps(a, b)",
+    "f32xN_div": "MM_div_ps(a, b)",
+    "f32xN_fma": "MM_fmadd_ps(a, b, c)",
+    "f32xN_sqrt": "MM_sqrt_ps(a)",
+    "f32xN_least": "MM_min_ps(a, b)",
+    "f32xN_greatest": "MM_max_ps(a, b)",
+    "f32xN_from_bits": "MM_castsiBITS_ps(a)",
+    "f32xN_from_i32": "MM_cvtepi32_ps(a)",
+    "i32xN_from_bits": "MM_castps_siBITS(a)",
+    "i32xN_truncate": "MM_cvttps_epi32(a)",
+    "i32xN_nearest": "MM_cvtps_epi32(a)",
+    "i32xN_splat": "MM_set1_epi32(x)",
+    "i32xN_add": "MM_add_epi32(a, b)",
+    "i32xN_sub": "MM_sub_epi32(a, b)",
+    "i32xN_mul": "MM_mullo_epi32(a, b)",
+    "i32xN_min": "MM_min_epi32(a, b)",
+    "i32xN_max": "MM_max_epi32(a, b)",
+    "i32xN_abs": "MM_abs_epi32(a)",
+    "i32xN_and": "MM_and_siBITS(a, b)",
+    "i32xN_or": "MM_or_siBITS(a, b)",
+    "i32xN_xor": "MM_xor_siBITS(a, b)",
+    "i32xN_shl": "MM_sllv_epi32(a, b)",
+    "i32xN_shr": "MM_srav_epi32(a, b)",
+    "i32xN_load": "MM_loadu_siBITS((const i32xN *)(const void *)p)",
+    "i32xN_store": "MM_storeu_siBITS((i32xN *)(void *)p, a)",
+    # Without the barrier, gcc reorders a tile's sums and then runs out of registers.
+    "i32xN_dot2": """c = MM_add_epi32(c, MM_madd_epi16(a, b));
+                     __asm__("" : "+v"(c));
+                     return c;""",
+    "i32xN_mul_high": """const i32xN half = i32xN_splat64(1 << 30);
+        const i32xN even = MM_add_epi64(MM_mul_epi32(a, b), half);
+        const i32xN odd = MM_add_epi64(MM_mul_epi32(MM_srli_epi64(a, 32), MM_srli_epi64(b, 32)), half);
+        const i32xN high = i32xN_weave(MM_srli_epi64(even, 31), MM_add_epi64(odd, odd));
+        return i32xN_select(i32xN_eq(high, i32xN_splat(INT32_MIN)), i32xN_splat(INT32_MAX), high);""",
+    # Each product is shifted by one place less, as unsigned with 2^63 added, and then halved.
+    "i32xN_mul_shr": """const i32xN top = i32xN_splat64(INT64_MIN), one = i32xN_splat64(1);
+        const i32xN places = i32xN_sub(i32xN_min(i32xN_max(c, i32xN_splat(1)), i32xN_splat(62)), i32xN_splat(1));
+        const i32xN n[2] = {i32xN_and(places, i32xN_splat64(63)), MM_srli_epi64(places, 32)};
+        i32xN even = MM_mul_epi32(a, b), odd = MM_mul_epi32(MM_srli_epi64(a, 32), MM_srli_epi64(b, 32));
+        even = MM_sub_epi64(MM_srlv_epi64(i32xN_xor(even, top), n[0]), MM_sub_epi64(MM_srlv_epi64(top, n[0]), one));
+        odd = MM_sub_epi64(MM_srlv_epi64(i32xN_xor(odd, top), n[1]), MM_sub_epi64(MM_srlv_epi64(top, n[1]), one));
+        return i32xN_weave(MM_srli_epi64(even, 1), MM_slli_epi64(odd, 31));""",
+}
+
+_ROUNDINGS = {"rint": 8, "floor": 9, "ceil": 10, "trunc": 11}
+_COMPARISONS = {"eq": "_CMP_EQ_OQ", "ne": "_CMP_NEQ_UQ", "lt": "_CMP_LT_OQ", "le": "_CMP_LE_OQ"}
+_NARROW = {"i8": ("epi8", 8), "u8": ("epu8", 8), "i16": ("epi16", 16), "u16": ("epu16", 16)}
+
+_WITH_VECTOR_MASKS = {
+    **{f"f32xN_{name}": f"MM_round_ps(a, {mode})" for name, mode in _ROUNDINGS.items()},
+    **{f"f32xN_{name}": f"MM_cmp_ps(a, b, {test})" for name, test in _COMPARISONS.items()},
+    **{f"boolxN_{name}": f"MM_{name}_ps(a, b)" for name in ("and", "or", "xor")},
+    "boolxN_not": "MM_xor_ps(a, f32xN_from_bits(i32xN_splat(-1)))",
+    "f32xN_select": "MM_blendv_ps(b, a, mask)",
+    "i32xN_eq": "f32xN_from_bits(MM_cmpeq_epi32(a, b))",
+    "i32xN_lt": "f32xN_from_bits(MM_cmpgt_epi32(b, a))",
+    "i32xN_splat64": "MM_set1_epi64x(x)",
+    "i32xN_weave": "MM_blend_epi32(even, odd, 0xAA & ((1 << LANES) - 1))",
+    "f32xN_load_first": "MM_maskload_ps(p, i32xN_from_bits(boolxN_first(n)))",
+    "i32xN_gather": "MM_i32gather_epi32((const int *)p, at, 4)",
+}
+
+_LOAD_128 = "_mm_loadu_si128((const __m128i *)(const void *)p)"
+_LOAD = {
+    32: "_mm_loadu_si32(p)",
+    64: "_mm_loadl_epi64((const __m128i *)(const void *)p)",
+    128: _LOAD_128,
+    256: "_mm256_loadu_si256((const __m256i *)(const void *)p)",
+}
+
+_SSE = {
+    "f32xN_swap": "distance == 2 ? _mm_permute_ps(a, 0x4E) : _mm_permute_ps(a, 0xB1)",
+    "f32xN_head": "_mm_cvtss_f32(a)",
+    # A masked store is slow on AMD, and no load can be forwarded from one.
+    "f32xN_store_first": """if (n == 4) { _mm_storeu_ps(p, a); return; }
+        if (n & 2) { _mm_storel_epi64((__m128i *)(void *)p, _mm_castps_si128(a)); a = _mm_movehl_ps(a, a); p += 2; }
+        if (n & 1) _mm_store_ss(p, a);""",
+    "i32xN_store_8": "_mm_storeu_si32(p, _mm_shuffle_epi8(a, _mm_set1_epi32(0x0C080400)))",
+    "i32xN_store_16": """_mm_storel_epi64((__m128i *)p, _mm_shuffle_epi8(a, _mm_set1_epi64x(0x0D0C090805040100)));""",
+}
+
+_AVX = {
+    "f32xN_swap": """if (distance == 4) return _mm256_permute2f128_ps(a, a, 1);
+        return distance == 2 ? _mm256_permute_ps(a, 0x4E) : _mm256_permute_ps(a, 0xB1);""",
+    "f32xN_head": "_mm256_cvtss_f32(a)",
+    "f32xN_store_first": """if (n < 4) { f32x4_store_first(p, _mm256_castps256_ps128(a), n); return; }
+        _mm_storeu_ps(p, _mm256_castps256_ps128(a));
+        f32x4_store_first(p + 4, _mm256_extractf128_ps(a, 1), n - 4);""",
+    "i32xN_store_8": """a = _mm256_shuffle_epi8(a, _mm256_set1_epi32(0x0C080400));
+        _mm_storel_epi64((__m128i *)p, _mm_unpacklo_epi32(_mm256_castsi256_si128(a), _mm256_extracti128_si256(a, 1)));""",
+    "i32xN_store_16": """a = _mm256_shuffle_epi8(a, _mm256_set1_epi64x(0x0D0C090805040100));
+        _mm_storeu_si128((__m128i *)p, _mm256_castsi256_si128(_mm256_permute4x64_epi64(a, 8)));""",
+}
+
+_AVX512 = {
+    **{f"f32xN_{name}": f"MM_roundscale_ps(a, {mode})" for name, mode in _ROUNDINGS.items()},
+    **{f"f32xN_{name}": f"MM_cmp_ps_mask(a, b, {test})" for name, test in _COMPARISONS.items()},
+    **{f"boolxN_{name}": f"_k{name}_mask16(a, b)" for name in ("and", "or", "xor")},
+    "boolxN_not": "_knot_mask16(a)",
+    "boolxN_first": "(__mmask16)((1u << n) - 1)",
+    "f32xN_select": "MM_mask_blend_ps(mask, b, a)",
+    "i32xN_select": "MM_mask_blend_epi32(mask, b, a)",
+    "i32xN_eq": "MM_cmpeq_epi32_mask(a, b)",
+    "i32xN_lt": "MM_cmplt_epi32_mask(a, b)",
+    "i32xN_splat64": "MM_set1_epi64(x)",
+    "i32xN_weave": "MM_mask_blend_epi32(0xAAAA, even, odd)",
+    "i32xN_gather": "MM_mask_i32gather_epi32(at, boolxN_first(LANES), at, p, 4)",
+    "f32xN_swap": "MM_permutexvar_ps(i32xN_xor(i32xN_iota(), i32xN_splat(distance)), a)",
+    "f32xN_head": "MM_cvtss_f32(a)",
+    "f32xN_load_first": "MM_maskz_loadu_ps(boolxN_first(n), p)",
+    "f32xN_store_first": "MM_mask_storeu_ps(p, boolxN_first(n), a)",
+    "i32xN_store_8": "_mm_storeu_si128((__m128i *)p, MM_cvtepi32_epi8(a))",
+    "i32xN_store_16": "_mm256_storeu_si256((__m256i *)p, MM_cvtepi32_epi16(a))",
+    "i32xN_store_8_first": "MM_mask_cvtepi32_storeu_epi8(p, boolxN_first(n), a)",
+    "i32xN_store_16_first": "MM_mask_cvtepi32_storeu_epi16(p, boolxN_first(n), a)",
+    **{
+        f"i32xN_load_{name}_first": f"MM_cvt{lane}_epi32({masked}(boolxN_first(n), p))"
+        for name, (lane, bits) in _NARROW.items()
+        for masked in ["_mm_maskz_loadu_epi8" if bits == 8 else "_mm256_maskz_loadu_epi16"]
+    },
+}
+
+_PAIRS = Dot(I16, I16, 2, "dot2", cycles=1.4)
+
+
+def _vector(lanes: int, cycles: float, mask: str, own: dict[str, str]) -> Vector:
+    bits = lanes * 32
+    widening = {
+        f"i32xN_load_{name}": f"MM_cvt{lane}_epi32({_LOAD[width * lanes]})"
+        for name, (lane, width) in _NARROW.items()
+    }
+    prefix = "_mm" if bits == 128 else f"_mm{bits}"
+    spellings = {
+        name: body.replace("MM_", f"{prefix}_").replace("BITS", str(bits))
+        for name, body in (_EVERY_WIDTH | widening | own).items()
+    }
+    types = {"f32xN": f"__m{bits}", "i32xN": f"__m{bits}i", "boolxN": mask}
+    return Vector(lanes, 16, cycles, types, spellings, (_PAIRS,))
+
+
+def _with_vnni(vector: Vector) -> Vector:
+    prefix = "_mm" if vector.lanes == 4 else f"_mm{vector.lanes * 32}"
+    spellings = {
+        "i32xN_dot2": f"{prefix}_dpwssd_epi32(c, a, b)",
+        "i32xN_dot4": f"{prefix}_dpbusd_epi32(c, a, b)",
+    }
+    dots = (Dot(U8, I8, 4, "dot4"), Dot(I16, I16, 2, "dot2"))
+    return dataclasses.replace(vector, spellings={**vector.spellings, **spellings}, dots=dots)
+
+
+_AVX2_VECTORS = (
+    _vector(8, 0.5, "__m256", _WITH_VECTOR_MASKS | _AVX),
+    _vector(4, 0.48, "__m128", _WITH_VECTOR_MASKS | _SSE),
+    Vector(1, 16, 0.46),
+)
+_AVX512_VECTORS = tuple(
+    dataclasses.replace(vector, registers=32)
+    for vector in (_vector(16, 0.9, "__mmask16", _AVX512), *_AVX2_VECTORS)
+)
+
+AVX2 = Target(
+    "avx2", _AVX2_VECTORS, includes=("immintrin.h",), features={"avx2": "AVX2", "fma": "FMA3"}
+)
+AVX512 = dataclasses.replace(
+    AVX2,
+    name="avx512",
+    vectors=_AVX512_VECTORS,
+    features={**AVX2.features, **{f"avx512{x}": f"AVX512{x.upper()}" for x in ("f", "vl", "bw", "dq")}},
+    cache_bytes=1024 * 1024,
+)
+AVX512_VNNI = dataclasses.replace(
+    AVX512,
+    name="avx512-vnni",
+    vectors=(*map(_with_vnni, _AVX512_VECTORS[:-1]), _AVX512_VECTORS[-1]),
+    features={**AVX512.features, "avx512vnni": "AVX512VNNI"},
+)
