@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+ROUNDINGS = ("litert", "tflite-micro")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -22,3 +24,5 @@ class Options:
     """Caffe: the network's definition."""
     signature: str | None = None
     """TFLite: which of the model's signatures to take."""
+    rounding: str = "litert"
+    """TFLite: whose integer kernels to match bit for bit; one of `ROUNDINGS`."""
