@@ -1,0 +1,212 @@
+"""Reads a `.caffemodel` or a `.prototxt` into plain records, old `layers` and new `layer` alike."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from nnkiln.errors import NnkilnError, require
+from nnkiln.frontends.caffe.schema import FIELDS, OLD_TYPES, new_message
+
+Record: TypeAlias = dict[str, Any]
+"""The fields of a message that are set. An enum is its value's name, and a shape is a tuple."""
+
+_Owner: TypeAlias = int | None
+"""The number of a layer, or None for the net itself."""
+
+_LAYER_LISTS = ("layer", "layers")
+_START = re.compile(
+    rb"(\x0a[\x00-\x7f][^\x00-\x1f]*?)?"  # the net's name, then an input or a layer's first field
+    rb"(\x1a[\x01-\x7f][ -~]|(\xa2\x06|\x12)[\x80-\xff]{0,4}[\x00-\x7f][\x0a\x12\x1a\x22])"
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    name: str
+    type: str
+    bottoms: tuple[str, ...]
+    tops: tuple[str, ...]
+    fields: Record
+    line: int | None
+    """Where it starts in the prototxt."""
+    unknown: list[str]
+    """A description of each field that is not in the schema."""
+
+    def __str__(self) -> str:
+        return f"layer '{self.name}' ({self.type}{f', line {self.line}' if self.line else ''})"
+
+
+@dataclass(frozen=True)
+class Net:
+    fields: Record
+    layers: list[Layer]
+
+
+def is_caffemodel(data: bytes) -> bool:
+    """Whether it holds layers or, being damaged, at least starts as if it did."""
+    try:
+        layers = _layers_of(_decoded("Weights", data))
+    except NnkilnError:
+        return bool(_START.match(data))
+    return any(layer.HasField("type") or _named(layer).blobs for layer in layers)
+
+
+def read_weights(data: bytes) -> dict[str, list[Any]]:
+    """For each name, the lists of blobs of the layers that have that name and any blobs."""
+    weights = defaultdict(list)
+    for layer in map(_named, _layers_of(_decoded("Weights", data))):
+        if layer.blobs:
+            weights[_text(layer.name)].append(layer.blobs)
+    return weights
+
+
+def read_caffemodel(data: bytes) -> Net:
+    net = _decoded("Net", data)
+    unknown = {at: list(_unknown_numbers(layer, "")) for at, layer in enumerate(_layers_of(net))}
+    return _as_net(net, {}, unknown)
+
+
+def read_prototxt(data: bytes) -> Net:
+    lines = list(io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace"))
+    try:
+        net = text_format.ParseLines(lines, new_message("Net"), allow_unknown_field=True)
+    except text_format.ParseError as error:
+        raise NnkilnError(_syntax_error(error, len(lines))) from error
+    except (RecursionError, ValueError) as error:
+        raise NnkilnError(f"it is not the text of a network: {error}") from error
+    starts, unknown = _survey(lines)
+    check_known(unknown[None])
+    return _as_net(net, starts, unknown)
+
+
+def check_known(unknown: list[str]) -> None:
+    require(
+        not unknown,
+        f"nnkiln does not know {' or '.join(unknown)}",
+        "it is a misspelling, or comes from a fork of Caffe and may change the result",
+        "if it has no bearing on inference, use a prototxt that leaves it out",
+    )
+
+
+def _decoded(kind: str, data: bytes) -> Any:
+    message = new_message(kind)
+    try:
+        message.ParseFromString(data)
+    except DecodeError as error:
+        raise NnkilnError(
+            "the Caffe model is cut short or damaged", "copy or download it again"
+        ) from error
+    return message
+
+
+def _layers_of(net: Any) -> list[Any]:
+    return [*net.layer, *net.layers]
+
+
+def _named(layer: Any) -> Any:
+    """The message with a layer's name and blobs, which the oldest files nest in another."""
+    return layer.layer if hasattr(layer, "layer") and layer.HasField("layer") else layer
+
+
+def _as_net(net: Any, lines: dict[int, int], unknown: Mapping[Any, list[str]]) -> Net:
+    require(net.layer or net.layers, "it defines no layers")
+    require(not (net.layer and net.layers), "it mixes 'layer' with the old 'layers'")
+    layers = []
+    for at, message in enumerate(_layers_of(net)):
+        fields = _record(message)
+        require(
+            "layer" not in fields,
+            "its layers are in Caffe's format from before 2014",
+            "use a prototxt that Caffe's upgrade_net_proto_text has converted",
+        )
+        name, type = fields.pop("name", ""), fields.pop("type", "")
+        type = OLD_TYPES.get(type, type) if net.layers else type
+        bottoms, tops = fields.pop("bottom", ()), fields.pop("top", ())
+        layers.append(Layer(name, type, bottoms, tops, fields, lines.get(at), unknown[at]))
+    return Net(_record(net), layers)
+
+
+def _record(message: Any) -> Record:
+    record = {}
+    for field, value in message.ListFields():
+        if field.message_type and field.message_type.name in ("Layer", "OldLayer"):
+            continue
+        repeated = FIELDS[message.DESCRIPTOR.name][field.name].repeated
+        items = tuple(_plain(field, item) for item in (value if repeated else [value]))
+        record[field.name] = items if repeated else items[0]
+    return record
+
+
+def _plain(field: Any, item: Any) -> Any:
+    if field.enum_type:
+        return field.enum_type.values_by_number[item].name
+    if not field.message_type:
+        return _text(item) if isinstance(item, bytes) else item
+    if field.message_type.name == "Blob":  # too large to copy; `Weights` reads it
+        return item
+    return tuple(item.dim) if field.message_type.name == "Shape" else _record(item)
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="replace")
+
+
+def _unknown_numbers(message: Any, where: str) -> Iterator[str]:
+    fields = FIELDS[message.DESCRIPTOR.name]
+    ignored = {field.number for field in fields.values() if field.kind == "ignored"}
+    for number in sorted({field.field_number for field in UnknownFieldSet(message)} - ignored):
+        yield f"field number {number}{where}"
+    for field, value in message.ListFields():
+        if field.message_type and not fields[field.name].repeated:
+            yield from _unknown_numbers(value, f" of {field.name}")
+
+
+def _survey(lines: list[str]) -> tuple[dict[int, int], dict[_Owner, list[str]]]:
+    """What the parser does not tell: the line of each layer, and the fields that it skipped."""
+    starts: dict[int, int] = {}
+    unknown: dict[_Owner, list[str]] = defaultdict(list)
+    for path, line, opens in _field_paths(lines):
+        if opens:
+            if len(path) == 1 and path[0] in _LAYER_LISTS:
+                starts[len(starts)] = line
+            continue
+        kind = "Net"
+        for name in path[:-1]:
+            kind = FIELDS[kind][name].kind if name in FIELDS.get(kind, ()) else "ignored"
+        if kind in FIELDS and path[-1] not in FIELDS[kind]:
+            owner = len(starts) - 1 if path[0] in _LAYER_LISTS else None
+            unknown[owner].append(f"the field '{path[-1]}' on line {line}")
+    return starts, unknown
+
+
+def _field_paths(lines: list[str]) -> Iterator[tuple[list[str], int, bool]]:
+    """For well-formed text: the path and line of each field's name, and of each brace it opens."""
+    tokens = text_format.Tokenizer(lines)
+    path = [""]
+    while not tokens.AtEnd():
+        token, line = tokens.token, tokens.ParseError("").GetLine()
+        tokens.NextToken()
+        if token in ("{", "<"):
+            yield path, line, True
+            path.append("")
+        elif token in ("}", ">"):
+            path.pop()
+        elif tokens.token in (":", "{", "<") and token not in (":", "[", "]", ","):
+            path[-1] = token
+            yield path, line, False
+
+
+def _syntax_error(error: Any, last_line: int) -> str:
+    """The library's message, without its position and its echo of the line."""
+    cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error), flags=re.DOTALL)
+    return f"line {error.GetLine() or last_line}: {' '.join(cause.split())[:200]}"

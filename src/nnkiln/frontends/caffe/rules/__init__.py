@@ -1,0 +1,21 @@
+"""The rules for each type of layer. Importing this package fills the registry."""
+
+from nnkiln.frontends.caffe.rules import (
+    elementwise,
+    learned,
+    movement,
+    normalization,
+    recurrent,
+    reductions,
+    spatial,
+)
+
+__all__ = [
+    "elementwise",
+    "learned",
+    "movement",
+    "normalization",
+    "recurrent",
+    "reductions",
+    "spatial",
+]

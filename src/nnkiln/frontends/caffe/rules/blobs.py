@@ -1,0 +1,28 @@
+"""How Caffe's layers look at a blob: `[batch, channels, *space]`, or a matrix cut at an axis."""
+
+from __future__ import annotations
+
+from nnkiln.errors import require
+from nnkiln.ir.sizes import Size, product
+from nnkiln.ir.values import Value, conformed
+
+
+def channels(x: Value) -> Size:
+    return x.shape[1] if x.rank > 1 else 1
+
+
+def flattened(x: Value, axis: int) -> Value:
+    """`x` with the axes from `axis` on as one."""
+    axis = x.axis(axis)
+    return x.reshape((*x.shape[:axis], product(x.shape[axis:])))
+
+
+def at_axis(operand: Value, x: Value, axis: int = 1) -> Value:
+    """`operand`, whose shape is that of `x` from `axis` on, made to broadcast against `x`."""
+    if operand.type.size == 1 and operand.rank <= 1:
+        return operand.reshape(())
+    axis = x.axis(axis)
+    rest = x.rank - axis - operand.rank
+    require(rest >= 0, f"{operand.type} does not fit {x.type} from axis {axis}")
+    operand = conformed(operand, x.shape[axis : axis + operand.rank])
+    return operand.reshape(operand.shape + (1,) * rest)

@@ -1,0 +1,82 @@
+"""Layers that rescale by statistics."""
+
+from __future__ import annotations
+
+from nnkiln.errors import require
+from nnkiln.frontends.caffe.registry import caffe_layer
+from nnkiln.frontends.caffe.rules.blobs import at_axis, channels
+from nnkiln.frontends.caffe.weights import Weights
+from nnkiln.ir import tensor
+from nnkiln.ir.values import Value, elementwise
+from nnkiln.layers import activations, normalization, windows
+
+
+@caffe_layer("BatchNorm", "batch_norm_param")
+def batch_norm(
+    x: Value,
+    *,
+    weights: Weights,
+    use_global_stats: bool = True,
+    eps: float = 1e-5,
+    scale_bias: bool = False,
+) -> Value:
+    def per_channel() -> Value:
+        return at_axis(weights.take(channels(x)), x)
+
+    # The stored statistics are sums over `count` batches.
+    mean, variance, count = per_channel(), per_channel(), weights.take()
+    if use_global_stats:
+        share = tensor.where(tensor.equal(count, 0), 0, 1 / count)
+        mean, variance = mean * share, variance * share
+    else:
+        mean, variance = normalization.moments(x, [at for at in range(x.rank) if at != 1])
+    scale, bias = (per_channel(), per_channel()) if scale_bias else (None, None)
+    return normalization.batch_norm(x, mean, variance, eps, scale, bias)
+
+
+@caffe_layer("LRN", "lrn_param")
+def lrn(
+    x: Value,
+    *,
+    local_size: int = 5,
+    alpha: float = 1.0,
+    beta: float = 0.75,
+    norm_region: str = "ACROSS_CHANNELS",
+    k: float = 1.0,
+) -> Value:
+    require(local_size % 2, f"local_size is {local_size}, but has to be odd")
+    require(x.rank == 4, f"{x.type} is not a batch of images")
+    reach = (local_size // 2, local_size // 2)
+    if norm_region == "ACROSS_CHANNELS":
+        return normalization.local_response_norm(x, 1, reach, alpha / local_size, beta, k)
+    # Within a channel, Caffe adds 1 whatever `k` is.
+    x = windows.channels_last(x)
+    sums = windows.sum_pool(x * x, [local_size] * 2, [1, 1], [1, 1], [reach] * 2)
+    return windows.channels_first(x * elementwise("pow", 1 + alpha / local_size**2 * sums, -beta))
+
+
+@caffe_layer("MVN", "mvn_param")
+def mvn(
+    x: Value, *, normalize_variance: bool = True, across_channels: bool = False, eps: float = 1e-9
+) -> Value:
+    mean, variance = normalization.moments(x, range(1 if across_channels else 2, x.rank))
+    return (x - mean) / (elementwise("sqrt", variance) + eps) if normalize_variance else x - mean
+
+
+@caffe_layer("Normalize", "norm_param", "from the SSD fork")
+def normalize(
+    x: Value,
+    *,
+    weights: Weights,
+    across_spatial: bool = True,
+    channel_shared: bool = True,
+    eps: float = 1e-10,
+) -> Value:
+    squares = tensor.reduce("add", x * x, range(1, x.rank) if across_spatial else [1], keep=True)
+    scale = weights.take() if channel_shared else weights.take(channels(x))
+    return x * normalization.rsqrt(squares + eps) * at_axis(scale, x)
+
+
+@caffe_layer("Softmax", "softmax_param")
+def softmax(x: Value, *, axis: int = 1) -> Value:
+    return activations.softmax(x, axis)

@@ -1,0 +1,112 @@
+"""Recurrent layers over `x[time, streams, ...]`.
+
+The second bottom, `[time, streams]`, is 0 where a sequence starts and 1 where it goes on. Then
+may come an input that is the same at each step and, with `expose_hidden`, the first states.
+Without `expose_hidden`, the states are kept from one run to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.frontends.builder import Variables
+from nnkiln.frontends.caffe.registry import caffe_layer
+from nnkiln.frontends.caffe.rules.blobs import flattened
+from nnkiln.frontends.caffe.weights import Weights
+from nnkiln.ir import sizes, tensor, tracing
+from nnkiln.ir.types import F32
+from nnkiln.ir.values import Value, conformed
+from nnkiln.layers import recurrent
+
+_NOTE = "keeps its state between runs, unless it has expose_hidden"
+
+
+@caffe_layer("LSTM", "recurrent_param", _NOTE)
+def lstm(
+    x: Value,
+    goes_on: Value,
+    *rest: Value,
+    weights: Weights,
+    variables: Variables,
+    num_output: int,
+    expose_hidden: bool = False,
+) -> list[Value]:
+    static, given = _divided(rest, 2 if expose_hidden else 0)
+    projected = _projected(x, static, weights, 4 * num_output)
+    cell = recurrent.Lstm(weights.take(4 * num_output, num_output).mT, order="ifoc")
+    states = given or [_kept(variables, name, x, num_output) for name in ("h", "c")]
+    return _scan(cell, projected, goes_on, states, num_output, None if given else variables)
+
+
+@caffe_layer("RNN", "recurrent_param", _NOTE)
+def rnn(
+    x: Value,
+    goes_on: Value,
+    *rest: Value,
+    weights: Weights,
+    variables: Variables,
+    num_output: int,
+    expose_hidden: bool = False,
+) -> list[Value]:
+    static, given = _divided(rest, 1 if expose_hidden else 0)
+    projected = _projected(x, static, weights, num_output)
+    cell = recurrent.Rnn(weights.take(num_output, num_output).mT)
+    states = given or [_kept(variables, "h", x, num_output)]
+    hidden, *last = _scan(
+        cell, projected, goes_on, states, num_output, None if given else variables
+    )
+    return [recurrent.tanh(_projected(hidden, [], weights, num_output)), *last]
+
+
+def _divided(rest: Sequence[Value], states: int) -> tuple[Sequence[Value], Sequence[Value]]:
+    """The static input, if there is one, and the first states."""
+    static = len(rest) - states
+    require(static in (0, 1), f"it takes {states + 2} or {states + 3} bottoms, not {len(rest) + 2}")
+    return rest[:static], rest[static:]
+
+
+def _projected(x: Value, static: Sequence[Value], weights: Weights, width: int) -> Value:
+    require(x.rank >= 2, f"{x.type} has no axes of time and streams")
+    x = x.reshape((*x.shape[:2], sizes.product(x.shape[2:])))
+    projected = x @ weights.take(width, x.shape[-1]).mT + weights.take(width)
+    for extra in static:
+        extra = flattened(extra, 1)
+        extra = conformed(extra, (x.shape[1], extra.shape[1]))
+        projected += extra @ weights.take(width, extra.shape[1]).mT
+    return projected
+
+
+def _kept(variables: Variables, name: str, x: Value, units: int) -> Value:
+    """A state that starts as zeros."""
+    require(isinstance(x.shape[1], int), f"the streams of {x.type} vary, so it can keep no state")
+    zeros = np.broadcast_to(F32.type(0), (1, sizes.fixed(x.shape[1]), units))
+    return variables.declare("/".join((*tracing.current_origin.get(), name)), zeros)
+
+
+def _scan(
+    cell: recurrent.Cell,
+    projected: Value,
+    goes_on: Value,
+    states: Sequence[Value],
+    units: int,
+    variables: Variables | None,
+) -> list[Value]:
+    """The outputs; and the last states, unless they go to `variables`."""
+    time, streams, width = projected.shape
+    flags = tensor.unsqueeze(conformed(goes_on, (time, streams)), 2)
+
+    def step(inputs: Value, states: Sequence[Value]) -> Sequence[Value]:
+        gates, flag = tensor.split(inputs, 1, [width, 1])
+        return cell(gates, [flag * state for state in states])
+
+    first = [tensor.squeeze(conformed(state, (1, streams, units)), 0) for state in states]
+    outputs, last = recurrent.scan(step, tensor.concat([projected, flags], 2), first)
+    last = [tensor.unsqueeze(state, 0) for state in last]
+    if variables is None:
+        return [outputs, *last]
+    for start, end in zip(states, last, strict=True):
+        variables.assign(start, end)
+    return [outputs]
