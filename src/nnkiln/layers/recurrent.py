@@ -101,7 +101,8 @@ class Gru:
 class Lstm:
     """The states are the output and the cell."""
 
-    recurrent: Value
+    recurrent: Value | Activation
+    """The weights, or a function that gives the output's product with them."""
     order: str = "ifco"
     """Of the input, forget, cell and output gates. Without `i` or `f`, it is 1 minus the other."""
     peepholes: dict[str, Value] | None = None
@@ -116,7 +117,9 @@ class Lstm:
 
     def __call__(self, projected: Value, states: Sequence[Value]) -> Sequence[Value]:
         output, cell = states
-        sums = tensor.split(projected + output @ self.recurrent, -1, len(self.order))
+        weights = self.recurrent
+        fed = output @ weights if isinstance(weights, Value) else weights(output)
+        sums = tensor.split(projected + fed, -1, len(self.order))
 
         def gate(letter: str, cell: Value) -> Value:
             if letter not in self.order:

@@ -1,0 +1,89 @@
+"""Reads ONNX models, from opset 7 on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from nnkiln.errors import NnkilnError, require
+from nnkiln.frontends.builder import Declared, Result, Variables, build_model
+from nnkiln.frontends.onnx import graphs, support
+from nnkiln.frontends.onnx.arguments import NotConstantError
+from nnkiln.frontends.onnx.importer import Scope
+from nnkiln.frontends.onnx.support import supported
+from nnkiln.frontends.onnx.tensors import Storage, element_type
+from nnkiln.frontends.options import Options
+from nnkiln.ir.model import Model
+from nnkiln.ir.values import Value
+
+__all__ = ["companions", "load", "load_proto", "recognises", "supported"]
+
+
+def recognises(data: bytes) -> bool:
+    """A model starts with field 1, its IR version, and goes on with another of its fields."""
+    fields = onnx.ModelProto.DESCRIPTOR.fields_by_number
+    return len(data) > 2 and data[0] == 0x08 and 0 < data[1] < 0x80 and data[2] >> 3 in fields
+
+
+def load(data: bytes, path: Path | None, options: Options) -> Model:
+    return _imported(_parsed(data), Storage.beside(path), options)
+
+
+def load_proto(proto: onnx.ModelProto, folder: Path | None, options: Options) -> Model:
+    """`folder` is where the model's external data is, if it has any."""
+    return _imported(proto, Storage(() if folder is None else (folder,)), options)
+
+
+def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
+    """The files of external data."""
+    if b"\x0a\x08location" not in data:
+        return []
+    storage, tensors = Storage.beside(path), graphs.all_tensors(_parsed(data))
+    return sorted({storage.file_of(t) for t in tensors if t.data_location == t.EXTERNAL})
+
+
+def _parsed(data: bytes) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise NnkilnError(
+            "the file starts as an ONNX model, but is truncated or damaged",
+            "download or export it again",
+        ) from error
+
+
+def _imported(proto: onnx.ModelProto, storage: Storage, options: Options) -> Model:
+    require(
+        proto.HasField("graph") and proto.opset_import,
+        "the ONNX model lacks its graph or its opset version",
+        "the file may be truncated; download or export it again",
+    )
+    support.check(proto)
+    graph = proto.graph
+    # An input that has an initialiser is a weight, unless the user has another use for it.
+    weights = graphs.initializers(graph).keys() - options.constants.keys() - options.state.keys()
+    inputs = [entry for entry in graph.input if entry.name not in weights]
+
+    def compute(values: list[Value], _: Variables) -> Sequence[Result]:
+        given = {entry.name: value for entry, value in zip(inputs, values, strict=True)}
+        try:
+            results = Scope.of_model(proto, storage).run_graph(graph, given)
+        except NotConstantError as error:
+            error.blame(given)
+            raise
+        return [Result(str(out.name), x) for out, x in zip(graph.output, results, strict=True)]
+
+    return build_model([_declared(entry) for entry in inputs], options, compute)
+
+
+def _declared(entry: onnx.ValueInfoProto) -> Declared:
+    type = entry.type.tensor_type
+    shape = [
+        size.dim_value if size.HasField("dim_value") else str(size.dim_param) or None
+        for size in type.shape.dim
+    ]
+    dtype = element_type(type.elem_type)
+    return Declared(str(entry.name), dtype, shape if type.HasField("shape") else None)

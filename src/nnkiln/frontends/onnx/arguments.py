@@ -1,0 +1,130 @@
+"""The types that rules annotate their parameters with.
+
+A `Value` parameter takes any tensor. The aliases here take an attribute as it is, or an input whose
+numbers are known at compile time; so one rule serves the opsets before and after an attribute
+became an input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, TypeAlias, TypeVar
+
+from nnkiln.errors import NnkilnError, require
+from nnkiln.ir import tensor
+from nnkiln.ir.sizes import Formula, Size, upper
+from nnkiln.ir.static import known, known_sizes
+from nnkiln.ir.types import Array
+from nnkiln.ir.values import Value, in_order, literal
+
+T = TypeVar("T")
+
+
+class NotConstantError(NnkilnError):
+    """A value that decides a shape or an attribute is known only at run time."""
+
+    def __init__(self, value: Value) -> None:
+        super().__init__(
+            "it decides a shape or an attribute, but is not known until the model runs"
+        )
+        self.value = value
+        self.inputs: list[str] = []
+        """The model's inputs that the value is computed from."""
+
+    def blame(self, inputs: Mapping[str, Value]) -> None:
+        sources = set(in_order([self.value.node]))
+        self.inputs = [
+            name for name, x in inputs.items() if x.node in sources and not x.node.is_static
+        ]
+        flags = " ".join(f"--constant {name}=..." for name in self.inputs)
+        way_out = (
+            f"pin what it depends on: {flags}" if flags else "fix the sizes that it depends on"
+        )
+        self.args = (f"{self}\n  nnkiln plans all memory ahead of time; {way_out}",)
+
+
+def numbers(value: Value) -> Array:
+    """What a value holds, which has to be known."""
+    array = known(value)
+    if array is None:
+        raise NotConstantError(value)
+    return array
+
+
+def sizes_in(value: Value) -> list[Size]:
+    """The elements of an integer value, each a number or a formula."""
+    found = known_sizes(_integral(value))
+    if found is None:
+        raise NotConstantError(value)
+    return found
+
+
+def bounded(value: Value, name: str, limit: Size) -> Size:
+    """One integer in `0..limit` as a size, which is measured at run time if it has to be."""
+    found = known_sizes(scalar(_integral(value)))
+    return found[0] if found else tensor.measure(value, name, 0, upper(limit))
+
+
+def scalar(value: Value) -> Value:
+    """A value of one element at rank 0; a literal if it is known, so that passes can use it."""
+    require(value.type.size == 1, f"{value.type} is not a single number")
+    number = known(value)
+    return value.reshape(()) if number is None else literal(number.item(), value.dtype)
+
+
+def setting(value: Value) -> Value:
+    """A value that is part of an operator's meaning: `scalar` if it can be, else as it is."""
+    return scalar(value) if value.type.size == 1 else value
+
+
+def ranked(value: Value, name: str, low: int, high: int | None = None) -> Value:
+    """`value`, which has to have rank `low`, or one from there to `high`."""
+    high = low if high is None else high
+    wanted = low if low == high else f"{low} or more" if high == ANY_RANK else f"{low} to {high}"
+    require(low <= value.rank <= high, f"{name} is {value.type}, but needs rank {wanted}")
+    return value
+
+
+def choice(name: str, given: str | int, options: Mapping[str, T] | Mapping[int, T]) -> T:
+    """The meaning of an attribute that has one of a few values."""
+    for option, meaning in options.items():
+        if option == given:
+            return meaning
+    listed = ", ".join(map(repr, options))
+    raise NnkilnError(f"{name} {given!r} is not supported", f"it may be {listed}")
+
+
+def one_of(name: str, given: str, *options: str) -> None:
+    choice(name, given, dict.fromkeys(options))
+
+
+def _integral(value: Value) -> Value:
+    require(value.dtype.kind in "iub", f"{value.type} does not hold integers")
+    return value
+
+
+ANY_RANK = 64
+"""NumPy's limit."""
+
+Int: TypeAlias = Annotated[int, lambda x: int(numbers(scalar(_integral(x))).item())]
+Ints: TypeAlias = Annotated[Sequence[int], lambda x: numbers(_integral(x)).ravel().tolist()]
+Float: TypeAlias = Annotated[float, lambda x: float(numbers(scalar(x)).item())]
+Floats: TypeAlias = Annotated[Sequence[float], lambda x: numbers(x).ravel().tolist()]
+Sizes: TypeAlias = Annotated[Sequence[int | Formula], sizes_in]
+"""Integers that may be formulas of the sizes that vary."""
+Scalar: TypeAlias = Annotated[Value, scalar]
+Setting: TypeAlias = Annotated[Value, setting]
+
+Body: TypeAlias = Callable[[Sequence[Value]], list[Value]]
+"""A subgraph, as a function from its inputs to its outputs."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """What a rule with a parameter called `site` is told about its node."""
+
+    name: str
+    opset: int
+    outputs: int
+    """How many the node has, without omitted ones at the end."""

@@ -1,0 +1,99 @@
+"""The structure of ONNX graphs: what contains what, and what reads what."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+)
+
+from nnkiln.errors import require
+
+FunctionKey: TypeAlias = tuple[str, str, str]
+"""A domain, a name and an overload."""
+
+
+def label(node: NodeProto) -> str:
+    """A node's name, or that of its first output."""
+    return str(next(filter(None, (node.name, *node.output)), node.op_type))
+
+
+def domain(name: str) -> str:
+    """The default domain has two spellings."""
+    return "" if name == "ai.onnx" else str(name)
+
+
+def opsets(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    return {domain(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def functions(model: ModelProto) -> dict[FunctionKey, FunctionProto]:
+    return {(domain(f.domain), str(f.name), str(f.overload)): f for f in model.functions}
+
+
+def called(node: NodeProto) -> FunctionKey:
+    return domain(node.domain), str(node.op_type), str(node.overload)
+
+
+def initializers(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto]:
+    return {
+        **{tensor.name: tensor for tensor in graph.initializer},
+        **{tensor.values.name: tensor for tensor in graph.sparse_initializer},
+    }
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Initialisers and attributes, at any depth."""
+    bodies: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
+    for body in bodies:
+        attributes = [attribute for node in body.node for attribute in node.attribute]
+        sparse = [a.sparse_tensor for a in attributes if a.HasField("sparse_tensor")]
+        if isinstance(body, GraphProto):
+            yield from body.initializer
+            sparse += body.sparse_initializer
+        yield from (a.t for a in attributes if a.HasField("t"))
+        yield from (part for tensor in sparse for part in (tensor.values, tensor.indices))
+        bodies += [a.g for a in attributes if a.HasField("g")]
+
+
+def needed_nodes(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
+    """The nodes that `outputs` depend on, each after those that it reads from."""
+    listed = list(nodes)
+    producers = {name: at for at, node in enumerate(listed) for name in node.output if name}
+    done: dict[int, None] = {}
+    entered: set[int] = set()
+    stack = [(producers[name], False) for name in outputs if name in producers][::-1]
+    while stack:
+        at, ready = stack.pop()
+        if ready:
+            done[at] = None
+        elif at not in done:
+            if at in entered:
+                require(False, f"node '{label(listed[at])}' depends on its own output")
+            entered.add(at)
+            sources = [producers[name] for name in _reads(listed[at]) if name in producers]
+            stack += [(at, True), *((source, False) for source in reversed(sources))]
+    return [listed[at] for at in done]
+
+
+def _reads(node: NodeProto) -> Iterator[str]:
+    """A node's inputs, and the outer names that its subgraphs use."""
+    yield from node.input
+    for graph in subgraphs(node):
+        own = {entry.name for entry in graph.input}.union(
+            initializers(graph), *(inner.output for inner in graph.node)
+        )
+        used = [name for inner in graph.node for name in _reads(inner)]
+        used += [entry.name for entry in graph.output]
+        yield from (name for name in used if name not in own)

@@ -1,0 +1,180 @@
+"""Walks graphs and functions, and applies to each node its rule or its definition."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
+
+from nnkiln.errors import NnkilnError, located, require
+from nnkiln.frontends.onnx import graphs, schemas
+from nnkiln.frontends.onnx.arguments import Site
+from nnkiln.frontends.onnx.registry import find_rule
+from nnkiln.frontends.onnx.tensors import Storage
+from nnkiln.ir import tracing
+from nnkiln.ir.values import Value, constant
+
+_DEEPEST = 48
+"""How deep subgraphs and calls may nest."""
+
+
+class Attribute(NamedTuple):
+    """An attribute, and the scope in which it was written; a subgraph sees that scope's names."""
+
+    proto: AttributeProto
+    scope: Scope
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph, or of one call of a function, can see."""
+
+    storage: Storage
+    functions: Mapping[graphs.FunctionKey, FunctionProto]
+    opsets: Mapping[str, int]
+    names: ChainMap[str, Value | onnx.TensorProto | onnx.SparseTensorProto | None]
+    """An initialiser is read when it is first used. None is an omitted input of a function."""
+    attributes: Mapping[str, Attribute]
+    """Those of the function being called."""
+    caller: str = ""
+    is_standard: bool = False
+    """Whether the nodes define a standard operator, and so are not layers of the user's model."""
+    depth: int = 0
+
+    @classmethod
+    def of_model(cls, model: ModelProto, storage: Storage) -> Scope:
+        return cls(storage, graphs.functions(model), graphs.opsets(model), ChainMap(), {})
+
+    def run_graph(self, graph: GraphProto, inputs: Mapping[str, Value]) -> list[Value]:
+        names = self.names.new_child({**graphs.initializers(graph), **inputs})
+        return self._nested(names=names)._run(graph.node, [entry.name for entry in graph.output])
+
+    def _run_body(self, graph: GraphProto, inputs: Sequence[Value]) -> list[Value]:
+        weights = graphs.initializers(graph)
+        names = [entry.name for entry in graph.input if entry.name not in weights]
+        require(len(names) == len(inputs), f"its body has {len(names)} inputs, not {len(inputs)}")
+        return self.run_graph(graph, dict(zip(names, inputs, strict=True)))
+
+    def _nested(self, **changes: Any) -> Scope:
+        require(self.depth < _DEEPEST, f"subgraphs and functions nest more than {_DEEPEST} deep")
+        return dataclasses.replace(self, depth=self.depth + 1, **changes)
+
+    def _run(self, nodes: Iterable[NodeProto], outputs: Sequence[str]) -> list[Value]:
+        for node in graphs.needed_nodes(nodes, outputs):
+            label = graphs.label(node)
+            layer = self.caller if self.is_standard else f"{self.caller}/{label}"
+            layer = layer if self.caller else label
+            place = (
+                f"its step {node.op_type}"
+                if self.is_standard
+                else f"node '{label}' ({node.op_type})"
+            )
+            with tracing.origin(layer), located(place):
+                self._run_node(node, layer)
+        results = [self._value(name) for name in outputs]
+        require(None not in results, "an output is omitted")
+        return [result for result in results if result is not None]
+
+    def _value(self, name: str) -> Value | None:
+        if not name:
+            return None
+        for names in self.names.maps:
+            if name in names:
+                found = names[name]
+                if found is not None and not isinstance(found, Value):
+                    found = names[name] = constant(self.storage.read(found))
+                return found
+        raise NnkilnError(f"nothing in the model defines the tensor '{name}'")
+
+    def _run_node(self, node: NodeProto, layer: str) -> None:
+        inputs = [self._value(name) for name in node.input]
+        wanted = max((at + 1 for at, name in enumerate(node.output) if name), default=0)
+        results = self._results(node, inputs, layer, wanted)
+        require(wanted <= len(results), f"it has {wanted} outputs, but gives {len(results)}")
+        self.names.update(pair for pair in zip(node.output, results, strict=False) if pair[0])
+
+    def _results(
+        self, node: NodeProto, inputs: Sequence[Value | None], layer: str, wanted: int
+    ) -> Sequence[Value | None]:
+        key, attributes = graphs.called(node), self._attributes(node)
+        if key in self.functions and not self.is_standard:
+            return self._call(self.functions[key], node, inputs, attributes, layer, False)
+        domain, name, _ = key
+        opset = self.opsets.get(domain, 0)
+        schema = schemas.find_schema(name, domain, opset)
+        if schema is not None:
+            protos = [attribute.proto for attribute in attributes.values()]
+            schemas.check_node(schema, node, protos)
+            if rule := None if domain else find_rule(name, opset):
+                for given in attributes:
+                    require(rule.takes(given), f"its attribute '{given}' is not supported")
+                decoded = {name: _decoded(attribute) for name, attribute in attributes.items()}
+                return rule(inputs, decoded, Site(layer, opset, wanted))
+            if schemas.has_definition(schema):
+                present = [
+                    n if x is not None else "" for n, x in zip(node.input, inputs, strict=True)
+                ]
+                resolved = NodeProto(
+                    op_type=name, input=present, output=node.output, attribute=protos
+                )
+                function = schemas.definition(schema, opset, resolved, inputs)
+                return self._call(function, node, inputs, attributes, layer, True)
+        raise NnkilnError("the operator is not supported")
+
+    def _attributes(self, node: NodeProto) -> dict[str, Attribute]:
+        """A node's attributes, with references to those of its function resolved."""
+        found = {}
+        for proto in node.attribute:
+            if not proto.ref_attr_name:
+                found[proto.name] = Attribute(proto, self)
+            elif source := self.attributes.get(proto.ref_attr_name):
+                renamed = AttributeProto()
+                renamed.CopyFrom(source.proto)
+                renamed.name = str(proto.name)
+                found[proto.name] = Attribute(renamed, source.scope)
+        return found
+
+    def _call(
+        self,
+        function: FunctionProto,
+        node: NodeProto,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, Attribute],
+        layer: str,
+        is_standard: bool,
+    ) -> list[Value | None]:
+        require(len(inputs) <= len(function.input), "it has more inputs than its function")
+        defaults = {proto.name: Attribute(proto, self) for proto in function.attribute_proto}
+        given = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        scope = self._nested(
+            opsets={**self.opsets, **graphs.opsets(function)},
+            names=ChainMap(given),
+            attributes={**defaults, **attributes},
+            caller=layer,
+            is_standard=is_standard,
+        )
+        pairs = list(zip(function.output, node.output, strict=False))
+        results = iter(scope._run(function.node, [inner for inner, outer in pairs if outer]))
+        return [next(results) if outer else None for _, outer in pairs]
+
+
+def _decoded(attribute: Attribute) -> Any:
+    proto, scope = attribute
+    match proto.type:
+        case AttributeProto.GRAPH:
+            return partial(scope._run_body, proto.g)
+        case AttributeProto.TENSOR:
+            return scope.storage.read(proto.t)
+        case AttributeProto.SPARSE_TENSOR:
+            return scope.storage.read(proto.sparse_tensor)
+        case AttributeProto.STRING:
+            return proto.s.decode(errors="replace")
+        case AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in proto.strings]
+    return onnx.helper.get_attribute_value(proto)

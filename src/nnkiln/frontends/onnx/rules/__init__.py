@@ -1,0 +1,20 @@
+"""The rules, by family. An operator without one is imported through its standard definition."""
+
+from nnkiln.frontends.onnx.rules import (  # noqa: F401 (each module registers its rules)
+    control,
+    detection,
+    elementwise,
+    indexing,
+    linalg,
+    normalization,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    selection,
+    shapes,
+    signal,
+    sources,
+    windows,
+)

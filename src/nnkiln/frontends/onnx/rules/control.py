@@ -1,0 +1,132 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnkiln.errors import located, require
+from nnkiln.frontends.onnx.arguments import Body, Ints, NotConstantError, Scalar, Site
+from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.ir import control, sizes, tensor
+from nnkiln.ir.control import UNBOUNDED, Part
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.static import known, known_sizes
+from nnkiln.ir.types import BOOL, I64, replaced
+from nnkiln.ir.values import Value, conformed, literal, size_value
+
+
+@onnx_op("If", limits="with a run-time condition, both branches give the same ranks")
+def if_else(condition: Value, *, then_branch: Body, else_branch: Body, site: Site) -> list[Value]:
+    condition = tensor.truth(condition)
+    if (decided := known(condition)) is not None:
+        return (then_branch if decided else else_branch)([])
+    return control.branch(condition, lambda: then_branch([]), lambda: else_branch([]))
+
+
+@onnx_op("Loop", limits="carried values keep their shapes; scan outputs need a bounded trip count")
+def loop(
+    trip_count: Scalar | None = None,
+    condition: Value | None = None,
+    *initial: Value,
+    body: Body,
+    site: Site,
+) -> list[Value]:
+    true = literal(True, BOOL)
+    limit = literal(UNBOUNDED, I64) if trip_count is None else trip_count.astype(I64)
+    found = known_sizes(limit)
+    trips = sizes.maximum(sizes.minimum(found[0], UNBOUNDED), 0) if found else UNBOUNDED
+    if site.outputs > len(initial) and trips == UNBOUNDED:
+        if not found:
+            with located("input 'trip_count'"):
+                raise NotConstantError(limit)
+        require(
+            False,
+            "it has scan outputs but no trip count, so nothing bounds their size",
+            "give the loop a trip count: the most iterations that it may take",
+        )
+    starts = true if condition is None else tensor.truth(condition)
+    flag = tensor.full(() if condition is None else condition.shape, True, BOOL)
+    ends_early = not (found and known(starts))
+
+    def iterate(count: Size, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Part]]:
+        results = body([size_value(count), flag, *carried])
+        require(len(results) > len(carried), f"its body has only {len(results)} outputs")
+        goes_on, *rest = results
+        scanned = rest[len(carried) : site.outputs]
+        parts = [Part(tensor.unsqueeze(x, 0), 0, count, trips) for x in scanned]
+        return tensor.truth(goes_on), rest[: len(carried)], parts
+
+    def guarded(count: Size, carried: list[Value]) -> tuple[list[Value], list[Part]]:
+        nonlocal ends_early
+        goes_on, following, parts = iterate(count, carried[2:])
+        ends_early = ends_early or not known(goes_on)
+        done = size_value(count + 1)
+        return [goes_on if found else goes_on & (done < limit), done, *following], parts
+
+    # Whether the body can end the loop shows only once it is built.
+    first = [starts & (limit > 0), literal(0, I64), *initial]
+    (_, done, *last), wholes = control.loop(trips, first, guarded, conditional=True)
+    if not ends_early:
+        require(trips != UNBOUNDED, "nothing ends it")
+        last, wholes = control.loop(trips, initial, lambda *args: iterate(*args)[1:])
+    elif wholes:
+        length = tensor.measure(done, site.name, 0, sizes.upper(trips))
+        wholes = [tensor.narrow(whole, 0, 0, length) for whole in wholes]
+    return [*last, *wholes]
+
+
+@onnx_op("Scan", since=9)
+def scan(
+    *operands: Value,
+    body: Body,
+    num_scan_inputs: int,
+    scan_input_axes: Ints = (),
+    scan_input_directions: Ints = (),
+    scan_output_axes: Ints = (),
+    scan_output_directions: Ints = (),
+) -> list[Value]:
+    require(0 < num_scan_inputs <= len(operands), f"it cannot scan {num_scan_inputs} inputs")
+    initial, scanned = operands[:-num_scan_inputs], operands[-num_scan_inputs:]
+    axes = _each(scan_input_axes, scanned)
+    sequences = [tensor.move_axis(x, axis, 0) for x, axis in zip(scanned, axes, strict=True)]
+    trips = sequences[0].shape[0]
+    sequences = [conformed(x, replaced(x.shape, 0, trips)) for x in sequences]
+
+    def step(count: Size, carried: list[Value]) -> tuple[list[Value], list[Part]]:
+        def times(directions: Ints, values: Sequence[Value]) -> list[tuple[Value, Size]]:
+            pairs = zip(values, _each(directions, values), strict=True)
+            return [(x, trips - 1 - count if backwards else count) for x, backwards in pairs]
+
+        items = [tensor.select(x, 0, at) for x, at in times(scan_input_directions, sequences)]
+        results = body([*carried, *items])
+        placed = times(scan_output_directions, results[len(carried) :])
+        parts = [Part(tensor.unsqueeze(x, 0), 0, at, trips) for x, at in placed]
+        return results[: len(carried)], parts
+
+    last, wholes = control.loop(trips, initial, step)
+    pairs = zip(wholes, _each(scan_output_axes, wholes), strict=True)
+    return [*last, *(tensor.move_axis(whole, 0, axis) for whole, axis in pairs)]
+
+
+def _each(given: Ints, values: Sequence[Value]) -> Ints:
+    """An attribute that has an entry for each value, 0 by default."""
+    require(len(given) in (0, len(values)), f"{list(given)} does not fit {len(values)} tensors")
+    return given or [0] * len(values)
+
+
+@onnx_op("Scan", since=8, limits="no sequence_lens in opset 8")
+def scan_batches(
+    sequence_lens: Value | None = None,
+    *operands: Value,
+    body: Body,
+    num_scan_inputs: int,
+    directions: Ints = (),
+) -> list[Value]:
+    require(sequence_lens is None, "sequence_lens is not supported", "export with a later opset")
+
+    def one(items: Sequence[Value]) -> list[Value]:
+        return scan(
+            *items, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
+        )
+
+    return scan(*operands, body=one, num_scan_inputs=len(operands))

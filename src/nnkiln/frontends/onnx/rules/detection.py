@@ -1,0 +1,169 @@
+"""Operators over boxes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from nnkiln.errors import require
+from nnkiln.frontends.onnx.arguments import Ints, Scalar, Site, choice, one_of, ranked
+from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.frontends.onnx.rules.indexing import flat
+from nnkiln.frontends.onnx.rules.reductions import widened
+from nnkiln.frontends.onnx.rules.sampling import Taps, taps_around, weighted_samples
+from nnkiln.frontends.onnx.rules.selection import coordinates_of
+from nnkiln.ir import control, ops, sizes, tensor
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.static import known
+from nnkiln.ir.types import BOOL, I64
+from nnkiln.ir.values import Value, apply, conformed, elementwise, lift, size_value
+from nnkiln.layers.windows import channels_first, channels_last
+
+_LARGEST_BOX = 4
+"""How many times the image's size a box may have, where it decides the number of samples."""
+
+
+@onnx_op("NonMaxSuppression")
+def non_max_suppression(
+    boxes: Value,
+    scores: Value,
+    max_output_boxes_per_class: Scalar | int = 0,
+    iou_threshold: Scalar | float = 0.0,
+    score_threshold: Scalar | None = None,
+    *,
+    center_point_box: int = 0,
+    site: Site,
+) -> Value:
+    batch, classes, count = ranked(scores, "scores", 3).shape
+    a, b = tensor.split(conformed(boxes, (batch, count, 4)), -1, 2)
+    if center_point_box:
+        a, b = a - b / 2, a + b / 2
+    corners = tensor.concat([tensor.minimum(a, b), tensor.maximum(a, b)], -1)
+    order, lists = tensor.argsort(scores, descending=True), batch * classes
+    best_first = tensor.take(
+        corners.reshape((batch * count, 4)), tensor.positions(scores, 0) * count + order, 0
+    )
+    candidates = tensor.full(scores.shape, True, BOOL)
+    if score_threshold is not None:
+        candidates = tensor.take_along(scores, order, -1) > score_threshold
+
+    most, limit = lift(max_output_boxes_per_class, I64).astype(I64), sizes.upper(count)
+    if (decided := known(most)) is not None:
+        limit = max(min(int(decided), limit), 0)
+    kept = apply(
+        ops.Suppress(limit),
+        best_first.reshape((lists, count, 4)),
+        candidates.reshape((lists, count)),
+        lift(iou_threshold, boxes.dtype),
+    )
+    if decided is None:
+        kept &= tensor.cumulate("add", kept.astype(I64), 1) <= most
+    places = tensor.nonzero(flat(kept), site.name)
+    if limit < sizes.upper(count):
+        found = tensor.measure(
+            size_value(places.shape[0]), site.name, 0, sizes.upper(lists) * limit
+        )
+        places = tensor.narrow(places, 0, 0, found)
+    image, kind, _ = coordinates_of(places, scores.shape)
+    return tensor.stack([image, kind, tensor.take(flat(order), places, 0)], 1)
+
+
+def _for_each_box(
+    boxes: Value, images: Value, pool: Callable[[Value, list[Value]], Value]
+) -> Value:
+    """`pool(image, [x1, y1, x2, y2])` gives `[height, width, channels]`; this stacks them."""
+    count = boxes.shape[0]
+
+    def step(at: Size, _: list[Value]) -> tuple[list[Value], list[control.Part]]:
+        box = tensor.select(boxes, 0, at)
+        y = pool(tensor.select(images, 0, at), [tensor.select(box, 0, side) for side in range(4)])
+        return [], [control.Part(tensor.unsqueeze(y, 0), 0, at, count)]
+
+    return channels_first(control.loop(count, [], step)[1][0])
+
+
+@onnx_op("RoiAlign", limits=f"with sampling_ratio 0, boxes of at most {_LARGEST_BOX} image sizes")
+def roi_align(
+    x: Value,
+    rois: Value,
+    batch_indices: Value,
+    *,
+    coordinate_transformation_mode: str = "",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+    site: Site,
+) -> Value:
+    one_of("mode", mode, "avg", "max")
+    shifts = {"": site.opset >= 16, "half_pixel": True, "output_half_pixel": False}
+    shifted = choice("coordinate mode", coordinate_transformation_mode, shifts)
+    require(min(output_height, output_width) > 0, "its output is empty")
+    batch, _, height, width = ranked(x, "the input", 4).shape
+    (count,) = ranked(batch_indices, "batch_indices", 1).shape
+    boxes = widened(conformed(rois, (count, 4))) * spatial_scale - (0.5 if shifted else 0)
+    images = tensor.checked_indices(batch_indices, batch, from_end=False)
+    source = channels_last(widened(x))
+
+    def taps(start: Value, end: Value, bins: int, size: Size, trailing: int) -> Taps:
+        """For points of shape `[bins, samples]`, with `trailing` more axes."""
+        length = (end - start if shifted else tensor.maximum(end - start, 1)) / bins
+        samples: Size = sampling_ratio
+        if sampling_ratio <= 0:
+            most = math.ceil(_LARGEST_BOX * sizes.upper(size) / bins)
+            wanted = tensor.maximum(elementwise("ceil", length), 0)
+            samples = tensor.measure(wanted, site.name, 0, most)
+        first = start + tensor.unsqueeze(tensor.iota(bins), 1).astype(start.dtype) * length
+        at = first + (tensor.iota(samples).astype(start.dtype) + 0.5) * length / samples
+        at = at.reshape(at.shape + (1,) * trailing)
+        positions, weights = taps_around(tensor.clip(at, 0, size - 1))
+        near = tensor.unsqueeze((at >= -1) & (at <= size), -1)
+        return Taps(tensor.where(near, positions, -1), weights)
+
+    def pool(image: Value, box: list[Value]) -> Value:
+        rows = taps(box[1], box[3], output_height, height, 2)
+        columns = taps(box[0], box[2], output_width, width, 0)
+        terms = weighted_samples(source, image, [rows, columns])
+        samples = terms.shape[1] * terms.shape[3]
+        if mode == "avg":
+            return tensor.reduce("add", terms, [1, 3, 4]) / sizes.maximum(samples, 1)
+        return tensor.where(size_value(samples) > 0, tensor.reduce("max", terms, [1, 3, 4]), 0)
+
+    return _for_each_box(boxes, images, pool).astype(x.dtype)
+
+
+@onnx_op("MaxRoiPool")
+def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
+    require(len(pooled_shape) == 2 and min(pooled_shape) > 0, "its pooled_shape is not two sizes")
+    batch, _, height, width = ranked(x, "the input", 4).shape
+    images, boxes = tensor.split(widened(ranked(rois, "rois", 2)), 1, [1, 4])
+    images = tensor.checked_indices(flat(images).astype(I64), batch, from_end=False)
+    boxes *= spatial_scale
+    boxes = elementwise("trunc", tensor.where(boxes < 0, boxes - 0.5, boxes + 0.5))
+
+    def covered(start: Value, end: Value, bins: int, size: Size) -> Value:
+        """Whether each bin holds each position: `[bins, size]`."""
+        length = tensor.maximum(end - start + 1, 1) / bins
+        number = tensor.unsqueeze(tensor.iota(bins), 1).astype(start.dtype)
+        at = tensor.iota(size).astype(start.dtype) - start
+        low, high = (
+            elementwise("floor", number * length),
+            elementwise("ceil", (number + 1) * length),
+        )
+        return (at >= low) & (at < high)
+
+    def pool(image: Value, box: list[Value]) -> Value:
+        rows = covered(box[1], box[3], pooled_shape[0], height)
+        columns = covered(box[0], box[2], pooled_shape[1], width)
+        y = tensor.take(channels_last(x), image, 0)
+        y = tensor.reduce(
+            "max", tensor.where(tensor.unsqueeze(rows, 2, 3), y, -math.inf), [1], True
+        )
+        y = tensor.reduce("max", tensor.where(tensor.unsqueeze(columns, 2), y, -math.inf), [2])
+        filled = tensor.unsqueeze(tensor.reduce("max", rows, [1]), 1) & tensor.reduce(
+            "max", columns, [1]
+        )
+        return tensor.where(tensor.unsqueeze(filled, 2), y, 0)
+
+    return _for_each_box(boxes, images, pool)

@@ -1,0 +1,231 @@
+"""Arithmetic, logic, casts and activations."""
+
+from __future__ import annotations
+
+import math
+from functools import partial, reduce
+
+from nnkiln.errors import require
+from nnkiln.frontends.onnx.arguments import (
+    Int,
+    Scalar,
+    Setting,
+    Site,
+    choice,
+    numbers,
+    scalar,
+)
+from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.frontends.onnx.tensors import element_type
+from nnkiln.ir import ops, tensor
+from nnkiln.ir.sizes import at_most
+from nnkiln.ir.static import known_sizes
+from nnkiln.ir.types import BOOL, F64
+from nnkiln.ir.values import Value, apply, elementwise, literal
+from nnkiln.layers import activations
+
+_UNARY = {
+    **{name: name.lower() for name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Sqrt", "Sigmoid")},
+    **{name: name.lower() for name in ("Exp", "Expm1", "Log", "Log1p")},
+    **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
+    **{name: name.lower() for name in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")},
+    "Round": "rint",
+    "BitwiseNot": "not",
+}
+_BINARY = {
+    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor")},
+    **{f"Bitwise{name}": name.lower() for name in ("And", "Or", "Xor")},
+    "Equal": "eq",
+    "Less": "lt",
+    "LessOrEqual": "le",
+}
+_VARIADIC = {"Sum": "add", "Min": "min", "Max": "max"}
+
+
+def _register(name: str, function: str) -> None:
+    def rule(*operands: Value) -> Value:
+        if name in _VARIADIC:
+            return reduce(partial(elementwise, function), operands)
+        return elementwise(function, *operands)
+
+    onnx_op(name)(rule)
+
+
+for _name, _function in (_UNARY | _BINARY | _VARIADIC).items():
+    _register(_name, _function)
+
+
+@onnx_op("Greater")
+def greater(a: Value, b: Value) -> Value:
+    return a > b
+
+
+@onnx_op("GreaterOrEqual")
+def greater_or_equal(a: Value, b: Value) -> Value:
+    return a >= b
+
+
+@onnx_op("Mean")
+def mean(*operands: Value) -> Value:
+    return reduce(Value.__add__, operands) / len(operands)
+
+
+@onnx_op("Reciprocal")
+def reciprocal(x: Value) -> Value:
+    return 1 / x
+
+
+@onnx_op("Erf")
+def erf(x: Value) -> Value:
+    return elementwise("erf", x if x.type.is_float else x.astype(F64)).astype(x.dtype)
+
+
+@onnx_op("Pow")
+def power(x: Value, y: Value) -> Value:
+    dtype = F64 if y.type.is_float and not x.type.is_float else x.dtype
+    exponent = y.astype(dtype)
+    if y.type.size == 1 and y.rank <= x.rank:
+        exponent = scalar(exponent)
+    return elementwise("pow", x.astype(dtype), exponent).astype(x.dtype)
+
+
+@onnx_op("Mod")
+def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    rest = elementwise("rem", a, b)
+    if fmod or (_never_negative(a) and _never_negative(b)):
+        return rest
+    zero = tensor.where(b < 0, literal(-0.0, a.dtype), 0)
+    signed = tensor.where((rest < 0) ^ (b < 0), rest + b, rest)
+    return tensor.where(tensor.equal(rest, 0), zero, signed)
+
+
+def _never_negative(x: Value) -> bool:
+    """Telling this for sizes keeps their remainders formulas."""
+    found = known_sizes(x) if x.dtype.kind == "i" and x.rank <= 1 else None
+    return x.dtype.kind == "u" or (found is not None and all(at_most(0, n) for n in found))
+
+
+@onnx_op("BitShift")
+def bit_shift(x: Value, y: Value, *, direction: str) -> Value:
+    return elementwise(choice("direction", direction, {"LEFT": "shl", "RIGHT": "shr"}), x, y)
+
+
+@onnx_op("Sign")
+def sign(x: Value) -> Value:
+    return tensor.where(x > 0, 1, tensor.where(x < 0, -1, x))
+
+
+@onnx_op("IsNaN")
+def is_nan(x: Value) -> Value:
+    return elementwise("ne", x, x)
+
+
+@onnx_op("IsInf")
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    require(x.type.is_float, f"{x.type} cannot be infinite")
+    negative = tensor.equal(x, -math.inf) & bool(detect_negative)
+    return negative | (tensor.equal(x, math.inf) & bool(detect_positive))
+
+
+@onnx_op("Where")
+def where(condition: Value, x: Value, y: Value) -> Value:
+    return tensor.where(condition, x, y)
+
+
+@onnx_op("Clip")
+def clip(x: Value, min: Scalar | float | None = None, max: Scalar | float | None = None) -> Value:
+    x = x if min is None else tensor.maximum(x, min)
+    return x if max is None else tensor.minimum(x, max)
+
+
+# `saturate` and `round_mode` concern 8-bit floats alone, which `element_type` refuses.
+
+
+@onnx_op("Cast")
+def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    return x.astype(element_type(to))
+
+
+@onnx_op("CastLike")
+def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return x.astype(like.dtype)
+
+
+@onnx_op("BitCast")
+def bit_cast(x: Value, *, to: int) -> Value:
+    dtype = element_type(to)
+    if BOOL in (x.dtype, dtype) and x.dtype.itemsize == dtype.itemsize:
+        return x.astype(dtype)
+    return apply(ops.Bitcast(dtype), x)
+
+
+@onnx_op("Identity", "OptionalGetElement")
+def identity(x: Value) -> Value:
+    return x
+
+
+@onnx_op("OptionalHasElement")
+def optional_has_element(x: Value | None = None) -> Value:
+    return literal(x is not None, BOOL)
+
+
+@onnx_op("Dropout", limits="no random draws")
+def dropout(
+    x: Value,
+    ratio: Setting | float = 0.5,
+    training_mode: Int = 0,
+    *,
+    seed: int = 0,
+    site: Site,
+) -> tuple[Value, Value]:
+    require(
+        not training_mode or (isinstance(ratio, Value) and not numbers(ratio).any()),
+        "in training mode it draws random numbers, which a compiled model cannot",
+        "export the model in evaluation mode",
+    )
+    return x, tensor.full(x.shape, 1, BOOL if site.opset >= 10 else x.dtype)
+
+
+@onnx_op("Relu")
+def relu(x: Value) -> Value:
+    return activations.relu(x)
+
+
+@onnx_op("LeakyRelu")
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return activations.leaky_relu(x, alpha)
+
+
+@onnx_op("PRelu")
+def prelu(x: Value, slope: Value) -> Value:
+    return activations.leaky_relu(x, slope)
+
+
+@onnx_op("ThresholdedRelu")
+def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return tensor.where(x > alpha, x, 0)
+
+
+@onnx_op("Elu")
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return activations.elu(x, alpha)
+
+
+@onnx_op("HardSigmoid")
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return activations.hard_sigmoid(x, alpha, beta)
+
+
+@onnx_op("Softplus")
+def softplus(x: Value) -> Value:
+    return activations.softplus(x)
+
+
+@onnx_op("Softsign")
+def softsign(x: Value) -> Value:
+    return x / (1 + elementwise("abs", x))
+
+
+@onnx_op("Gelu")
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    return activations.gelu(x, choice("approximate", approximate, {"none": False, "tanh": True}))

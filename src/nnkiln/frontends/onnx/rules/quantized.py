@@ -1,0 +1,160 @@
+"""Quantisation, imported literally: the arithmetic is that of the standard, step by step."""
+
+from __future__ import annotations
+
+from nnkiln.errors import require
+from nnkiln.frontends.onnx.arguments import Ints, Setting
+from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.frontends.onnx.rules.windows import Sliding, biased, convolve, window_of
+from nnkiln.frontends.onnx.tensors import element_type
+from nnkiln.ir import tensor
+from nnkiln.ir.types import F32, I16, I32, U8, DType, replaced
+from nnkiln.ir.values import Value, conformed, elementwise, matmul
+from nnkiln.layers import resize
+from nnkiln.layers.windows import channels_first
+
+
+def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
+    """A scale or a zero point, per tensor, axis or block, shaped to broadcast against `x`."""
+    if not parameter.rank:
+        return parameter
+    axis = x.axis(axis)
+    if block_size > 0:
+        repeated = resize.repeat(parameter, axis, block_size)
+        return conformed(tensor.slice_axis(repeated, axis, 0, x.shape[axis]), x.shape)
+    return parameter.reshape(replaced((1,) * x.rank, axis, x.shape[axis]))
+
+
+def _rounded(x: Value, zero_point: Value | None, dtype: DType) -> Value:
+    """Ties go to even, and the cast saturates."""
+    require(dtype.kind in "iu", f"{x.type} cannot be quantised to {dtype}")
+    y = elementwise("rint", x.astype(F32))
+    return (y if zero_point is None else y + zero_point.astype(F32)).astype(dtype)
+
+
+def _centred(x: Value, zero_point: Value | None, axis: int = 0) -> Value:
+    """Integers less their zero point, in a type that holds the difference."""
+    require(x.dtype.kind in "iu", f"{x.type} is not quantised")
+    if zero_point is None:
+        return x
+    dtype = I16 if x.dtype.itemsize == 1 else I32
+    zero_point = _spread(zero_point, x, axis) if zero_point.rank == 1 else zero_point
+    return x.astype(dtype) - zero_point.astype(dtype)
+
+
+@onnx_op("QuantizeLinear")
+def quantize_linear(
+    x: Value,
+    scale: Setting,
+    zero_point: Setting | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    dtype = element_type(output_dtype) if output_dtype else U8
+    if zero_point is not None:
+        dtype, zero_point = zero_point.dtype, _spread(zero_point, x, axis, block_size)
+    working = element_type(precision) if precision else scale.dtype if scale.type.is_float else F32
+    scaled = x.astype(working) / _spread(scale, x, axis, block_size).astype(working)
+    return _rounded(scaled, zero_point, dtype)
+
+
+@onnx_op("DequantizeLinear")
+def dequantize_linear(
+    x: Value,
+    scale: Setting,
+    zero_point: Setting | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    if zero_point is not None:
+        zero_point = _spread(zero_point, x, axis, block_size)
+    y = _centred(x, zero_point).astype(F32) * _spread(scale, x, axis, block_size).astype(F32)
+    return y.astype(element_type(output_dtype) if output_dtype else scale.dtype)
+
+
+@onnx_op("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
+    low = tensor.minimum(tensor.reduce("min", x), 0)
+    span = tensor.maximum(tensor.reduce("max", x), 0) - low
+    scale = tensor.where(tensor.equal(span, 0), 1, span / 255)
+    zero_point = _rounded(-low / scale, None, U8)
+    return _rounded(x / scale, zero_point, U8), scale, zero_point
+
+
+@onnx_op("MatMulInteger")
+def matmul_integer(
+    a: Value, b: Value, a_zero_point: Setting | None = None, b_zero_point: Setting | None = None
+) -> Value:
+    return matmul(_centred(a, a_zero_point, -2), _centred(b, b_zero_point, -1), I32)
+
+
+@onnx_op("QLinearMatMul")
+def qlinear_matmul(
+    a: Value,
+    a_scale: Setting,
+    a_zero_point: Setting,
+    b: Value,
+    b_scale: Setting,
+    b_zero_point: Setting,
+    y_scale: Setting,
+    y_zero_point: Setting,
+) -> Value:
+    sums = matmul_integer(a, b, a_zero_point, b_zero_point)
+    a_scale = _spread(a_scale, a, -2) if a_scale.rank == 1 else a_scale
+    return _requantized(sums, a_scale, b_scale, y_scale, y_zero_point)
+
+
+def _requantized(sums: Value, a: Value, b: Value, scale: Value, zero_point: Value) -> Value:
+    """Sums of products at the scales `a` and `b`, at another scale and zero point."""
+    factor = a.astype(F32) * b.astype(F32) / scale.astype(F32)
+    return _rounded(sums.astype(F32) * factor, zero_point, zero_point.dtype)
+
+
+@onnx_op("ConvInteger")
+def conv_integer(
+    x: Value,
+    w: Value,
+    x_zero_point: Setting | None = None,
+    w_zero_point: Setting | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    sliding = Sliding.of(x.rank, window_of(w, kernel_shape), strides, dilations, pads, auto_pad)
+    x, w = _centred(x, x_zero_point, 1), _centred(w, w_zero_point)
+    return channels_first(convolve(x, w, sliding, group, I32))
+
+
+@onnx_op("QLinearConv")
+def qlinear_conv(
+    x: Value,
+    x_scale: Setting,
+    x_zero_point: Setting,
+    w: Value,
+    w_scale: Setting,
+    w_zero_point: Setting,
+    y_scale: Setting,
+    y_zero_point: Setting,
+    b: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    sliding = Sliding.of(x.rank, window_of(w, kernel_shape), strides, dilations, pads, auto_pad)
+    x, w = _centred(x, x_zero_point, 1), _centred(w, w_zero_point)
+    sums = biased(convolve(x, w, sliding, group, I32), b)
+    return channels_first(_requantized(sums, x_scale, w_scale, y_scale, y_zero_point))

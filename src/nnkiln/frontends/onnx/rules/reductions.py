@@ -1,0 +1,120 @@
+"""Reductions, running totals, and the softmax family."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from nnkiln.frontends.onnx.arguments import Int, Ints
+from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.frontends.onnx.rules.shapes import flatten
+from nnkiln.ir import tensor
+from nnkiln.ir.scalars import identity
+from nnkiln.ir.types import F16, F32, F64, replaced
+from nnkiln.ir.values import Value, elementwise
+from nnkiln.layers import activations
+
+Reduction: TypeAlias = Callable[[Value, Sequence[int]], Value]
+"""The reduced axes stay, with size 1."""
+
+
+def _sum(x: Value, axes: Sequence[int]) -> Value:
+    return tensor.reduce("add", x, axes, keep=True)
+
+
+def _real(x: Value) -> Value:
+    return x if x.type.is_float else x.astype(F64)
+
+
+def lp_norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:
+    """The norm of the elements that `total` sums."""
+    if p == 1:
+        return total(elementwise("abs", x))
+    if p == 2:
+        return elementwise("sqrt", total(x * x))
+    powers = elementwise("pow", elementwise("abs", x), p)
+    return elementwise("pow", total(powers), 1 / p if p else math.inf)
+
+
+def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    peak = tensor.reduce("max", x, axes, keep=True)
+    peak = tensor.where(elementwise("abs", peak) < math.inf, peak, 0)
+    return elementwise("log", _sum(elementwise("exp", x - peak), axes)) + peak
+
+
+_REDUCTIONS: dict[str, Reduction] = {
+    "Sum": _sum,
+    "Prod": lambda x, axes: tensor.reduce("mul", x, axes, keep=True),
+    "Min": lambda x, axes: tensor.reduce("min", x, axes, keep=True),
+    "Max": lambda x, axes: tensor.reduce("max", x, axes, keep=True),
+    "Mean": lambda x, axes: tensor.mean(x, axes, keep=True),
+    "SumSquare": lambda x, axes: _sum(x * x, axes),
+    "L1": lambda x, axes: lp_norm(x, 1, lambda terms: _sum(terms, axes)),
+    "L2": lambda x, axes: lp_norm(_real(x), 2, lambda terms: _sum(terms, axes)),
+    "LogSum": lambda x, axes: elementwise("log", _sum(_real(x), axes)),
+    "LogSumExp": lambda x, axes: _log_sum_exp(_real(x), axes),
+}
+
+
+def _register_reduction(name: str, reduction: Reduction) -> None:
+    @onnx_op(f"Reduce{name}")
+    def rule(
+        x: Value, axes: Ints = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Value:
+        axes = axes or (() if noop_with_empty_axes else range(x.rank))
+        y = reduction(widened(x), axes).astype(x.dtype)
+        return y if keepdims else tensor.squeeze(y, *axes)
+
+
+def widened(x: Value) -> Value:
+    """Halves as floats: their sums overflow long before their means and norms do."""
+    return x.astype(F32) if x.dtype == F16 else x
+
+
+def _register_position(name: str, function: str) -> None:
+    @onnx_op(name)
+    def rule(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+        return tensor.argreduce(function, x, axis, bool(keepdims), bool(select_last_index))
+
+
+def _register_running(name: str, function: str) -> None:
+    @onnx_op(name)
+    def rule(x: Value, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Value:
+        axis, none = x.axis(axis), (0,) * x.rank
+        x = tensor.flip(x, axis) if reverse else x
+        if exclusive:
+            start = identity(function, x.dtype)
+            x = tensor.pad(x, replaced(none, axis, 1), replaced(none, axis, -1), start)
+        y = tensor.cumulate(function, x, axis)
+        return tensor.flip(y, axis) if reverse else y
+
+
+def _register_normalizer(name: str, along: Callable[[Value, int], Value]) -> None:
+    @onnx_op(name)
+    def over_trailing_axes(x: Value, *, axis: int = 1) -> Value:
+        if x.axis(axis) == x.rank - 1:
+            return along(x, axis)
+        return along(flatten(x, axis=axis), 1).reshape(x.shape)
+
+    @onnx_op(name, since=13)
+    def over_one_axis(x: Value, *, axis: int = -1) -> Value:
+        return along(x, axis)
+
+
+def _hardmax(x: Value, axis: int) -> Value:
+    best = tensor.argreduce("max", x, axis, keep=True)
+    return tensor.equal(tensor.positions(x, axis), best).astype(x.dtype)
+
+
+for _name, _reduction in _REDUCTIONS.items():
+    _register_reduction(_name, _reduction)
+_register_position("ArgMax", "max")
+_register_position("ArgMin", "min")
+_register_running("CumSum", "add")
+_register_running("CumProd", "mul")
+_register_normalizer("Softmax", activations.softmax)
+_register_normalizer(
+    "LogSoftmax", lambda x, axis: activations.log_softmax(widened(x), axis).astype(x.dtype)
+)
+_register_normalizer("Hardmax", _hardmax)

@@ -1,0 +1,169 @@
+"""Resize and Upsample. Coordinates are worked out in float32, which decides the ties."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.frontends.onnx.arguments import Floats, Ints, Sizes, choice, numbers, one_of
+from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.frontends.onnx.rules.reductions import widened
+from nnkiln.ir import tensor
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.static import known
+from nnkiln.ir.types import F32
+from nnkiln.ir.values import Value, conformed, elementwise, lift, literal
+from nnkiln.layers import resize
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """How one axis is resized. All are float32 scalars."""
+
+    old: Value
+    new: Value
+    scale: Value
+    start: Value
+    end: Value
+
+
+def _half_pixel(x: Value, axis: _Axis) -> Value:
+    return (x + 0.5) / axis.scale - 0.5
+
+
+def _symmetric(x: Value, axis: _Axis) -> Value:
+    return axis.old / 2 * (1 - axis.new / (axis.scale * axis.old)) + _half_pixel(x, axis)
+
+
+def _cropped(x: Value, axis: _Axis) -> Value:
+    last = axis.old - 1
+    spread = axis.start * last + x * (axis.end - axis.start) * last / (axis.new - 1)
+    return tensor.where(axis.new > 1, spread, 0.5 * (axis.start + axis.end) * last)
+
+
+_TRANSFORMS: dict[str, Callable[[Value, _Axis], Value]] = {
+    "half_pixel": _half_pixel,
+    "half_pixel_symmetric": _symmetric,
+    "pytorch_half_pixel": lambda x, axis: tensor.where(axis.new > 1, _half_pixel(x, axis), 0),
+    "align_corners": lambda x, axis: x * (axis.old - 1) / tensor.maximum(axis.new - 1, 1),
+    "asymmetric": lambda x, axis: x / axis.scale,
+    "tf_half_pixel_for_nn": lambda x, axis: (x + 0.5) / axis.scale,
+    "tf_crop_and_resize": _cropped,
+}
+
+_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+    "round_prefer_floor": lambda x: elementwise("ceil", x - 0.5),
+    "round_prefer_ceil": lambda x: elementwise("floor", x + 0.5),
+    "floor": lambda x: elementwise("floor", x),
+    "ceil": lambda x: elementwise("ceil", x),
+}
+
+
+@onnx_op("Upsample", "Resize")
+def upsample(x: Value, scales: Floats, *, mode: str = "nearest") -> Value:
+    require(len(scales) == x.rank, f"scales {list(scales)} do not fit {x.type}")
+    for axis, scale in enumerate(scales):
+        x = resize_axes(
+            x,
+            scales=[scale],
+            axes=[axis],
+            mode="linear" if mode == "bilinear" else mode,
+            coordinate_transformation_mode="asymmetric",
+            nearest_mode="ceil" if scale < 1 else "floor",
+        )
+    return x
+
+
+@onnx_op("Resize", since=11, limits="align_corners needs scales that give whole sizes")
+def resize_axes(
+    x: Value,
+    roi: Value | None = None,
+    scales: Floats = (),
+    sizes: Sizes = (),
+    *,
+    antialias: int = 0,
+    axes: Ints = (),
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Value:
+    one_of("mode", mode, "nearest", "linear", "cubic")
+    transform = choice("coordinate mode", coordinate_transformation_mode, _TRANSFORMS)
+    rounding = choice("nearest_mode", nearest_mode, _ROUNDINGS)
+    axes = [x.axis(axis) for axis in axes or range(x.rank)]
+    require(len(sizes or scales) == len(axes), f"its scales or sizes do not fit {x.type}")
+    old = [x.shape[axis] for axis in axes]
+    if sizes:
+        targets = _to_sizes(old, sizes, keep_aspect_ratio_policy)
+    else:
+        whole = coordinate_transformation_mode == "align_corners"
+        targets = [_scaled(n, scale, whole) for n, scale in zip(old, scales, strict=True)]
+    crops = transform is _cropped and roi is not None and roi.type.size != 0
+    region = conformed(roi, (2 * len(axes),)).astype(F32) if crops and roi is not None else None
+
+    y = x if mode == "nearest" else widened(x) if x.type.is_float else x.astype(F32)
+    outside = []
+    for at, (axis, size, (count, scale)) in enumerate(zip(axes, old, targets, strict=True)):
+        if count == size and region is None and (known(scale) is None or known(scale) == 1):
+            continue
+        start, end = literal(0, F32), literal(1, F32)
+        if region is not None:
+            start, end = (tensor.select(region, 0, at + side) for side in (0, len(axes)))
+        about = _Axis(lift(size, F32), lift(count, F32), scale, start, end)
+        coordinates = transform(tensor.iota(count).astype(F32), about)
+        stretch = max(1 / float(numbers(scale)), 1) if antialias and count != 0 else 1
+        if mode == "nearest":
+            y = resize.nearest(y, axis, rounding(coordinates))
+        elif mode == "linear":
+            y = resize.linear(y, axis, coordinates, stretch, bool(exclude_outside))
+        else:
+            y = resize.cubic(y, axis, coordinates, cubic_coeff_a, stretch, bool(exclude_outside))
+        if region is not None:
+            beyond = (coordinates < 0) | (coordinates > size - 1)
+            outside.append(beyond.reshape(tensor.positions(y, axis).shape))
+    for beyond in outside:
+        y = tensor.where(beyond, extrapolation_value, y)
+    return (y if x.type.is_float or mode == "nearest" else elementwise("rint", y)).astype(x.dtype)
+
+
+def _scaled(size: Size, scale: float, whole: bool) -> tuple[Size, Value]:
+    """The new size and the scale of an axis for which the scale is given."""
+    require(0 < scale < 2**31, f"{scale} is not a scale")
+    count: Size
+    if isinstance(size, int):
+        exact = float(np.float32(scale) * np.float32(size))
+        count, is_whole = math.floor(exact), exact.is_integer()
+    else:
+        ratio = Fraction(scale).limit_denominator(1000)
+        require(np.float32(ratio) == np.float32(scale), f"size {size} cannot be scaled by {scale}")
+        count = size * ratio.numerator // ratio.denominator
+        is_whole = count * ratio.denominator == size * ratio.numerator
+    require(
+        is_whole or not whole,
+        f"size {size} times {scale} is not whole, and for align_corners the standard's reference "
+        "and the runtimes then disagree",
+        "export it with sizes in place of scales",
+    )
+    return count, literal(scale, F32)
+
+
+def _to_sizes(old: Sequence[Size], wanted: Sizes, policy: str) -> list[tuple[Size, Value]]:
+    """The new size and the scale of each axis, where sizes are given."""
+    pick = choice("policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
+    pairs = list(zip(old, wanted, strict=True))
+    require(all(a != 0 or b == 0 for a, b in pairs), "an empty axis cannot be resized")
+    targets = [(b, lift(b, F32) / lift(a, F32)) for a, b in pairs]
+    if pick is None:
+        return targets
+    require(0 not in old, "an empty axis has no aspect ratio")
+    scale = pick(float(numbers(scale)) for _, scale in targets)
+    return [(int(scale * numbers(lift(n, F32)).item() + 0.5), literal(scale, F32)) for n in old]

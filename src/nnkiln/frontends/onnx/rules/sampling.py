@@ -1,0 +1,146 @@
+"""Operators that interpolate an image at places that the data decides."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from nnkiln.errors import require
+from nnkiln.frontends.onnx.arguments import ANY_RANK, Ints, one_of, ranked
+from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.frontends.onnx.rules.reductions import widened
+from nnkiln.frontends.onnx.rules.windows import Sliding, biased, window_of
+from nnkiln.ir import ops, sizes, tensor
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.types import I64, replaced
+from nnkiln.ir.values import Value, conformed, elementwise, lift
+from nnkiln.layers import resize, windows
+from nnkiln.layers.windows import channels_first, channels_last
+
+
+class Taps(NamedTuple):
+    """Along one axis, the whole positions around each point, on a last axis, and their weights."""
+
+    positions: Value
+    weights: Value
+
+
+def taps_around(
+    coordinates: Value, radius: int = 1, kernel: Callable[[Value], Value] = resize.triangle
+) -> Taps:
+    coordinates = tensor.unsqueeze(coordinates, -1)
+    offsets = (tensor.iota(2 * radius) + (1 - radius)).astype(coordinates.dtype)
+    positions = elementwise("floor", coordinates) + offsets
+    return Taps(positions, kernel(elementwise("abs", positions - coordinates)))
+
+
+def weighted_samples(x: Value, images: Value, taps: Sequence[Taps]) -> Value:
+    """The terms of interpolating `x[image, *space, channels]`, which is zero outside.
+
+    `images` says which image each point is in. The result is `[*points, taps, channels]`.
+    """
+    require(0 not in x.shape[:-1], f"{x.type} is empty, and cannot be sampled")
+    axes = len(taps)
+    coordinates, weights, inside = [images.reshape(images.shape + (1,) * axes)], [], []
+    for axis, (along, size) in enumerate(zip(taps, x.shape[1:-1], strict=True)):
+        *points, count = along.positions.shape
+        shape = (*points, *replaced((1,) * axes, axis, count))
+        positions = along.positions.reshape(shape)
+        coordinates.append(tensor.clip(positions.astype(I64), 0, size - 1))
+        inside.append((positions >= 0) & (positions < size))
+        weights.append(along.weights.reshape(shape))
+    rows = x.reshape((sizes.product(x.shape[:-1]), x.shape[-1]))
+    samples = tensor.take(rows, tensor.flat_positions(x.shape[:-1], coordinates), 0)
+    weight = tensor.unsqueeze(reduce(Value.__mul__, weights), -1).astype(x.dtype)
+    terms = tensor.where(tensor.unsqueeze(reduce(Value.__and__, inside), -1), samples * weight, 0)
+    *outer, channels = terms.shape
+    return terms.reshape((*outer[:-axes], sizes.product(outer[-axes:]), channels))
+
+
+@onnx_op("GridSample")
+def grid_sample(
+    x: Value,
+    grid: Value,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+) -> Value:
+    mode = mode.removeprefix("bi")
+    one_of("mode", mode, "nearest", "linear", "cubic")
+    one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
+    batch, _, *space = ranked(x, "the input", 3, ANY_RANK).shape
+    ranked(grid, "the grid", x.rank)
+    grid = widened(conformed(grid, (batch, *grid.shape[1:-1], len(space))))
+
+    def folded(at: Value, size: Size) -> Value:
+        """Coordinates brought inside the axis, as the padding mode has it."""
+        if padding_mode == "reflection":
+            low, span = (0.0, size - 1) if align_corners else (-0.5, size)
+            period = lift(sizes.maximum(2 * span, 1), at.dtype)
+            phase = elementwise("rem", elementwise("abs", at - low), period)
+            at = tensor.minimum(phase, period - phase) + low
+        return at if padding_mode == "zeros" else tensor.clip(at, 0, size - 1)
+
+    taps = []
+    for axis, size in enumerate(space):
+        unit = tensor.select(grid, -1, len(space) - 1 - axis) + 1
+        at = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
+        if mode == "nearest":
+            nearest = tensor.unsqueeze(elementwise("rint", folded(at, size)), -1)
+            taps.append(Taps(nearest, tensor.full(nearest.shape, 1, at.dtype)))
+        elif mode == "linear":
+            taps.append(taps_around(folded(at, size)))
+        else:
+            positions, weights = taps_around(at, 2, resize.keys)
+            taps.append(Taps(folded(positions, size), weights))
+    images = tensor.iota(batch).reshape((batch, *(1 for _ in space)))
+    source = x if mode == "nearest" else widened(x) if x.type.is_float else x.astype(grid.dtype)
+    terms = weighted_samples(channels_last(source), images, taps)
+    y = tensor.squeeze(terms, -2) if mode == "nearest" else tensor.reduce("add", terms, [-2])
+    return channels_first(y).astype(x.dtype)
+
+
+@onnx_op("DeformConv")
+def deform_conv(
+    x: Value,
+    w: Value,
+    offset: Value,
+    b: Value | None = None,
+    mask: Value | None = None,
+    *,
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    offset_group: int = 1,
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Value:
+    window = window_of(w, kernel_shape)
+    sliding = Sliding.of(x.rank, window, strides, dilations, pads)
+    require(offset_group > 0, f"it has {offset_group} offset groups")
+    (batch, channels, *space), axes = x.shape, len(window)
+    padded = windows.pad_space(channels_last(x), sliding.pads).shape
+    counts = ops.Conv(tuple(sliding.strides), tuple(sliding.dilations)).positions(padded, window)
+    points = (batch, offset_group, *window, *counts)
+    offset = offset.reshape((batch, offset_group, *window, axes, *counts))
+    taps = []
+    for axis in range(axes):
+        moved = widened(tensor.select(offset, 2 + axes, axis))
+        start = (
+            tensor.positions(moved, 2 + axes + axis) * sliding.strides[axis] - sliding.pads[axis][0]
+        )
+        regular = start + tensor.positions(moved, 2 + axis) * sliding.dilations[axis]
+        taps.append(taps_around(regular.astype(moved.dtype) + moved))
+    planes = channels_last(x.reshape((batch * offset_group, channels // offset_group, *space)))
+    images = tensor.iota(batch * offset_group).reshape(points[:2] + (1,) * (2 * axes))
+    seen = tensor.reduce("add", weighted_samples(planes, images, taps), [-2])
+    if mask is not None:
+        seen *= mask.reshape((*points, 1))
+    # What is left is a pointwise convolution whose channels are [channels, *window].
+    seen = seen.transpose((0, *range(2 + axes, 2 + 2 * axes), 1, -1, *range(2, 2 + axes)))
+    seen = seen.reshape((batch, sizes.product(counts), channels * sizes.product(window)))
+    w = w.reshape((1, w.shape[0], sizes.product(w.shape[1:]))).mT
+    y = windows.conv(seen, w, [1], [1], [(0, 0)], group)
+    return channels_first(biased(y.reshape((batch, *counts, y.shape[-1])), b))

@@ -1,0 +1,199 @@
+"""Operators that move elements by their positions alone."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnkiln.errors import require
+from nnkiln.frontends.onnx.arguments import (
+    Ints,
+    Scalar,
+    Site,
+    Sizes,
+    choice,
+    one_of,
+    ranked,
+    scalar,
+)
+from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.sizes import Size, at_most
+from nnkiln.ir.static import known_sizes
+from nnkiln.ir.types import I64
+from nnkiln.ir.values import Value, common_shape, constant, elementwise, lift
+from nnkiln.layers import resize
+from nnkiln.layers.windows import channels_first, channels_last
+
+
+@onnx_op("Reshape")
+def reshape(x: Value, shape: Sizes, *, allowzero: int = 0) -> Value:
+    if not allowzero:
+        shape = [x.shape[x.axis(axis)] if n == 0 else n for axis, n in enumerate(shape)]
+    return x.reshape(shape)
+
+
+@onnx_op("Flatten")
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    require(-x.rank <= axis <= x.rank, f"axis {axis} does not fit {x.type}")
+    return x.reshape((sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])))
+
+
+@onnx_op("Squeeze")
+def squeeze(x: Value, axes: Ints = ()) -> Value:
+    # Without axes, the rank would depend on whether a size that varies is 1; such an axis stays.
+    return tensor.squeeze(x, *(axes or (axis for axis, n in enumerate(x.shape) if n == 1)))
+
+
+@onnx_op("Unsqueeze")
+def unsqueeze(x: Value, axes: Ints) -> Value:
+    return tensor.unsqueeze(x, *axes)
+
+
+@onnx_op("Transpose")
+def transpose(x: Value, *, perm: Sequence[int] = ()) -> Value:
+    return x.transpose(perm or reversed(range(x.rank)))
+
+
+@onnx_op("Expand")
+def expand(x: Value, shape: Sizes) -> Value:
+    return tensor.broadcast_to(x, common_shape(x.shape, tuple(shape)))
+
+
+@onnx_op("Tile")
+def tile(x: Value, repeats: Sizes) -> Value:
+    return tensor.tile(x, repeats)
+
+
+@onnx_op("Concat")
+def concat(*parts: Value, axis: int) -> Value:
+    return tensor.concat([x for x in parts if x.shape[x.axis(axis)] != 0] or parts, axis)
+
+
+@onnx_op("Split")
+def split_axis(
+    x: Value, split: Sizes = (), *, axis: int = 0, num_outputs: int = 0, site: Site
+) -> Sequence[Value]:
+    if split or not num_outputs:
+        return tensor.split(x, axis, split or site.outputs)
+    require(0 < num_outputs == site.outputs, f"num_outputs is {num_outputs}, not {site.outputs}")
+    size = x.shape[x.axis(axis)]
+    most = sizes.ceil_div(size, num_outputs)
+    return [tensor.slice_axis(x, axis, at * most, (at + 1) * most) for at in range(num_outputs)]
+
+
+@onnx_op("Slice")
+def slice_by_attributes(
+    x: Value, starts: Ints, ends: Ints, axes: Ints = (), *, site: Site
+) -> Value:
+    return slice_axes(x, constant(starts, I64), constant(ends, I64), axes, site=site)
+
+
+@onnx_op("Slice", since=10)
+def slice_axes(
+    x: Value, starts: Value, ends: Value, axes: Ints = (), steps: Ints = (), *, site: Site
+) -> Value:
+    (count,) = ranked(starts, "starts", 1).shape
+    fits = ends.shape == (count,) and at_most(count, x.rank) and isinstance(count, int)
+    fits = (
+        fits
+        and {len(axes), len(steps)} <= {0, count}
+        and starts.dtype.kind == ends.dtype.kind == "i"
+    )
+    require(fits, f"its starts, ends, axes and steps do not fit each other and {x.type}")
+    for at, axis in enumerate(axes or range(sizes.fixed(count))):
+        step, size = steps[at] if steps else 1, x.shape[x.axis(axis)]
+        start, end = _signed_size(starts, at), _signed_size(ends, at)
+        if start is None or end is None:
+            bounds = [tensor.select(vector, 0, at).astype(I64) for vector in (starts, ends)]
+            x = _slice_by_data(x, axis, bounds[0], bounds[1], step, site.name)
+            continue
+        if step < 0 and at_most(
+            start, -size
+        ):  # ONNX moves it to the first element; Python does not
+            start = 0
+        x = tensor.slice_axis(x, axis, start, end, step)
+    return x
+
+
+def _signed_size(vector: Value, at: int) -> Size | None:
+    """An element as a size, if it and its sign are known."""
+    found = known_sizes(vector)
+    signed = found is not None and (at_most(0, found[at]) or at_most(found[at], -1))
+    return found[at] if found and signed else None
+
+
+def _slice_by_data(x: Value, axis: int, start: Value, end: Value, step: int, name: str) -> Value:
+    require(step != 0, "a slice has step 0")
+    size = x.shape[x.axis(axis)]
+    start, end = (tensor.where(at < 0, at + size, at) for at in (start, end))
+    if step > 0:
+        start = tensor.clip(start, 0, size)
+        span = tensor.clip(end, 0, size) - start
+    else:
+        start = tensor.clip(start, 0, size - 1)
+        span = start - tensor.clip(end, -1, size - 1)
+    stride = min(abs(step), sizes.upper(size) + 1)
+    count = (tensor.maximum(span, 0) + (stride - 1)) / stride
+    length = tensor.measure(count, name, 0, sizes.upper(sizes.ceil_div(size, stride)))
+    return tensor.take(x, start + tensor.iota(length) * step, axis)
+
+
+@onnx_op("Pad")
+def pad(
+    x: Value, pads: Sizes, value: Value | float = 0, axes: Ints = (), *, mode: str = "constant"
+) -> Value:
+    one_of("mode", mode, "constant", "reflect", "edge", "wrap")
+    axes = [x.axis(axis) for axis in axes or range(x.rank)]
+    require(len(pads) == 2 * len(axes), f"{len(pads)} pads do not fit {len(axes)} axes of {x.type}")
+    before: list[Size] = [0] * x.rank
+    after = before.copy()
+    for at, axis in enumerate(axes):
+        before[axis], after[axis] = pads[at], pads[at + len(axes)]
+    if mode == "constant":
+        fill = value if not isinstance(value, Value) else scalar(value) if value.type.size else 0
+        return tensor.pad(x, before, after, fill)
+    x = tensor.pad(x, *([sizes.minimum(n, 0) for n in side] for side in (before, after)))
+    for axis in axes:
+        x = _extended(x, axis, sizes.maximum(before[axis], 0), sizes.maximum(after[axis], 0), mode)
+    return x
+
+
+def _extended(x: Value, axis: int, before: Size, after: Size, mode: str) -> Value:
+    """One axis padded with its own elements."""
+    if before == after == 0:
+        return x
+    size = x.shape[axis]
+    require(size != 0, f"axis {axis} of {x.type} is empty, and has nothing to pad with")
+    if mode == "edge" or size == 1:
+        ends = ((0, before), (size - 1, after))
+        head, tail = (resize.repeat(tensor.narrow(x, axis, at, 1), axis, n) for at, n in ends)
+        return concat(head, x, tail, axis=axis)
+    if all(at_most(amount, size - 1) for amount in (before, after)):
+        step, first, second = (1, size - before, 0) if mode == "wrap" else (-1, before, size - 2)
+        head = tensor.narrow(x, axis, first, before, step)
+        return concat(head, x, tensor.narrow(x, axis, second, after, step), axis=axis)
+    period = lift(size if mode == "wrap" else sizes.maximum(2 * size - 2, 1), I64)
+    offsets = tensor.iota(before + size + after) - before
+    phases = elementwise("rem", elementwise("rem", offsets, period) + period, period)
+    return tensor.take(x, tensor.where(phases < size, phases, period - phases), axis)
+
+
+@onnx_op("Trilu")
+def trilu(x: Value, k: Scalar | int = 0, *, upper: int = 1) -> Value:
+    diagonal = tensor.positions(x, -1) - tensor.positions(x, -2)
+    return tensor.where(diagonal >= k if upper else diagonal <= k, x, 0)
+
+
+_CHANNELS_OUTER = {"DCR": False, "CRD": True}
+
+
+@onnx_op("DepthToSpace")
+def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    outer = choice("mode", mode, _CHANNELS_OUTER)
+    return channels_first(resize.depth_to_space(channels_last(x), [blocksize] * 2, outer))
+
+
+@onnx_op("SpaceToDepth")
+def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    outer = choice("mode", mode, _CHANNELS_OUTER)
+    return channels_first(resize.space_to_depth(channels_last(x), [blocksize] * 2, outer))

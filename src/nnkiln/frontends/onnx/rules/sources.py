@@ -1,0 +1,84 @@
+"""Operators that make a tensor from attributes and sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.frontends.onnx.arguments import Scalar, Sizes, numbers, ranked, sizes_in
+from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.frontends.onnx.tensors import element_type
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.static import known
+from nnkiln.ir.types import F16, F32, I64, Array
+from nnkiln.ir.values import Value, constant, literal, size_value
+
+
+@onnx_op("Constant")
+def constant_node(
+    *,
+    value: Array | None = None,
+    sparse_value: Array | None = None,
+    value_float: float | None = None,
+    value_floats: Sequence[float] | None = None,
+    value_int: int | None = None,
+    value_ints: Sequence[int] | None = None,
+) -> Value:
+    forms = [(value, None), (sparse_value, None), (value_float, F32), (value_floats, F32)]
+    forms += [(value_int, I64), (value_ints, I64)]
+    given = [np.asarray(data, dtype) for data, dtype in forms if data is not None]
+    require(len(given) == 1, f"it has {len(given)} values, not one")
+    (array,) = given
+    return constant(array) if array.ndim else literal(array.item(), array.dtype)
+
+
+@onnx_op("ConstantOfShape")
+def constant_of_shape(shape: Sizes, *, value: Array | None = None) -> Value:
+    value = np.zeros(1, F32) if value is None else value
+    require(value.size == 1, f"its value has {value.size} elements, not one")
+    return tensor.full(shape, value.item(), value.dtype)
+
+
+@onnx_op("Shape")
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    shape = x.shape[start:end]
+    return constant(shape, I64) if x.type.is_fixed else tensor.size_vector(shape)
+
+
+@onnx_op("Size")
+def size_of(x: Value) -> Value:
+    return size_value(x.type.size)
+
+
+@onnx_op("EyeLike")
+def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Value:
+    ranked(x, "the input", 2)
+    ones = tensor.equal(tensor.positions(x, 0) + k, tensor.positions(x, 1))
+    return ones.astype(element_type(dtype) if dtype else x.dtype)
+
+
+@onnx_op("Range")
+def range_of(start: Scalar, limit: Scalar, delta: Scalar, *, stash_type: int = 1) -> Value:
+    step, span = numbers(delta).item(), limit - start
+    require(step != 0, "its step is 0")
+    count: Size
+    if known(span) is not None:
+        steps = (numbers(limit).item() - numbers(start).item()) / step
+        require(abs(steps) < 2**62, f"it has {steps} elements")
+        count = math.ceil(steps)
+    else:
+        count = _count_of_sizes(span, step)
+    working = element_type(stash_type) if start.dtype == F16 else start.dtype
+    positions = tensor.iota(sizes.maximum(count, 0)).astype(working)
+    return (start.astype(working) + positions * step).astype(start.dtype)
+
+
+def _count_of_sizes(span: Value, step: float) -> Size:
+    """How many steps cover a whole `span` that varies."""
+    (length,) = sizes_in(span.astype(I64))
+    numerator, denominator = abs(step).as_integer_ratio()
+    return sizes.ceil_div((length if step > 0 else -length) * denominator, numerator)

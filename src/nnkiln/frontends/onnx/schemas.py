@@ -1,0 +1,80 @@
+"""What the `onnx` package says about operators: their attributes, types and definitions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+
+import onnx
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
+from onnx.defs import OpSchema
+
+from nnkiln.errors import NnkilnError, require
+from nnkiln.frontends.onnx.tensors import ELEMENT_TYPES
+from nnkiln.ir.values import Value
+
+_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
+
+
+@cache
+def find_schema(name: str, domain: str, opset: int) -> OpSchema | None:
+    exists = 0 < opset < 2**31 and onnx.defs.has(name, opset, domain)
+    return onnx.defs.get_schema(name, opset, domain) if exists else None
+
+
+@cache
+def attribute_types(schema: OpSchema) -> dict[str, int]:
+    return {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+
+
+def check_node(schema: OpSchema, node: NodeProto, attributes: Sequence[AttributeProto]) -> None:
+    """Refuse a node with too many or too few inputs, or with attributes of other types."""
+    count = len(node.input)
+    if not schema.min_input <= count <= schema.max_input:
+        raise NnkilnError(f"it has {count} inputs, which is not what the operator takes")
+    for attribute in attributes:
+        if attribute_types(schema).get(attribute.name) != attribute.type:
+            raise NnkilnError(f"its attribute '{attribute.name}' has the wrong type")
+
+
+def has_definition(schema: OpSchema) -> bool:
+    """Whether the standard defines the operator as a function of others."""
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def definition(
+    schema: OpSchema, opset: int, node: NodeProto, inputs: Sequence[Value | None]
+) -> FunctionProto:
+    """The function that defines `node`, with the defaults of its attributes."""
+    plain = schema.function_opset_versions  # type: ignore[attr-defined]
+    versions = plain + schema.context_dependent_function_opset_versions  # type: ignore[attr-defined]
+    version = max((number for number in versions if number <= opset), default=min(versions))
+    given = {attribute.name for attribute in node.attribute}
+    for name, attribute in schema.attributes.items():
+        require(name in given or not attribute.required, f"its attribute '{name}' is missing")
+    for formal, value in zip(schema.inputs, inputs, strict=False):
+        optional = formal.option == OpSchema.FormalParameterOption.Optional
+        require(optional or value is not None, f"its input '{formal.name}' is missing")
+    unfit = "its inputs and attributes do not fit the operator"
+    try:
+        if version in plain:
+            data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
+        else:
+            types = [_type_proto(value).SerializeToString() for value in inputs]
+            data = schema.get_context_dependent_function_with_opset_version(  # type: ignore[attr-defined]
+                version, node.SerializeToString(), types
+            )
+    except (ValueError, RuntimeError, IndexError, onnx.shape_inference.InferenceError) as error:
+        raise NnkilnError(f"{unfit}: {error}") from error
+    function = FunctionProto.FromString(data)
+    require(function.node, unfit)
+    defaults = (attribute.default_value for attribute in schema.attributes.values())
+    function.attribute_proto.extend(default for default in defaults if default.type)
+    return function
+
+
+def _type_proto(value: Value | None) -> TypeProto:
+    if value is None:
+        return TypeProto()
+    shape = [size if isinstance(size, int) else None for size in value.shape]
+    return onnx.helper.make_tensor_type_proto(_CODES[value.dtype], shape)

@@ -1,0 +1,116 @@
+"""ONNX's element types, and tensors stored in a model or beside it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import SparseTensorProto, TensorProto
+
+from nnkiln.errors import NnkilnError, require
+from nnkiln.ir.types import DTYPES, Array, DType
+
+ELEMENT_TYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(t): t for t in DTYPES}
+TYPES_HINT = "nnkiln computes with tensors of bool, integers of 8 to 64 bits, and float16, 32 or 64"
+
+_MOST_SPARSE_ELEMENTS = 2**28
+
+
+def type_name(code: int) -> str:
+    known = code in TensorProto.DataType.values()
+    return str(TensorProto.DataType.Name(code)).lower() if known else f"number {code}"
+
+
+def element_type(code: int) -> DType:
+    if code not in ELEMENT_TYPES:
+        raise NnkilnError(f"the element type {type_name(code)} is not supported", TYPES_HINT)
+    return ELEMENT_TYPES[code]
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Reads a model's tensors."""
+
+    folders: tuple[Path, ...]
+    """External data is named relative to the first, and has to lie within one of them."""
+
+    @classmethod
+    def beside(cls, model: Path | None) -> Storage:
+        """Download caches link a model and its data to two files in one other folder."""
+        return cls(() if model is None else (model.parent, model.resolve().parent))
+
+    def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        if isinstance(tensor, SparseTensorProto):
+            return self._densified(tensor)
+        dtype, shape = element_type(tensor.data_type), list(tensor.dims)
+        damaged = f"the data of tensor '{tensor.name}' does not fit its type, {dtype}{shape}"
+        require(min(shape, default=0) >= 0, damaged)
+        try:
+            if tensor.data_location == TensorProto.EXTERNAL:
+                array = self._external(tensor, dtype).reshape(shape)
+            else:
+                array = onnx.numpy_helper.to_array(tensor)
+        except ValueError as error:
+            raise NnkilnError(damaged) from error
+        return array.view(np.uint8) != 0 if dtype.kind == "b" else array
+
+    def file_of(self, tensor: TensorProto) -> Path:
+        """Where an external tensor is."""
+        location = _external_entries(tensor).get("location", "")
+        about = f"tensor '{tensor.name}' is stored in {location!r}"
+        require(
+            self.folders,
+            f"{about}, but a model in memory has no folder to look in",
+            "pass the model's path, or load it together with its external data",
+        )
+        require(location and "\0" not in location, f"{about}, which is not a file's name")
+        try:
+            file = (self.folders[0] / location).resolve()
+            require(
+                any(file.is_relative_to(folder.resolve()) for folder in self.folders),
+                f"{about}, which is outside the model's folder",
+                "keep external data beside the model, or in a folder below it",
+            )
+            require(file.is_file(), f"{about}, which is missing", "put that file beside the model")
+        except (OSError, RuntimeError) as error:
+            raise NnkilnError(f"{about}, which cannot be reached: {error}") from error
+        return file
+
+    def _external(self, tensor: TensorProto, dtype: DType) -> Array:
+        file, entries = self.file_of(tensor), _external_entries(tensor)
+        count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
+        needed = count * dtype.itemsize
+        length = int(entries.get("length", needed))
+        require(length == needed, f"tensor '{tensor.name}' has {length} bytes, but needs {needed}")
+        try:
+            size = file.stat().st_size
+            require(
+                0 <= offset <= size - needed,
+                f"tensor '{tensor.name}' is at bytes {offset}..{offset + needed} of "
+                f"'{file.name}', which has {size}",
+                "the file may be truncated; download or export it again",
+            )
+            return np.fromfile(file, dtype.newbyteorder("<"), count, offset=offset)
+        except OSError as error:
+            raise NnkilnError(f"'{file}' cannot be read: {error.strerror}") from error
+
+    def _densified(self, sparse: SparseTensorProto) -> Array:
+        values, indices, shape = self.read(sparse.values), self.read(sparse.indices), sparse.dims
+        about = f"sparse tensor '{sparse.values.name}' of shape {list(shape)}"
+        require(math.prod(shape) <= _MOST_SPARSE_ELEMENTS, f"{about} is too large to store densely")
+        try:
+            dense = np.zeros(tuple(shape), values.dtype)
+            if indices.ndim == 1:
+                dense.reshape(-1)[indices] = values
+            else:
+                dense[tuple(indices.T)] = values
+        except (IndexError, TypeError, ValueError) as error:
+            raise NnkilnError(f"the indices of {about} do not fit it") from error
+        return dense
+
+
+def _external_entries(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: str(entry.value) for entry in tensor.external_data}
