@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from nnkiln.errors import NnkilnError, located
+from nnkiln import files
+from nnkiln.errors import located
 from nnkiln.frontends.caffe import reader, rules
 from nnkiln.frontends.caffe.importer import import_net
 from nnkiln.frontends.caffe.registry import RULES
@@ -21,8 +22,9 @@ def recognises(data: bytes) -> bool:
 def load(data: bytes, path: Path | None, options: Options) -> Model:
     weights = reader.read_weights(data)
     for prototxt in companions(data, path, options):
+        text = files.read(prototxt)
         with located(prototxt.name):
-            return import_net(reader.read_prototxt(_contents(prototxt)), weights, options)
+            return import_net(reader.read_prototxt(text), weights, options)
     return import_net(reader.read_caffemodel(data), weights, options)
 
 
@@ -36,10 +38,3 @@ def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
 def supported() -> dict[str, str]:
     notes = {type: rule.note for type, rule in RULES.items()}
     return dict(sorted((notes | {"Input": "data layers become inputs too"}).items()))
-
-
-def _contents(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise NnkilnError(f"the prototxt cannot be read: {error.strerror}") from error

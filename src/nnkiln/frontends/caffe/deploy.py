@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import TypeAlias
 
@@ -37,21 +37,47 @@ class Deployment:
     """The blobs that no step reads, in the order of the file."""
 
 
-def deployed(net: Net) -> Deployment:
-    """The net in the TEST phase, with its data layers as inputs and without its losses."""
+def tested_layers(net: Net) -> list[Layer]:
+    """The layers that the net's rules include in the TEST phase."""
     state = net.fields.get("state", {})
-    included = [layer for layer in net.layers if _is_included(layer, state)]
+    return [layer for layer in map(_after_training, net.layers) if _is_included(layer, state)]
+
+
+def deployed(net: Net, layers: Sequence[Layer], learned: Container[Layer]) -> Deployment:
+    """`layers` of `net` without the losses, with the data layers as inputs."""
     declared = dict(_net_inputs(net.fields))
     # A snapshot from training has no data layers but those of the TRAIN phase.
-    for layer in filter(_is_source, (*included, *net.layers)):
+    for layer in filter(_is_source, (*layers, *net.layers)):
         with located(str(layer)):
             for name, shape in zip(layer.tops, _shapes(layer), strict=False):
                 declared.setdefault(name, shape)
     inputs = {Blob(name): shape for name, shape in declared.items()}
+    steps, read = _wired(layers, inputs, learned)
+
+    computable = set(inputs)  # which leaves out whatever is computed from a loss
+    for step in steps:
+        if computable.issuperset(step.bottoms):
+            computable.update(step.tops)
+    outputs = [top for step in steps for top in step.tops if top in computable and top not in read]
+    needed, kept = set(outputs), []
+    for step in reversed(steps):
+        if not needed.isdisjoint(step.tops):
+            needed.update(step.bottoms)
+            kept.append(step)
+
+    # Labels go; an input that the file declares and nothing reads stays.
+    fed = {top for layer in net.layers if layer.type.endswith("Data") for top in layer.tops}
+    needed.update(blob for blob in inputs if blob not in read and blob.name not in fed)
+    return Deployment({b: shape for b, shape in inputs.items() if b in needed}, kept[::-1], outputs)
+
+
+def _wired(
+    layers: Sequence[Layer], inputs: Iterable[Blob], learned: Container[Layer]
+) -> tuple[list[Step], set[Blob]]:
+    """The steps, and the blobs that cannot be outputs: those that a step reads, and labels."""
     current = {blob.name: blob for blob in inputs}
     steps, read = [], set[Blob]()
-
-    for layer in included:
+    for layer in layers:
         if _is_source(layer):
             continue
         bottoms = tuple(_find(name, current, layer) for name in layer.bottoms)
@@ -61,31 +87,20 @@ def deployed(net: Net) -> Deployment:
         elif _is_inserted_split(layer):
             current.update(dict.fromkeys(layer.tops, bottoms[0]))
         else:
-            is_learned = "blobs" in layer.fields or any(blob.is_learned for blob in bottoms)
+            is_learned = layer in learned or any(blob.is_learned for blob in bottoms)
             tops = tuple(Blob(name, is_learned) for name in layer.tops)
             current.update(zip(layer.tops, tops, strict=True))
             steps.append(Step(layer, bottoms, tops))
             read.update(bottoms)
+    return steps, read
 
-    # What is computed from a loss is left out with it.
-    computable = set(inputs)
-    for step in steps:
-        if computable.issuperset(step.bottoms):
-            computable.update(step.tops)
-    made = (top for step in steps for top in step.tops if top in computable)
-    outputs = [blob for blob in made if blob not in read]
-    needed, kept = set(outputs), []
-    for step in reversed(steps):
-        if not needed.isdisjoint(step.tops):
-            needed.update(step.bottoms)
-            kept.append(step)
-    fed = {top for layer in net.layers if layer.type.endswith("Data") for top in layer.tops}
-    inputs = {
-        blob: shape
-        for blob, shape in inputs.items()
-        if blob in needed or not (blob in read or blob.name in fed)
-    }
-    return Deployment(inputs, kept[::-1], outputs)
+
+def _after_training(layer: Layer) -> Layer:
+    """A BatchNorm in a snapshot is set up to gather statistics. It is there to use them now."""
+    if layer.type != "BatchNorm" or layer.fields.get("phase") != "TRAIN":
+        return layer
+    section = layer.fields.get("batch_norm_param", {}) | {"use_global_stats": True}
+    return replace(layer, fields=layer.fields | {"include": (), "batch_norm_param": section})
 
 
 def _find(name: str, current: dict[str, Blob], layer: Layer) -> Blob:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from nnkiln.errors import located, require
 from nnkiln.frontends.builder import Declared, Result, Variables, build_model
-from nnkiln.frontends.caffe.deploy import deployed
-from nnkiln.frontends.caffe.reader import Layer, Net, check_known
+from nnkiln.frontends.caffe.deploy import deployed, tested_layers
+from nnkiln.frontends.caffe.reader import Blobs, Layer, Net, check_known
 from nnkiln.frontends.caffe.registry import RULES
 from nnkiln.frontends.caffe.weights import Weights
 from nnkiln.frontends.options import Options
@@ -19,19 +18,18 @@ from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value
 
 
-def import_net(net: Net, stored: dict[str, list[Any]], options: Options) -> Model:
-    """`stored` is what `read_weights` gives; layers of one name get its entries in turn."""
-    for layer in net.layers:
-        if stored.get(layer.name) and _has_weights(layer):
-            layer.fields["blobs"] = stored[layer.name].pop(0)
-    deployment = deployed(net)
+def import_net(net: Net, stored: Mapping[str, list[Blobs]], options: Options) -> Model:
+    layers = tested_layers(net)
+    blobs = _matched(layers, stored)
+    deployment = deployed(net, layers, blobs)
     _check_supported([step.layer for step in deployment.steps])
 
     def compute(inputs: list[Value], variables: Variables) -> list[Result]:
         values = dict(zip(deployment.inputs, inputs, strict=True))
         for step in deployment.steps:
             with tracing.origin(step.layer.name), located(str(step.layer)):
-                tops = _build(step.layer, [values[blob] for blob in step.bottoms], variables)
+                bottoms = [values[blob] for blob in step.bottoms]
+                tops = _build(step.layer, bottoms, Weights(blobs.get(step.layer, ())), variables)
             values.update(zip(step.tops, tops, strict=True))
         return [Result(blob.name, values[blob]) for blob in deployment.outputs]
 
@@ -39,8 +37,16 @@ def import_net(net: Net, stored: dict[str, list[Any]], options: Options) -> Mode
     return build_model(declared, options, compute)
 
 
-def _has_weights(layer: Layer) -> bool:
-    return layer.type not in RULES or RULES[layer.type].asks_for("weights")
+def _matched(layers: Sequence[Layer], stored: Mapping[str, list[Blobs]]) -> dict[Layer, Blobs]:
+    """The blobs of each layer that has any. Layers of one name take that name's in turn."""
+    queues = {name: iter(entries) for name, entries in stored.items()}
+    matched = {}
+    for layer in layers:
+        if layer.type not in RULES or RULES[layer.type].asks_for("weights"):
+            blobs = next(queues.get(layer.name, iter(())), layer.fields.get("blobs"))
+            if blobs:
+                matched[layer] = blobs
+    return matched
 
 
 def _check_supported(layers: Sequence[Layer]) -> None:
@@ -56,7 +62,9 @@ def _check_supported(layers: Sequence[Layer]) -> None:
     )
 
 
-def _build(layer: Layer, bottoms: list[Value], variables: Variables) -> Sequence[Value]:
+def _build(
+    layer: Layer, bottoms: list[Value], weights: Weights, variables: Variables
+) -> Sequence[Value]:
     rule = RULES[layer.type]
     check_known(layer.unknown)
     if layer.line is None:
@@ -64,7 +72,6 @@ def _build(layer: Layer, bottoms: list[Value], variables: Variables) -> Sequence
         # likely this type's own, under a number that a fork chose.
         sections = (name for name in layer.fields if name.endswith("_param"))
         check_known([f"what {name} means here" for name in sections if name != rule.section])
-    weights = Weights(layer.fields.get("blobs", ()))
     offered = {"weights": weights, "tops": len(layer.tops), "variables": variables}
     context = {name: item for name, item in offered.items() if rule.asks_for(name)}
     tops = rule(bottoms, layer.fields.get(rule.section or "", {}) | context)

@@ -6,7 +6,7 @@ import io
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -19,6 +19,9 @@ from nnkiln.frontends.caffe.schema import FIELDS, OLD_TYPES, new_message
 
 Record: TypeAlias = dict[str, Any]
 """The fields of a message that are set. An enum is its value's name, and a shape is a tuple."""
+
+Blobs: TypeAlias = Sequence[Any]
+"""A layer's weights, as protobuf messages."""
 
 _Owner: TypeAlias = int | None
 """The number of a layer, or None for the net itself."""
@@ -61,7 +64,7 @@ def is_caffemodel(data: bytes) -> bool:
     return any(layer.HasField("type") or _named(layer).blobs for layer in layers)
 
 
-def read_weights(data: bytes) -> dict[str, list[Any]]:
+def read_weights(data: bytes) -> dict[str, list[Blobs]]:
     """For each name, the lists of blobs of the layers that have that name and any blobs."""
     weights = defaultdict(list)
     for layer in map(_named, _layers_of(_decoded("Weights", data))):
@@ -130,7 +133,7 @@ def _as_net(net: Any, lines: dict[int, int], unknown: Mapping[Any, list[str]]) -
             "use a prototxt that Caffe's upgrade_net_proto_text has converted",
         )
         name, type = fields.pop("name", ""), fields.pop("type", "")
-        type = OLD_TYPES.get(type, type) if net.layers else type
+        type = OLD_TYPES[type or "NONE"] if net.layers else type
         bottoms, tops = fields.pop("bottom", ()), fields.pop("top", ())
         layers.append(Layer(name, type, bottoms, tops, fields, lines.get(at), unknown[at]))
     return Net(_record(net), layers)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln.errors import require
+from nnkiln.frontends.caffe.reader import Blobs
 from nnkiln.ir.sizes import Size, fixed_all
 from nnkiln.ir.types import F32, Array
 from nnkiln.ir.values import Value, constant
@@ -20,7 +21,7 @@ _MISMATCH = "check that the prototxt and the caffemodel belong together, and the
 class Weights:
     """Hands out blobs in the order in which Caffe stores them."""
 
-    def __init__(self, blobs: Sequence[Any]) -> None:
+    def __init__(self, blobs: Blobs) -> None:
         self.blobs, self.taken = blobs, 0
 
     def take(self, *shape: Size) -> Value:

@@ -1,6 +1,7 @@
 """The rules for each type of layer. Importing this package fills the registry."""
 
 from nnkiln.frontends.caffe.rules import (
+    detection,
     elementwise,
     learned,
     movement,
@@ -11,6 +12,7 @@ from nnkiln.frontends.caffe.rules import (
 )
 
 __all__ = [
+    "detection",
     "elementwise",
     "learned",
     "movement",

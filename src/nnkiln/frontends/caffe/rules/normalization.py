@@ -23,13 +23,13 @@ def batch_norm(
     def per_channel() -> Value:
         return at_axis(weights.take(channels(x)), x)
 
-    # The stored statistics are sums over `count` batches.
     mean, variance, count = per_channel(), per_channel(), weights.take()
-    if use_global_stats:
+    if not use_global_stats:
+        mean, variance = normalization.moments(x, [at for at in range(x.rank) if at != 1])
+    elif not scale_bias:
+        # Caffe stores sums over `count` batches; the fork that has `scale_bias` stores averages.
         share = tensor.where(tensor.equal(count, 0), 0, 1 / count)
         mean, variance = mean * share, variance * share
-    else:
-        mean, variance = normalization.moments(x, [at for at in range(x.rank) if at != 1])
     scale, bias = (per_channel(), per_channel()) if scale_bias else (None, None)
     return normalization.batch_norm(x, mean, variance, eps, scale, bias)
 
