@@ -1,0 +1,32 @@
+"""TFLite (LiteRT) flatbuffers: float, integer and hybrid."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from nnkiln.frontends.options import Options
+from nnkiln.frontends.tflite import operators, quantised  # noqa: F401 (they register the rules)
+from nnkiln.frontends.tflite.importer import Importer
+from nnkiln.frontends.tflite.reader import read
+from nnkiln.frontends.tflite.rules import PLAIN, QUANTISED
+from nnkiln.ir.model import Model
+
+
+def recognises(data: bytes) -> bool:
+    return data[4:8] == b"TFL3"
+
+
+def load(data: bytes, path: Path | None, options: Options) -> Model:
+    return Importer(read(data), options).model()
+
+
+def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
+    return []
+
+
+def supported() -> dict[str, str]:
+    forms = {"plain": PLAIN, "quantised": QUANTISED}
+    return {
+        name: ", ".join(form for form, rules in forms.items() if name in rules)
+        for name in sorted(PLAIN | QUANTISED)
+    }

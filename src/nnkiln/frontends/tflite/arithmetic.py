@@ -1,0 +1,78 @@
+"""The steps that quantised operators share. Between them, integers are int32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.frontends.tflite import fused
+from nnkiln.frontends.tflite.rules import Operand, numbers
+from nnkiln.frontends.tflite.schema import Encoding
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.types import F32, I32, DType, limits
+from nnkiln.ir.values import Value, constant
+from nnkiln.layers.fixed_point import Multiplier, rescale, round_array
+
+
+def plus(x: Value, offset: int) -> Value:
+    return x + offset if offset else x
+
+
+def centred(x: Operand) -> Value:
+    """The elements less the zero point."""
+    require(x.dtype.kind in "iu", f"tensor '{x.name}' is {x.dtype}, and not quantised")
+    return plus(x.value.astype(I32), -x.zero_point)
+
+
+def clamp(x: Value, dtype: DType) -> Value:
+    """Within the range of `dtype`, but still of its own type."""
+    return tensor.clip(x, *limits(dtype))
+
+
+def output_range(out: Encoding, activation: int = fused.NONE) -> tuple[int, int]:
+    """The elements that an activation lets through."""
+    require(out.dtype.kind in "iu", f"its output is {out.dtype}, and not quantised")
+    ends = round_array(np.array(fused.bounds(activation), F32) / out.scale) + out.zero_point
+    low, high = np.clip(ends.astype(float), *limits(out.dtype))
+    return int(low), int(high)
+
+
+def saturate(y: Value, out: Encoding, activation: int = fused.NONE) -> Value:
+    return tensor.clip(y, *output_range(out, activation)).astype(out.dtype)
+
+
+def encode(y: Value, out: Encoding, activation: int = fused.NONE) -> Value:
+    """`y` counts in steps of the output's scale."""
+    return saturate(plus(y, out.zero_point), out, activation)
+
+
+def scaled(x: Value, real: Any) -> Value:
+    return rescale(x, Multiplier.of(real))
+
+
+def divide_rounding(sums: Value, counts: Value, most: int) -> Value:
+    """With ties away from zero. Where `most` bounds the sums enough, float32 divides exactly."""
+    sums = tensor.where(sums > 0, sums + (counts >> 1), sums - (counts >> 1))
+    return (sums.astype(F32) / counts.astype(F32)).astype(I32) if most < 2**24 else sums / counts
+
+
+def real_values(x: Operand) -> Value:
+    """The floats that the elements stand for."""
+    if x.scales.size == 0 or x.dtype.kind == "f":
+        return x.value.astype(F32)
+    if x.scales.size == 1:
+        return centred(x).astype(F32) * constant(x.scale)
+    scales, zero_points = x.per_element(sizes.fixed_all(x.value.shape))
+    return (x.value.astype(I32) - constant(zero_points, I32)).astype(F32) * constant(scales)
+
+
+def tabulated(x: Operand, function: Callable[[Operand], Value]) -> Value:
+    """`function(x)`, elementwise. Of 8 bits, it is computed ahead of time for all 256 elements."""
+    if x.dtype.itemsize > 1:
+        return function(x)
+    low, high = map(int, limits(x.dtype))
+    table = numbers(function(Operand.of(x.tensor, constant(np.arange(low, high + 1), x.dtype))))
+    return tensor.take(constant(table), plus(x.value.astype(I32), -low), 0)

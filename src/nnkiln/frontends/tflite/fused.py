@@ -1,0 +1,37 @@
+"""The activation that an operator carries in its options."""
+
+from __future__ import annotations
+
+import math
+
+from tflite import ActivationFunctionType as Kind
+
+from nnkiln.errors import require
+from nnkiln.ir import tensor
+from nnkiln.ir.values import Value, elementwise
+
+NONE, RELU, RELU_N1_TO_1, RELU6, TANH = (
+    Kind.NONE,
+    Kind.RELU,
+    Kind.RELU_N1_TO_1,
+    Kind.RELU6,
+    Kind.TANH,
+)
+
+_RANGES = {NONE: (-math.inf, math.inf), RELU: (0, math.inf), RELU_N1_TO_1: (-1, 1), RELU6: (0, 6)}
+
+
+def bounds(activation: int) -> tuple[float, float]:
+    require(activation in _RANGES, f"nnkiln does not implement fused activation {activation} here")
+    return _RANGES[activation]
+
+
+def activate(x: Value, activation: int) -> Value:
+    low, high = bounds(activation)
+    x = tensor.maximum(x, low) if math.isfinite(low) else x
+    return tensor.minimum(x, high) if math.isfinite(high) else x
+
+
+def activate_cell(x: Value, activation: int) -> Value:
+    """Only recurrent operators can have a tanh."""
+    return elementwise("tanh", x) if activation == TANH else activate(x, activation)

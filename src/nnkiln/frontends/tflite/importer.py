@@ -1,0 +1,155 @@
+"""Walks a file's subgraphs, and applies each operator's rule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from nnkiln.errors import NnkilnError, located, require
+from nnkiln.frontends.builder import Declared, Result, Variables, build_model
+from nnkiln.frontends.options import ROUNDINGS, Options
+from nnkiln.frontends.tflite.rules import PLAIN, Operand, Site, invoke, rule_for
+from nnkiln.frontends.tflite.schema import MOST_BYTES, File, Operator, Subgraph, Tensor
+from nnkiln.frontends.tflite.state import Store
+from nnkiln.ir import tracing
+from nnkiln.ir.model import Model
+from nnkiln.ir.values import Value, constant
+
+_MOST_OPERATORS, _DEEPEST = 200_000, 32
+"""With every call of a subgraph written out."""
+
+
+class Importer:
+    store: Store
+
+    def __init__(self, file: File, options: Options) -> None:
+        self.file, self.options = file, options
+        self.resources: list[tuple[str, str]] = []
+        """A resource variable's handle is its position here."""
+        self._constants: dict[Tensor, Value] = {}
+        self._depth = self._applied = 0
+
+    def model(self) -> Model:
+        rounding = self.options.rounding
+        require(rounding in ROUNDINGS, f"--rounding is {' or '.join(ROUNDINGS)}, not '{rounding}'")
+        main = self._entry()
+        subgraphs = self.reachable(main)
+        _refuse_unsupported(subgraphs)
+
+        def compute(inputs: list[Value], variables: Variables) -> list[Result]:
+            self.store = Store(variables)
+            for tensor in dict.fromkeys(t for graph in subgraphs for t in _tensors(graph)):
+                if tensor.is_variable and tensor not in main.inputs:
+                    self.store.declare_blank(tensor, tensor)
+            outputs = zip(main.outputs, self.call(main, inputs), strict=True)
+            self.store.finish()
+            return [Result(t.name, value, *_port_encoding(t)) for t, value in outputs]
+
+        declared = [Declared(t.name, t.dtype, t.shape, *_port_encoding(t)) for t in main.inputs]
+        with np.errstate(all="ignore"):
+            model = build_model(declared, self.options, compute)
+        for node in model.graph.nodes:
+            with located(f"node '{node.origin[0]}'" if node.origin else "an input"):
+                _check_sizes(node.results)
+        return model
+
+    def subgraph(self, number: int) -> Subgraph:
+        count = len(self.file.subgraphs)
+        require(0 <= number < count, f"an operator names subgraph {number} of {count}")
+        return self.file.subgraphs[number]
+
+    def reachable(self, first: Subgraph) -> list[Subgraph]:
+        """`first`, and the subgraphs that it may run."""
+        found, seen = [first], {first}
+        for graph in found:
+            for operator in graph.operators:
+                for name, number in operator.options.items():
+                    if name.endswith("subgraph_index") and self.subgraph(number) not in seen:
+                        found.append(self.subgraph(number))
+                        seen.add(found[-1])
+        return found
+
+    def call(self, graph: Subgraph, arguments: Sequence[Value]) -> list[Value]:
+        given, wanted = len(arguments), len(graph.inputs)
+        require(given == wanted, f"a subgraph with {wanted} inputs is given {given}")
+        require(self._depth < _DEEPEST, "subgraphs call themselves, or nest too deeply")
+        _check_sizes(arguments)
+        values = dict(zip(graph.inputs, arguments, strict=True))
+        self._depth += 1
+        for position, operator in enumerate(graph.operators):
+            name = (operator.outputs and operator.outputs[0].name) or f"#{position}"
+            with tracing.origin(name), located(f"node '{name}' ({operator.name})"):
+                values.update(zip(operator.outputs, self._apply(operator, values), strict=True))
+        self._depth -= 1
+        return [self._value(tensor, values) for tensor in graph.outputs]
+
+    def _apply(self, operator: Operator, values: dict[Tensor, Value]) -> list[Value]:
+        self._applied += 1
+        require(self._applied <= _MOST_OPERATORS, f"the model exceeds {_MOST_OPERATORS} operators")
+        rule = rule_for(operator)
+        assert rule is not None
+        operands = [t and Operand.of(t, self._value(t, values)) for t in operator.inputs]
+        results = invoke(rule, operands, Site(operator, self))
+        found, wanted = len(results), len(operator.outputs)
+        require(found == wanted, f"it gives {found} outputs, but the file lists {wanted}")
+        for tensor, value in zip(operator.outputs, results, strict=True):
+            require(value.dtype == tensor.dtype, f"it gives {value.type}, not {tensor.dtype}")
+        _check_sizes(results)
+        return results
+
+    def _value(self, tensor: Tensor, values: dict[Tensor, Value]) -> Value:
+        if tensor in values:
+            return values[tensor]
+        if tensor in self.store.values:
+            return self.store.values[tensor]
+        require(tensor.data is not None, f"tensor '{tensor.name}' is read, but nothing computes it")
+        if tensor not in self._constants:
+            self._constants[tensor] = constant(tensor.data)
+        return self._constants[tensor]
+
+    def _entry(self) -> Subgraph:
+        name, signatures = self.options.signature, self.file.signatures
+        if name is None:
+            return self.file.subgraphs[0]
+        listed = ", ".join(f"'{key}'" for key in signatures) or "none"
+        require(
+            name in signatures, f"the model has no signature '{name}'", f"its signatures: {listed}"
+        )
+        return signatures[name]
+
+
+def _tensors(graph: Subgraph) -> Iterator[Tensor]:
+    yield from (*graph.inputs, *graph.outputs)
+    for operator in graph.operators:
+        yield from filter(None, (*operator.inputs, *operator.outputs))
+
+
+def _refuse_unsupported(subgraphs: Sequence[Subgraph]) -> None:
+    """Name everything that is missing, at once."""
+    operators = {
+        f"quantised {operator.name}" if operator.name in PLAIN else operator.name
+        for graph in subgraphs
+        for operator in graph.operators
+        if not rule_for(operator)
+    }
+    examples = {t.unsupported: t.name for g in subgraphs for t in _tensors(g) if t.unsupported}
+    missing = [f"operators {', '.join(sorted(operators))}"] if operators else []
+    missing += [f"{kind} (tensor '{name}')" for kind, name in examples.items()]
+    if missing:
+        raise NnkilnError(
+            f"the model uses what nnkiln does not support: {'; '.join(missing)}",
+            "convert it with builtin operators and numeric tensors only, or cut it before these",
+        )
+
+
+def _port_encoding(tensor: Tensor) -> tuple[float | None, int | None]:
+    if tensor.dtype.kind in "iu" and tensor.scales.size == 1 and tensor.scales[0] != 0:
+        return float(tensor.scale), tensor.zero_point
+    return None, None
+
+
+def _check_sizes(values: Sequence[Value]) -> None:
+    for value in values:
+        if value.type.max_bytes > MOST_BYTES:
+            raise NnkilnError(f"{value.type} exceeds the 2 GiB that a tensor may have")

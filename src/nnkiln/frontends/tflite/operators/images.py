@@ -1,0 +1,102 @@
+"""Pooling and resizing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tflite import Padding
+
+from nnkiln.errors import require
+from nnkiln.frontends.tflite.arithmetic import divide_rounding, saturate
+from nnkiln.frontends.tflite.fused import activate
+from nnkiln.frontends.tflite.rules import Operand, Site, either, plain, require_rank
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.sizes import Size, at_most
+from nnkiln.ir.types import F32, I32
+from nnkiln.ir.values import Value, elementwise, lift
+from nnkiln.layers import fixed_point, resize, windows
+
+
+def pads(
+    x: Value, padding: int, window: Sequence[Size], strides: Sequence[int], dilations: Sequence[int]
+) -> windows.Pads:
+    require(padding in (Padding.SAME, Padding.VALID), f"it has padding {padding}")
+    same = windows.same_pads(x, window, strides, dilations)
+    return same if padding == Padding.SAME else [(0, 0)] * len(same)
+
+
+@plain("L2_POOL_2D")
+@either("AVERAGE_POOL_2D", "MAX_POOL_2D")
+def pool(
+    x: Operand,
+    *,
+    site: Site,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    filter_height: int,
+    filter_width: int,
+    fused_activation_function: int,
+) -> Value:
+    """Quantised elements are pooled as they are, whatever the output's scale."""
+    steps = (filter_height, filter_width), (stride_h, stride_w), (1, 1)
+    geometry, value = (*steps, pads(x.value, padding, *steps)), x.value
+    if site.operator.name == "MAX_POOL_2D":
+        y = windows.max_pool(value, *geometry)
+    elif site.operator.name == "L2_POOL_2D":
+        y = elementwise("sqrt", windows.average_pool(value * value, *geometry))
+    elif x.is_quantised:
+        counts = windows.sum_pool(tensor.full((1, *value.shape[1:-1], 1), 1, I32), *geometry)
+        most = filter_height * filter_width * 256**x.dtype.itemsize
+        y = divide_rounding(windows.sum_pool(value.astype(I32), *geometry), counts, most)
+    else:
+        y = windows.average_pool(value, *geometry)
+    if x.is_quantised:
+        return saturate(y, site.output, fused_activation_function)
+    return activate(y, fused_activation_function)
+
+
+@either("RESIZE_NEAREST_NEIGHBOR")
+def resize_nearest(
+    x: Value, size: list[Size], *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    for axis, count in resized_axes(x, size):
+        centres = tensor.iota(count).astype(F32) + (0.5 if half_pixel_centers else 0)
+        sources = centres * _step(x.shape[axis], count, align_corners)
+        x = resize.nearest(x, axis, fixed_point.round_away(sources) if align_corners else sources)
+    return x
+
+
+@plain("RESIZE_BILINEAR")
+def resize_bilinear(
+    x: Value, size: list[Size], *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    for axis, count in resized_axes(x, size):
+        x = resize.linear(
+            x, axis, bilinear_sources(x.shape[axis], count, align_corners, half_pixel_centers)
+        )
+    return x
+
+
+def bilinear_sources(
+    size: Size, count: Size, align_corners: bool, half_pixel_centers: bool
+) -> Value:
+    """Where on an axis of `size` each of `count` positions lies."""
+    require(not (align_corners and half_pixel_centers), "it aligns both corners and pixel centres")
+    half = 0.5 if half_pixel_centers else 0
+    return (tensor.iota(count).astype(F32) + half) * _step(size, count, align_corners) - half
+
+
+def resized_axes(x: Value, size: list[Size]) -> list[tuple[int, Size]]:
+    require_rank(x, 4)
+    fits = len(size) == 2 and all(
+        at_most(1, count) and sizes.upper(count) < 2**24 for count in size
+    )
+    require(fits, f"{size} is not a height and a width")
+    return list(enumerate(size, 1))
+
+
+def _step(size: Size, count: Size, align_corners: bool) -> Value:
+    if align_corners:
+        size, count = size - 1, sizes.maximum(count - 1, 1)
+    return lift(size, F32) / lift(count, F32)

@@ -1,0 +1,280 @@
+"""Operators that pick elements out of a tensor, or put them into one."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.frontends.tflite.rules import Operand, Site, either, numbers, plain, require_rank
+from nnkiln.ir import ops, sizes, tensor
+from nnkiln.ir.scalars import identity
+from nnkiln.ir.sizes import Size, at_most
+from nnkiln.ir.static import known_sizes
+from nnkiln.ir.types import BOOL, F32, I64, Shape
+from nnkiln.ir.values import Value, conformed, constant, size_value
+
+# Slices
+
+
+@either("SLICE")
+def slice_(x: Value, begin: Value, counts: list[Size]) -> Value:
+    """A count of -1 takes the rest."""
+    require(len(counts) == x.rank, f"the sizes {counts} do not fit {x.type}")
+    for axis, (start, count) in enumerate(zip(_entries(begin, x.rank), counts, strict=True)):
+        size = x.shape[axis]
+        if count == -1:
+            count = size - _ahead_of_time(start)
+        if isinstance(start, Value):
+            x = tensor.take(
+                x, tensor.checked_indices(start + tensor.iota(count), size, False), axis
+            )
+        else:
+            _check_within(start, count, size)
+            x = tensor.narrow(x, axis, start, count)
+    return x
+
+
+@either("STRIDED_SLICE")
+def strided_slice(
+    x: Value,
+    begin: Value,
+    end: Value,
+    strides: list[int],
+    *,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+    offset: bool = False,
+) -> Value:
+    """NumPy's `x[...]`. Bit `n` of a mask says what entry `n` is. `offset` makes ends counts."""
+    count, axis = len(strides), 0
+    entries = zip(_entries(begin, count), _entries(end, count), strides, strict=True)
+    for entry, (start, stop, stride) in enumerate(entries):
+        bit = 1 << entry
+        if ellipsis_mask & bit:
+            axis = x.rank - sum(not new_axis_mask >> at & 1 for at in range(entry + 1, count))
+        elif new_axis_mask & bit:
+            x, axis = tensor.unsqueeze(x, axis), axis + 1
+        elif shrink_axis_mask & bit:
+            x = _pick(x, axis, 0 if begin_mask & bit else start)
+        else:
+            first = None if begin_mask & bit else _ahead_of_time(start)
+            last = None if end_mask & bit else _ahead_of_time(stop)
+            if offset and last is not None:
+                first = first or 0
+                last += first + x.shape[x.axis(axis)] if at_most(first, -1) else first
+            x, axis = tensor.slice_axis(x, axis, first, last, stride), axis + 1
+    return x
+
+
+@either("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(x: Value, update: Value, begin: Value) -> Value:
+    """The start moves so that the update fits."""
+    require_rank(update, x.rank)
+    inside = tensor.full((), True, BOOL)
+    for axis, start in enumerate(_entries(begin, x.rank)):
+        size, count = x.shape[axis], update.shape[axis]
+        require(at_most(count, size), f"{update.type} does not fit into {x.type}")
+        if count != size:
+            start = tensor.clip(
+                start if isinstance(start, Value) else size_value(start), 0, size - count
+            )
+            sources = tensor.positions(x, axis) - start
+            inside = inside & (sources >= 0) & (sources < count)
+            if count not in (0, 1):
+                update = tensor.take(
+                    update, tensor.clip(sources.reshape((size,)), 0, count - 1), axis
+                )
+    return x if update.type.size == 0 else tensor.where(inside, update, x)
+
+
+def _entries(vector: Value, count: int) -> list[Size | Value]:
+    """Each position as a size, or as an int64 scalar if the data decides it."""
+    fits = vector.dtype.kind == "i" and vector.shape == (count,)
+    require(fits, f"{vector.type} is not a vector of {count} positions")
+    if (decided := known_sizes(vector)) is not None:
+        return list(decided)
+    if isinstance(vector.op, ops.Concat):
+        parts = vector.args
+        return [entry for part in parts for entry in _entries(part, sizes.fixed(part.shape[0]))]
+    return [tensor.select(vector, 0, at).astype(I64) for at in range(count)]
+
+
+def _ahead_of_time(entry: Size | Value) -> Size:
+    return int(numbers(entry)) if isinstance(entry, Value) else entry
+
+
+def _check_within(start: Size, count: Size, size: Size) -> None:
+    for low, high in ((0, start), (start + count, size)):
+        if not at_most(low, high):
+            tensor.check(size_value(low) <= size_value(high), ops.Fault.BAD_INDEX)
+
+
+def _pick(x: Value, axis: int, position: Size | Value) -> Value:
+    size = x.shape[x.axis(axis)]
+    if isinstance(position, Value):
+        return tensor.take(x, tensor.checked_indices(position, size), axis)
+    position = position + size if at_most(position, -1) else position
+    _check_within(position, 1, size)
+    return tensor.select(x, axis, position)
+
+
+# Gathering
+
+
+@either("GATHER")
+def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
+    axis, batched = x.axis(axis), batch_dims + indices.rank * (batch_dims < 0)
+    fits = 0 <= batched <= min(axis, indices.rank) and x.shape[:batched] == indices.shape[:batched]
+    require(fits, f"{x.type} and {indices.type} do not share {batch_dims} batch axes")
+    if not batched:
+        position = known_sizes(indices) if indices.rank == 0 and indices.dtype.kind == "i" else None
+        if position and at_most(0, position[0]):
+            return _pick(x, axis, position[0])
+        return tensor.take(x, tensor.checked_indices(indices, x.shape[axis], False), axis)
+    indices = tensor.checked_indices(indices, x.shape[axis], False)
+    indices = tensor.unsqueeze(indices, *range(batched, axis))
+    outer = [
+        tensor.iota(n).reshape((n, *(1,) * (indices.rank - at - 1)))
+        for at, n in enumerate(x.shape[:axis])
+    ]
+    rows = tensor.flat_positions(x.shape[: axis + 1], [*outer, indices])
+    return tensor.take(_rows(x, axis + 1), rows, 0)
+
+
+@either("GATHER_ND")
+def gather_nd(x: Value, indices: Value) -> Value:
+    rows, depth = _row_numbers(indices, x.shape)
+    return tensor.take(_rows(x, depth), rows, 0)
+
+
+@either("EMBEDDING_LOOKUP")
+def embedding_lookup(indices: Value, table: Operand, *, site: Site) -> Value:
+    """A quantised table stays so; only the rows that are read become floats."""
+    require(table.value.rank >= 2, f"{table.value.type} is not a table")
+    indices = tensor.checked_indices(indices, table.value.shape[0], False)
+    rows = tensor.take(table.value, indices, 0)
+    if site.output.dtype == table.dtype:
+        return rows
+    if table.scales.size == 1:
+        return rows.astype(F32) * float(table.scale)
+    scales, _ = table.per_element(sizes.fixed_all(table.value.shape))
+    require(len(scales) > 1, "the table's scales are not one for each row")
+    return rows.astype(F32) * tensor.take(constant(scales), indices, 0)
+
+
+@either("REVERSE_SEQUENCE")
+def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int) -> Value:
+    require(x.axis(seq_dim) != x.axis(batch_dim), "the sequence and the batch are one axis")
+    lengths = tensor.checked_indices(lengths, x.shape[seq_dim] + 1, False)
+    lengths, steps = (
+        lengths.reshape(tensor.positions(x, batch_dim).shape),
+        tensor.positions(x, seq_dim),
+    )
+    sources = tensor.where(steps < lengths, lengths - 1 - steps, steps)
+    return tensor.take_along(x, tensor.broadcast_to(sources, x.shape), seq_dim)
+
+
+@plain("WHERE")
+def where(condition: Value) -> Value:
+    """The coordinates of the true elements."""
+    require(condition.rank, "a scalar has no coordinates")
+    flat = tensor.nonzero(condition.astype(BOOL).reshape((condition.type.size,)), "found")
+    coordinates = []
+    for size in reversed(condition.shape):
+        quotient = flat / size
+        coordinates.append(flat - quotient * size)
+        flat = quotient
+    return tensor.stack(coordinates[::-1], -1)
+
+
+@either("TOPK_V2")
+def top_k(x: Value, k: int, *, site: Site) -> list[Value]:
+    require(k >= 0 and at_most(k, x.shape[x.axis(-1)]), f"{x.type} has no {k} highest elements")
+    order = tensor.narrow(tensor.argsort(x, descending=True), -1, 0, k)
+    return [tensor.take_along(x, order, -1), order.astype(site.operator.outputs[-1].dtype)]
+
+
+def _rows(x: Value, depth: int) -> Value:
+    """`x` with its first `depth` axes as one."""
+    return x.reshape((sizes.product(x.shape[:depth]), *x.shape[depth:]))
+
+
+def _row_numbers(indices: Value, shape: Shape) -> tuple[Value, int]:
+    """The rows that the coordinates on the last axis point to, and how many axes they span."""
+    depth = sizes.fixed(indices.shape[indices.axis(-1)])
+    require(0 < depth <= len(shape), f"the indices {indices.type} do not fit {list(shape)}")
+    checked = [
+        tensor.checked_indices(tensor.select(indices, -1, at), shape[at], False)
+        for at in range(depth)
+    ]
+    return tensor.flat_positions(shape[:depth], checked), depth
+
+
+# Scattering
+
+
+@either("SCATTER_ND")
+def scatter_nd(indices: Value, updates: Value, shape: list[Size]) -> Value:
+    rows, depth = _row_numbers(indices, tuple(shape))
+    blank = _rows(tensor.full(shape, 0, updates.dtype), depth)
+    combine = "max" if updates.dtype == BOOL else "add"
+    return tensor.scatter(
+        blank, _rows(rows, rows.rank), _rows(updates, rows.rank), combine
+    ).reshape(shape)
+
+
+@either("SPARSE_TO_DENSE")
+def sparse_to_dense(indices: Value, shape: list[Size], values: Value, default: Value) -> Value:
+    require_rank(indices, 0, 1, 2)
+    rows, depth = _row_numbers(
+        indices if indices.rank == 2 else indices.reshape((-1, 1)), tuple(shape)
+    )
+    blank = _rows(tensor.broadcast_to(default.reshape(()), shape), depth)
+    return tensor.scatter(blank, rows, tensor.broadcast_to(values, rows.shape)).reshape(shape)
+
+
+_SEGMENT_FUNCTIONS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
+
+
+@plain(*(f"UNSORTED_SEGMENT_{name}" for name in _SEGMENT_FUNCTIONS))
+def unsorted_segments(x: Value, segments: Value, count: int, *, site: Site) -> Value:
+    """Rows of a negative segment are dropped. An empty segment is never infinite."""
+    function = _SEGMENT_FUNCTIONS[site.operator.name.rpartition("_")[2]]
+    start, most = identity(function, x.dtype), float(np.finfo(F32).max)
+    x, segments = _rows(x, segments.rank), _rows(segments, segments.rank)
+    blank = tensor.full((count + 1, *x.shape[1:]), min(max(start, -most), most), x.dtype)
+    rows = tensor.checked_indices(tensor.maximum(segments, -1) + 1, count + 1)
+    return tensor.narrow(tensor.scatter(blank, rows, x, function), 0, 1, count)
+
+
+@plain("SEGMENT_SUM")
+def segment_sum(x: Value, segments: Value) -> Value:
+    count = int(numbers(segments).max(initial=-1)) + 1
+    blank = tensor.full((count, *x.shape[1:]), 0, x.dtype)
+    return tensor.scatter(blank, tensor.checked_indices(segments, count, False), x, "add")
+
+
+@either("ONE_HOT")
+def one_hot(indices: Value, depth: int, on: Value, off: Value, *, axis: int) -> Value:
+    indices = tensor.unsqueeze(indices.astype(I64), axis)
+    classes = tensor.move_axis(
+        tensor.iota(depth).reshape((depth, *(1,) * (indices.rank - 1))), 0, axis
+    )
+    return tensor.where(tensor.equal(indices, classes), on.reshape(()), off.reshape(()))
+
+
+@either("MATRIX_DIAG")
+def matrix_diag(diagonal: Value) -> Value:
+    size = diagonal.shape[diagonal.axis(-1)]
+    return matrix_set_diag(tensor.full((*diagonal.shape, size), 0, diagonal.dtype), diagonal)
+
+
+@either("MATRIX_SET_DIAG")
+def matrix_set_diag(x: Value, diagonal: Value) -> Value:
+    rows, columns = tensor.positions(x, -2), tensor.positions(x, -1)
+    diagonal = conformed(diagonal, (*x.shape[:-2], sizes.minimum(*x.shape[-2:])))
+    spread = tensor.unsqueeze(diagonal, -1 if at_most(*x.shape[-2:]) else -2)
+    return tensor.where(tensor.equal(rows, columns), spread, x)

@@ -1,0 +1,212 @@
+"""Convolutions and matrix products. `products` gives each its float, integer or hybrid form."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnkiln.errors import require
+from nnkiln.frontends.tflite.fused import NONE
+from nnkiln.frontends.tflite.operators.images import pads
+from nnkiln.frontends.tflite.products import MATRIX, Product, Rescaling, Weights, layer
+from nnkiln.frontends.tflite.rules import Operand, Site, either, plain, require_rank
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.types import U8, DType
+from nnkiln.ir.values import Value
+from nnkiln.layers import windows
+
+# `quantized_bias_type` repeats the bias tensor's type, and `depth_multiplier` the weights' shape.
+
+
+@either("CONV_2D", "DEPTHWISE_CONV_2D")
+def conv_2d(
+    x: Operand,
+    w: Operand,
+    bias: Value | None = None,
+    *,
+    site: Site,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+    depth_multiplier: int = 0,
+    quantized_bias_type: int = 0,
+) -> Value:
+    require_rank(w.value, 4)
+    axis = 0 if site.operator.name == "CONV_2D" else 3
+    weights = Weights.of(w, x, axis, lambda w: tensor.move_axis(w, 0, 2 if axis else 3))
+    product = _convolution(padding, (stride_h, stride_w), (dilation_h_factor, dilation_w_factor))
+    asymmetric = bool(axis or (w.scales != w.scales[:1]).any())
+    return layer(
+        x,
+        weights,
+        bias,
+        product,
+        site.output,
+        fused_activation_function,
+        asymmetric=asymmetric,
+        rescaling=_rescaling(x),
+    )
+
+
+@plain("CONV_3D")
+def conv_3d(
+    x: Operand,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    site: Site,
+    padding: int,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+) -> Value:
+    require_rank(w, 5)
+    dilations = dilation_d_factor, dilation_h_factor, dilation_w_factor
+    product = _convolution(padding, (stride_d, stride_h, stride_w), dilations)
+    return layer(x, Weights(w, None), bias, product, site.output, fused_activation_function)
+
+
+@either("TRANSPOSE_CONV")
+def transpose_conv(
+    shape: list[Size],
+    w: Operand,
+    x: Operand,
+    bias: Value | None = None,
+    *,
+    site: Site,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    fused_activation_function: int,
+    quantized_bias_type: int = 0,
+) -> Value:
+    require_rank(w.value, 4)
+    weights = Weights.of(w, x, 0, lambda w: tensor.move_axis(w, 0, 3))
+    product = _transposed(shape, padding, (stride_h, stride_w), (1, 1))
+    return layer(
+        x,
+        weights,
+        bias,
+        product,
+        site.output,
+        fused_activation_function,
+        asymmetric=True,
+        rescaling=_rescaling(x),
+    )
+
+
+@plain("CONV_3D_TRANSPOSE")
+def conv_3d_transpose(
+    shape: list[Size],
+    w: Value,
+    x: Operand,
+    bias: Value | None = None,
+    *,
+    site: Site,
+    padding: int,
+    stride_d: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_d_factor: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+) -> Value:
+    require_rank(w, 5)
+    dilations = dilation_d_factor, dilation_h_factor, dilation_w_factor
+    product = _transposed(shape, padding, (stride_d, stride_h, stride_w), dilations)
+    return layer(x, Weights(w.mT, None), bias, product, site.output, fused_activation_function)
+
+
+@either("FULLY_CONNECTED")
+def fully_connected(
+    x: Operand,
+    w: Operand,
+    bias: Value | None = None,
+    *,
+    site: Site,
+    fused_activation_function: int = NONE,
+    keep_num_dims: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+    quantized_bias_type: int = 0,
+) -> Value:
+    require_rank(w.value, 2)
+    if not keep_num_dims:
+        x = Operand.of(x.tensor, x.value.reshape((-1, w.value.shape[1])))
+    rescaling = Rescaling.REAL
+    if site.is_micro:
+        rescaling = Rescaling.FIXED if w.scales.size > 1 else Rescaling.FIXED_FROM_FLOAT32
+    weights = Weights.of(w, x, 0, lambda w: w.mT)
+    return layer(
+        x,
+        weights,
+        bias,
+        MATRIX,
+        site.output,
+        fused_activation_function,
+        asymmetric=asymmetric_quantize_inputs,
+        rescaling=rescaling,
+    )
+
+
+@either("BATCH_MATMUL")
+def batch_matmul(
+    a: Operand,
+    b: Operand,
+    *,
+    site: Site,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+) -> Value:
+    require(min(a.value.rank, b.value.rank) >= 2, "its inputs are not matrices")
+    a = Operand.of(a.tensor, a.value.mT) if adj_x else a
+    weights = Weights.of(b, a, -2 if adj_y else -1, lambda w: w.mT if adj_y else w)
+    return layer(
+        a,
+        weights,
+        None,
+        MATRIX,
+        site.output,
+        asymmetric=asymmetric_quantize_inputs,
+        rescaling=Rescaling.FIXED_FROM_FLOAT32,
+    )
+
+
+def _rescaling(x: Operand) -> Rescaling:
+    return Rescaling.FIXED_FROM_FLOAT32 if x.dtype == U8 else Rescaling.FIXED
+
+
+def _convolution(padding: int, strides: Sequence[int], dilations: Sequence[int]) -> Product:
+    def compute(x: Value, w: Value, fill: int, dtype: DType | None) -> Value:
+        x = windows.pad_space(x, pads(x, padding, w.shape[:-2], strides, dilations), fill)
+        groups = sizes.fixed(x.shape[-1]) // max(sizes.fixed(w.shape[-2]), 1)
+        return windows.conv(x, w, strides, dilations, [(0, 0)] * len(strides), groups, dtype)
+
+    rank = len(strides) + 2
+    return Product(compute, range(rank - 1), range(1, rank))
+
+
+def _transposed(
+    shape: Sequence[Size], padding: int, strides: Sequence[int], dilations: Sequence[int]
+) -> Product:
+    """The transpose of the convolution that takes an input of `shape`."""
+
+    def compute(x: Value, w: Value, _: int, dtype: DType | None) -> Value:
+        require_rank(x, len(shape))
+        fronts = pads(tensor.full(shape, 0, x.dtype), padding, w.shape[:-2], strides, dilations)
+        along = zip(x.shape[1:], shape[1:], w.shape, strides, dilations, fronts, strict=False)
+        crops = [
+            (front, (n - 1) * s + (k - 1) * d + 1 - front - m)
+            for n, m, k, s, d, (front, _) in along
+        ]
+        return windows.conv_transpose(x, w, strides, dilations, crops, dtype=dtype)
+
+    return Product(compute, None, range(1, len(strides) + 2))

@@ -1,0 +1,106 @@
+"""LSTM: one step, a sequence, or a sequence in both directions."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from nnkiln.errors import require
+from nnkiln.frontends.tflite.arithmetic import real_values
+from nnkiln.frontends.tflite.fused import TANH, activate_cell
+from nnkiln.frontends.tflite.lstm_parts import LstmParts, by_gate
+from nnkiln.frontends.tflite.operators.recurrent import both_ways, dense, run
+from nnkiln.frontends.tflite.products import MATRIX, Weights, real_sums
+from nnkiln.frontends.tflite.quantised.lstm import IntegerLstm
+from nnkiln.frontends.tflite.rules import Operand, Site, either
+from nnkiln.ir import tensor
+from nnkiln.ir.values import Value
+from nnkiln.layers import normalization, recurrent
+
+
+@either("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+def lstm(
+    x: Operand,
+    *inputs: Operand | None,
+    site: Site,
+    fused_activation_function: int,
+    cell_clip: float,
+    proj_clip: float,
+    asymmetric_quantize_inputs: bool,
+    time_major: bool = False,
+) -> Value:
+    parts, asymmetric = LstmParts.of(inputs), asymmetric_quantize_inputs
+    cell: recurrent.Cell
+    if x.is_quantised:
+        require(fused_activation_function == TANH, "an integer LSTM needs the activation tanh")
+        cell = integer = IntegerLstm(x, parts, site, cell_clip, proj_clip)
+        projected = integer.projected()
+    else:
+        cell = _cell(parts, fused_activation_function, cell_clip, proj_clip, asymmetric)
+        projected = _projected(x, parts, asymmetric)
+    return run(cell, projected, [parts.output, parts.cell], site, time_major)
+
+
+@either("BIDIRECTIONAL_SEQUENCE_LSTM")
+def bidirectional_lstm(
+    x: Operand,
+    *inputs: Operand | None,
+    site: Site,
+    fused_activation_function: int,
+    cell_clip: float,
+    proj_clip: float,
+    merge_outputs: bool,
+    time_major: bool,
+    asymmetric_quantize_inputs: bool,
+) -> list[Value]:
+    """A second input without weights of its own is the backward direction's only input."""
+    require(len(inputs) == 47, f"it cannot take {len(inputs) + 1} inputs")
+    aux, asymmetric, outputs = inputs[38], asymmetric_quantize_inputs, []
+    for way in (0, 1):
+        parts = LstmParts.of((*inputs[17 * way :][:17], *inputs[34 + 2 * way :][:2]))
+        aux_weights = list(by_gate("ifco", inputs[39 + 4 * way :]).values())
+        projected = _projected(aux if aux and way and not aux_weights else x, parts, asymmetric)
+        if aux and aux_weights:
+            projected += dense(aux, aux_weights, asymmetric)
+        cell = _cell(parts, fused_activation_function, cell_clip, proj_clip, asymmetric)
+        outputs.append(run(cell, projected, [parts.output, parts.cell], site, time_major, way == 1))
+    return both_ways(outputs[0], outputs[1], merge_outputs)
+
+
+def _projected(x: Operand, parts: LstmParts, asymmetric: bool) -> Value:
+    """With layer normalisation, the biases come after that instead."""
+    sums = dense(x, list(parts.weights.values()), asymmetric)
+    return (
+        sums if parts.norms else sums + tensor.concat([b.value for b in parts.biases.values()], 0)
+    )
+
+
+def _cell(
+    parts: LstmParts, activation: int, cell_clip: float, proj_clip: float, asymmetric: bool
+) -> recurrent.Cell:
+    def normalise(letter: str, sums: Value) -> Value:
+        if not parts.norms:
+            return sums
+        mean, variance = normalization.moments(sums, [-1])
+        normal = (sums - mean) * normalization.rsqrt(variance + 1e-8)
+        return normal * parts.norms[letter].value + parts.biases[letter].value
+
+    def project(output: Value) -> Value:
+        if not parts.projection:
+            return output
+        output = dense(Operand.of(parts.output.tensor, output), [parts.projection], asymmetric)
+        output = output + parts.projection_bias.value if parts.projection_bias else output
+        return tensor.clip(output, -proj_clip, proj_clip) if proj_clip > 0 else output
+
+    weights = Weights.side_by_side(list(parts.recurrent.values()), parts.output)
+    return recurrent.Lstm(
+        weights.value
+        if weights.scales is None
+        else partial(real_sums, w=weights, product=MATRIX, asymmetric=asymmetric),
+        parts.order,
+        {letter: real_values(w) for letter, w in parts.peepholes.items()},
+        normalise,
+        cell_clip if cell_clip > 0 else None,
+        project,
+        activation=partial(activate_cell, activation=activation),
+        output_activation=partial(activate_cell, activation=activation),
+    )

@@ -1,0 +1,209 @@
+"""Operators that make or rearrange tensors. Quantised elements move as they are."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tflite import MirrorPadMode
+
+from nnkiln.errors import require
+from nnkiln.frontends.tflite.fused import NONE, activate
+from nnkiln.frontends.tflite.rules import Site, either, numbers, plain, require_rank
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.sizes import Size, at_most
+from nnkiln.ir.static import known_sizes
+from nnkiln.ir.types import I32, replaced
+from nnkiln.ir.values import Liftable, Value, common_shape, conformed, literal
+from nnkiln.layers import resize, windows
+
+# Shapes
+
+
+@either("SHAPE")
+def shape_of(x: Value, *, site: Site, out_type: int = 0) -> Value:
+    return tensor.size_vector(x.shape).astype(site.output.dtype)
+
+
+@either("RANK")
+def rank_of(x: Value) -> Value:
+    return literal(x.rank, I32)
+
+
+@plain("BROADCAST_ARGS")
+def broadcast_args(a: list[Size], b: list[Size], *, site: Site) -> Value:
+    return tensor.size_vector(common_shape(tuple(a), tuple(b))).astype(site.output.dtype)
+
+
+@either("RESHAPE")
+def reshape(
+    x: Value, shape: list[Size] | None = None, *, site: Site, new_shape: Sequence[int] = ()
+) -> Value:
+    """Old files have the shape in the options, where `[0]` is a scalar, or only on the output."""
+    given = site.operator.inputs[1] if shape is not None else None
+    if shape is not None and given and (len(given.shape) == 1 or not new_shape):
+        return x.reshape(shape)
+    return x.reshape(() if new_shape == (0,) else new_shape or site.output.shape)
+
+
+@either("SQUEEZE")
+def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
+    return tensor.squeeze(x, *(squeeze_dims or (at for at, n in enumerate(x.shape) if n == 1)))
+
+
+@either("EXPAND_DIMS")
+def expand_dims(x: Value, axis: int) -> Value:
+    return tensor.unsqueeze(x, axis)
+
+
+@either("DENSIFY")
+def densify(x: Value) -> Value:
+    """The reader gives every constant in full."""
+    return x
+
+
+# Sources
+
+
+@either("FILL")
+def fill(shape: list[Size], value: Value) -> Value:
+    return tensor.broadcast_to(value.reshape(()), shape)
+
+
+@plain("ZEROS_LIKE")
+def zeros_like(x: Value) -> Value:
+    return tensor.full(x.shape, 0, x.dtype)
+
+
+@plain("RANGE")
+def arange(start: Value, limit: Value, delta: Value) -> Value:
+    start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
+    step = numbers(delta).item()
+    require(step != 0, "its step is 0")
+    span = None if start.type.is_float else known_sizes(limit - start)
+    if span is None:
+        steps = numbers((limit - start) / delta).item()
+        require(0 <= steps < 2**31, f"a range cannot have {steps} steps")
+        count: Size = math.ceil(steps)
+    else:
+        count = sizes.ceil_div(span[0] if step > 0 else -span[0], abs(step))
+    return start + tensor.iota(count).astype(start.dtype) * delta
+
+
+# Rearranging
+
+
+@either("TRANSPOSE")
+def transpose(x: Value, perm: list[int]) -> Value:
+    return x.transpose(perm)
+
+
+@either("BROADCAST_TO")
+def broadcast_to(x: Value, shape: list[Size]) -> Value:
+    return tensor.broadcast_to(x, shape)
+
+
+@either("TILE")
+def tile(x: Value, multiples: list[Size]) -> Value:
+    return tensor.tile(x, multiples)
+
+
+@either("REVERSE_V2")
+def reverse(x: Value, axes: list[int]) -> Value:
+    for axis in axes:
+        x = tensor.flip(x, axis)
+    return x
+
+
+@plain("CONCATENATION")
+def concatenation(*parts: Value, axis: int = 0, fused_activation_function: int = NONE) -> Value:
+    return activate(tensor.concat(parts, axis), fused_activation_function)
+
+
+@either("PACK")
+def pack(*parts: Value, values_count: int, axis: int) -> Value:
+    require(values_count == len(parts), f"it has {len(parts)} inputs, not {values_count}")
+    return tensor.stack(parts, axis)
+
+
+@either("UNPACK")
+def unpack(x: Value, *, site: Site, num: int, axis: int) -> list[Value]:
+    x = conformed(x, replaced(x.shape, x.axis(axis), _parts(num, site)))
+    return [tensor.select(x, axis, at) for at in range(num)]
+
+
+@either("SPLIT")
+def split(axis: int, x: Value, *, site: Site, num_splits: int) -> list[Value]:
+    return tensor.split(x, axis, _parts(num_splits, site))
+
+
+@either("SPLIT_V")
+def split_v(x: Value, counts: list[Size], axis: int, *, site: Site, num_splits: int) -> list[Value]:
+    require(len(counts) == _parts(num_splits, site), f"{counts} are not {num_splits} sizes")
+    rest = x.shape[x.axis(axis)] - sizes.total(count for count in counts if count != -1)
+    return tensor.split(x, axis, [rest if count == -1 else count for count in counts])
+
+
+def _parts(count: int, site: Site) -> int:
+    outputs = len(site.operator.outputs)
+    require(count == outputs, f"it makes {count} parts, but has {outputs} outputs")
+    return count
+
+
+# Padding and blocks
+
+
+@either("PAD", "PADV2")
+def pad(x: Value, amounts: list[Size], fill: Value | None = None, *, site: Site) -> Value:
+    before, after = _sides(amounts, x.rank)
+    filler: Liftable = site.output.zero_point if fill is None else fill.reshape(())
+    return tensor.pad(x, before, after, filler)
+
+
+@either("MIRROR_PAD")
+def mirror_pad(x: Value, amounts: list[Size], *, mode: int = MirrorPadMode.REFLECT) -> Value:
+    require(mode in (MirrorPadMode.REFLECT, MirrorPadMode.SYMMETRIC), f"it has mode {mode}")
+    edge = int(mode == MirrorPadMode.REFLECT)
+    for axis, (before, after) in enumerate(zip(*_sides(amounts, x.rank), strict=True)):
+        size = x.shape[axis]
+        if (before, after) != (0, 0):
+            fits = at_most(sizes.maximum(before, after), size - edge)
+            require(fits, f"an axis of size {size} cannot be mirrored by {before} and {after}")
+            head = tensor.narrow(x, axis, edge, before)
+            tail = tensor.narrow(x, axis, size - edge - after, after)
+            x = tensor.concat([tensor.flip(head, axis), x, tensor.flip(tail, axis)], axis)
+    return x
+
+
+def _sides(amounts: list[Size], rank: int) -> tuple[list[Size], list[Size]]:
+    fits = len(amounts) == 2 * rank and all(at_most(0, amount) for amount in amounts)
+    require(fits, f"{amounts} are not amounts for both ends of {rank} axes")
+    return amounts[::2], amounts[1::2]
+
+
+@either("SPACE_TO_DEPTH")
+def space_to_depth(x: Value, *, block_size: int) -> Value:
+    return resize.space_to_depth(x, (block_size, block_size))
+
+
+@either("DEPTH_TO_SPACE")
+def depth_to_space(x: Value, *, block_size: int) -> Value:
+    return resize.depth_to_space(x, (block_size, block_size))
+
+
+@either("SPACE_TO_BATCH_ND")
+def space_to_batch(x: Value, block: list[int], amounts: list[Size], *, site: Site) -> Value:
+    pads = list(zip(*_sides(amounts, len(block)), strict=True))
+    y = resize.space_to_depth(windows.pad_space(x, pads, site.output.zero_point), block)
+    y = tensor.move_axis(y.reshape((*y.shape[:-1], math.prod(block), x.shape[-1])), -2, 0)
+    return y.reshape((y.shape[0] * y.shape[1], *y.shape[2:]))
+
+
+@either("BATCH_TO_SPACE_ND")
+def batch_to_space(x: Value, block: list[int], crops: list[Size]) -> Value:
+    require_rank(x, len(block) + 2)
+    require(min(block, default=0) > 0, f"{block} is not a block")
+    count = math.prod(block)
+    y = tensor.move_axis(x.reshape((count, x.shape[0] // count, *x.shape[1:])), 0, -2)
+    y = resize.depth_to_space(y.reshape((*y.shape[:-2], count * x.shape[-1])), block)
+    return windows.pad_space(y, [(-a, -b) for a, b in zip(*_sides(crops, len(block)), strict=True)])

@@ -1,0 +1,144 @@
+"""Plain recurrent layers and SVDF, and how any cell runs over a sequence."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnkiln.errors import require
+from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, plus, real_values, scaled
+from nnkiln.frontends.tflite.fused import activate_cell
+from nnkiln.frontends.tflite.products import MATRIX, Weights, integer_sums, real_sums
+from nnkiln.frontends.tflite.rules import Operand, Site, either, require_rank
+from nnkiln.ir import tensor
+from nnkiln.ir.values import Value, conformed
+from nnkiln.layers import recurrent
+
+
+def run(
+    cell: recurrent.Cell,
+    projected: Value,
+    states: Sequence[Operand],
+    site: Site,
+    time_major: bool,
+    reverse: bool = False,
+) -> Value:
+    """Over a sequence, or for one step if there is no axis of time. The states are variables."""
+    require_rank(projected, 2, 3)
+    steps = projected if projected.rank == 3 else tensor.unsqueeze(projected, 0)
+    swap = (0, 1, 2) if time_major or projected.rank == 2 else (1, 0, 2)
+    steps = steps.transpose(swap)
+    initial = [state.value.reshape((steps.shape[1], -1)) for state in states]
+    outputs, last = recurrent.scan(cell, steps, initial, reverse)
+    for state, value in zip(states, last, strict=True):
+        site.importer.store.write(state.tensor, value.reshape(state.value.shape))
+    return outputs.transpose(swap) if projected.rank == 3 else tensor.squeeze(outputs, 0)
+
+
+def both_ways(forward: Value, backward: Value, merge: bool) -> list[Value]:
+    return [tensor.concat([forward, backward], -1)] if merge else [forward, backward]
+
+
+def dense(x: Operand, matrices: Sequence[Operand], asymmetric: bool) -> Value:
+    """The float or hybrid products with matrices `[units, features]`, side by side."""
+    return real_sums(x.value, Weights.side_by_side(matrices, x), MATRIX, asymmetric)
+
+
+@either("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
+def rnn(
+    x: Operand,
+    w: Operand,
+    recurrent_w: Operand,
+    bias: Value,
+    state: Operand,
+    *,
+    site: Site,
+    fused_activation_function: int,
+    time_major: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+) -> Value:
+    cell = _rnn_cell(recurrent_w, state, fused_activation_function, asymmetric_quantize_inputs)
+    return run(cell, dense(x, [w], asymmetric_quantize_inputs) + bias, [state], site, time_major)
+
+
+@either("BIDIRECTIONAL_SEQUENCE_RNN")
+def bidirectional_rnn(
+    x: Operand,
+    forward_w: Operand,
+    forward_recurrent_w: Operand,
+    forward_bias: Value,
+    forward_state: Operand,
+    backward_w: Operand,
+    backward_recurrent_w: Operand,
+    backward_bias: Value,
+    backward_state: Operand,
+    aux: Operand | None,
+    forward_aux_w: Operand | None,
+    backward_aux_w: Operand | None,
+    *,
+    site: Site,
+    fused_activation_function: int,
+    time_major: bool,
+    merge_outputs: bool,
+    asymmetric_quantize_inputs: bool,
+) -> list[Value]:
+    """A second input without weights of its own is the backward direction's only input."""
+    asymmetric, outputs = asymmetric_quantize_inputs, []
+    for reverse, w, recurrent_w, bias, state, aux_w in (
+        (False, forward_w, forward_recurrent_w, forward_bias, forward_state, forward_aux_w),
+        (True, backward_w, backward_recurrent_w, backward_bias, backward_state, backward_aux_w),
+    ):
+        projected = dense(aux if aux and reverse and not aux_w else x, [w], asymmetric) + bias
+        if aux and aux_w:
+            projected += dense(aux, [aux_w], asymmetric)
+        cell = _rnn_cell(recurrent_w, state, fused_activation_function, asymmetric)
+        outputs.append(run(cell, projected, [state], site, time_major, reverse))
+    return both_ways(outputs[0], outputs[1], merge_outputs)
+
+
+def _rnn_cell(w: Operand, state: Operand, activation: int, asymmetric: bool) -> recurrent.Cell:
+    weights = Weights.side_by_side([w], state)
+    return lambda projected, states: [
+        activate_cell(projected + real_sums(states[0], weights, MATRIX, asymmetric), activation)
+    ]
+
+
+@either("SVDF")
+def svdf(
+    x: Operand,
+    feature_w: Operand,
+    time_w: Operand,
+    bias: Value | None,
+    state: Operand,
+    *,
+    site: Site,
+    rank: int,
+    fused_activation_function: int,
+    asymmetric_quantize_inputs: bool,
+) -> Value:
+    """Each filter remembers its last responses to the input; `rank` filters add up to a unit."""
+    require_rank(x.value, 2)
+    require_rank(time_w.value, 2)
+    batch, (filters, memory) = x.value.shape[0], time_w.value.shape
+    require(
+        rank > 0 and filters % rank == 0 and memory != 0,
+        f"its rank {rank} does not fit {time_w.value.type}",
+    )
+    if x.is_quantised:
+        sums = integer_sums(x, Weights.side_by_side([feature_w], x), None, MATRIX)
+        newest = clamp(scaled(sums, x.scale * feature_w.scale / state.scale), state.dtype)
+        newest = plus(newest, state.zero_point).astype(state.dtype)
+    else:
+        newest = dense(x, [feature_w], asymmetric_quantize_inputs)
+    older = tensor.narrow(state.value.reshape((batch, filters, memory)), 2, 1, memory - 1)
+    history = tensor.concat([older, tensor.unsqueeze(newest, 2)], 2)
+    site.importer.store.write(state.tensor, history.reshape(state.value.shape))
+
+    if x.is_quantised:
+        terms = centred(Operand.of(state.tensor, history)) * centred(time_w)
+    else:
+        terms = history * real_values(time_w)
+    y = tensor.reduce("add", terms.reshape((batch, filters // rank, rank * memory)), [2])
+    y = y if bias is None else y + conformed(bias, y.shape[1:])
+    if x.is_quantised:  # the runtimes leave the activation to the output's range
+        return encode(scaled(y, state.scale * time_w.scale / site.output.scale), site.output)
+    return activate_cell(y, fused_activation_function)

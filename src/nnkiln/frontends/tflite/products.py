@@ -1,0 +1,192 @@
+"""Sums of products of activations and weights: in floats, in integers, or hybrid.
+
+A hybrid layer has float activations and 8-bit weights. It quantises its input anew on each run.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.frontends.tflite import fused
+from nnkiln.frontends.tflite.arithmetic import centred, encode, output_range
+from nnkiln.frontends.tflite.rules import Operand, require_rank, require_type
+from nnkiln.frontends.tflite.schema import Encoding
+from nnkiln.ir import ops, sizes, tensor
+from nnkiln.ir.static import known
+from nnkiln.ir.types import F32, F64, I8, I16, I32, I64, U8, Array, DType
+from nnkiln.ir.values import Value, apply, constant, matmul
+from nnkiln.layers import fixed_point
+from nnkiln.layers.fixed_point import Multiplier, round_away
+
+
+@dataclass(frozen=True)
+class Weights:
+    """With the filters on the last axis and no zero point. Floats have no `scales`."""
+
+    value: Value
+    scales: Array | None
+    """A scalar, or one for each filter."""
+
+    @classmethod
+    def of(cls, w: Operand, x: Encoding, axis: int, arrange: Callable[[Value], Value]) -> Weights:
+        """The file has the filters on `axis`; `arrange` gives the layout that the product needs."""
+        if not w.is_quantised:
+            return cls(arrange(w.value), None)
+        scales, zero_points = w.per_element(
+            sizes.fixed_all(w.value.shape) if w.scales.size > 1 else ()
+        )
+        require(scales.size == 1 or scales.shape[axis] > 1, "the weights' scales are not by filter")
+        value = w.value
+        if w.dtype == U8 and x.dtype == F32 and not zero_points.any():
+            value = apply(ops.Bitcast(I8), value)  # early converters wrote hybrid weights so
+        elif zero_points.any():
+            require_type(w, I8, U8)
+            value = value.astype(I16) - constant(zero_points, I16)
+            data = known(value)
+            value = (
+                value.astype(I8) if data is not None and (data.astype(I8) == data).all() else value
+            )
+        return cls(arrange(value), scales.reshape(() if scales.size == 1 else -1))
+
+    @classmethod
+    def side_by_side(cls, matrices: Sequence[Operand], x: Encoding) -> Weights:
+        """Matrices `[filters, depth]` of one input, as one."""
+        for matrix in matrices:
+            require_rank(matrix.value, 2)
+        parts = [cls.of(matrix, x, 0, lambda w: w.mT) for matrix in matrices]
+        value = tensor.concat([part.value for part in parts], 1)
+        scales = [
+            np.broadcast_to(p.scales, sizes.fixed(p.value.shape[1]))
+            for p in parts
+            if p.scales is not None
+        ]
+        require(len(scales) in (0, len(parts)), "only some of its weights are quantised")
+        return cls(value, np.concatenate(scales) if scales else None)
+
+    @property
+    def steps(self) -> Array:
+        """The scales, where the layer needs some."""
+        require(self.scales is not None, "its input is quantised, but its weights are not")
+        return np.asarray(self.scales)
+
+
+@dataclass(frozen=True)
+class Product:
+    compute: Callable[[Value, Value, int, DType | None], Value]
+    """From the activations, the weights, what to pad with, and the type to sum integers in."""
+    summed: Sequence[int] | None
+    """The axes of the weights that every sum covers in full, if there are such."""
+    sample: Sequence[int]
+    """The axes of the activations that share a scale in the hybrid form."""
+
+
+MATRIX = Product(lambda x, w, _, dtype: matmul(x, w, dtype), [-2], [-1])
+
+
+class Rescaling(enum.Enum):
+    """How a runtime gets from an integer sum to the output's scale."""
+
+    FIXED = enum.auto()
+    """With a fixed-point multiplier from the scales in float64."""
+    FIXED_FROM_FLOAT32 = enum.auto()
+    """The same, but the product of the two input scales is rounded to float32."""
+    REAL = enum.auto()
+    """With one float64 product."""
+
+
+def real_sums(x: Value, w: Weights, product: Product, asymmetric: bool) -> Value:
+    """Of float activations. `asymmetric` gives the hybrid form's activations a zero point."""
+    if w.scales is None:
+        return product.compute(x, w.value, 0, None)
+    require_type(x, F32)
+    elements, scale = (_asymmetric if asymmetric else _symmetric)(x, product.sample)
+    return product.compute(elements, w.value, 0, I32).astype(F32) * (scale * constant(w.scales))
+
+
+def integer_sums(x: Operand, w: Weights, bias: Value | None, product: Product) -> Value:
+    """As int32 where that is sure to hold them, as it is taken to for 8 bits; else as int64."""
+    require_type(x, I8, U8, I16)
+    dtype = I32 if x.dtype != I16 or _fits_int32(w, bias) else I64
+    if bias is not None:
+        require_type(bias, I32, I64)
+        bias = bias.astype(dtype)
+    if product.summed is None and x.zero_point:
+        require_type(x, I8, U8)
+        sums = product.compute(centred(x).astype(I16), w.value, 0, dtype)
+    else:
+        sums = product.compute(x.value, w.value, x.zero_point, dtype)
+        if x.zero_point:
+            excess = tensor.reduce("add", w.value.astype(dtype), product.summed, keep=True)
+            bias = excess * -x.zero_point if bias is None else bias - excess * x.zero_point
+    return sums if bias is None else sums + bias
+
+
+def rescaled(
+    sums: Value, x: Encoding, w: Weights, out_scale: float, rescaling: Rescaling, wide: bool
+) -> Value:
+    """By a fixed-point multiplier. `wide` says that the runtime holds the sums in int64."""
+    both = x.scale * w.steps.astype(F32 if rescaling is Rescaling.FIXED_FROM_FLOAT32 else F64)
+    multiplier = Multiplier.of(both.astype(F64) / out_scale)
+    if wide:
+        return fixed_point.rescale_wide(sums, multiplier)
+    return fixed_point.rescale(sums.astype(I32), multiplier)
+
+
+def layer(
+    x: Operand,
+    w: Weights,
+    bias: Value | None,
+    product: Product,
+    out: Encoding,
+    activation: int = fused.NONE,
+    *,
+    asymmetric: bool = False,
+    rescaling: Rescaling = Rescaling.FIXED,
+) -> Value:
+    """The sums with their bias and activation, in whichever form the types call for."""
+    if bias is not None:
+        filters = w.value.shape[-1]
+        require(bias.type.size == filters, f"the bias {bias.type} does not fit {filters} filters")
+        bias = bias.reshape((filters,))
+    if not x.is_quantised:
+        require(x.dtype.kind == "f", f"tensor '{x.name}' is {x.dtype}, but has no scale")
+        y = real_sums(x.value, w, product, asymmetric)
+        return fused.activate(y if bias is None else y + bias, activation)
+    sums = integer_sums(x, w, bias, product)
+    if rescaling is Rescaling.REAL:
+        low, high = (end - out.zero_point for end in output_range(out, activation))
+        real = np.asarray(x.scale * w.steps.astype(F64) / float(out.scale))
+        return encode(fixed_point.rescale_real(sums, real, low, high), out, activation)
+    wide = x.dtype == I16 and (bias is None or bias.dtype == I64)
+    return encode(rescaled(sums, x, w, float(out.scale), rescaling, wide), out, activation)
+
+
+def _fits_int32(w: Weights, bias: Value | None) -> bool:
+    """Whether no int16 activations can make a sum leave int32."""
+    weights, offsets = known(w.value), np.zeros(()) if bias is None else known(bias)
+    if weights is None or offsets is None:
+        return False
+    reach = abs(weights.astype(F64)).sum(tuple(range(weights.ndim - 1))) * 2**15
+    return bool((reach + abs(offsets.astype(F64)) < 2**31).all())
+
+
+def _symmetric(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    reach = tensor.reduce("max", tensor.maximum(x, -x), axes, keep=True)
+    inverse = tensor.where(reach > 0, 127 / reach, 0)
+    return tensor.clip(round_away(x * inverse), -127, 127).astype(I8), reach / 127
+
+
+def _asymmetric(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    """The elements have their zero point taken off again, which takes 16 bits."""
+    low = tensor.minimum(tensor.reduce("min", x, axes, keep=True), 0).astype(F64)
+    high = tensor.maximum(tensor.reduce("max", x, axes, keep=True), 0).astype(F64)
+    scale = tensor.where(high > low, (high - low) / 255, 1)
+    offset = tensor.where(high > -low, -128 - low / scale, 127 - high / scale)
+    offset, scale = round_away(offset).astype(F32), scale.astype(F32)
+    elements = tensor.clip(round_away(offset + x * (1 / scale)), -128, 127)
+    return (elements - offset).astype(I16), scale

@@ -1,0 +1,47 @@
+"""Between floats and quantised integers, and between two quantisations."""
+
+from __future__ import annotations
+
+from nnkiln.frontends.tflite.arithmetic import centred, encode, real_values, scaled
+from nnkiln.frontends.tflite.rules import Operand, Site, either, quantised
+from nnkiln.frontends.tflite.schema import Encoding
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.types import F32, I32
+from nnkiln.ir.values import Value, constant
+from nnkiln.layers.fixed_point import round_away
+
+
+@either("DEQUANTIZE")
+def dequantize(x: Operand) -> Value:
+    """Also how float16 weights are widened."""
+    return real_values(x)
+
+
+@quantised("QUANTIZE")
+def quantize(x: Operand, *, site: Site) -> Value:
+    out = site.output
+    if x.dtype.kind != "f":
+        ratio = float(x.scale) / float(out.scale)
+        return encode(centred(x) if ratio == 1 else scaled(centred(x), ratio), out)
+    if out.scales.size == 1:
+        scales, zero_points = constant(out.scale), constant(out.zero_point, I32)
+    else:
+        scales, zero_points = map(constant, out.per_element(sizes.fixed_all(x.value.shape)))
+    steps = round_away(x.value.astype(F32) / scales) + zero_points.astype(F32)
+    return steps.astype(out.dtype)
+
+
+@quantised("CONCATENATION")
+def concatenation(*parts: Operand, site: Site, axis: int = 0) -> Value:
+    return tensor.concat([_encoded_as(part, site.output) for part in parts], axis)
+
+
+def _encoded_as(x: Operand, out: Encoding) -> Value:
+    if not (x.is_quantised and out.is_quantised) or (x.scale, x.zero_point) == (
+        out.scale,
+        out.zero_point,
+    ):
+        return x.value
+    ratio = x.scale * (1 / out.scale)
+    steps = round_away(x.value.astype(F32) * float(ratio) + float(-x.zero_point * ratio))
+    return encode(steps, out)

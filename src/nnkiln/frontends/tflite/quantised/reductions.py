@@ -1,0 +1,91 @@
+"""Quantised operators that sum along axes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, plus, scaled
+from nnkiln.frontends.tflite.quantised import tables
+from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantised, require_type
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.types import F32, F64, I8, I16, I32, U8, Array, limits
+from nnkiln.ir.values import Value, constant, elementwise
+from nnkiln.layers import fixed_point
+from nnkiln.layers.fixed_point import Q31, Multiplier, shift_rounding
+
+
+@quantised("MEAN", "SUM")
+def total(x: Operand, axes: list[int], *, site: Site, keep_dims: bool = False) -> Value:
+    """A mean's divisor goes into the multiplier."""
+    out, axes = site.output, axes if x.value.rank else []
+    sums = tensor.reduce("add", centred(x), axes, keep_dims)
+    mantissa, exponent = map(int, Multiplier.of(float(x.scale) / float(out.scale)))
+    if site.operator.name == "MEAN":
+        count = (
+            math.prod(sizes.fixed(x.value.shape[axis]) for axis in set(map(x.value.axis, axes)))
+            or 1
+        )
+        shift = min(count.bit_length() - 1, 32, 31 + exponent)
+        mantissa, exponent = (mantissa << shift) // count, exponent - shift
+    return encode(
+        fixed_point.rescale(sums, Multiplier(np.array(mantissa), np.array(exponent))), out
+    )
+
+
+@quantised("L2_NORMALIZATION")
+def l2_normalization(x: Operand, *, site: Site) -> Value:
+    """The output's scale is always 1/128."""
+    require_type(x, I8, U8)
+    value = centred(x)
+    inverse = fixed_point.inverse_root(tensor.reduce("add", value * value, [-1], keep=True))
+    y = fixed_point.rescale_by(value << 7, *inverse)
+    return clamp(plus(y, 128 * (x.dtype == U8)), x.dtype).astype(x.dtype)
+
+
+@quantised("SOFTMAX")
+def softmax(x: Operand, *, site: Site, beta: float) -> Value:
+    """The output's range always stands for 0..1."""
+    require_type(x, I8, U8, I16)
+    dtype = site.output.dtype
+    require_type(site.output, x.dtype, I16)
+    if x.dtype == I16:
+        return _softmax_16(_below_highest(x), float(x.scale * np.float32(beta)))
+    powers = tensor.take(constant(_exponentials(x, beta)[1]), _below_highest(x), 0)
+    sums = tensor.reduce("add", shift_rounding(powers, 12), [-1], keep=True)
+    inverse, zeros = fixed_point.reciprocal(sums)
+    right = (43 - 8 * dtype.itemsize) - zeros
+    y = fixed_point.rescale_by(
+        powers, tensor.where(right > 31, 0, inverse), tensor.minimum(right, 31)
+    )
+    return clamp(plus(y, int(limits(dtype)[0])), dtype).astype(dtype)
+
+
+def _below_highest(x: Operand) -> Value:
+    return tensor.reduce("max", x.value, [-1], keep=True).astype(I32) - x.value.astype(I32)
+
+
+def _exponentials(x: Operand, beta: float) -> tuple[Array, Array]:
+    """By distance below the highest element: the exponent, with 5 whole bits, and its power."""
+    multiplier = Multiplier.of(min(beta * float(x.scale) * 2**26, 2**31 - 2))
+    distances = np.arange(256, dtype=I32)
+    exponents = fixed_point.rescale(constant(-distances), multiplier)
+    counted = distances <= 31 * 2.0 ** (26 - int(multiplier.exponent))
+    return numbers(exponents), np.where(counted, numbers(Q31.exp(exponents, 5)), 0)
+
+
+def _softmax_16(distances: Value, gain: float) -> Value:
+    """One table has exp over -10..0, and another 1 / (1 + x) over 0..1."""
+    unit = tables.Grid(2 / 65535, 0)
+    exponents = clamp(scaled(-distances, gain / (10 / 65535)) + 32767, I16)
+    powers = tables.interpolated(
+        exponents, lambda x: np.exp(x.astype(F64)).astype(F32), tables.Grid(10 / 65535, 32767), unit
+    )
+    sums = tensor.reduce("add", powers, [-1], keep=True)
+    zeros = elementwise("clz", sums)
+    fraction = clamp(((((sums << (zeros - 1)) >> 13) + 1) >> 1) - 3 * 2**15, I16)
+    inverse = tables.interpolated(
+        fraction, lambda x: 1 / (1 + x), tables.Grid(1 / 65535, -32768), unit
+    )
+    return tensor.clip(elementwise("mul_shr", powers, inverse, 31 - zeros), 0, 32767).astype(I16)

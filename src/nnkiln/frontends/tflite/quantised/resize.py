@@ -1,0 +1,46 @@
+"""Bilinear resizing of quantised images. The elements keep their encoding."""
+
+from __future__ import annotations
+
+from nnkiln.frontends.tflite.operators.images import bilinear_sources, resized_axes
+from nnkiln.frontends.tflite.rules import quantised
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.types import F32, I8, I32, I64, U8, replaced
+from nnkiln.ir.values import Value, elementwise
+from nnkiln.layers import resize
+
+
+@quantised("RESIZE_BILINEAR")
+def resize_bilinear(
+    x: Value, size: list[Size], *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    """Positions have 10 bits after the point, and the result is rounded once, away from zero."""
+    if x.dtype == U8:
+        return _in_floats(x, size, align_corners, half_pixel_centers)
+    y = x.astype(I32 if x.dtype == I8 else I64)
+    for axis, count in resized_axes(x, size):
+        step = (1024 * x.shape[axis] + count // 2) // count
+        if align_corners and count != 1:
+            step = (1024 * (x.shape[axis] - 1) + (count - 1) // 2) // sizes.maximum(count - 1, 1)
+        sources = tensor.iota(count) * step + (step // 2 - 512 if half_pixel_centers else 0)
+        weights = (sources & 1023).astype(y.dtype).reshape(replaced((1,) * 4, axis, count))
+        low, high = (resize.nearest(y, axis, (sources >> 10) + side) for side in (0, 1))
+        y = low * (1024 - weights) + high * weights
+    return ((y + 2**19 - (y < 0).astype(y.dtype)) >> 20).astype(x.dtype)
+
+
+def _in_floats(x: Value, size: list[Size], align_corners: bool, half_pixel_centers: bool) -> Value:
+    """The order of the products and the sums decides the roundings."""
+    corners: list[tuple[Value, list[Value]]] = [(x, [])]
+    for axis, count in resized_axes(x, size):
+        sources = bilinear_sources(x.shape[axis], count, align_corners, half_pixel_centers)
+        low, high = tensor.maximum(elementwise("floor", sources), 0), elementwise("ceil", sources)
+        weight = (sources - low).reshape(replaced((1,) * 4, axis, count))
+        corners = [
+            (resize.nearest(image, axis, side), [*weights, share])
+            for side, share in ((low, 1 - weight), (high, weight))
+            for image, weights in corners
+        ]
+    a, b, c, d = (image.astype(F32) * down * across for image, (down, across) in corners)
+    return (a + b + c + d + 0.5).astype(U8)

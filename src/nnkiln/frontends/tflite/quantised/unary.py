@@ -1,0 +1,179 @@
+"""Elementwise functions of one quantised tensor. Of 8 bits, each becomes a table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.frontends.tflite.arithmetic import (
+    centred,
+    clamp,
+    encode,
+    output_range,
+    plus,
+    real_values,
+    scaled,
+    tabulated,
+)
+from nnkiln.frontends.tflite.operators.elementwise import UNARY
+from nnkiln.frontends.tflite.quantised import tables
+from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantised, require_type
+from nnkiln.frontends.tflite.schema import Encoding
+from nnkiln.ir import tensor
+from nnkiln.ir.types import F32, F64, I8, I16, I32, U8, limits
+from nnkiln.ir.values import Value, constant, elementwise
+from nnkiln.layers import activations, fixed_point
+from nnkiln.layers.fixed_point import Q15, Q31, Multiplier, round_array, round_away, shift_rounding
+
+_RECTIFIERS = {
+    "RELU": (0, math.inf),
+    "RELU6": (0, 6),
+    "RELU_N1_TO_1": (-1, 1),
+    "RELU_0_TO_1": (0, 1),
+}
+
+
+@quantised(*_RECTIFIERS)
+def rectify(x: Operand, *, site: Site) -> Value:
+    out = site.output
+    ends = round_array(np.array(_RECTIFIERS[site.operator.name], F32) / out.scale) + out.zero_point
+    low, high = map(int, np.clip(ends, *output_range(out)))
+    if site.is_micro and site.operator.name == "RELU6":  # which does not rescale
+        six = x.zero_point + round_array(np.float32(6) / x.scale)
+        return tensor.clip(x.value, x.zero_point, int(min(six, limits(x.dtype)[1])))
+    y = centred(x) if x.scale == out.scale else scaled(centred(x), x.scale / out.scale)
+    return tensor.clip(plus(y, out.zero_point), low, high).astype(out.dtype)
+
+
+@quantised("LEAKY_RELU")
+def leaky_relu(x: Operand, *, site: Site, alpha: float = 0.0) -> Value:
+    out, value = site.output, centred(x)
+    negative = scaled(value, x.scale * np.float32(alpha) / out.scale)
+    return encode(tensor.where(value < 0, negative, scaled(value, x.scale / out.scale)), out)
+
+
+@quantised("ABS")
+def absolute(x: Operand, *, site: Site) -> Value:
+    return encode(scaled(elementwise("abs", centred(x)), x.scale / site.output.scale), site.output)
+
+
+@quantised("HARD_SWISH")
+def hard_swish(x: Operand, *, site: Site) -> Value:
+    """In 16-bit fixed point: the input at the output's scale, times a ramp from 0 to 1."""
+    require_type(x, I8, U8)
+    out, fine_scale = site.output, x.scale / 128
+
+    def narrowed(real: np.float32) -> tuple[int, int]:
+        mantissa, exponent = map(int, Multiplier.of(real))
+        return min((mantissa + 2**15) >> 16, Q15.one), exponent
+
+    def function(x: Operand) -> Value:
+        fine = centred(x) << 7
+        mantissa, exponent = narrowed(fine_scale / np.float32(3 / 32768))
+        ramp = Q15.times(Q15.shift_up(fine, min(max(exponent - 1, 0), 15)), mantissa)
+        ramp = Q15.shift_up(ramp, 1) if exponent > 0 else shift_rounding(ramp, -exponent)
+        mantissa, exponent = narrowed(fine_scale / out.scale)
+        require(exponent <= 0, "its output's scale is too fine for its input's")
+        y = ((ramp + 2**15) >> 1) * Q15.times(fine, mantissa) / 2**15
+        return encode(shift_rounding(y, -exponent), out)
+
+    return tabulated(x, function)
+
+
+@quantised("LOGISTIC", "TANH")
+def squash(x: Operand, *, site: Site) -> Value:
+    out, is_tanh = site.output, site.operator.name == "TANH"
+    if x.dtype == I16:
+        require_type(out, I16)
+        return (tables.tanh if is_tanh else tables.sigmoid)(_in_thirds(x, is_tanh)).astype(I16)
+    if not (site.is_micro and x.dtype == out.dtype == I8):
+        return _through_floats(x, UNARY[site.operator.name], out)
+
+    def function(x: Operand) -> Value:
+        """With four whole bits. The output has the one encoding that the format allows."""
+        value, multiplier = centred(x), Multiplier.of(float(x.scale) * 2**27)
+        radius = math.floor(15 * 2.0 ** (27 - int(multiplier.exponent)))
+        argument = fixed_point.rescale(value, multiplier)
+        if is_tanh:
+            y = shift_rounding(Q31.tanh(argument, 4), 24)
+        else:
+            y = shift_rounding(Q31.sigmoid(argument, 4), 23) - 128
+        y = tensor.where(value <= -radius, -128, tensor.where(value >= radius, 127, y))
+        return clamp(y, I8).astype(I8)
+
+    return tabulated(x, function)
+
+
+def _in_thirds(x: Operand, is_tanh: bool) -> Value:
+    """In the steps of 1 / (3 * 4096) that the tables take."""
+    power = math.log2(x.scale) + 12
+    if abs(power - round(power)) < 1e-3 and round(power) in (0, is_tanh):
+        return centred(x) * (3 << round(power))
+    gain, shift = float(x.scale) * 3 * 4096, 0
+    require(gain < 2**16, f"the scale {x.scale} is too coarse for 16 bits")
+    while gain <= 32767 / 2 and shift <= 30:
+        gain, shift = gain * 2, shift + 1
+    return (centred(x) * int(gain) + (2**shift >> 1)) >> shift
+
+
+@quantised("ELU", "EXP")
+def exponential(x: Operand, *, site: Site) -> Value:
+    return _through_floats(x, UNARY[site.operator.name], site.output)
+
+
+@quantised("GELU")
+def gelu(x: Operand, *, site: Site, approximate: bool = False) -> Value:
+    return _through_floats(x, partial(activations.gelu, approximate=approximate), site.output)
+
+
+@quantised("LOG")
+def log(x: Operand, *, site: Site) -> Value:
+    out = site.output
+    lowest = float((output_range(out)[0] - out.zero_point) * out.scale)
+    return _through_floats(x, lambda x: tensor.where(x > 0, elementwise("log", x), lowest), out)
+
+
+@quantised("RSQRT")
+def rsqrt(x: Operand, *, site: Site) -> Value:
+    """The runtimes stop at a negative element. Here it gives the highest output, as 0 does."""
+    out = site.output
+    if x.dtype == I16 and not site.is_micro:
+        highest = float(32767 * out.scale)
+        return _through_floats(x, lambda x: tensor.where(x > 0, UNARY["RSQRT"](x), highest), out)
+
+    def function(x: Operand) -> Value:
+        mantissa, right = fixed_point.inverse_root(centred(x))
+        root = elementwise("mul_high", elementwise("shl", 1, 20 - right), mantissa)
+        y = scaled(root, 2**-20 / float(np.sqrt(x.scale) * out.scale))
+        return encode(tensor.where(centred(x) > 0, y, 2**16), out)
+
+    return tabulated(x, function)
+
+
+@quantised("SQRT", "SIN", "COS")
+def computed(x: Operand, *, site: Site) -> Value:
+    function, out = UNARY[site.operator.name], site.output
+    return tabulated(
+        x, lambda x: encode(round_away(function(real_values(x)) / float(out.scale)), out)
+    )
+
+
+def _through_floats(x: Operand, function: Callable[[Value], Value], out: Encoding) -> Value:
+    """A table of a float function. Computing it in float64 makes it the same on every machine."""
+
+    def rounded(reals: Value) -> Value:
+        return function(reals.astype(F64)).astype(F32)
+
+    if x.dtype != I16:
+        return tabulated(
+            x, lambda x: encode(round_away(rounded(real_values(x)) * float(1 / out.scale)), out)
+        )
+    require_type(out, I16)
+    grids = (tables.Grid(float(y.scale), y.zero_point) for y in (x, out))
+    return tables.interpolated(
+        x.value.astype(I32), lambda at: numbers(rounded(constant(at))), *grids
+    ).astype(I16)

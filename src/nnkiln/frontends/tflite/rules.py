@@ -1,0 +1,168 @@
+"""The registry of operators. A rule's signature is the operator's schema.
+
+Positional parameters are the inputs, and the annotation says how each is wanted: as a `Value`, as
+an `Operand` with its quantisation, or as numbers that are known ahead of time. Keyword parameters
+are the options, by the schema's names; `site` is what else the file says about this operator.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from nnkiln.errors import NnkilnError, located, require
+from nnkiln.frontends.tflite.schema import Encoding, Operator, Tensor
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.static import known, known_sizes
+from nnkiln.ir.types import Array, DType
+from nnkiln.ir.values import Value
+
+if TYPE_CHECKING:
+    from nnkiln.frontends.tflite.importer import Importer
+
+Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
+R = TypeVar("R", bound=Rule)
+
+PLAIN: dict[str, Rule] = {}
+QUANTISED: dict[str, Rule] = {}
+"""For operators that have a quantised input or output."""
+
+
+@dataclass(frozen=True, eq=False)
+class Operand(Encoding):
+    value: Value
+    tensor: Tensor
+
+    @classmethod
+    def of(cls, tensor: Tensor, value: Value) -> Operand:
+        encoding = tensor.name, value.dtype, tensor.scales, tensor.zero_points, tensor.axis
+        return cls(*encoding, value, tensor)
+
+
+@dataclass(frozen=True)
+class Site:
+    operator: Operator
+    importer: Importer
+
+    @property
+    def output(self) -> Tensor:
+        require(self.operator.outputs, "it has no output")
+        return self.operator.outputs[0]
+
+    @property
+    def is_micro(self) -> bool:
+        """Whether to round as tflite-micro does, where it differs from LiteRT."""
+        return self.importer.options.rounding == "tflite-micro"
+
+
+def _registrar(*tables: dict[str, Rule]) -> Callable[..., Callable[[R], R]]:
+    def register(*names: str) -> Callable[[R], R]:
+        def add(rule: R) -> R:
+            for table in tables:
+                assert table.keys().isdisjoint(names), names
+                table.update(dict.fromkeys(names, rule))
+            return rule
+
+        return add
+
+    return register
+
+
+plain, quantised, either = _registrar(PLAIN), _registrar(QUANTISED), _registrar(PLAIN, QUANTISED)
+
+
+def rule_for(operator: Operator) -> Rule | None:
+    tensors = (*operator.inputs, *operator.outputs)
+    return (QUANTISED if any(t and t.is_quantised for t in tensors) else PLAIN).get(operator.name)
+
+
+def invoke(rule: Rule, operands: Sequence[Operand | None], site: Site) -> list[Value]:
+    positional, rest, keywords = _parameters(rule)
+    wanted = positional + rest * (len(operands) - len(positional))
+    least = sum(parameter.default is parameter.empty for parameter in positional)
+    require(least <= len(operands) <= len(wanted), f"it cannot take {len(operands)} inputs")
+    arguments = [_argument(*pair) for pair in zip(wanted, operands, strict=False)]
+
+    given = {**site.operator.options, "site": site}
+    unknown = ", ".join(sorted(site.operator.changed - keywords.keys()))
+    require(not unknown, f"nnkiln does not implement its option {unknown}")
+    for name, parameter in keywords.items():
+        require(name in given or parameter.default is not parameter.empty, f"it has no {name}")
+    results = rule(*arguments, **{name: given[name] for name in keywords.keys() & given.keys()})
+    return [results] if isinstance(results, Value) else list(results)
+
+
+def numbers(value: Value) -> Array:
+    """What a value holds, where an operator needs that ahead of time."""
+    array = known(value)
+    if array is None:
+        raise _unknown()
+    return array
+
+
+def require_type(x: Encoding | Value, *dtypes: DType) -> None:
+    what = f"tensor '{x.name}'" if isinstance(x, Encoding) else "an input"
+    require(x.dtype in dtypes, f"{what} is {x.dtype}, not {' or '.join(map(str, dtypes))}")
+
+
+def require_rank(x: Value, *ranks: int) -> None:
+    require(x.rank in ranks, f"{x.type} does not have rank {' or '.join(map(str, ranks))}")
+
+
+def _unknown() -> NnkilnError:
+    return NnkilnError(
+        "it is computed at run time, but nnkiln needs it ahead of time",
+        "pin the input that decides it with --constant, or give fixed sizes with --input-shape",
+    )
+
+
+def _sizes(x: Operand) -> list[Size]:
+    require(x.dtype.kind in "iu", f"it is {x.value.type}, not integers")
+    sizes = known_sizes(x.value)
+    if sizes is None:
+        raise _unknown()
+    return sizes
+
+
+def _integers(x: Operand) -> list[int]:
+    require(x.dtype.kind in "iu", f"it is {x.value.type}, not integers")
+    return list(numbers(x.value).ravel().tolist())
+
+
+def _integer(x: Operand) -> int:
+    require(x.value.type.size == 1, f"it is {x.value.type}, not one number")
+    return _integers(x)[0]
+
+
+_CONVERTERS: dict[Any, Callable[[Operand], Any]] = {
+    Operand: lambda x: x,
+    Value: lambda x: x.value,
+    list[Size]: _sizes,
+    list[int]: _integers,
+    int: _integer,
+}
+_OPTIONAL = {kind | None: convert for kind, convert in _CONVERTERS.items()}
+
+
+def _argument(parameter: inspect.Parameter, operand: Operand | None) -> Any:
+    with located(f"input '{parameter.name}'"):
+        if parameter.annotation in _OPTIONAL:
+            return operand and _OPTIONAL[parameter.annotation](operand)
+        if operand is None:
+            raise NnkilnError("it is missing")
+        return _CONVERTERS[parameter.annotation](operand)
+
+
+@cache
+def _parameters(
+    rule: Rule,
+) -> tuple[list[inspect.Parameter], list[inspect.Parameter], dict[str, inspect.Parameter]]:
+    parameters = inspect.signature(rule, eval_str=True).parameters.values()
+    return (
+        [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD],
+        [p for p in parameters if p.kind is p.VAR_POSITIONAL],
+        {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY},
+    )

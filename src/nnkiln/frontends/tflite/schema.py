@@ -1,0 +1,103 @@
+"""What a TFLite file holds, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.ir.types import Array, DType, limits
+
+MOST_BYTES = 2**31 - 1
+"""Of one tensor."""
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """How a tensor's elements stand for real numbers: `scale * (element - zero_point)`.
+
+    Files carry meaningless parameters on tensors that need none, so they are checked on use.
+    """
+
+    name: str
+    dtype: DType
+    scales: Array
+    """One, one for each position on `axis`, or none."""
+    zero_points: Array
+    axis: int
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.scales.size > 0 and self.dtype.kind in "iu" and self.dtype.itemsize <= 2
+
+    @property
+    def scale(self) -> np.float32:
+        count = self.scales.size
+        require(count == 1, f"tensor '{self.name}' has {count} scales, and needs one")
+        scale = np.float32(self.scales[0])
+        require(0 < scale < np.inf, f"tensor '{self.name}' has the scale {scale}")
+        return scale
+
+    @property
+    def zero_point(self) -> int:
+        """The element that stands for 0; that is 0 itself without quantisation."""
+        if not (self.scales.size and self.dtype.kind in "iu"):
+            return 0
+        distinct = np.unique(self._checked_zero_points())
+        require(distinct.size == 1, f"tensor '{self.name}' has a zero point for each channel")
+        return int(distinct[0])
+
+    def per_element(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """The scales and the zero points, in a shape that broadcasts against the tensor's."""
+        count, axis = self.scales.size, self.axis if len(shape) > 1 else 0
+        fits = count == 1 or (count > 1 and 0 <= axis < len(shape) and shape[axis] == count)
+        require(fits, f"{count} scales do not fit axis {axis} of '{self.name}', {list(shape)}")
+        usable = ((self.scales >= 0) & (self.scales < np.inf)).all()
+        require(usable, f"tensor '{self.name}' has a scale that is negative or not finite")
+        along = tuple(count if at == axis else 1 for at in range(len(shape)))
+        zero_points = np.broadcast_to(self._checked_zero_points(), count)
+        return self.scales.reshape(along), zero_points.reshape(along)
+
+    def _checked_zero_points(self) -> Array:
+        points = self.zero_points if self.zero_points.size else np.zeros(1, np.int64)
+        low, high = limits(self.dtype)
+        fits = points.size in (1, self.scales.size) and low <= points.min() <= points.max() <= high
+        require(fits, f"the zero points of tensor '{self.name}' do not fit its scales or its type")
+        return points
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor(Encoding):
+    shape: tuple[int, ...]
+    data: Array | None
+    is_variable: bool
+    unsupported: str | None
+    """What nnkiln cannot hold about it. The other fields mean nothing then."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    intermediates: tuple[Tensor, ...]
+    options: Mapping[str, Any]
+    """By the schema's names, defaults included."""
+    changed: frozenset[str]
+    """The options that differ from their defaults."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+
+
+@dataclass(frozen=True)
+class File:
+    subgraphs: tuple[Subgraph, ...]
+    signatures: Mapping[str, Subgraph]

@@ -1,0 +1,62 @@
+"""What a model keeps between runs: variable tensors and resource variables."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from nnkiln.errors import require
+from nnkiln.frontends.builder import Variables
+from nnkiln.frontends.tflite.schema import Tensor
+from nnkiln.ir.types import I8, Array
+from nnkiln.ir.values import Value
+
+Key: TypeAlias = Tensor | tuple[str, str]
+"""A variable tensor, or the container and the name of a resource variable."""
+
+_MOST_ELEMENTS = 2**26
+
+
+class Store:
+    """The value that each variable has at the present point of a run."""
+
+    def __init__(self, variables: Variables) -> None:
+        self.variables = variables
+        self.starts: dict[Key, Value] = {}
+        self.values: dict[Key, Value] = {}
+
+    def declare(self, key: Key, initial: Array) -> None:
+        name = key.name if isinstance(key, Tensor) else key[1]
+        require(key not in self.starts, f"variable '{name}' is initialised after its first use")
+        start = self.variables.declare(name or f"state{len(self.starts)}", initial)
+        self.starts[key] = self.values[key] = start
+
+    def declare_blank(self, key: Key, like: Tensor) -> None:
+        """As the runtimes reset a variable: int8 to its zero point, and all else to 0."""
+        fits = (
+            min(like.shape, default=0) >= 0 and np.prod(like.shape, dtype=float) <= _MOST_ELEMENTS
+        )
+        require(fits, f"variable '{like.name}' cannot have the shape {list(like.shape)}")
+        fill = like.zero_point if like.dtype == I8 else 0
+        self.declare(key, np.full(like.shape, fill, like.dtype))
+
+    def write(self, key: Key, value: Value) -> None:
+        require(key in self.values, "it keeps its state in a tensor that is not a variable")
+        self.values[key] = value
+
+    def snapshot(self) -> list[Value]:
+        return list(self.values.values())
+
+    def restore(self, values: Sequence[Value]) -> None:
+        require(
+            len(values) == len(self.values),
+            "a variable is first used inside a branch or a loop",
+            "give it a value in the subgraph that initialises the model",
+        )
+        self.values = dict(zip(self.values, values, strict=True))
+
+    def finish(self) -> None:
+        for key, start in self.starts.items():
+            self.variables.assign(start, self.values[key])
