@@ -30,6 +30,7 @@ class ModelOptions(TypedDict, total=False):
     state: Mapping[str, str] | None
     prototxt: PathLike | None
     signature: str | None
+    rounding: str | None
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Request:
             state=_entries(given, "state", str, "{'h': 'h_next'}"),
             prototxt=None if prototxt is None else Path(prototxt),
             signature=given.get("signature"),
+            rounding=given.get("rounding") or Options.rounding,
         )
         if isinstance(model, str | os.PathLike):
             return Request(Path(model), options)

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 from nnkiln import files
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.options import Options
-from nnkiln.ir.model import Model
+
+if TYPE_CHECKING:
+    from nnkiln.ir.model import Model
 
 
 class Frontend(Protocol):
@@ -93,13 +95,14 @@ class Source:
 
 
 def open_model(path: Path) -> Source:
-    data = files.read(path)
+    return identify(files.read(path), path)
+
+
+def identify(data: bytes, path: Path) -> Source:
     with located(str(path)):
         require(data, "the file is empty", "copy or download it again")
         # The suffix only saves time: it says which frontend to import first.
         for format in sorted(FORMATS, key=lambda format: format.suffix != path.suffix.lower()):
-            if not importlib.util.find_spec(f"nnkiln.frontends.{format.package}"):
-                continue
             if format.frontend.recognises(data):
                 return Source(format, data, path)
         raise _diagnosis(data, path)

@@ -1,0 +1,1 @@
+"""Times nnkiln beside the established runtimes."""

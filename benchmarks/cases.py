@@ -1,0 +1,121 @@
+"""What is timed: a model, one set of inputs, and the outputs that are right for them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nnkiln
+from nnkiln.frontends import detect
+from nnkiln.ir.types import Array, DType
+from nnkiln.request import ModelOptions
+
+_INTEGER_OPS = (
+    b"QuantizeLinear",
+    b"DequantizeLinear",
+    b"QLinear",
+    b"ConvInteger",
+    b"MatMulInteger",
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    path: Path
+    options: ModelOptions
+    inputs: dict[str, Array]
+    """All that the file declares, the pinned ones too."""
+    outputs: dict[str, Array]
+    is_quantised: bool
+    atol: float
+    rtol: float = 0
+    pinned: frozenset[str] = field(default_factory=frozenset)
+
+    @cached_property
+    def format(self) -> detect.Format:
+        return detect.open_model(self.path).format
+
+    def error(self, outputs: list[Array], slack: float = 0) -> str | None:
+        """How the outputs are wrong, or None. `slack` is a share of each output's range."""
+        if len(outputs) != len(self.outputs):
+            return f"{len(outputs)} outputs"
+        for got, want in zip(outputs, self.outputs.values(), strict=True):
+            if got.size != want.size:
+                return f"an output of shape {got.shape}"
+            got, wide = got.reshape(want.shape).astype(np.float64), want.astype(np.float64)
+            atol = self.atol + slack * _range(want)
+            if not np.allclose(got, wide, self.rtol, atol, equal_nan=True):
+                return f"off by {np.abs(got - wide).max():.3g}"
+        return None
+
+
+def find(path: Path) -> Iterator[Path]:
+    """The model file itself, or each case folder in or below a folder."""
+    if path.is_dir():
+        yield from (spec.parent for spec in sorted(path.rglob("case.json")))
+    else:
+        yield path
+
+
+def load(path: Path, options: ModelOptions) -> Case:
+    return _recorded(path) if path.is_dir() else _seeded(path, options)
+
+
+def _recorded(folder: Path) -> Case:
+    spec: dict[str, Any] = json.loads((folder / "case.json").read_bytes())
+    constants = spec.get("constants", {})
+    shapes = {name: shape for name, shape in spec["input_shapes"].items() if name not in constants}
+    with np.load(folder / "data.npz") as data:
+        inputs, outputs = (
+            {name: np.array(data[f"{key}{at}"][0]) for at, name in enumerate(spec[f"{key}puts"])}
+            for key in ("in", "out")
+        )
+    return Case(
+        folder.name,
+        folder / spec["model"],
+        ModelOptions(input_shapes=shapes, constants=constants),
+        inputs,
+        outputs,
+        spec["kind"] != "float",
+        spec["atol"],
+        spec["rtol"],
+        frozenset(constants),
+    )
+
+
+def _seeded(path: Path, options: ModelOptions) -> Case:
+    """Random inputs, with the interpreter's outputs as the right ones."""
+    reference, random = nnkiln.interpret(path, **options), np.random.default_rng(0)
+    inputs = {
+        info.name: _random(random, info.dtype, info.max_shape, info.scale is not None)
+        for info in reference.inputs
+    }
+    outputs = reference.run(inputs)
+    data = path.read_bytes()
+    is_quantised = any(info.scale for info in reference.inputs)
+    is_quantised = is_quantised or any(name in data for name in _INTEGER_OPS)
+    atol = max(map(_range, outputs.values())) * (0.02 if is_quantised else 1e-4)
+    return Case(path.name, path, options, inputs, outputs, is_quantised, atol)
+
+
+def _random(
+    random: np.random.Generator, dtype: DType, shape: tuple[int, ...], is_quantised: bool
+) -> Array:
+    if dtype.kind == "f":
+        return np.array(random.uniform(-1, 1, shape), dtype)
+    # Other integers are likely to be indices or masks.
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_quantised else (0, 1)
+    return np.array(random.integers(low, high, shape, endpoint=True), dtype)
+
+
+def _range(x: Array) -> float:
+    if x.dtype.kind in "iu" and x.dtype.itemsize <= 2:
+        return float(256**x.dtype.itemsize)
+    return float(np.abs(x[np.isfinite(x)].astype(np.float64)).max(initial=0))

@@ -1,0 +1,82 @@
+"""Runs one case through nnkiln and its peers."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import nnkiln
+from benchmarks import timing
+from benchmarks.cases import Case
+from benchmarks.peers import Call, peers_for
+from nnkiln.errors import require
+from nnkiln.request import Request
+from nnkiln.runtime import library
+from nnkiln.targets import Target
+
+# A peer is left out only if it is far off. Quantised kernels differ widely in how they round.
+_FLOAT_SLACK, _QUANTISED_SLACK = 0.01, 0.25
+
+
+@dataclass(frozen=True)
+class PeerResult:
+    name: str
+    seconds: float | None
+    remark: str | None
+    """Why it does not count."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    name: str
+    is_quantised: bool
+    macs: int
+    compile_seconds: float
+    """Short if the build was in the cache."""
+    seconds: float
+    peers: list[PeerResult]
+
+    @property
+    def speedup(self) -> float | None:
+        """The time of the fastest peer that counts, over ours."""
+        times = [peer.seconds for peer in self.peers if peer.seconds and not peer.remark]
+        return min(times) / self.seconds if times else None
+
+
+def compare(case: Case, target: Target, seconds: float) -> Comparison:
+    start = time.perf_counter()
+    runner = nnkiln.compile(case.path, target=target.name, **case.options)
+    compile_seconds = time.perf_counter() - start
+    inputs = {name: x for name, x in case.inputs.items() if name not in case.pinned}
+    outputs = runner.run(inputs)
+    error = case.error([outputs[name] for name in case.outputs])
+    require(not error, f"nnkiln's outputs are wrong: {error}")
+
+    calls: list[tuple[str, Call]] = [("nnkiln", partial(runner.run, inputs))]
+    remarks: dict[str, str | None] = {}
+    for peer in peers_for(case):
+        try:
+            results, ways = peer.load(case)
+        except ImportError:
+            remarks[peer.name] = "not installed"
+        except Exception:  # Each peer has errors of its own.
+            remarks[peer.name] = "cannot run it"
+        else:
+            error = case.error(results, _QUANTISED_SLACK if case.is_quantised else _FLOAT_SLACK)
+            remarks[peer.name] = "saturates" if peer.saturates else error and f"wrong: {error}"
+            calls += [(peer.name, way) for way in ways]
+
+    times = timing.medians([call for _, call in calls], seconds)
+    best: dict[str, float] = {}
+    for (name, _), taken in zip(calls, times, strict=True):
+        best[name] = min(taken, best.get(name, taken))
+    steps = library.load(Request.of(case.path, case.options), target).layout.description.steps
+    return Comparison(
+        case.name,
+        case.is_quantised,
+        sum(step.macs for step in steps),
+        compile_seconds,
+        best["nnkiln"],
+        [PeerResult(name, best.get(name), remark) for name, remark in remarks.items()],
+    )

@@ -1,0 +1,124 @@
+"""The established runtimes, each on one thread, with inputs in place and outputs left there."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from benchmarks.cases import Case
+from nnkiln import targets
+from nnkiln.frontends import detect
+from nnkiln.ir.types import Array
+
+Call: TypeAlias = Callable[[], object]
+Loaded: TypeAlias = tuple[list[Array], list[Call]]
+"""The outputs of the first run, and the ways to run again, of which the fastest is timed."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    load: Callable[[Case], Loaded]
+    saturates: bool = False
+    """Whether its int8 sums overflow on this CPU, so that it is shown but does not count."""
+
+
+def peers_for(case: Case) -> Iterator[Peer]:
+    if case.format == detect.TFLITE:
+        yield from (Peer("LiteRT", _litert), Peer("OpenVINO", _openvino))
+    elif case.format == detect.CAFFE:
+        yield Peer("OpenCV", _opencv)
+    else:
+        saturates = case.is_quantised and _saturates_here()
+        yield Peer("onnxruntime", _onnxruntime, saturates)
+        yield Peer("OpenVINO", _openvino, saturates)
+        if saturates:
+            yield Peer("onnxruntime x64quantprecision", partial(_onnxruntime, precise=True))
+
+
+def _saturates_here() -> bool:
+    """Without VNNI, the default x86 kernels add pairs of products in 16 bits."""
+    return targets.find("avx2").runs_here() and not targets.find("avx512-vnni").runs_here()
+
+
+def _onnxruntime(case: Case, precise: bool = False) -> Loaded:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.x64quantprecision", str(int(precise)))
+    session = onnxruntime.InferenceSession(case.path, options, ["CPUExecutionProvider"])
+    names, binding = list(case.outputs), session.io_binding()
+    outputs = session.run(names, case.inputs)
+    for name, x in case.inputs.items():
+        binding.bind_cpu_input(name, x)
+    for name, y in zip(names, outputs, strict=True):
+        binding.bind_ortvalue_output(name, onnxruntime.OrtValue.ortvalue_from_numpy(y))
+    calls: list[Call] = [
+        partial(session.run, names, case.inputs),
+        partial(session.run_with_iobinding, binding),
+    ]
+    return outputs, calls
+
+
+def _openvino(case: Case) -> Loaded:
+    # Importing OpenVINO reports the use to its makers, unless this package cannot be imported.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(case.path)
+    if case.format == detect.ONNX:
+        model.reshape({name: list(x.shape) for name, x in case.inputs.items()})
+    settings = {
+        "INFERENCE_NUM_THREADS": 1,
+        "NUM_STREAMS": 1,
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "ENABLE_CPU_PINNING": False,
+    }
+    compiled = core.compile_model(model, "CPU", settings)
+    request = compiled.create_infer_request()
+    by_name = case.format == detect.ONNX
+    results = request.infer(case.inputs if by_name else list(case.inputs.values()))
+    outputs = [results[key] for key in (case.outputs if by_name else range(len(results)))]
+    # The base class's `infer` skips the conversions that are written in Python.
+    bare = super(openvino.InferRequest, request).infer
+    return outputs, [partial(request.infer, share_outputs=True), partial(bare, {}, True, False)]
+
+
+def _litert(case: Case) -> Loaded:
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreter = Interpreter(str(case.path), num_threads=1)  # XNNPACK is its default
+    inputs = list(zip(interpreter.get_input_details(), case.inputs.values(), strict=True))
+    for details, x in inputs:
+        if tuple(details["shape"]) != x.shape:
+            interpreter.resize_tensor_input(details["index"], x.shape)
+    interpreter.allocate_tensors()
+    for details, x in inputs:
+        interpreter.set_tensor(details["index"], x)
+    interpreter.invoke()
+    outputs = [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
+    return outputs, [interpreter.invoke]
+
+
+def _opencv(case: Case) -> Loaded:
+    import cv2
+
+    cv2.setNumThreads(1)
+    prototxt = case.options.get("prototxt") or case.path.with_suffix(".prototxt")
+    net = cv2.dnn.readNetFromCaffe(str(prototxt), str(case.path))
+    for name, x in case.inputs.items():
+        net.setInput(x, name)
+    # OpenCV names an output after its layer, and Caffe after its blob.
+    forward = partial(net.forward, net.getUnconnectedOutLayersNames())
+    return [np.array(y) for y in forward()], [forward]

@@ -1,0 +1,5 @@
+"""`python -m nnkiln`."""
+
+from nnkiln.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line: a module a command. Each imports what is slow only once it runs."""

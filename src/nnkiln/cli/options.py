@@ -1,0 +1,107 @@
+"""The arguments that several commands share."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+import typer
+
+from nnkiln.errors import NnkilnError, require
+from nnkiln.request import ModelOptions
+
+T = TypeVar("T")
+
+
+def option(metavar: str, help: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help)
+
+
+ModelFile: TypeAlias = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="An ONNX, TFLite or Caffe file.")
+]
+TargetName: TypeAlias = Annotated[
+    str, option("NAME", "The processor to write code for, such as generic, avx2 or avx512.")
+]
+Repeated: TypeAlias = list[str] | None
+
+
+def parse_options(
+    input_shape: Annotated[
+        Repeated, option("NAME=1,3,224,224", "An input's shape. A word names a size for --dim.")
+    ] = None,
+    dim: Annotated[
+        Repeated, option("NAME=1..512", "The bounds of a named size, or one number to fix it.")
+    ] = None,
+    constant: Annotated[
+        Repeated, option("NAME=VALUE", "Pin an input to a number, a JSON list or a .npy file.")
+    ] = None,
+    state: Annotated[
+        Repeated, option("INPUT=OUTPUT", "Feed an output back into an input, starting from zeros.")
+    ] = None,
+    prototxt: Annotated[
+        Path | None, option("FILE", "Caffe: the definition, if it is not beside the model.")
+    ] = None,
+    signature: Annotated[str | None, option("NAME", "TFLite: the signature to take.")] = None,
+    rounding: Annotated[
+        str | None, option("litert|tflite-micro", "TFLite: whose integer kernels to match.")
+    ] = None,
+) -> ModelOptions:
+    return ModelOptions(
+        input_shapes=_pairs("--input-shape", input_shape, _shape, "x=1,3,224,224"),
+        dims=_pairs("--dim", dim, _bounds, "seq=128 or seq=1..512"),
+        constants=_pairs("--constant", constant, _value, "sr=16000, v=[1,2] or v=values.npy"),
+        state=_pairs("--state", state, str, "h=h_next"),
+        prototxt=prototxt,
+        signature=signature,
+        rounding=rounding,
+    )
+
+
+def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show a command's parameter `options` to Typer as the parameters of `parse_options`."""
+    own, shared = (inspect.signature(f, eval_str=True).parameters for f in (command, parse_options))
+
+    @functools.wraps(command, assigned=("__name__", "__doc__"))
+    def wrapper(**arguments: Any) -> None:
+        options = parse_options(**{name: arguments.pop(name) for name in shared})
+        command(options=options, **arguments)
+
+    parameters = [each for name, each in (*own.items(), *shared.items()) if name != "options"]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper
+
+
+def _pairs(flag: str, given: Repeated, parse: Callable[[str], T], example: str) -> dict[str, T]:
+    pairs: dict[str, T] = {}
+    for text in given or ():
+        name, _, value = text.rpartition("=")
+        problem = (f"cannot make sense of {flag} {text}", f"write it like {example}")
+        require(name, *problem)
+        require(name not in pairs, f"{flag} is given twice for '{name}'")
+        try:
+            pairs[name] = parse(value)
+        except ValueError as error:
+            raise NnkilnError(*problem) from error
+    return pairs
+
+
+def _shape(text: str) -> tuple[int | str, ...]:
+    sizes = [size.strip() for size in text.strip("[]()").split(",") if size.strip()]
+    return tuple(size if size.isidentifier() else int(size) for size in sizes)
+
+
+def _bounds(text: str) -> tuple[int, int]:
+    low, dots, high = text.partition("..")
+    return int(low), int(high if dots else low)
+
+
+def _value(text: str) -> object:
+    from nnkiln.cli.tensor_files import read_npy
+
+    return read_npy(Path(text)) if text.lower().endswith(".npy") else json.loads(text)

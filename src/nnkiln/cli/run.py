@@ -1,0 +1,45 @@
+"""`nnkiln run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import nnkiln
+from nnkiln.cli.options import ModelFile, TargetName, option, with_model_options
+from nnkiln.request import ModelOptions
+
+
+@with_model_options
+def run(
+    model: ModelFile,
+    options: ModelOptions,
+    input_dir: Annotated[
+        Path, option("DIR", "Holds NAME.dat or NAME.npy for each input.")
+    ] = Path(),
+    output_dir: Annotated[Path, option("DIR", "Where to write.", "--output-dir", "-o")] = Path(),
+    engine: Annotated[
+        Literal["c", "interpreter"], typer.Option(help="The interpreter needs no C compiler.")
+    ] = "c",
+    format: Annotated[
+        Literal["hdf5", "npz", "dat"], typer.Option(help="Of the output files.")
+    ] = "hdf5",
+    target: TargetName = "native",
+) -> None:
+    """Run a model once, on tensors in files.
+
+    A .dat file has the raw elements, row-major. In file names, each / of a tensor's name is _.
+
+    Example: nnkiln run model.onnx --input-dir in --output-dir out
+    """
+    from nnkiln.cli import tensor_files
+
+    if engine == "c":
+        runner = nnkiln.compile(model, target=target, **options)
+    else:
+        runner = nnkiln.interpret(model, **options)
+    outputs = runner.run(tensor_files.read_inputs(runner.inputs, input_dir))
+    for path in tensor_files.write_outputs(outputs, output_dir, format):
+        print(f"wrote {typer.format_filename(path)}")

@@ -1,0 +1,38 @@
+"""The compiler's stages in order: import, optimise, lower."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from pathlib import Path
+
+from nnkiln import files, passes
+from nnkiln.codegen.lower import lower
+from nnkiln.codegen.program import Program
+from nnkiln.errors import located
+from nnkiln.frontends.detect import Source
+from nnkiln.frontends.options import Options
+from nnkiln.ir import dump
+from nnkiln.ir.graph import Graph
+from nnkiln.targets import Target
+
+
+def compile_program(
+    source: Source, options: Options, target: Target, dump_ir: Path | None = None
+) -> Program:
+    model = source.load(options)
+    with located(source.label):
+        return lower(passes.optimize(model, target, _dumper(dump_ir) if dump_ir else None), target)
+
+
+def _dumper(folder: Path) -> Callable[[str, Graph], None]:
+    """Writes each graph at once, so that those before a failing pass are there to look at."""
+    numbers = itertools.count()
+
+    def write(pass_name: str, graph: Graph) -> None:
+        stem = f"{next(numbers):02}-{pass_name}"
+        with files.staged(folder) as stage:
+            (stage / f"{stem}.txt").write_bytes(dump.as_text(graph).encode())
+            (stage / f"{stem}.dot").write_bytes(dump.as_graphviz(graph).encode())
+
+    return write

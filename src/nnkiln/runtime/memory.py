@@ -1,0 +1,33 @@
+"""Memory for weights and arenas."""
+
+from __future__ import annotations
+
+import mmap
+from contextlib import suppress
+
+import numpy as np
+
+from nnkiln.artifacts.description import rounded_up
+from nnkiln.errors import NnkilnError
+from nnkiln.ir.types import Array
+
+_HUGE_PAGE = 2 << 20
+
+
+def allocate(size: int) -> Array:
+    """Zeroed bytes that start a page: a huge page if they are many and the system has such."""
+    wants_huge = size >= _HUGE_PAGE // 8 and hasattr(mmap, "MADV_HUGEPAGE")
+    page = _HUGE_PAGE if wants_huge else mmap.PAGESIZE
+    try:
+        # Private, so that a forked process has a state of its own.
+        pages = mmap.mmap(-1, rounded_up(size, page) + page, access=mmap.ACCESS_COPY)
+    except (OSError, OverflowError) as error:
+        raise NnkilnError(
+            f"the model needs {size:,} bytes in one piece, and the system does not have them",
+            "lower the bounds given with --dim, or the sizes of the inputs",
+        ) from error
+    if wants_huge:
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(pages, np.uint8)
+    return whole[-whole.ctypes.data % page :][:size]
