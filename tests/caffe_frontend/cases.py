@@ -67,6 +67,7 @@ LEARNED = [
         ((6,),),
         oracle=lambda x, s, b: x * s[CHANNELS] + b[CHANNELS],
     ),
+    Case("Scale", "axis: 0", (IMAGE, (2, 6, 1, 1)), oracle=np.multiply),
     Case("Scale", "num_axes: 0", blobs=((),), oracle=np.multiply),
     Case("Bias", blobs=((6,),), oracle=lambda x, b: x + b[CHANNELS]),
     Case("Bias", "axis: -2 num_axes: -1", blobs=((7, 8),), oracle=np.add),

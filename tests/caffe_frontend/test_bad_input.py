@@ -65,6 +65,8 @@ def test_a_faulty_prototxt(old, new, expected, tmp_path):
         (Case("Pooling", "kernel_size: 8"), "leaves nothing"),
         (Case("Convolution", "num_output: 4 kernel_size: 1 group: 4"), "do not make 4 groups"),
         (Case("ReLU", bottoms=((1,), (1,))), "cannot take 2 bottom"),
+        (Case("ReLU6", "negative_slope: 0.5"), "'negative_slope' in relu_param is not supported"),
+        (Case("Scale", "", ((2, 3), (2,))), "size 2 is not 3"),
         (Case("Eltwise", "coeff: 1", ((1,), (1,))), "1 coeff for 2 bottoms"),
         (Case("Slice", "slice_point: 4 slice_point: 2", tops=3), "does not rise"),
         (Case("Slice", tops=4), "size 6 is not 4"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nnkiln.errors import require
 from nnkiln.ir.sizes import Size, product
-from nnkiln.ir.values import Value, conformed
+from nnkiln.ir.values import Value, aligned
 
 
 def channels(x: Value) -> Size:
@@ -18,11 +18,10 @@ def flattened(x: Value, axis: int) -> Value:
 
 
 def at_axis(operand: Value, x: Value, axis: int = 1) -> Value:
-    """`operand`, whose shape is that of `x` from `axis` on, made to broadcast against `x`."""
+    """`operand`, whose axes are those of `x` from `axis` on, made to broadcast against `x`."""
     if operand.type.size == 1 and operand.rank <= 1:
         return operand.reshape(())
     axis = x.axis(axis)
     rest = x.rank - axis - operand.rank
     require(rest >= 0, f"{operand.type} does not fit {x.type} from axis {axis}")
-    operand = conformed(operand, x.shape[axis : axis + operand.rank])
-    return operand.reshape(operand.shape + (1,) * rest)
+    return aligned(operand.reshape(operand.shape + (1,) * rest), x.shape)

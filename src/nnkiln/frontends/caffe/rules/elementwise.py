@@ -8,7 +8,7 @@ from functools import reduce
 
 from nnkiln.errors import require
 from nnkiln.frontends.caffe.registry import caffe_layer
-from nnkiln.frontends.caffe.rules.blobs import at_axis, flattened
+from nnkiln.frontends.caffe.rules.blobs import at_axis
 from nnkiln.ir import tensor
 from nnkiln.ir.values import Value, conformed, elementwise
 from nnkiln.layers import activations
@@ -19,7 +19,7 @@ def relu(x: Value, *, negative_slope: float = 0.0) -> Value:
     return activations.leaky_relu(x, negative_slope) if negative_slope else activations.relu(x)
 
 
-@caffe_layer("ReLU6", note="from a fork")
+@caffe_layer("ReLU6", "relu_param", "from a fork")
 def relu6(x: Value) -> Value:
     return tensor.clip(x, 0, 6)
 
@@ -100,7 +100,7 @@ def eltwise(x: Value, *more: Value, operation: str = "SUM", coeff: Sequence[floa
 
 @caffe_layer("Axpy", note="from the SENet fork")
 def axpy(a: Value, x: Value, y: Value) -> Value:
-    return at_axis(flattened(a, 1), x, 0) * x + conformed(y, x.shape)
+    return at_axis(a, x, 0) * x + conformed(y, x.shape)
 
 
 def _logarithm(base: float) -> float:
