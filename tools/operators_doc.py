@@ -1,0 +1,47 @@
+"""Writes docs/operators.md from the frontends' registries: `python tools/operators_doc.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from nnkiln.frontends import caffe, onnx, tflite
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
+
+_INTRODUCTION = """\
+# Operators
+
+What nnkiln reads in each format. A model with anything else is refused, and the error names all
+that is missing. `python tools/operators_doc.py` writes this page.
+"""
+
+
+def page() -> str:
+    formats = {"ONNX": onnx, "TFLite": tflite, "Caffe": caffe}
+    sections = (section(title, frontend.supported()) for title, frontend in formats.items())
+    return "\n".join((_INTRODUCTION, *sections))
+
+
+def section(title: str, notes: Mapping[str, str]) -> str:
+    """A table with one row for all the operators that share a note."""
+    sharing: dict[str, list[str]] = {}
+    for name in sorted(notes, key=str.casefold):
+        sharing.setdefault(notes[name], []).append(f"`{name}`")
+    rows = (_row(", ".join(names), note) for note, names in sharing.items())
+    lines = (
+        f"## {title} ({len(notes)})",
+        "",
+        _row("Operators", "Notes"),
+        _row("---", "---"),
+        *rows,
+    )
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _row(*cells: str) -> str:
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8", newline="\n")
