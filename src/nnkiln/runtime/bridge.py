@@ -27,7 +27,7 @@ size_t bridge_model_bytes(void) {{ return sizeof(net_model); }}
 
 /* The words are two addresses, the ids of the inputs and the outputs, and the given sizes. The
  * second address is for the sizes of the outputs' axes that vary. */
-int bridge_run(const uintptr_t *words)
+int bridge_run(const size_t *words)
 {{
     size_t measured[{measured} + 1] = {{0}};
     int64_t *axes = (int64_t *)words[1];

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import struct
 from collections.abc import Sequence
 
 import numpy as np
@@ -43,9 +42,12 @@ class CompiledRunner(Runner):
         }
         """Outputs that vary are written here, at their bounds, and the used part is copied."""
         self._axes = np.zeros(sum(len(info.shape) for info in self._varying), np.int64)
-        words = len(self.inputs) + len(self.outputs) + len(about.given_sizes)
-        self._pack = struct.Struct(f"{words}P").pack
-        self._addresses = struct.pack("2P", self._handle.ctypes.data, self._axes.ctypes.data)
+        count = len(self.inputs) + len(self.outputs) + len(about.given_sizes)
+        self._block = (ctypes.c_size_t * (2 + count))(
+            self._handle.ctypes.data, self._axes.ctypes.data
+        )
+        self._words = memoryview(self._block).cast("B").cast("N")[2:]
+        """The part of the bridge's argument that changes from run to run."""
         self._call = self._library.functions.bridge_run
 
     def _new_instance(self) -> Array:
@@ -63,11 +65,19 @@ class CompiledRunner(Runner):
         return handle
 
     def _execute(self, inputs: list[Array], sizes: Sequence[int]) -> dict[str, Array]:
-        outputs, largest = {}, self._largest
+        # Plain loops with a counter: they take less time than `enumerate`, `map` or `struct`.
+        outputs, largest, words, at = {}, self._largest, self._words, 0
+        for array in inputs:
+            words[at] = id(array)
+            at += 1
         for name, shape, dtype in self._results:
             outputs[name] = array = largest[name] if name in largest else np.empty(shape, dtype)
-            inputs.append(array)
-        if status := self._call(self._addresses + self._pack(*map(id, inputs), *sizes)):
+            words[at] = id(array)
+            at += 1
+        for size in sizes:
+            words[at] = size
+            at += 1
+        if status := self._call(self._block):
             raise NnkilnError(_meaning(status))
         if largest:
             axes = iter(self._axes.tolist())

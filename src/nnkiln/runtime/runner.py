@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
 from nnkiln.artifacts import saved_state
 from nnkiln.artifacts.description import Endpoint, VaryingSize
@@ -43,13 +43,10 @@ class Runner(ABC):
         if type(inputs) is dict:
             for name, dtype, shape in self._expected:
                 x = inputs.get(name)
-                if (
-                    type(x) is np.ndarray
-                    and x.dtype is dtype
-                    and x.shape == shape
-                    and x.flags.carray
-                ):
-                    arrays.append(x)
+                if type(x) is ndarray and x.dtype is dtype and x.shape == shape:
+                    flags = x.flags
+                    if flags.c_contiguous and flags.aligned:
+                        arrays.append(x)
         if not arrays or not len(arrays) == len(inputs) == len(self._expected):
             arrays, sizes = checked(inputs, self.inputs, self._sizes)
         with self._lock:
@@ -72,7 +69,7 @@ class Runner(ABC):
         data, offset = saved_state.unpack(bytes(memoryview(saved)), self._identity(), size), 0
         with self._lock:
             for state in self._states:
-                state[...] = np.ndarray(state.shape, state.dtype, data, offset)
+                state[...] = ndarray(state.shape, state.dtype, data, offset)
                 offset += state.nbytes
 
     def __reduce__(self) -> tuple[Callable[..., Runner], tuple[Any, ...], bytes]:
@@ -87,7 +84,7 @@ class Runner(ABC):
 
     @abstractmethod
     def _execute(self, inputs: list[Array], sizes: Sequence[int]) -> dict[str, Array]:
-        """Run once on checked inputs. The list is the engine's to use."""
+        """Run once on checked inputs."""
 
     @abstractmethod
     def _reset(self) -> None: ...
