@@ -57,7 +57,7 @@ def bare(expression: str) -> str:
 
 
 class Writer:
-    """The statements of one function. It names values, and remembers them while they are in scope."""
+    """The statements of one function. It names values, and knows them while in scope."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []

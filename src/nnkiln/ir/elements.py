@@ -7,13 +7,14 @@ nothing but calling one op's function from another's. Elements form a DAG and co
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeAlias, TypeVar
 
 from nnkiln.ir import sizes
-from nnkiln.ir.sizes import Atom, Bindings, Formula, Size, Symbol
+from nnkiln.ir.scalars import identity
+from nnkiln.ir.sizes import Bindings, Size, Symbol
 from nnkiln.ir.types import DType, TensorType
 
 Index: TypeAlias = tuple[Size, ...]
@@ -36,6 +37,13 @@ class Element:
     def symbols(self) -> frozenset[Symbol]:
         """The axes and sizes that the element depends on."""
         return sizes.symbols_in(*self.formulas).union(*(part.symbols for part in self.parts))
+
+    @cached_property
+    def fold(self) -> Fold | None:
+        """The fold that the element is, or is computed from."""
+        if isinstance(self, Fold):
+            return self
+        return next((part.fold for part in self.parts if part.fold), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,20 +103,18 @@ class Fold(Element):
         return tuple(map(extent, self.axes))
 
 
-class Lookup(Atom):
+class Lookup(Symbol):
     """A position that is read from data, and was checked to be in `0..high`."""
 
-    def __init__(self, element: Element, high: int) -> None:
+    def __init__(self, element: Element, high: Size) -> None:
+        super().__init__("lookup", 0, high)
         self.element = element
-        self.key = Symbol("lookup", 0, high).key
-        self.symbols = element.symbols
-        self.bounds = (0, high)
+        self.symbols |= element.symbols
 
     def substitute(self, bindings: Bindings) -> Size:
-        return Lookup(substitution(bindings)(self.element), self.bounds[1]).size
-
-    def spell(self, name_of: Callable[[Atom], str]) -> str:
-        return "lookup"
+        if self in bindings:
+            return bindings[self]
+        return Lookup(substitution(bindings)(self.element), self.high).size
 
 
 @dataclass(frozen=True)
@@ -127,6 +133,16 @@ class Operand:
         return self[(0 if size == 1 else at for at, size in zip(own, self.type.shape, strict=True))]
 
 
+@dataclass(frozen=True)
+class Sweep:
+    """Elements of a result: at each point of `axes`, each index in `points` takes its element."""
+
+    axes: tuple[Symbol, ...]
+    points: tuple[tuple[Index, Element], ...]
+    ordered: tuple[Symbol, ...] = ()
+    """The axes along which a point may depend on what earlier points wrote."""
+
+
 def extent(axis: Symbol) -> Size:
     return axis.high + 1
 
@@ -140,6 +156,8 @@ def new_axes(name: str, shape: Iterable[Size]) -> tuple[tuple[Symbol, ...], Inde
 def fold(function: str, shape: Iterable[Size], term_at: Callable[[Index], Element]) -> Element:
     axes, index = new_axes("k", shape)
     term = term_at(index)
+    if any(extent(axis) == 0 for axis in axes):
+        return Number(term.dtype, identity(function, term.dtype))
     return Fold(term.dtype, function, axes, term) if axes else term
 
 
@@ -147,14 +165,8 @@ def cast(element: Element, dtype: DType) -> Element:
     return element if element.dtype == dtype else Apply(dtype, "cast", (element,))
 
 
-def lookups(size: Size) -> Iterator[Lookup]:
-    for atom in size.atoms if isinstance(size, Formula) else ():
-        match atom:
-            case Lookup():
-                yield atom
-            case sizes.Quotient(numerator=a, denominator=b) | sizes.Minimum(a=a, b=b):
-                yield from lookups(a)
-                yield from lookups(b)
+def lookups(size: Size) -> list[Lookup]:
+    return [atom for atom in sizes.atoms_in(size) if isinstance(atom, Lookup)]
 
 
 def walk(*roots: Element, into_folds: bool = True) -> list[Element]:

@@ -117,6 +117,7 @@ FUNCTIONS: dict[str, Function] = {
     "add": Function(2, NUMBER, np.add, operator.add),
     "sub": Function(2, NUMBER, np.subtract, operator.sub),
     "mul": Function(2, NUMBER, np.multiply, operator.mul),
+    "fma": Function(3, FLOAT, lambda a, b, c: a * b + c),  # with one rounding or two
     # Integer `div` rounds toward zero, and `rem` has the sign of the dividend, as in C.
     "div": Function(2, NUMBER, _divide, _sizes_divide, cost=6),
     "rem": Function(2, NUMBER, np.fmod, lambda a, b: a - _sizes_divide(a, b) * b, cost=100),
@@ -138,7 +139,7 @@ FUNCTIONS: dict[str, Function] = {
     "not": Function(1, BITS, np.invert),
     "shl": Function(2, INTEGER, np.left_shift),
     "shr": Function(2, INTEGER, np.right_shift),
-    # Fixed point. `mul_shr(x, m, n)` is x * m / 2**n with ties upward, for n in 1..62; `mul_high` is
+    # Fixed point. `mul_shr(x, m, n)` is x * m / 2**n with ties upward, n in 1..62; `mul_high` is
     # the same for n = 31, saturated; `shr_round` is x / 2**n with ties away from zero, n in 0..31.
     "mul_shr": Function(3, WORD, _mul_shr, cost=10),
     "mul_high": Function(2, WORD, lambda a, b: np.minimum(_mul_shr(a, b, 31), 2**31 - 1), cost=8),

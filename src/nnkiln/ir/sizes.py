@@ -246,6 +246,21 @@ def symbols_in(*sizes: Size) -> frozenset[Symbol]:
     return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Formula)))
 
 
+def atoms_in(size: Size) -> list[Atom]:
+    """The atoms of a formula, and those inside them."""
+    found: list[Atom] = []
+    for atom in size.atoms if isinstance(size, Formula) else ():
+        match atom:
+            case Quotient(numerator=a, denominator=b) | Minimum(a=a, b=b):
+                found += (*atoms_in(a), *atoms_in(b))
+        found.append(atom)
+    return list(dict.fromkeys(found))
+
+
+def constant_term(size: Size) -> int:
+    return dict(terms(size)).get((), 0)
+
+
 def substitute(size: Size, bindings: Bindings) -> Size:
     if not isinstance(size, Formula) or size.symbols.isdisjoint(bindings):
         return size
@@ -363,7 +378,7 @@ def _divide(numerator: Size, denominator: Size) -> Size:
         if denominator < 0:
             return -numerator // -denominator
         whole, rest = _split_multiples(numerator, (), denominator)
-        carry = dict(terms(rest)).get((), 0) // denominator
+        carry = constant_term(rest) // denominator
         return whole + carry + _divide_by_number(rest - carry * denominator, denominator)
     # Long division by the leading term; what it leaves may be small enough to vanish.
     leading = max(denominator.terms, key=lambda term: len(term[0]))

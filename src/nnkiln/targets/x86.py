@@ -182,7 +182,10 @@ AVX512 = dataclasses.replace(
     AVX2,
     name="avx512",
     vectors=_AVX512_VECTORS,
-    features={**AVX2.features, **{f"avx512{x}": f"AVX512{x.upper()}" for x in ("f", "vl", "bw", "dq")}},
+    features={
+        **AVX2.features,
+        **{f"avx512{x}": f"AVX512{x.upper()}" for x in ("f", "vl", "bw", "dq")},
+    },
     cache_bytes=1024 * 1024,
 )
 AVX512_VNNI = dataclasses.replace(

@@ -102,7 +102,9 @@ def _helpers(file: str) -> list[tuple[str, _Helper]]:
     helpers = []
     for match in _FUNCTION.finditer(source):
         family = next((word for word in match["name"].split("_") if word in _FAMILIES), None)
-        texts = [_for_type(match[0], family, t) for t in _FAMILIES[family]] if family else [match[0]]
+        texts = (
+            [_for_type(match[0], family, t) for t in _FAMILIES[family]] if family else [match[0]]
+        )
         for found in filter(None, map(_FUNCTION.match, texts)):
             helper = _Helper(found["comment"] or "", found["signature"], found["body"])
             helpers.append((found["name"], helper))

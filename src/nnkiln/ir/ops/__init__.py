@@ -1,6 +1,6 @@
 """The core ops. `ir.control` and `ir.composites` add those that are defined by graphs."""
 
-from nnkiln.ir.ops.base import Anchor, Formulaic, Op, Procedure, op
+from nnkiln.ir.ops.base import Anchor, Formulaic, Op, Routine, Update, op
 from nnkiln.ir.ops.contractions import Conv, MatMul, Pool
 from nnkiln.ir.ops.effects import Check, Effect, Fault, Measure
 from nnkiln.ir.ops.elementwise import Bitcast, Cast, Elementwise, Map
@@ -22,6 +22,7 @@ from nnkiln.ir.ops.sources import Constant, Input, Iota, Literal, SizeOf
 __all__ = [
     "Anchor", "ArgSort", "Assembly", "Bitcast", "Broadcast", "Cast", "Check", "Concat", "Constant",
     "Conv", "Cumulate", "Effect", "Elementwise", "Fault", "Formulaic", "Gather", "Input", "Iota",
-    "Literal", "Map", "MatMul", "Measure", "Op", "Pad", "Pool", "Procedure", "Rearrangement",
-    "Reduce", "Reshape", "Scatter", "SizeOf", "Slice", "Suppress", "Transpose", "View", "op",
+    "Literal", "Map", "MatMul", "Measure", "Op", "Pad", "Pool", "Rearrangement",
+    "Reduce", "Reshape", "Routine", "Scatter", "SizeOf", "Slice", "Suppress", "Transpose", "Update",
+    "View", "op",
 ]  # fmt: skip

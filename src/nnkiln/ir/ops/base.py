@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 from nnkiln.errors import require
-from nnkiln.ir.elements import Element, Index
+from nnkiln.ir.elements import Element, Index, Operand, Sweep, new_axes
 from nnkiln.ir.sizes import Formula, Size, Symbol, substitute, symbols_in
 from nnkiln.ir.types import Array, Shape, TensorType
 
@@ -60,6 +60,14 @@ class Op:
         return dataclasses.replace(self, **changes)
 
 
+class Reach(NamedTuple):
+    """Position `i` of an axis of a result reads `span` positions of `axis` from `i * stride` on."""
+
+    axis: int
+    stride: int = 1
+    span: int = 1
+
+
 @op
 class Formulaic(Op):
     """An op whose every element is an expression of its operands' elements, so that it fuses."""
@@ -67,11 +75,10 @@ class Formulaic(Op):
     def element(self, index: Index, *operands: Any, **_: Any) -> Element:
         raise NotImplementedError
 
-    def source_axes(self, axis: int, *types: Any, **_: Any) -> Sequence[int | None] | None:
-        """For each operand, the axis that runs along with `axis` of the result.
+    def reaches(self, axis: int, *types: Any, **_: Any) -> list[Reach | None] | None:
+        """What a part of the result's `axis` needs of each operand; None for all of it.
 
-        None for an operand means that all of it is needed; None for the whole means that the op
-        cannot work on a part of this axis.
+        The whole answer is None if the op cannot work on a part of this axis.
         """
         return None
 
@@ -80,10 +87,33 @@ class Formulaic(Op):
 class Anchor(Formulaic):
     """An op that does the main work of a kernel. A kernel has one at most, and runs on its axes."""
 
+    multiplies: ClassVar[bool] = False
+    """Whether each of its terms is a multiply-accumulate."""
+
+    def terms(self, *types: Any, **_: Any) -> Size:
+        """How many elements of each operand go into one element of the result."""
+        raise NotImplementedError
+
+    def sweep(self, result: TensorType, *operands: Any, **_: Any) -> Sweep:
+        axes, index = new_axes("i", result.shape)
+        return Sweep(axes, ((index, self.element(index, *operands)),))
+
 
 @op
-class Procedure(Op):
-    """An op that is an algorithm of its own, run on whole operands in memory."""
+class Update(Op):
+    """An op whose result starts as a copy of its first operand, and is then changed in order."""
+
+    def sweep(self, result: Operand, *others: Any, **_: Any) -> Sweep:
+        raise NotImplementedError
+
+
+@op
+class Routine(Op):
+    """An algorithm of its own: a function of the C library, run on whole operands in memory."""
+
+    def arguments(self, *types: Any, **_: Any) -> tuple[Size, ...]:
+        """What the function takes after pointers to the operands and to the result."""
+        raise NotImplementedError
 
 
 def check_axis(axis: int, x: TensorType) -> None:

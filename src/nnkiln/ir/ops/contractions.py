@@ -13,9 +13,9 @@ import numpy as np
 
 from nnkiln.errors import require
 from nnkiln.ir.elements import Apply, Element, Index, Operand, cast, fold
-from nnkiln.ir.ops.base import Anchor, broadcast_shape, op
+from nnkiln.ir.ops.base import Anchor, Reach, broadcast_shape, op
 from nnkiln.ir.ops.reductions import check_reduction, ufunc
-from nnkiln.ir.sizes import Size, at_most, fixed, fixed_all
+from nnkiln.ir.sizes import Size, at_most, fixed, fixed_all, product
 from nnkiln.ir.types import F16, F32, F64, I64, Array, DType, Shape, TensorType
 
 
@@ -49,6 +49,8 @@ class MatMul(Anchor):
     With `dtype`, the operands are integers of any types, and are multiplied and summed in it.
     """
 
+    multiplies = True
+
     dtype: DType | None = None
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
@@ -69,10 +71,13 @@ class MatMul(Anchor):
 
         return fold("add", a.type.shape[-1:], term)
 
-    def source_axes(self, axis: int, a: TensorType, b: TensorType) -> Sequence[int | None]:
+    def terms(self, a: TensorType, b: TensorType) -> Size:
+        return a.shape[-1]
+
+    def reaches(self, axis: int, a: TensorType, b: TensorType) -> list[Reach | None]:
         if axis >= a.rank - 2:
-            return [axis, None] if axis == a.rank - 2 else [None, axis]
-        return [None if x.shape[axis] == 1 else axis for x in (a, b)]
+            return [Reach(axis), None] if axis == a.rank - 2 else [None, Reach(axis)]
+        return [None if x.shape[axis] == 1 else Reach(axis) for x in (a, b)]
 
 
 @op
@@ -115,6 +120,8 @@ class Windowed(Anchor):
 class Conv(Windowed):
     """Cross-correlation with `w[*window, channels / groups, filters]`. `dtype` is `MatMul`'s."""
 
+    multiplies = True
+
     groups: int = 1
     dtype: DType | None = None
 
@@ -149,6 +156,15 @@ class Conv(Windowed):
 
         return fold("add", w.type.shape[:-1], term)
 
+    def terms(self, x: TensorType, w: TensorType) -> Size:
+        return product(w.shape[:-1])
+
+    def reaches(self, axis: int, x: TensorType, w: TensorType) -> list[Reach | None] | None:
+        if not 0 < axis < x.rank - 1:
+            return None if axis else [Reach(0), None]
+        span = (fixed(w.shape[axis - 1]) - 1) * self.dilations[axis - 1] + 1
+        return [Reach(axis, self.strides[axis - 1], span), None]
+
 
 @op
 class Pool(Windowed):
@@ -168,3 +184,6 @@ class Pool(Windowed):
 
     def element(self, index: Index, x: Operand) -> Element:
         return fold(self.function, self.window, lambda tap: x[self.under(index, tap, index[-1])])
+
+    def terms(self, x: TensorType) -> Size:
+        return product(self.window)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from nnkiln.errors import require
 from nnkiln.ir.elements import Apply, Element, Index, Operand, cast
-from nnkiln.ir.ops.base import Formulaic, broadcast_shape, op
+from nnkiln.ir.ops.base import Formulaic, Reach, broadcast_shape, op
 from nnkiln.ir.scalars import FUNCTIONS, convert
 from nnkiln.ir.types import BOOL, Array, DType, TensorType
 
@@ -16,8 +15,12 @@ from nnkiln.ir.types import BOOL, Array, DType, TensorType
 class Elementwise(Formulaic):
     """Operands have the rank of the result, or rank 0; an axis of size 1 is broadcast."""
 
-    def source_axes(self, axis: int, *types: TensorType) -> Sequence[int | None]:
-        return [axis if x.rank and x.shape[axis] != 1 else None for x in types]
+    def infer(self, *types: Any, **_: Any) -> TensorType:
+        raise NotImplementedError
+
+    def reaches(self, axis: int, *types: TensorType) -> list[Reach | None]:
+        size = self.infer(*types).shape[axis]
+        return [Reach(axis) if x.rank and x.shape[axis] == size else None for x in types]
 
 
 @op

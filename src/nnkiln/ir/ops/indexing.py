@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from nnkiln.errors import require
-from nnkiln.ir.elements import Element, Index, Lookup, Operand
-from nnkiln.ir.ops.base import Formulaic, Procedure, check_axis, op
+from nnkiln.ir.elements import Apply, Element, Index, Lookup, Operand, Sweep, new_axes
+from nnkiln.ir.ops.base import Formulaic, Routine, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS
-from nnkiln.ir.sizes import upper
+from nnkiln.ir.sizes import Size, product, upper
 from nnkiln.ir.types import BOOL, I64, Array, TensorType
 
 
@@ -42,7 +42,7 @@ class Gather(Formulaic):
 
 
 @op
-class Scatter(Procedure):
+class Scatter(Update):
     """`x` after `x[indices[i]] = combine(x[indices[i]], updates[i])` for each `i` in turn.
 
     Without `combine` the update replaces the row. Indices are in range, as for `Gather`.
@@ -66,9 +66,17 @@ class Scatter(Procedure):
             result[rows] = updates[::-1][from_end]
         return result
 
+    def sweep(self, result: Operand, indices: Operand, updates: Operand) -> Sweep:
+        axes, index = new_axes("i", updates.type.shape)
+        row = Lookup(indices[index[:1]], upper(result.type.shape[0]) - 1)
+        target, new = (row.size, *index[1:]), updates[index]
+        if self.combine:
+            new = Apply(new.dtype, self.combine, (result[target], new))
+        return Sweep(axes, ((target, new),), axes[:1] if index[0] != 0 else ())
+
 
 @op
-class ArgSort(Procedure):
+class ArgSort(Routine):
     """The positions that sort the last axis. Equal elements keep their order; NaN is highest."""
 
     descending: bool = False
@@ -82,9 +90,12 @@ class ArgSort(Procedure):
             return np.argsort(x, kind="stable")
         return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
 
+    def arguments(self, x: TensorType) -> tuple[Size, ...]:
+        return (product(x.shape[:-1]), x.shape[-1], int(self.descending))
+
 
 @op
-class Suppress(Procedure):
+class Suppress(Routine):
     """Greedy non-maximum suppression: which boxes are kept, at most `limit` of each list.
 
     The operands are `boxes[lists, n, 4]`, best first, as (low, low, high, high) corners; the bool
@@ -113,3 +124,6 @@ class Suppress(Procedure):
                 shared = np.maximum(sides, 0).prod(axis=1)
                 alive &= ~((shared > 0) & (shared / (areas + areas[best] - shared) > overlap))
         return kept
+
+    def arguments(self, boxes: TensorType, *_: TensorType) -> tuple[Size, ...]:
+        return (*boxes.shape[:2], min(self.limit, upper(boxes.shape[1])))

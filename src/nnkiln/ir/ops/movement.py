@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
@@ -100,9 +99,6 @@ class Transpose(Rearrangement):
 
     def result_index(self, index: Index, x: TensorType) -> Index:
         return tuple(index[axis] for axis in self.perm)
-
-    def source_axes(self, axis: int, x: TensorType) -> Sequence[int]:
-        return [self.perm[axis]]
 
 
 @op

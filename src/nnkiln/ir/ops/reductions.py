@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from nnkiln.errors import require
-from nnkiln.ir.elements import Element, Index, Operand, fold
-from nnkiln.ir.ops.base import Anchor, Procedure, check_axis, op
+from nnkiln.ir.elements import Apply, Element, Index, Operand, Sweep, fold, new_axes
+from nnkiln.ir.ops.base import Anchor, Reach, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS, REDUCTIONS, identity
-from nnkiln.ir.types import F32, F64, Array, TensorType
+from nnkiln.ir.sizes import Size, maximum, product, symbols_in
+from nnkiln.ir.types import F32, F64, Array, TensorType, replaced
 
 
 def check_reduction(function: str, x: TensorType) -> None:
@@ -51,12 +51,15 @@ class Reduce(Anchor):
 
         return fold(self.function, (x.type.shape[axis] for axis in self.axes), term)
 
-    def source_axes(self, axis: int, x: TensorType) -> Sequence[int] | None:
-        return None if axis in self.axes else [axis]
+    def terms(self, x: TensorType) -> Size:
+        return product(x.shape[axis] for axis in self.axes)
+
+    def reaches(self, axis: int, x: TensorType) -> list[Reach | None] | None:
+        return None if axis in self.axes else [Reach(axis)]
 
 
 @op
-class Cumulate(Procedure):
+class Cumulate(Update):
     """Each element combined with all those before it on `axis`, in order."""
 
     function: str
@@ -70,3 +73,10 @@ class Cumulate(Procedure):
     def evaluate(self, x: Array) -> Array:
         working = np.promote_types(x.dtype, F32) if x.dtype.kind == "f" else x.dtype
         return ufunc(self.function).accumulate(x, self.axis, working)
+
+    def sweep(self, result: Operand) -> Sweep:
+        shape = result.type.shape
+        axes, before = new_axes("i", replaced(shape, self.axis, maximum(shape[self.axis] - 1, 0)))
+        index = replaced(before, self.axis, before[self.axis] + 1)
+        combined = Apply(result.type.dtype, self.function, (result[before], result[index]))
+        return Sweep(axes, ((index, combined),), tuple(symbols_in(before[self.axis])))

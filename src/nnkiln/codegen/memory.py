@@ -1,0 +1,97 @@
+"""The static memory plan: an offset in the arena for each buffer, shared where lifetimes allow."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnkiln.codegen.nests import Buffer, Space
+from nnkiln.codegen.statements import Call, Repeat, Statement, children, reads, writes
+
+
+@dataclass(frozen=True)
+class Plan:
+    offsets: dict[Buffer, int]
+    size: int
+    live_bytes: dict[Statement, int]
+
+
+def plan_memory(statements: list[Statement], states: Sequence[Buffer], alignment: int) -> Plan:
+    """States come first, and stay. Then the largest buffers get the lowest free offsets."""
+
+    def room(buffer: Buffer) -> int:
+        return round_up(buffer.size * buffer.dtype.itemsize, alignment)
+
+    timeline = _Timeline(statements)
+    timeline.reuse_in_place()
+    offsets, floor = {}, 0
+    for state in states:
+        offsets[state], floor = floor, floor + room(state)
+
+    taken: defaultdict[int, list[tuple[int, int]]] = defaultdict(list)
+    for buffer, (first, last) in sorted(timeline.lives.items(), key=lambda item: -room(item[0])):
+        offset = floor
+        for start, end in sorted({span for tick in range(first, last + 1) for span in taken[tick]}):
+            if offset + room(buffer) <= start:
+                break
+            offset = max(offset, end)
+        offsets[buffer] = offset
+        for tick in range(first, last + 1):
+            taken[tick].append((offset, offset + room(buffer)))
+
+    live = {
+        statement: floor + sum(end - start for start, end in taken[tick])
+        for statement, tick in timeline.ticks.items()
+    }
+    return Plan(
+        offsets, max((offsets[buffer] + room(buffer) for buffer in offsets), default=0), live
+    )
+
+
+def round_up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
+
+
+class _Timeline:
+    """When each statement runs, and the first and last tick of each scratch buffer."""
+
+    def __init__(self, statements: list[Statement]) -> None:
+        self.ticks: dict[Statement, int] = {}
+        self.lives: dict[Buffer, tuple[int, int]] = {}
+        self._now = 0
+        self._loops: list[tuple[int, int, list[Buffer]]] = []
+        self._visit(statements)
+        # A buffer that is used both inside and outside a loop lasts through every iteration.
+        for start, end, used in self._loops:
+            for buffer in used:
+                first, last = self.lives[buffer]
+                if first <= start or last >= end:
+                    self.lives[buffer] = (min(first, start), max(last, end))
+
+    def _visit(self, statements: list[Statement]) -> list[Buffer]:
+        used = []
+        for statement in statements:
+            start = self.ticks[statement] = self._now = self._now + 1
+            own = [b for b in (*reads(statement), *writes(statement)) if b.space is Space.SCRATCH]
+            for buffer in own:
+                self.lives[buffer] = (self.lives.get(buffer, (start,))[0], start)
+            own += self._visit(children(statement))
+            if isinstance(statement, Repeat):
+                self._now += 1
+                self._loops.append((start, self._now, own))
+            used += own
+        return used
+
+    def reuse_in_place(self) -> None:
+        """Let a kernel write over an operand that dies with it, which also spares the cache."""
+        for statement, tick in self.ticks.items():
+            if not isinstance(statement, Call):
+                continue
+            born = [b for b in writes(statement) if b in self.lives and self.lives[b][0] == tick]
+            dying = [b for b in reads(statement) if b in self.lives and self.lives[b][1] == tick]
+            for new, old in ((new, old) for new in born for old in dying if new is not old):
+                if new.size <= old.size and statement.can_overwrite(old, new):
+                    new.merged_into = old
+                    self.lives[old] = (self.lives[old][0], self.lives.pop(new)[1])
+                    break

@@ -1,0 +1,307 @@
+"""Turns a graph into statements: gives each stored value its place, and each kernel its nest.
+
+Places are handed out from the outputs back. An output, a concatenation, a padded tensor or a
+loop's result offers each of its parts to the value that fills it, so that the kernel which makes
+the value writes it there and nothing is copied. What cannot take an offer is copied after all.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from nnkiln.codegen.fusion import fuse
+from nnkiln.codegen.nests import Buffer, Nest, Space, Store
+from nnkiln.codegen.statements import (
+    Branch,
+    Call,
+    Guard,
+    Repeat,
+    RoutineCall,
+    Statement,
+    flattened,
+    reads,
+    writes,
+)
+from nnkiln.ir import ops
+from nnkiln.ir.control import If, Loop
+from nnkiln.ir.elements import Element, Index, Load, Operand, Sweep, new_axes
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.sizes import Size, flatten, symbols_in
+from nnkiln.ir.types import Shape, TensorType, replaced
+from nnkiln.ir.values import Node, Value, types_of
+
+_MOST_PLACES = 2
+"""How many places one kernel writes a value to. More would keep far-off buffers alive."""
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """Where each element of a tensor is."""
+
+    buffer: Buffer
+    address: Callable[[Index], Size]
+
+    def load(self, index: Index) -> Load[Buffer]:
+        return Load(self.buffer.dtype, self.buffer, self.address(index))
+
+    def seen_through(self, outer_index: Callable[[Index], Index]) -> Place:
+        return Place(self.buffer, lambda index: self.address(outer_index(index)))
+
+    def from_corner(self, start: Index) -> Place:
+        return self.seen_through(lambda at: tuple(a + b for a, b in zip(at, start, strict=True)))
+
+
+def row_major(type: TensorType, space: Space = Space.SCRATCH, name: str = "") -> Place:
+    """A new buffer that holds one tensor."""
+    buffer = Buffer(space, type.dtype, type.max_size, name)
+    return Place(buffer, lambda index: flatten(index, type.shape))
+
+
+def schedule(
+    graph: Graph,
+    inputs: Sequence[Operand],
+    outputs: Sequence[Sequence[Place]],
+    carried: Sequence[tuple[int, Place]] = (),
+) -> list[Statement]:
+    """Statements that write each output of the graph to all of its places.
+
+    Each of `carried` numbers an output that replaces an input, and gives the place of both.
+    """
+    fresh = {number: row_major(graph.outputs[number].type) for number, _ in carried}
+    places = [[*given, *([fresh[n]] if n in fresh else [])] for n, given in enumerate(outputs)]
+    statements = _Scheduler(graph, inputs).run(places)
+    copies = []
+    for number, place in carried:
+        value = graph.outputs[number]
+        if _can_replace(statements, place.buffer, fresh[number].buffer):
+            fresh[number].buffer.merged_into = place.buffer
+        else:
+            copies += _copy(value, Operand(value.type, fresh[number].load), [place])
+    return statements + copies
+
+
+def _can_replace(statements: list[Statement], old: Buffer, new: Buffer) -> bool:
+    """Whether `old` is no longer read once the writing of `new` has begun."""
+    begun = False
+    for statement in statements:
+        inside = list(flattened([statement]))
+        begins = not begun and any(new in writes(step) for step in inside)
+        is_safe = begins and isinstance(statement, Call) and statement.can_overwrite(old, new)
+        if (begun or begins) and not is_safe and any(old in reads(step) for step in inside):
+            return False
+        begun |= begins
+    return True
+
+
+def _nest(sweep: Sweep, places: Sequence[Place]) -> Nest:
+    stores = (
+        Store(place.buffer, place.address(index), element)
+        for index, element in sweep.points
+        for place in places
+    )
+    return Nest(sweep.axes, tuple(stores), sweep.ordered)
+
+
+def _filling(source: Operand, shape: Shape, places: Sequence[Place]) -> list[Nest]:
+    if 0 in shape or not places:
+        return []
+    axes, index = new_axes("i", shape)
+    return [_nest(Sweep(axes, ((index, source.stretched(index)),)), places)]
+
+
+def _copy(value: Value, source: Operand, places: Sequence[Place]) -> list[Statement]:
+    return [Call((nest,), value, None) for nest in _filling(source, value.shape, places)]
+
+
+class _Scheduler:
+    def __init__(self, graph: Graph, inputs: Sequence[Operand]) -> None:
+        self.graph, self.fusion = graph, fuse(graph)
+        self.given = dict(zip(graph.inputs, inputs, strict=True))
+        self.places: defaultdict[Value, list[Place]] = defaultdict(list)
+        """Where each stored value is written. It is read from the first."""
+        self.declined: dict[Node, list[tuple[Value, Shape, list[Place]]]] = {}
+        self.statements: list[Statement] = []
+
+    def run(self, outputs: Sequence[Sequence[Place]]) -> list[Statement]:
+        pairs = zip(self.graph.outputs, outputs, strict=True)
+        declined = [(value, self._offer(value, places)) for value, places in pairs]
+        for node in reversed(self.graph.nodes):
+            self._place(node)
+        for node in self.graph.nodes:
+            self._emit(node)
+        for value, places in declined:
+            self.statements += _copy(value, self._operand(value), places)
+        return self.statements
+
+    def _offer(self, value: Value, places: Sequence[Place]) -> list[Place]:
+        """Have a value written straight to these places. Returns those that need a copy."""
+        return [place for place in places if not self._accepts(value, place)]
+
+    def _accepts(self, value: Value, place: Place) -> bool:
+        op = value.op
+        if value not in self.fusion.stored:
+            return isinstance(op, ops.Reshape) and self._accepts(
+                value.args[0],
+                place.seen_through(lambda at: op.result_index(at, value.args[0].type)),
+            )
+        is_written_once = isinstance(op, ops.Formulaic | ops.Assembly | If) or (
+            isinstance(op, Loop) and value.number >= op.carried
+        )
+        if is_written_once and len(self.places[value]) < _MOST_PLACES:
+            self.places[value].append(place)
+            return True
+        return False
+
+    def _place(self, node: Node) -> None:
+        for value in node.results:
+            if value in self.fusion.stored and value not in self.given and not self.places[value]:
+                self.places[value].append(place := row_major(value.type))
+                if isinstance(node.op, ops.Constant):
+                    place.buffer.space, place.buffer.data = Space.WEIGHTS, node.op.data
+        if isinstance(node.op, ops.Assembly):
+            self.declined[node] = []
+            for number, start, shape in node.op.pieces(*types_of(node.args)):
+                part = node.args[number]
+                places = [place.from_corner(start) for place in self.places[node.results[0]]]
+                places = self._offer(part, places) if part.shape == shape else places
+                self.declined[node].append((part, shape, places))
+
+    def _operand(self, value: Value, kernel: _Expansion | None = None) -> Operand:
+        """A value as a function of its index: a load if it is stored, else its expression."""
+        if value in self.given:
+            return self.given[value]
+        if value in self.fusion.stored:
+            return Operand(value.type, self.places[value][0].load)
+        return (kernel or _Expansion(self._operand)).operand(value)
+
+    def _emit(self, node: Node) -> None:
+        operands = [self._operand(arg) for arg in node.args]
+        match node.op:
+            case ops.Formulaic() if node.results[0] in self.fusion.stored:
+                self._emit_kernel(node.results[0])
+            case ops.Assembly():
+                nests = [
+                    nest
+                    for part, shape, places in self.declined[node]
+                    for nest in _filling(self._operand(part), shape, places)
+                ]
+                self._call(node, nests)
+            case ops.Update():
+                (result,), places = node.results, self.places[node.results[0]]
+                sweep = node.op.sweep(self._operand(result), *operands[1:])
+                self._call(
+                    node, [*_filling(operands[0], result.shape, places), _nest(sweep, places)]
+                )
+            case ops.Routine():
+                pointers = tuple(map(self._in_memory, node.args))
+                arguments = node.op.arguments(*types_of(node.args))
+                result_at = self._in_memory(node.results[0])
+                self.statements.append(RoutineCall(node, pointers, result_at, arguments))
+            case ops.Effect():
+                operand = self._in_memory(node.args[0])
+                self.statements.append(Guard(node.op, operand))
+            case If(bodies):
+                condition, outputs = self._in_memory(node.args[0]), self._places_of(node.results)
+                then, otherwise = (schedule(body, operands[1:], outputs) for body in bodies)
+                self.statements.append(Branch(condition, then, otherwise))
+            case Loop():
+                self._emit_loop(node, node.op, operands)
+            case op:
+                assert isinstance(op, ops.Formulaic | ops.Input | ops.Constant), (
+                    f"{op.name} is left"
+                )
+
+    def _places_of(self, values: Sequence[Value]) -> list[list[Place]]:
+        return [self.places[value] for value in values]
+
+    def _call(self, node: Node, nests: Sequence[Nest]) -> None:
+        if nests and node.results[0].type.max_size:
+            self.statements.append(Call(tuple(nests), node.results[0], node, (node,)))
+
+    def _emit_kernel(self, root: Value) -> None:
+        if not root.type.max_size:
+            return
+        kernel = _Expansion(self._operand)
+        anchor, route = self.fusion.anchors.get(root, (None, []))
+        if anchor is None:
+            axes, index = new_axes("i", root.shape)
+            sweep = Sweep(axes, ((index, kernel.expand(root, index)),))
+        else:
+            assert isinstance(anchor.op, ops.Anchor)
+            kernel.nodes[anchor.node] = None
+            own = anchor.op.sweep(anchor.type, *(self._operand(x, kernel) for x in anchor.args))
+            points = (kernel.finish(root, anchor, route, *point) for point in own.points)
+            sweep = Sweep(own.axes, tuple(points))
+        nodes = tuple(sorted(kernel.nodes, key=lambda node: node.serial))
+        computing = [node for node in nodes if node.args and not isinstance(node.op, ops.View)]
+        main = anchor.node if anchor is not None else computing[-1] if computing else None
+        self.statements.append(Call((_nest(sweep, self.places[root]),), root, main, nodes))
+
+    def _emit_loop(self, node: Node, op: Loop, operands: list[Operand]) -> None:
+        (body,) = op.bodies
+        kept, wholes = node.results[: op.carried], node.results[op.carried :]
+        carried = []
+        for number, value in enumerate(kept):
+            (place,) = self.places[value]
+            self.statements += _copy(value, operands[number], [place])
+            operands[number] = self._operand(value)
+            if body.outputs[number] is not body.inputs[number]:
+                carried.append((number, place))
+        parts = [
+            [
+                p.from_corner(replaced((0,) * whole.rank, at.axis, at.start))
+                for p in self.places[whole]
+            ]
+            for whole, at in zip(wholes, op.placements, strict=True)
+        ]
+        statements = schedule(body, operands, [*([] for _ in kept), *parts], carried)
+        condition = self._in_memory(kept[0]) if op.conditional else None
+        self.statements.append(Repeat(op.counter, condition, statements))
+
+    def _in_memory(self, value: Value) -> Load[Buffer]:
+        """The first element of the value, laid out row-major; a copy if it has to be."""
+        axes, index = new_axes("i", value.shape)
+        element = self._operand(value)[index]
+        if isinstance(element, Load):
+            start = element.address - flatten(index, value.shape)
+            if symbols_in(start).isdisjoint(axes):
+                return Load(element.dtype, element.buffer, start)
+        place = row_major(value.type)
+        self.statements += _copy(value, self._operand(value), [place])
+        return place.load((0,) * value.rank)
+
+
+class _Expansion:
+    """The expressions of the values inside one kernel. Each is built once for each index."""
+
+    def __init__(self, operand_of: Callable[[Value, _Expansion], Operand]) -> None:
+        self.operand_of = operand_of
+        self.nodes: dict[Node, None] = {}
+        self.built: dict[tuple[Value, Index], Element] = {}
+        self.pinned: dict[Value, Element] = {}
+
+    def operand(self, value: Value) -> Operand:
+        return Operand(value.type, lambda index: self.expand(value, index))
+
+    def expand(self, value: Value, index: Index) -> Element:
+        if value in self.pinned:
+            return self.pinned[value]
+        if (value, index) not in self.built:
+            assert isinstance(value.op, ops.Formulaic)
+            self.nodes[value.node] = None
+            operands = (self.operand_of(arg, self) for arg in value.args)
+            self.built[value, index] = value.op.element(index, *operands)
+        return self.built[value, index]
+
+    def finish(
+        self, root: Value, anchor: Value, route: Sequence[Node], index: Index, element: Element
+    ) -> tuple[Index, Element]:
+        """Carry one element of the anchor, and its index, up through the epilogue to the root."""
+        self.pinned = {anchor: element}
+        for node in route:
+            assert isinstance(node.op, ops.Rearrangement)
+            self.pinned[node.results[0]] = self.expand(node.args[0], index)
+            index = node.op.result_index(index, node.args[0].type)
+        return index, self.expand(root, index)

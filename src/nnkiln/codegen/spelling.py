@@ -1,0 +1,145 @@
+"""How each scalar function and conversion is written in C, for one element and for a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from nnkiln.codegen import library
+from nnkiln.codegen.c import C_TYPES, bare
+from nnkiln.ir.elements import Apply, Element, Number
+from nnkiln.ir.types import BOOL, F16, F32, I8, I16, I32, U8, U16, DType, limits, short_name
+from nnkiln.targets import Target
+
+LANE_TYPES: dict[DType, str] = {F32: "f32", BOOL: "bool"} | dict.fromkeys(
+    (I32, I16, U16, I8, U8), "i32"
+)
+"""The types that vectors can hold, and the kind of lane that holds each."""
+
+_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_TESTS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
+_BITWISE = {"and": "&", "or": "|", "xor": "^"}
+_LOGICAL = {"and": "&&", "min": "&&", "or": "||", "max": "||"}
+_FLOAT_HELPERS = ("min", "max", "least", "greatest", "sigmoid")
+_LIBM_NAMES = {"abs": "fabs", "rem": "fmod"}
+_CANNOT_OVERFLOW = ("min", "max", "and", "or", "xor", "select", "shr", *_TESTS)
+
+
+def call(function: str, *args: str) -> str:
+    return f"{function}({', '.join(map(bare, args))})"
+
+
+def simplified(element: Apply) -> tuple[str, tuple[Element, ...]]:
+    """The function and operands to emit. Against a number, `min` and `max` need no test for NaN."""
+    function, args = element.function, element.args
+    if function in ("min", "max") and element.dtype.kind == "f":
+        for a, b in (args, args[::-1]):
+            if isinstance(a, Number) and a.value == a.value:
+                return ("least" if function == "min" else "greatest"), (a, b)
+    return function, args
+
+
+def scalar(function: str, source: DType, result: DType, args: Sequence[str]) -> str:
+    """`source` is the type of the last operand."""
+    if function == "cast":
+        return _scalar_cast(source, result, args[0])
+    if function == "fma":
+        return "({} * {} + {})".format(*args)
+    if function == "select":
+        return "({} ? {} : {})".format(*args)
+    if source == BOOL and function in _LOGICAL:
+        return f"({args[0]} {_LOGICAL[function]} {args[1]})"
+    if source == BOOL:
+        return (
+            f"(!{args[0]})"
+            if function == "not"
+            else call(f"u8_{function}".replace("xor", "ne"), *args)
+        )
+    if function in _BITWISE:
+        return f"({args[0]} {_BITWISE[function]} {args[1]})"
+    if source.kind != "f" or function in _FLOAT_HELPERS:
+        return call(f"{short_name(source)}_{function}", *args)
+    if operator := (_OPERATORS | _TESTS).get(function):
+        return f"({args[0]} {operator} {args[1]})"
+    return f"(-{args[0]})" if function == "neg" else call(_libm(function, source), *args)
+
+
+def _libm(function: str, dtype: DType) -> str:
+    return _LIBM_NAMES.get(function, function) + ("f" if dtype == F32 else "")
+
+
+def _scalar_cast(source: DType, result: DType, x: str) -> str:
+    if source == F16:
+        source, x = F32, call("f32_from_f16", x)
+    if source == result:
+        return x
+    if result == BOOL:
+        return f"({x} != 0)"
+    if result == F16 or (source.kind == "f" and result.kind != "f"):
+        return call(f"{short_name(result)}_from_f64", f"(double){x}")
+    return f"(({C_TYPES[result]}){x})"
+
+
+def has_vector_form(element: Apply, target: Target) -> bool:
+    if any(part.dtype not in LANE_TYPES for part in (element, *element.args)):
+        return False
+    source = element.args[-1].dtype
+    if element.function in ("cast", "bitcast") or source == F32:
+        return True
+    return library.has(target, _vector_name(element.function, source, target.lanes))
+
+
+def _vector_name(function: str, source: DType, lanes: int) -> str:
+    if source == BOOL:
+        function = {"min": "and", "max": "or", "ne": "xor"}.get(function, function)
+    return f"{LANE_TYPES[source]}x{lanes}_{function}"
+
+
+def vector(function: str, element: Apply, args: Sequence[str], lanes: int, target: Target) -> str:
+    """`function` of the vectors `args`, for an element that `has_vector_form`."""
+    source = element.args[-1].dtype
+    if function in ("cast", "bitcast"):
+        return _vector_cast(element, args[0], lanes)
+    name = _vector_name(function, source, lanes)
+    if not library.has(target, name):
+        each = "each" if len(args) == 1 else "each2"
+        return call(f"f32x{lanes}_{each}", _libm(function, source), *args)
+    result = call(name, *args)
+    return result if function in _CANNOT_OVERFLOW else _wrapped(result, element.dtype, lanes)
+
+
+def _vector_cast(element: Apply, x: str, lanes: int) -> str:
+    (operand,), result = element.args, element.dtype
+    source, target = LANE_TYPES[operand.dtype], LANE_TYPES[result]
+    if element.function == "bitcast" and source != target:
+        return call(f"{target}x{lanes}_from_bits", x)
+    if source == "bool":
+        source, x = "i32", call(f"i32x{lanes}_from_bool", x)
+    if target == "bool" and source == "f32":
+        return call(f"f32x{lanes}_ne", x, f"f32x{lanes}_splat(0.0f)")
+    if source != target:
+        x = call(f"{target}x{lanes}_from_{source}", x)
+    (low, high), (least, most) = limits(result), value_range(operand)
+    if target != "i32" or result == I32 or low <= least <= most <= high:
+        return x
+    if source == "i32":
+        return _wrapped(x, result, lanes)
+    x = call(f"i32x{lanes}_max", x, f"i32x{lanes}_splat({low})")
+    return call(f"i32x{lanes}_min", x, f"i32x{lanes}_splat({high})")
+
+
+def _wrapped(x: str, dtype: DType, lanes: int) -> str:
+    if dtype.kind not in "iu" or dtype == I32:
+        return x
+    return call(f"i32x{lanes}_wrap", x, str(limits(dtype)[0]), str(dtype.itemsize * 8))
+
+
+def value_range(element: Element) -> tuple[float, float]:
+    """Bounds on an element that is not NaN."""
+    match element:
+        case Number(_, value):
+            return value, value
+        case Apply(_, "min" | "max" as function, (a, b)) if Number in (type(a), type(b)):
+            pick = min if function == "min" else max
+            (a_low, a_high), (b_low, b_high) = value_range(a), value_range(b)
+            return pick(a_low, b_low), pick(a_high, b_high)
+    return limits(element.dtype)

@@ -1,0 +1,170 @@
+"""Runs a chain of ops one band at a time, so that what passes between them stays in the cache.
+
+The chain becomes the body of a `Loop`, over slices of its operands. Attention is the main case:
+only a few rows of the score matrix ever exist.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+from nnkiln.ir import ops, tensor
+from nnkiln.ir.control import Part, loop
+from nnkiln.ir.ops.base import Reach
+from nnkiln.ir.sizes import Size, ceil_div, minimum, upper
+from nnkiln.ir.values import Node, Value, in_order, types_of
+from nnkiln.passes.rewriting import Rule, Uses
+from nnkiln.targets import Target
+
+Finish = Callable[[Value], Value]
+
+_ROW_MULTIPLE = 12
+"""Bands of a multiple of this many rows are covered by whole register tiles of most heights."""
+
+
+def run_ending_at(value: Value, uses: Uses, is_anchor: Callable[[Value], bool]) -> list[Value]:
+    """An anchor and its elementwise epilogue, if that ends at `value`; else nothing."""
+    if _epilogue_goes_on(value, uses):
+        return []
+    if not isinstance(value.op, ops.Elementwise):
+        return [value] if is_anchor(value) else []
+    run = grown(value, uses, lambda x: _is_epilogue(x.node, value))
+    inside = Counter(arg for member in run for arg in member.args if arg.shape == value.shape)
+    anchors = [arg for arg, count in inside.items() if count >= uses.counts[arg] and is_anchor(arg)]
+    return [anchors[0], *run] if anchors else []
+
+
+def _is_epilogue(node: Node | None, of: Value) -> bool:
+    return bool(node and isinstance(node.op, ops.Elementwise) and node.results[0].shape == of.shape)
+
+
+def _epilogue_goes_on(value: Value, uses: Uses) -> bool:
+    """Whether all users are elementwise and meet again, as those of `x * sigmoid(x)` do."""
+    users = [user for user in uses.users if user and _is_epilogue(user, value)]
+    if not users or len(users) < len(uses.users):
+        return False
+    earlier = in_order(users[-1:], skip=lambda node: not _is_epilogue(node, value))
+    return set(users) <= set(earlier)
+
+
+def grown(root: Value, uses: Uses, admits: Callable[[Value], bool]) -> list[Value]:
+    """`root`, and the admitted values under it that nothing else uses; users come first."""
+    members, inside = [root], Counter[Value]()
+    for member in members:
+        inside.update(member.args)
+        for arg in dict.fromkeys(member.args):
+            if inside[arg] >= uses.counts[arg] and arg not in members and admits(arg):
+                members.append(arg)
+    return members
+
+
+def in_bands(
+    root: Value,
+    members: Mapping[Value, Finish | None],
+    cuts: Sequence[tuple[int, int]],
+) -> Value:
+    """`root`, with `members` computed in loops: for each cut, so many positions of an axis a time.
+
+    A member's function, if it has one, replaces its band in the innermost loop.
+    """
+    cuts = [(axis, size) for axis, size in cuts if size < upper(root.shape[axis])] or [(0, 0)]
+    (axis, size), length = cuts[0], root.shape[cuts[0][0]]
+
+    def step(trip: Size, carried: list[Value]) -> tuple[list[Value], list[Part]]:
+        start, count = (trip * size, size) if size else (0, length)
+        if isinstance(length, int):  # all bands are alike: the last overlaps the one before it
+            start = minimum(start, length - count)
+        else:
+            count = minimum(count, length - start)
+        cutter = _Cutter(members, finishes=len(cuts) == 1)
+        band = cutter.band(root, axis, start, count)
+        band = in_bands(band, cutter.inner, cuts[1:]) if cuts[1:] else band
+        return [], [Part(band, axis, start, length)]
+
+    return loop(ceil_div(length, size) if size else 1, [], step)[1][0]
+
+
+class _Cutter:
+    def __init__(self, members: Mapping[Value, Finish | None], finishes: bool) -> None:
+        self.members, self.finishes = members, finishes
+        self.inner: dict[Value, Finish | None] = {}
+        self.band = cache(self._band)
+
+    def _band(self, value: Value, axis: int, start: Size, count: Size) -> Value:
+        reaches = _reaches(value, axis) if value in self.members else None
+        if reaches is None:
+            return tensor.narrow(value, axis, start, count)
+        args = (
+            self.band(arg, r.axis, start * r.stride, (count - 1) * r.stride + r.span) if r else arg
+            for arg, r in zip(value.args, reaches, strict=True)
+        )
+        band = value.with_args(*args)
+        finish = self.inner[band] = self.members[value]
+        return finish(band) if finish and self.finishes else band
+
+
+def _reaches(value: Value, axis: int) -> list[Reach | None] | None:
+    if isinstance(value.op, ops.Formulaic):
+        return value.op.reaches(axis, *types_of(value.args))
+    return None
+
+
+def even_band(length: int, most: int, multiple: int = 1) -> int:
+    """The size, at most `most`, of the fewest bands that cover `length` with little overlap."""
+    most = max(most // multiple * multiple, multiple)
+    bands = -(-length // most)
+    return min(length, -(-length // (bands * multiple)) * multiple)
+
+
+def band_products(target: Target) -> Rule:
+    budget = target.cache_bytes // 4
+
+    def band_products(value: Value, uses: Uses) -> Value | None:
+        """A matrix product, with the large values that lead from another product to its rows."""
+        run = run_ending_at(value, uses, lambda anchor: isinstance(anchor.op, ops.MatMul))
+        if not run:
+            return None
+        rows = run[0].args[0]
+        if not uses.once(rows) or rows.type.max_bytes <= max(budget, run[0].type.max_bytes):
+            return None
+        chain = [*run, *_between_products(run[0], uses)]
+        products = [member for member in chain if isinstance(member.op, ops.MatMul)]
+        weights = sum(x.args[1].type.max_bytes for x in products if x.args[1].node.is_static)
+        if len(products) < 2 or weights > budget:
+            return None
+        return in_bands(value, dict.fromkeys(chain), _cuts(rows, budget))
+
+    return band_products
+
+
+def _between_products(product: Value, uses: Uses) -> list[Value]:
+    rows = product.args[0]
+
+    def is_row_wise(value: Value) -> bool:
+        is_alike = value.rank == rows.rank and value.shape[:-1] == rows.shape[:-1]
+        return is_alike and _reaches(value, value.rank - 2) is not None
+
+    # The search ends at the first product: its own operands are no larger than the result.
+    members: list[Value] = []
+
+    def admits(value: Value) -> bool:
+        feeds_product = any(value in m.args and isinstance(m.op, ops.MatMul) for m in members)
+        if is_row_wise(value) and not feeds_product:
+            members.append(value)
+        return value in members
+
+    return grown(rows, uses, admits) if admits(rows) else []
+
+
+def _cuts(rows: Value, budget: int) -> list[tuple[int, int]]:
+    """From the outermost axis in, until a band of `rows` is within the budget."""
+    cuts, size = [], rows.type.max_bytes
+    for axis, length in enumerate(map(upper, rows.shape[:-1])):
+        size //= length
+        multiple = _ROW_MULTIPLE if axis == rows.rank - 2 else 1
+        cuts.append((axis, even_band(length, budget // size, multiple)))
+        if size <= budget:
+            break
+    return cuts

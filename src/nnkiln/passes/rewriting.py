@@ -1,0 +1,90 @@
+"""Applies rewrite rules to a graph. The driver owns traversal, use counts and type checks."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from nnkiln.ir.control import Control
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.tracing import collecting_effects, origin
+from nnkiln.ir.values import Node, Value, in_order, next_serial
+
+
+class Uses:
+    """What a rule may know about the rest of the graph. It guides rules; none relies on it."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Value] = Counter()
+        self.users: Sequence[Node | None] = ()
+        """Those of the value being rewritten, with None for an output."""
+
+    def once(self, value: Value) -> bool:
+        return self.counts[value] <= 1
+
+
+Rule: TypeAlias = Callable[[Value, Uses], Value | None]
+"""Gives a value of the same type and meaning, or None where it does not apply."""
+
+
+def rewrite(graph: Graph, rules: Sequence[Rule], once: Sequence[Rule] = ()) -> Graph:
+    """Offer each value, operands first, to the rules; bodies included.
+
+    What a rule builds is offered to `rules` in turn, so they have to make progress. The rules in
+    `once` see only what was in the graph, after `rules` are done with it.
+    """
+    return _Rewriter(graph, rules, once).run()
+
+
+class _Rewriter:
+    def __init__(self, graph: Graph, rules: Sequence[Rule], once: Sequence[Rule]) -> None:
+        self.graph, self.rules, self.once = graph, rules, once
+        self.new: dict[Value, Value] = {}
+        self.uses = Uses()
+
+    def run(self) -> Graph:
+        graph, effects = self.graph, []
+        users: defaultdict[Value, list[Node | None]] = defaultdict(list)
+        for node in graph.nodes:
+            for arg in node.args:
+                users[arg].append(node)
+        for value in graph.outputs:
+            users[value].append(None)
+
+        # A rewrite keeps the meaning, so any run-time check that it would add has been made.
+        with collecting_effects():
+            for node in graph.nodes:
+                rebuilt = self._rebuilt(node)
+                if not node.results:
+                    effects.append(rebuilt)
+                for old, value in zip(node.results, rebuilt.results, strict=True):
+                    self.uses.users = users[old]
+                    value = self.new[old] = self._improved(
+                        self._improved(value, self.rules), self.once
+                    )
+                    self.uses.counts[value] += len(users[old])
+        return Graph(graph.inputs, tuple(self.new[x] for x in graph.outputs), tuple(effects))
+
+    def _rebuilt(self, node: Node) -> Node:
+        args = [self.new.get(arg, arg) for arg in node.args]
+        if isinstance(node.op, Control):
+            bodies = [rewrite(body, self.rules, self.once) for body in node.op.bodies]
+            return Node(node.op.with_bodies(bodies), args, node.origin)
+        return node.with_args(args)
+
+    def _improved(self, value: Value, rules: Sequence[Rule]) -> Value:
+        start = next_serial()
+        with origin(*value.node.origin):
+            for rule in rules:
+                if (better := rule(value, self.uses)) is not None:
+                    break
+            else:
+                return value
+        assert better.type == value.type, f"{rule.__name__} turned {value} into {better}"
+        done: dict[Value, Value] = {}
+        for node in in_order([better.node], skip=lambda node: node.serial < start):
+            rebuilt = node.with_args(done.get(arg, arg) for arg in node.args)
+            for old, result in zip(node.results, rebuilt.results, strict=True):
+                done[old] = self._improved(result, self.rules)
+        return done.get(better, better)

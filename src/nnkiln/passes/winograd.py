@@ -1,0 +1,225 @@
+"""Winograd's minimal filtering for 3x3 convolutions, F(2x2) and F(4x4), where it is cheaper.
+
+A convolution becomes a transform of each input tile, one matrix product for each point of a tile,
+and a transform back, which takes over the epilogue. The three run in bands of tile rows. Where
+tiles do not divide an axis, the last one overlaps its neighbour, so no store needs a test.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from nnkiln.ir import ops
+from nnkiln.ir.elements import Apply, Element, Index, Number, Operand, Sweep, new_axes
+from nnkiln.ir.sizes import Size, ceil_div, fixed_all, flatten, minimum, product
+from nnkiln.ir.tracing import origin
+from nnkiln.ir.types import F32, F64, Array, Shape, TensorType
+from nnkiln.ir.values import Value, apply, constant
+from nnkiln.passes.banding import even_band, in_bands, run_ending_at
+from nnkiln.passes.rewriting import Rule, Uses
+from nnkiln.targets import Target
+
+_POINTS = {2: (1.0,), 4: (0.75, 1.5)}
+"""For each tile size, the interpolation points besides their negatives, 0 and infinity. These are
+exact in binary, and give F(4x4) about a third of the rounding error of the usual 1 and 2."""
+
+
+@dataclass(frozen=True)
+class _Matrices:
+    """`outputs @ ((filters @ g) * (inputs @ d))` correlates `d` with the three taps `g`."""
+
+    inputs: Array
+    filters: Array
+    outputs: Array
+
+
+@cache
+def _matrices(tile: int) -> _Matrices:
+    points = [0.0, *(sign * point for point in _POINTS[tile] for sign in (1, -1))]
+    others = [polynomial.polyfromroots([q for q in points if q != p]) for p in points]
+    scales = [polynomial.polyval(p, other) for p, other in zip(points, others, strict=True)]
+    return _Matrices(
+        np.vstack([np.pad(others, ((0, 0), (0, 1))), polynomial.polyfromroots(points)]),
+        np.vstack([np.vander(points, 3, True) / np.array(scales)[:, None], np.eye(3)[-1]]),
+        np.vstack([np.vander(points, tile, True), np.eye(tile)[-1]]).T,
+    )
+
+
+def _weighted(weights: Sequence[float], terms: Sequence[Element]) -> Element:
+    pairs = sorted(
+        ((w, t) for w, t in zip(weights, terms, strict=True) if w), key=lambda p: p[0] != 1
+    )
+    (weight, total), *rest = pairs
+    if weight != 1:
+        total = Apply(F32, "mul", (Number(F32, weight), total))
+    for weight, term in rest:
+        if abs(weight) == 1:
+            total = Apply(F32, "add" if weight > 0 else "sub", (total, term))
+        else:
+            total = Apply(F32, "fma", (Number(F32, weight), term, total))
+    return total
+
+
+def _forward(d: Sequence[Element]) -> list[Element]:
+    """`inputs @ d`. The rows of a point and of its negative share their even and odd halves."""
+    rows = _matrices(len(d) - 2).inputs
+    result = [_weighted(rows[0].tolist(), d)]
+    for row in rows[1:-1:2]:
+        point = float(row[-3])
+        even, odd = _weighted(row[::2].tolist(), d[::2]), _weighted(row[1::2] / point, d[1::2])
+        result += (_weighted((1, sign * point), (even, odd)) for sign in (1, -1))
+    return [*result, _weighted(rows[-1].tolist(), d)]
+
+
+def _backward(m: Sequence[Element]) -> list[Element]:
+    """`outputs @ m`. Even rows take the sums of the pairs, and odd rows their differences."""
+    pairs = list(zip(m[1:-1:2], m[2:-1:2], strict=True))
+    halves = [[_weighted((1, sign), pair) for pair in pairs] for sign in (1, -1)]
+    return [
+        _weighted([row[0], *row[1:-1:2], row[-1]], [m[0], *halves[number % 2], m[-1]])
+        for number, row in enumerate(_matrices(len(m) - 2).outputs.tolist())
+    ]
+
+
+def _both_ways(
+    transform: Callable[[Sequence[Element]], list[Element]], square: list[list[Element]]
+) -> list[list[Element]]:
+    columns = [transform(column) for column in zip(*square, strict=True)]
+    return [transform(row) for row in zip(*columns, strict=True)]
+
+
+@ops.op
+class _Tiled(ops.Anchor):
+    """Goes between an image and `[tiles, points, channels]`, for a result of `shape`."""
+
+    tile: int
+    shape: Shape
+
+    @property
+    def grid(self) -> Shape:
+        return (self.shape[0], *(ceil_div(size, self.tile) for size in self.shape[1:3]))
+
+    def corner(self, position: Index) -> Index:
+        sides = zip(position[1:3], self.shape[1:3], strict=True)
+        return tuple(minimum(at * self.tile, size - self.tile) for at, size in sides)
+
+    def corners(self) -> list[tuple[int, ...]]:
+        return [(at[0], *fixed_all(self.corner(at))) for at in np.ndindex(fixed_all(self.grid))]
+
+    def terms(self, x: TensorType) -> Size:
+        return (self.tile + 2) ** 2
+
+
+@ops.op
+class WinogradInput(_Tiled):
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_shape((product(self.grid), (self.tile + 2) ** 2, x.shape[-1]))
+
+    def evaluate(self, x: Array) -> Any:
+        side, matrix = self.tile + 2, _matrices(self.tile).inputs
+        tiles = np.stack(
+            [x[n, top : top + side, left : left + side] for n, top, left in self.corners()]
+        )
+        return (np.kron(matrix, matrix) @ tiles.reshape(len(tiles), side * side, -1)).astype(F32)
+
+    def sweep(self, result: TensorType, x: Operand) -> Sweep:
+        axes, (*position, channel) = new_axes("i", (*self.grid, result.shape[-1]))
+        (top, left), side = self.corner(tuple(position)), range(self.tile + 2)
+        square = [[x[position[0], top + i, left + j, channel] for j in side] for i in side]
+        points = enumerate(itertools.chain(*_both_ways(_forward, square)))
+        tile = flatten(position, self.grid)
+        return Sweep(axes, tuple(((tile, point, channel), element) for point, element in points))
+
+
+@ops.op
+class WinogradOutput(_Tiled):
+    def infer(self, m: TensorType) -> TensorType:
+        return m.with_shape(self.shape)
+
+    def evaluate(self, m: Array) -> Array:
+        side, matrix = self.tile, _matrices(self.tile).outputs
+        result = np.empty(fixed_all(self.shape), F32)
+        for (n, top, left), tile in zip(self.corners(), np.kron(matrix, matrix) @ m, strict=True):
+            result[n, top : top + side, left : left + side] = tile.reshape(side, side, -1)
+        return result
+
+    def sweep(self, result: TensorType, m: Operand) -> Sweep:
+        axes, (*position, channel) = new_axes("i", (*self.grid, result.shape[-1]))
+        (top, left), side = self.corner(tuple(position)), self.tile + 2
+        tile = flatten(position, self.grid)
+        square = [[m[tile, i * side + j, channel] for j in range(side)] for i in range(side)]
+        points = (
+            ((position[0], top + i, left + j, channel), element)
+            for i, row in enumerate(_both_ways(_backward, square))
+            for j, element in enumerate(row)
+        )
+        return Sweep(axes, tuple(points))
+
+
+def as_winograd(conv: Value, tile: int) -> Value:
+    x, w = conv.args
+    assert isinstance(w.op, ops.Constant)
+    filters = _matrices(tile).filters
+    taps = w.op.data.reshape(9, -1).astype(F64)
+    weights = np.stack([(row @ taps).astype(F32) for row in np.kron(filters, filters)])
+    with origin(*conv.node.origin):
+        points = apply(WinogradInput(tile, conv.shape), x).transpose((1, 0, 2))
+        sums = points @ constant(weights.reshape(-1, *w.op.data.shape[2:]))
+        return apply(WinogradOutput(tile, conv.shape), sums.transpose((1, 0, 2)))
+
+
+@dataclass(frozen=True)
+class _Choice:
+    cycles: float
+    tile: int = 0
+    """0 for the direct convolution."""
+    rows: int = 0
+
+
+def _choose(conv: Value, target: Target) -> _Choice:
+    batch, height, width, filters = fixed_all(conv.shape)
+    channels, vector = fixed_all(conv.args[1].shape)[2], target.vectors[0]
+    inward, outward = (-(-count // vector.lanes) * vector.cycles for count in (channels, filters))
+
+    def with_weights(cycles: float, points: int, passes: int) -> float:
+        """Weights beyond the cache come from memory once, and from the shared cache after that."""
+        size = points * channels * filters * 4
+        waiting = size / 5 + (passes - 1) * size / 16 if size > target.cache_bytes * 3 // 4 else 0
+        return max(cycles, waiting) + 0.25 * min(cycles, waiting)
+
+    choices = [_Choice(with_weights(batch * height * width * 9 * channels * outward, 9, 1))]
+    for tile in (tile for tile in _POINTS if min(height, width) >= tile):
+        points, across = (tile + 2) ** 2, -(-width // tile)
+        fitting = target.cache_bytes // 3 // (points * (channels + filters) * 4)
+        rows = min(height, even_band(-(-height // tile), max(fitting, 48) // across) * tile)
+        bands = batch * -(-height // rows)
+        tiles = bands * -(-rows // tile) * across
+        transforms = (4 + tile) * inward + (3 + tile) * outward
+        cycles = tiles * points * (1.1 * channels * outward + 2 * outward + transforms)
+        choices.append(_Choice(1.1 * with_weights(cycles, points, bands), tile, rows))
+    return min(choices, key=lambda choice: choice.cycles)
+
+
+def _applies(conv: Value) -> bool:
+    match conv:
+        case Value(ops.Conv((1, 1), (1, 1), 1), (_, Value(ops.Constant()) as w)):
+            return w.shape[:2] == (3, 3) and w.dtype == F32 and conv.type.is_fixed
+    return False
+
+
+def use_winograd(target: Target) -> Rule:
+    def use_winograd(value: Value, uses: Uses) -> Value | None:
+        run = run_ending_at(value, uses, _applies)
+        if not run or not (choice := _choose(run[0], target)).tile:
+            return None
+        members = dict.fromkeys(run) | {run[0]: partial(as_winograd, tile=choice.tile)}
+        return in_bands(value, members, [(0, 1), (1, choice.rows)])
+
+    return use_winograd
