@@ -47,12 +47,13 @@ def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
 
 def _parsed(data: bytes) -> onnx.ModelProto:
     try:
-        return onnx.ModelProto.FromString(data)
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
         raise NnkilnError(
             "the file starts as an ONNX model, but is truncated or damaged",
             "download or export it again",
         ) from error
+    return proto
 
 
 def _imported(proto: onnx.ModelProto, storage: Storage, options: Options) -> Model:

@@ -24,10 +24,8 @@ T = TypeVar("T")
 class NotConstantError(NnkilnError):
     """A value that decides a shape or an attribute is known only at run time."""
 
-    def __init__(self, value: Value) -> None:
-        super().__init__(
-            "it decides a shape or an attribute, but is not known until the model runs"
-        )
+    def __init__(self, value: Value, cause: str = "it decides a shape or an attribute") -> None:
+        super().__init__(f"{cause}, but is not known until the model runs")
         self.value = value
         self.inputs: list[str] = []
         """The model's inputs that the value is computed from."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -22,6 +23,8 @@ from nnkiln.ir.values import Value, constant
 
 _DEEPEST = 48
 """How deep subgraphs and calls may nest."""
+_MOST_NODES = 250_000
+"""How many nodes a model may have once its functions are expanded."""
 
 
 class Attribute(NamedTuple):
@@ -46,6 +49,7 @@ class Scope:
     is_standard: bool = False
     """Whether the nodes define a standard operator, and so are not layers of the user's model."""
     depth: int = 0
+    nodes_run: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
     @classmethod
     def of_model(cls, model: ModelProto, storage: Storage) -> Scope:
@@ -67,6 +71,8 @@ class Scope:
 
     def _run(self, nodes: Iterable[NodeProto], outputs: Sequence[str]) -> list[Value]:
         for node in graphs.needed_nodes(nodes, outputs):
+            if next(self.nodes_run) > _MOST_NODES:
+                raise NnkilnError(f"the model expands to more than {_MOST_NODES:,} nodes")
             label = graphs.label(node)
             layer = self.caller if self.is_standard else f"{self.caller}/{label}"
             layer = layer if self.caller else label

@@ -95,5 +95,5 @@ def onnx_op(*names: str, since: int = FIRST_OPSET, limits: str = "") -> Callable
 
 
 def find_rule(name: str, opset: int) -> Rule | None:
-    rules = [rule for rule in RULES.get(name, ()) if rule.since <= opset]
+    rules = [rule for rule in RULES.get(name, ()) if rule.since <= max(opset, FIRST_OPSET)]
     return max(rules, key=lambda rule: rule.since, default=None)

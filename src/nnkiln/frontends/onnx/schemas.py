@@ -24,7 +24,7 @@ def find_schema(name: str, domain: str, opset: int) -> OpSchema | None:
 
 @cache
 def attribute_types(schema: OpSchema) -> dict[str, int]:
-    return {name: int(attribute.type) for name, attribute in schema.attributes.items()}
+    return {name: attribute.type.value for name, attribute in schema.attributes.items()}
 
 
 def check_node(schema: OpSchema, node: NodeProto, attributes: Sequence[AttributeProto]) -> None:
@@ -66,7 +66,7 @@ def definition(
             )
     except (ValueError, RuntimeError, IndexError, onnx.shape_inference.InferenceError) as error:
         raise NnkilnError(f"{unfit}: {error}") from error
-    function = FunctionProto.FromString(data)
+    function: FunctionProto = FunctionProto.FromString(data)
     require(function.node, unfit)
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.type)

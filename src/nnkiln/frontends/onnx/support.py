@@ -42,11 +42,6 @@ def check(model: ModelProto) -> None:
     """Refuse a model that needs anything unsupported, in any subgraph or function."""
     opset, latest = graphs.opsets(model).get("", FIRST_OPSET), onnx.defs.onnx_opset_version()
     require(
-        opset >= FIRST_OPSET,
-        f"the model has opset {opset}, and nnkiln reads opset {FIRST_OPSET} and later",
-        "convert it with onnx.version_converter, or export it again",
-    )
-    require(
         opset <= latest,
         f"the model has opset {opset}, and the installed onnx package knows up to {latest}",
         "upgrade onnx, or export the model with an earlier opset",
@@ -62,7 +57,7 @@ def check(model: ModelProto) -> None:
         raise NnkilnError(
             "the model needs what nnkiln does not support:",
             *lines,
-            TYPES_HINT,
+            *([TYPES_HINT] if any("type" in problem.split() for problem in places) else []),
             "export the model without these, or cut them off with onnx.utils.extract_model",
         )
 
@@ -72,6 +67,9 @@ def _refusal(name: str, domain: str, opset: int) -> str | None:
     schema = schemas.find_schema(name, domain, opset)
     if schema is None:
         return "a custom operator" if domain else f"opset {opset} has no such operator"
+    first = schemas.find_schema(name, domain, max(opset, FIRST_OPSET))
+    if not domain and first and first.since_version != schema.since_version:
+        return f"in its form before opset {FIRST_OPSET}; onnx.version_converter can update it"
     if not domain and find_rule(name, opset):
         return None
     otherwise = None if schemas.has_definition(schema) else "not implemented"

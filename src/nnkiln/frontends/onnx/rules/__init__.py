@@ -7,6 +7,7 @@ from nnkiln.frontends.onnx.rules import (  # noqa: F401 (each module registers i
     indexing,
     linalg,
     normalization,
+    packed,
     quantized,
     recurrent,
     reductions,

@@ -11,6 +11,7 @@ from nnkiln.ir import control, sizes, tensor
 from nnkiln.ir.control import UNBOUNDED, Part
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known, known_sizes
+from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import BOOL, I64, replaced
 from nnkiln.ir.values import Value, conformed, literal, size_value
 
@@ -20,7 +21,32 @@ def if_else(condition: Value, *, then_branch: Body, else_branch: Body, site: Sit
     condition = tensor.truth(condition)
     if (decided := known(condition)) is not None:
         return (then_branch if decided else else_branch)([])
-    return control.branch(condition, lambda: then_branch([]), lambda: else_branch([]))
+    with collecting_effects():  # a trial, for the types
+        first, second = then_branch([]), else_branch([])
+    require(len(first) == len(second), "its branches differ in their number of outputs")
+    # A size on which the branches differ leaves them as data, beside a tensor padded to its bound.
+    bounds = {}
+    for number, (a, b) in enumerate(zip(first, second, strict=True)):
+        if (a.dtype, a.rank) != (b.dtype, b.rank):
+            raise NotConstantError(condition, f"its condition chooses {a.type} or {b.type}")
+        for axis, pair in enumerate(zip(a.shape, b.shape, strict=True)):
+            if pair[0] != pair[1]:
+                bounds[number, axis] = min(map(sizes.lower, pair)), max(map(sizes.upper, pair))
+
+    def padded(branch: Body) -> list[Value]:
+        results = branch([])
+        lengths = [size_value(results[number].shape[axis]) for number, axis in bounds]
+        for (number, axis), (_, high) in bounds.items():
+            x = results[number]
+            none = (0,) * x.rank
+            results[number] = tensor.pad(x, none, replaced(none, axis, high - x.shape[axis]))
+        return results + lengths
+
+    results = control.branch(condition, lambda: padded(then_branch), lambda: padded(else_branch))
+    for ((number, axis), span), length in zip(bounds.items(), results[len(first) :], strict=True):
+        size = tensor.measure(length, site.name, *span)
+        results[number] = tensor.narrow(results[number], axis, 0, size)
+    return results[: len(first)]
 
 
 @onnx_op("Loop", limits="carried values keep their shapes; scan outputs need a bounded trip count")

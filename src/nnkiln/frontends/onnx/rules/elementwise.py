@@ -26,7 +26,7 @@ from nnkiln.layers import activations
 
 _UNARY = {
     **{name: name.lower() for name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Sqrt", "Sigmoid")},
-    **{name: name.lower() for name in ("Exp", "Expm1", "Log", "Log1p")},
+    **{name: name.lower() for name in ("Exp", "Expm1", "Log1p")},
     **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
     **{name: name.lower() for name in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")},
     "Round": "rint",

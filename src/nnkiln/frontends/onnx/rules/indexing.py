@@ -13,10 +13,10 @@ from nnkiln.frontends.onnx.arguments import (
 )
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import ops, sizes, tensor
-from nnkiln.ir.types import I64, replaced
+from nnkiln.ir.types import F64, I64, U64, replaced
 from nnkiln.ir.values import Value, conformed, elementwise
 
-_COMBINE = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max"}
+_COMBINE = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max", "mean": "add"}
 
 
 def flat(x: Value) -> Value:
@@ -58,11 +58,26 @@ def _as_rows(x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
     return rows, origin + tensor.flat_positions(spanned, coordinates) if spanned else origin
 
 
-def _combine(x: Value, reduction: str) -> str | None:
+def _scattered(rows: Value, positions: Value, updates: Value, reduction: str) -> Value:
     function = choice("reduction", reduction, _COMBINE)
-    if x.dtype.kind == "b" and function in ("add", "mul"):
-        return "max" if function == "add" else "min"
-    return function
+    if reduction == "mean":
+        return _scattered_mean(rows, positions, updates)
+    if rows.dtype.kind == "b" and function in ("add", "mul"):
+        function = "max" if function == "add" else "min"
+    return tensor.scatter(rows, positions, updates, function)
+
+
+def _scattered_mean(rows: Value, positions: Value, updates: Value) -> Value:
+    """The old element counts as one of the terms. Integers are rounded down."""
+    require(rows.dtype.kind != "b", f"{rows.type} has no mean")
+    wide = {"f": F64, "i": I64, "u": U64}[rows.dtype.kind]
+    sums = tensor.scatter(rows.astype(wide), positions, updates.astype(wide), "add")
+    before, each = (tensor.full(x.shape[:1], 1, wide) for x in (rows, positions))
+    counts = tensor.scatter(before, positions, each, "add").reshape(tensor.positions(rows, 0).shape)
+    means = sums / counts
+    if wide == I64:
+        means -= (means * counts > sums).astype(I64)
+    return means.astype(rows.dtype)
 
 
 @onnx_op("ScatterND")
@@ -70,7 +85,7 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
     rows, positions = _as_rows(x, indices, 0)
     updates = conformed(updates, positions.shape + rows.shape[1:])
     updates = updates.reshape((positions.type.size, *rows.shape[1:]))
-    return tensor.scatter(rows, flat(positions), updates, _combine(x, reduction)).reshape(x.shape)
+    return _scattered(rows, flat(positions), updates, reduction).reshape(x.shape)
 
 
 @onnx_op("ScatterElements", "Scatter")
@@ -79,9 +94,7 @@ def scatter_elements(
 ) -> Value:
     positions = tensor.along(x, _on_axis(x, indices, axis), axis)
     updates = flat(conformed(updates, indices.shape))
-    return tensor.scatter(flat(x), flat(positions), updates, _combine(x, reduction)).reshape(
-        x.shape
-    )
+    return _scattered(flat(x), flat(positions), updates, reduction).reshape(x.shape)
 
 
 @onnx_op("TensorScatter")

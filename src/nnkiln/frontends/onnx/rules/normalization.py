@@ -127,5 +127,6 @@ def lrn(
 ) -> Value:
     require(size > 0, f"its size is {size}")
     reach = ((size - 1) // 2, size // 2)
-    y = normalization.local_response_norm(channels_last(x), -1, reach, alpha / size, beta, bias)
-    return channels_first(y)
+    wide = channels_last(widened(x))
+    y = normalization.local_response_norm(wide, -1, reach, alpha / size, beta, bias)
+    return channels_first(y).astype(x.dtype)

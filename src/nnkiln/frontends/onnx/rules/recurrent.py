@@ -117,6 +117,8 @@ def _layer(
             projected += bias + hoisted
         first = [tensor.select(state, 0, number) for state in states]
         outputs, last = recurrent.scan(cell, projected, first, reverse, lengths)
+        if lengths is not None:  # the standard is silent on an empty sequence; runtimes give zeros
+            last = [tensor.where(tensor.unsqueeze(lengths, 1) > 0, state, 0) for state in last]
         results.append([outputs, *last])
     sequences, *finals = zip(*results, strict=True)
     y = tensor.stack(sequences, 1)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from nnkiln.frontends.onnx.arguments import Int, Ints
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.shapes import flatten
-from nnkiln.ir import tensor
+from nnkiln.ir import ops, tensor
 from nnkiln.ir.scalars import identity
 from nnkiln.ir.types import F16, F32, F64, replaced
 from nnkiln.ir.values import Value, elementwise
@@ -37,10 +37,40 @@ def lp_norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:
     return elementwise("pow", total(powers), 1 / p if p else math.inf)
 
 
+def _log_of_powers(x: Value, axes: Sequence[int]) -> Value:
+    """`log(sum(exp(x)))`. Powers that are exactly 1 are counted apart, or they swamp small ones."""
+    is_one = tensor.equal(x, 0)
+    ones = _sum(is_one.astype(x.dtype), axes)
+    rest = _sum(tensor.where(is_one, 0, elementwise("exp", x)), axes)
+    return tensor.where(ones > 0, elementwise("log1p", rest + (ones - 1)), elementwise("log", rest))
+
+
+def _log_softmax(x: Value, axis: int) -> Value:
+    shifted = widened(x) - tensor.reduce("greatest", widened(x), [axis], keep=True)
+    return (shifted - _log_of_powers(shifted, [axis])).astype(x.dtype)
+
+
+@onnx_op("Log")
+def log(x: Value) -> Value:
+    """The standard asks the same precision of a LogSoftmax that is spelled out in its steps."""
+    match _uncast(x):
+        case Value(ops.Reduce("add", axes), (terms,)) if x.type.is_float:
+            match _uncast(terms):
+                case Value(ops.Map("exp"), (exponents,)):
+                    return _log_of_powers(widened(exponents), axes).astype(x.dtype)
+    return elementwise("log", x)
+
+
+def _uncast(x: Value) -> Value:
+    """`x` before `widened`, or before the way back."""
+    is_cast = isinstance(x.op, ops.Cast) and {x.dtype, x.args[0].dtype} == {F16, F32}
+    return x.args[0] if is_cast else x
+
+
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     peak = tensor.reduce("max", x, axes, keep=True)
     peak = tensor.where(elementwise("abs", peak) < math.inf, peak, 0)
-    return elementwise("log", _sum(elementwise("exp", x - peak), axes)) + peak
+    return _log_of_powers(x - peak, axes) + peak
 
 
 _REDUCTIONS: dict[str, Reduction] = {
@@ -114,7 +144,5 @@ _register_position("ArgMin", "min")
 _register_running("CumSum", "add")
 _register_running("CumProd", "mul")
 _register_normalizer("Softmax", activations.softmax)
-_register_normalizer(
-    "LogSoftmax", lambda x, axis: activations.log_softmax(widened(x), axis).astype(x.dtype)
-)
+_register_normalizer("LogSoftmax", _log_softmax)
 _register_normalizer("Hardmax", _hardmax)

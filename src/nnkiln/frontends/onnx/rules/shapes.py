@@ -152,7 +152,7 @@ def pad(
     if mode == "constant":
         fill = value if not isinstance(value, Value) else scalar(value) if value.type.size else 0
         return tensor.pad(x, before, after, fill)
-    x = tensor.pad(x, *([sizes.minimum(n, 0) for n in side] for side in (before, after)))
+    x = tensor.pad(x, [sizes.minimum(n, 0) for n in before], [sizes.minimum(n, 0) for n in after])
     for axis in axes:
         x = _extended(x, axis, sizes.maximum(before[axis], 0), sizes.maximum(after[axis], 0), mode)
     return x

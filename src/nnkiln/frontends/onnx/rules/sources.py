@@ -63,7 +63,8 @@ def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Value:
 
 @onnx_op("Range")
 def range_of(start: Scalar, limit: Scalar, delta: Scalar, *, stash_type: int = 1) -> Value:
-    step, span = numbers(delta).item(), limit - start
+    step: float = numbers(delta).item()
+    span = limit - start
     require(step != 0, "its step is 0")
     count: Size
     if known(span) is not None:

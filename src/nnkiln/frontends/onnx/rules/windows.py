@@ -14,7 +14,7 @@ from nnkiln.frontends.onnx.rules.reductions import lp_norm, widened
 from nnkiln.frontends.onnx.rules.selection import coordinates_of
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import DType, Shape, limits
+from nnkiln.ir.types import DType, limits
 from nnkiln.ir.values import Value, conformed, elementwise
 from nnkiln.layers import windows
 from nnkiln.layers.windows import Pads, channels_first, channels_last
@@ -193,7 +193,7 @@ def max_pool(
     return channels_first(y), channels_first(indices)
 
 
-@onnx_op("AveragePool")
+@onnx_op("AveragePool", limits="not dilations, ceil_mode and count_include_pad together")
 def average_pool(
     x: Value,
     *,
@@ -207,13 +207,19 @@ def average_pool(
 ) -> Value:
     sliding = Sliding.of(x.rank, kernel_shape, strides, dilations, pads, auto_pad)
     wide = channels_last(widened(x))
+    padding = sliding.pool_padding(wide, ceil_mode)
+    counted = sliding.padding(wide) if count_include_pad else None
+    overhangs = counted and any(
+        not sizes.at_most(a[1], b[1]) for a, b in zip(padding, counted, strict=True)
+    )
+    require(
+        not overhangs or max(sliding.dilations) == 1,
+        "for a dilated window that ceil_mode lets overhang, the standard's tests and the runtimes "
+        "disagree on what count_include_pad counts",
+        "give pads that hold the last window, and turn ceil_mode off",
+    )
     y = windows.average_pool(
-        wide,
-        kernel_shape,
-        sliding.strides,
-        sliding.dilations,
-        sliding.pool_padding(wide, ceil_mode),
-        sliding.padding(wide) if count_include_pad else None,
+        wide, kernel_shape, sliding.strides, sliding.dilations, padding, counted
     )
     return channels_first(y).astype(x.dtype)
 
@@ -269,13 +275,10 @@ def max_unpool(
 ) -> Value:
     sliding = Sliding.of(x.rank, kernel_shape, strides, pads=pads)
     along = zip(x.shape[2:], sliding.strides, kernel_shape, sliding.pads, strict=True)
-    shape: Shape = (*x.shape[:2], *((n - 1) * s + k - a - b for n, s, k, (a, b) in along))
+    shape = output_shape or (*x.shape[:2], *((n - 1) * s + k - a - b for n, s, k, (a, b) in along))
     size = sizes.product(shape)
     positions = tensor.checked_indices(flat(indices), size, from_end=False)
-    y = tensor.scatter(tensor.full((size,), 0, x.dtype), positions, flat(x)).reshape(shape)
-    require(len(output_shape) in (0, x.rank), f"its output_shape does not fit {x.type}")
-    grown = [wanted - n for wanted, n in zip(output_shape or shape, shape, strict=True)]
-    return tensor.pad(y, (0,) * x.rank, grown)
+    return tensor.scatter(tensor.full((size,), 0, x.dtype), positions, flat(x)).reshape(shape)
 
 
 @onnx_op("Col2Im")
