@@ -1,0 +1,32 @@
+"""What a user can choose about the generated code, besides its target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from nnkiln.errors import require
+
+WEIGHT_TYPES = ("float32", "float16")
+MOST_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Tuning:
+    threads: int = 1
+    winograd: bool = True
+    weights: str = "float32"
+    """The type in which float32 weights are stored."""
+    timed: bool = False
+    """Whether `NK_STEP_DONE(n)` follows each step, with its place in `Program.steps`."""
+
+    def __post_init__(self) -> None:
+        is_count = isinstance(self.threads, int) and 1 <= self.threads <= MOST_THREADS
+        require(is_count, f"threads is {self.threads!r}", f"choose from 1 to {MOST_THREADS}")
+        require(
+            self.weights in WEIGHT_TYPES,
+            f"weights cannot be stored as {self.weights!r}",
+            f"choose from {', '.join(WEIGHT_TYPES)}",
+        )
+
+
+DEFAULT = Tuning()
