@@ -25,6 +25,7 @@ from nnkiln.ir.sizes import Size, Symbol, fixed, upper
 from nnkiln.ir.types import Array, short_name
 from nnkiln.ir.values import Node, types_of
 from nnkiln.targets import Target
+from nnkiln.tuning import DEFAULT, Tuning
 
 _PRELUDE = """\
 #if defined(__GNUC__)
@@ -42,7 +43,7 @@ _PRELUDE = """\
 #endif"""
 
 
-def lower(model: Model, target: Target) -> Program:
+def lower(model: Model, target: Target, tuning: Tuning = DEFAULT) -> Program:
     """`model` has been through `passes.optimize` for the same target."""
     graph, names = model.graph, _Names()
     inputs = [row_major(p.type, Space.ARGUMENT, names.new("in", p.name)) for p in model.inputs]
@@ -57,7 +58,7 @@ def lower(model: Model, target: Target) -> Program:
     )
     plan = plan_memory(statements, [place.buffer for place in states], target.alignment)
 
-    entry = _Entry(target, plan, names)
+    entry = _Entry(target, tuning, plan, names)
     arguments = [Argument(f"const {C_TYPES[p.buffer.dtype]} *", p.buffer.name) for p in inputs]
     arguments += (Argument(f"{C_TYPES[p.buffer.dtype]} *", p.buffer.name) for p in outputs)
     arguments += map(entry.take_size, model.given_sizes)
@@ -81,6 +82,7 @@ def lower(model: Model, target: Target) -> Program:
         entry.weights.size,
         plan.size,
         regions,
+        tuning,
     )
 
 
@@ -134,7 +136,8 @@ class _Weights:
 class _Entry:
     """Writes `run_steps`, and collects the kernels, weights and steps that it uses."""
 
-    def __init__(self, target: Target, plan: Plan, names: _Names) -> None:
+    def __init__(self, target: Target, tuning: Tuning, plan: Plan, names: _Names) -> None:
+        self.tuning = tuning
         self.plan, self.names, self.c = plan, names, Writer()
         self.kernels, self.weights = KernelTable(target), _Weights(target.alignment)
         self.sizes: dict[Symbol, str] = {}
@@ -207,7 +210,7 @@ class _Entry:
             f"{kernel.name}({', '.join((*arguments, *map(self.sizes.__getitem__, sizes)))});"
         )
         strides, pads = _window(call.main)
-        self.steps.append(
+        self._add_step(
             Step(
                 naming.operation(call),
                 kernel.name,
@@ -230,7 +233,12 @@ class _Entry:
         self.c.line(comment(f"{', '.join(node.origin)}: {node.args[0].type} -> {result.type}"))
         self.c.line(f"{name}({', '.join((*pointers, *numbers))});")
         about = (node.op.name, name, node.origin, types_of(node.args), result.type)
-        self.steps.append(Step(*about, (), (), tuple(self._blocks), 0, self.plan.live_bytes[call]))
+        self._add_step(Step(*about, (), (), tuple(self._blocks), 0, self.plan.live_bytes[call]))
+
+    def _add_step(self, step: Step) -> None:
+        if self.tuning.timed:
+            self.c.line(f"NK_STEP_DONE({len(self.steps)});")
+        self.steps.append(step)
 
     def _at(self, load: Load[Buffer]) -> str:
         return self._pointer(load.buffer.memory, load.address)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import Array, TensorType
 from nnkiln.targets import Target
+from nnkiln.tuning import DEFAULT, Tuning
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ class Program:
 
     It gives 0, or `NK_` and the name of an `ops.Fault`; the file that holds it defines those.
     The caller has checked the given sizes against their bounds.
+
+    With more than one thread, `nk_threads *threads` follows `arena`, and the file also defines
+
+        void nk_parallel_for(nk_threads *, void (*task)(void *, int part), void *frame, int parts)
+
+    which returns once `task` has run for each part. There are at most `tuning.threads` parts.
     """
     arguments: tuple[Argument, ...]
     """Inputs, outputs, `model.given_sizes` (`size_t`), then `model.measured_sizes` (`size_t *`)."""
@@ -81,3 +88,4 @@ class Program:
     weights_bytes: int
     arena_bytes: int
     states: tuple[Region, ...]
+    tuning: Tuning = DEFAULT

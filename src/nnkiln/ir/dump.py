@@ -33,7 +33,7 @@ def _lines(graph: Graph, numbers: Iterator[int]) -> Iterator[str]:
             names[node.results[0]] = str(node.op.evaluate())
             continue
         names.update((value, f"%{next(numbers)}") for value in node.results)
-        results = ", ".join(f"{names[value]}: {value.type}" for value in node.results)
+        results = ", ".join(f"{names[value]}: {_spelled(value.type)}" for value in node.results)
         operands = ", ".join((*(names[arg] for arg in node.args), *_attributes(node)))
         comment = f"  # {', '.join(map(_spelled, node.origin))}" if node.origin else ""
         yield f"{results}{' = ' if results else ''}{node.op.name}({operands}){comment}"
@@ -45,7 +45,7 @@ def _lines(graph: Graph, numbers: Iterator[int]) -> Iterator[str]:
 def _boxes(graph: Graph, numbers: Iterator[int]) -> Iterator[str]:
     names = {node: f"n{next(numbers)}" for node in graph.nodes}
     for node, name in names.items():
-        rows = (node.op.name, *_attributes(node), *(str(x.type) for x in node.results))
+        rows = (node.op.name, *_attributes(node), *(_spelled(x.type) for x in node.results))
         label = "\\n".join(map(_escaped, (*rows, *map(_spelled, node.origin))))
         is_output = any(value in graph.outputs for value in node.results)
         yield f'  {name} [label="{label}"{" peripheries=2" if is_output else ""}];'

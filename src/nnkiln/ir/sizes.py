@@ -76,7 +76,8 @@ class Quotient(Atom):
         self.key = (1, _key(numerator), _key(denominator))
         self.symbols = symbols_in(numerator, denominator)
         corners = [n // max(d, 1) for n in bounds(numerator) for d in bounds(denominator)]
-        self.bounds = (min(corners), max(corners))
+        low = max(min(corners), 0) if at_most(0, numerator) else min(corners)
+        self.bounds = (low, max(corners))
 
     def substitute(self, bindings: Bindings) -> Size:
         denominator = substitute(self.denominator, bindings)

@@ -30,7 +30,10 @@ def known(value: Value) -> Array | None:
 def known_sizes(value: Value) -> list[Size] | None:
     """The elements of an integer value, flattened, if each is a number or a formula."""
     array = _evaluate(value)
-    return None if array is None else [_as_size(item) for item in array.ravel().tolist()]
+    try:
+        return None if array is None else [_as_size(item) for item in array.ravel().tolist()]
+    except UndecidedError:
+        return None
 
 
 def _evaluate(value: Value) -> Array | None:
@@ -57,6 +60,10 @@ def _evaluate_node(node: Node, operands: Sequence[Array]) -> Array | None:
         formulas = np.asarray(_on_formulas(node, operands), object)
     except UndecidedError:
         return None
+    if result.dtype.kind in "iu":  # a formula does not wrap
+        low, high = limits(result.dtype)
+        if not all(low <= lower(n) and upper(n) <= high for n in map(_as_size, formulas.flat)):
+            return None
     varies = any(isinstance(item, Formula) for item in formulas.flat)
     return formulas if varies else formulas.astype(result.dtype)
 

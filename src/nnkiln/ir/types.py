@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from nnkiln.errors import require
-from nnkiln.ir.sizes import Size, lower, product, upper
+from nnkiln.ir.sizes import Size, at_most, product, upper
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -44,7 +44,7 @@ class TensorType:
     def __post_init__(self) -> None:
         require(self.dtype in DTYPES, f"the element type {self.dtype} is not supported")
         for size in self.shape:
-            if lower(size) < 0:
+            if not at_most(0, size):
                 hints = () if isinstance(size, int) else ("raise the lower bound given with --dim",)
                 require(False, f"the shape of {self} would be negative", *hints)
 

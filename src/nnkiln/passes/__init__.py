@@ -19,6 +19,7 @@ from nnkiln.passes.moves import MOVES, transpose_as_reshape
 from nnkiln.passes.rewriting import rewrite
 from nnkiln.passes.winograd import use_winograd
 from nnkiln.targets import Target
+from nnkiln.tuning import DEFAULT, Tuning
 
 Pass = Callable[[Graph], Graph]
 Observer = Callable[[str, Graph], None]
@@ -26,27 +27,44 @@ Observer = Callable[[str, Graph], None]
 _SIMPLIFYING = (*FOLDING, *MOVES, *ALGEBRA)
 
 
-def pipeline(target: Target) -> list[tuple[str, Pass]]:
-    """First what suits any processor, and then what suits this one."""
+_GENERAL: list[tuple[str, Pass]] = [
+    ("widen", partial(rewrite, rules=(), once=[widen_halves])),
+    ("fold", partial(rewrite, rules=FOLDING)),
+    ("simplify", partial(rewrite, rules=_SIMPLIFYING)),
+    ("merge", merge_common),
+    ("layout", partial(rewrite, rules=_SIMPLIFYING, once=LAYOUT)),
+    ("batch_norm", partial(rewrite, rules=(*_SIMPLIFYING, fold_into_weights))),
+]
+
+
+def _specific(target: Target, tuning: Tuning) -> list[tuple[str, Pass]]:
     final = (*_SIMPLIFYING, transpose_as_reshape, scale_after_product)
-    return [
-        ("widen", partial(rewrite, rules=(), once=[widen_halves])),
-        ("fold", partial(rewrite, rules=FOLDING)),
-        ("simplify", partial(rewrite, rules=_SIMPLIFYING)),
-        ("merge", merge_common),
-        ("layout", partial(rewrite, rules=_SIMPLIFYING, once=LAYOUT)),
-        ("batch_norm", partial(rewrite, rules=(*_SIMPLIFYING, fold_into_weights))),
+    passes: list[tuple[str, Pass]] = [
         ("decompose", partial(rewrite, rules=(*final, decompose))),
         ("merge", merge_common),
-        ("winograd", partial(rewrite, rules=(), once=[use_winograd(target)])),
-        ("band", partial(rewrite, rules=(), once=[band_products(target)])),
     ]
+    if tuning.winograd:
+        passes.append(("winograd", partial(rewrite, rules=(), once=[use_winograd(target)])))
+    passes.append(("band", partial(rewrite, rules=(), once=[band_products(target)])))
+    return passes
 
 
-def optimize(model: Model, target: Target, observe: Observer | None = None) -> Model:
-    graph, observe = model.graph, observe or (lambda name, graph: None)
-    observe("import", graph)
-    for name, run in pipeline(target):
+def simplify(model: Model) -> Model:
+    """The model after the passes that suit any processor."""
+    return _run(model, _GENERAL, None)
+
+
+def optimize(
+    model: Model, target: Target, observe: Observer | None = None, tuning: Tuning = DEFAULT
+) -> Model:
+    """The model ready for `codegen`. `observe` sees it as it comes, and after each pass."""
+    return _run(model, _GENERAL + _specific(target, tuning), observe)
+
+
+def _run(model: Model, passes: list[tuple[str, Pass]], observe: Observer | None) -> Model:
+    graph = model.graph
+    for name, run in [("import", lambda graph: graph), *passes]:
         graph = run(graph)
-        observe(name, graph)
+        if observe:
+            observe(name, graph)
     return model.with_graph(graph)

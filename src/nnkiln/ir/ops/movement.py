@@ -132,7 +132,8 @@ class Slice(View):
         result = x.with_shape(self.shape)
         require(len(self.starts) == len(self.steps) == result.rank == x.rank, f"{self} for {x}")
         last = self.source_index(tuple(size - 1 for size in self.shape), x)
-        for ends in (self.starts, last) if lower(result.size) else ():
+        never_runs = any(at_most(symbol.high, symbol.low - 1) for symbol in self.symbols)
+        for ends in (self.starts, last) if lower(result.size) and not never_runs else ():
             if any(at_most(n, at) or at_most(at, -1) for at, n in zip(ends, x.shape, strict=True)):
                 require(False, f"a slice of {result} from {list(self.starts)} is outside {x}")
         return result
