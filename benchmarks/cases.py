@@ -14,7 +14,7 @@ import numpy as np
 import nnkiln
 from nnkiln.frontends import detect
 from nnkiln.ir.types import Array, DType
-from nnkiln.request import ModelOptions
+from nnkiln.request import ModelOptions, Request
 
 _INTEGER_OPS = (
     b"QuantizeLinear",
@@ -40,7 +40,7 @@ class Case:
 
     @cached_property
     def format(self) -> detect.Format:
-        return detect.open_model(self.path).format
+        return Request.of(self.path, self.options).open().format
 
     def error(self, outputs: list[Array], slack: float = 0) -> str | None:
         """How the outputs are wrong, or None. `slack` is a share of each output's range."""

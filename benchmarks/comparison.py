@@ -10,9 +10,13 @@ import nnkiln
 from benchmarks import timing
 from benchmarks.cases import Case
 from benchmarks.peers import Call, peers_for
+from nnkiln.codegen.lower import macs
 from nnkiln.errors import require
+from nnkiln.ir.control import If, Loop
+from nnkiln.ir.elements import extent
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.sizes import upper
 from nnkiln.request import Request
-from nnkiln.runtime import library
 from nnkiln.targets import Target
 
 # A peer is left out only if it is far off. Quantised kernels differ widely in how they round.
@@ -71,12 +75,26 @@ def compare(case: Case, target: Target, seconds: float) -> Comparison:
     best: dict[str, float] = {}
     for (name, _), taken in zip(calls, times, strict=True):
         best[name] = min(taken, best.get(name, taken))
-    steps = library.load(Request.of(case.path, case.options), target).layout.description.steps
+    request = Request.of(case.path, case.options)
     return Comparison(
         case.name,
         case.is_quantised,
-        sum(step.macs for step in steps),
+        _model_macs(request.open().load(request.options).graph),
         compile_seconds,
         best["nnkiln"],
         [PeerResult(name, best.get(name), remark) for name, remark in remarks.items()],
     )
+
+
+def _model_macs(graph: Graph) -> int:
+    """Of a graph as imported: the passes may find a way with fewer multiplications."""
+    total = 0
+    for node in graph.nodes:
+        if isinstance(node.op, If):
+            total += max(map(_model_macs, node.op.bodies))
+        elif isinstance(node.op, Loop):
+            repeats = 1 if node.op.conditional else upper(extent(node.op.counter))
+            total += repeats * _model_macs(node.op.bodies[0])
+        elif not node.is_static:
+            total += macs(node)
+    return total

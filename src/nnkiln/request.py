@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
 
+from nnkiln import files
 from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends import detect
 from nnkiln.frontends.options import Options
@@ -61,8 +62,8 @@ class Request:
 
     def open(self) -> detect.Source:
         if isinstance(self.model, Path):
-            return detect.open_model(self.model)
-        return detect.Source(detect.ONNX, self.model, None)
+            return detect.Source(files.read(self.model), self.model)
+        return detect.Source(self.model, None)
 
 
 def _entries(

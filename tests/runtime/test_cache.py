@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
+from caffe_frontend import nets
 from numpy.testing import assert_allclose
 from runtime import models
 
@@ -33,14 +34,14 @@ def check(model, seed=0, x=X, **options):
     assert_allclose(runner.run({"x": x})["y"], models.dense_result(x, seed), 1e-5)
 
 
-def test_a_cached_build_imports_no_compiler(tmp_path):
+def test_a_cached_build_imports_no_frontend_and_no_back_end(tmp_path):
     onnx.save(models.dense(), path := tmp_path / "model.onnx")
     check(path)
     script = (
         "import sys, nnkiln; nnkiln.compile(sys.argv[1], target='generic');"
-        "print([m for m in sys.modules if m.startswith(('nnkiln.codegen', 'nnkiln.passes'))])"
+        "print({'onnx', 'nnkiln.codegen', 'nnkiln.passes'} & sys.modules.keys())"
     )
-    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "[]\n"
+    assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "set()\n"
     assert len(entries()) == 1
 
 
@@ -60,13 +61,23 @@ def test_whatever_a_build_depends_on_is_in_the_key(tmp_path, monkeypatch):
     assert len(entries()) == 5
 
 
-@pytest.mark.parametrize("file", ["net.so", "net.params"])
-def test_a_damaged_entry_is_built_again(file):
+def test_a_prototxt_that_appears_later_is_noticed(tmp_path):
+    text = nets.input_layer("x", (1, 2)) + nets.layer("y", "ReLU", "x", "y")
+    path, x = nets.save(tmp_path, text, prototxt=False), {"x": [[-1, 2]]}
+    assert nnkiln.compile(path, target="generic").run(x)["y"].tolist() == [[0, 2]]
+    path.with_suffix(".prototxt").write_text(text.replace("ReLU", "AbsVal"))
+    assert nnkiln.compile(path, target="generic").run(x)["y"].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("file", "left"), [("net.so", 5000), ("net.params", 99), ("net.params", 0)]
+)
+def test_a_damaged_entry_is_built_again(file, left):
     check(models.dense())
     path = entries()[0] / file
     whole = path.read_bytes()
-    path.unlink()  # The library is still mapped, so it may not change in place.
-    path.write_bytes(whole[: len(whole) // 2])
+    path.unlink()  # The file is still mapped, so it may not change in place.
+    path.write_bytes(whole[:left])
     check(models.dense())
     assert path.stat().st_size == len(whole)
 
@@ -90,7 +101,10 @@ def test_the_entries_used_longest_ago_are_evicted(monkeypatch):
         def build(folder):
             (folder / "data").write_bytes(bytes(size))
 
-        assert cache.fetch(key, build, lambda folder: (folder / "data").stat().st_size) == size
+        def opened(folder):
+            return (folder / "data").stat().st_size
+
+        assert (cache.find(key, opened) or cache.add(key, build, opened)) == size
 
     fetch("a")
     fetch("b")

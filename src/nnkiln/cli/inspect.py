@@ -8,10 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nnkiln import files
 from nnkiln.cli.options import TargetName, with_model_options
 from nnkiln.errors import located
-from nnkiln.frontends import detect
 from nnkiln.request import ModelOptions, Request
 
 if TYPE_CHECKING:
@@ -40,9 +38,9 @@ def _layout(file: Path, options: ModelOptions, target: str) -> Layout:
     from nnkiln.artifacts import params
     from nnkiln.pipeline import compile_program
 
-    data = files.read(file)
-    if data.startswith(params.MAGIC):
-        with located(str(file)):
-            return params.read(memoryview(data))
-    source, checked = detect.identify(data, file), Request.of(file, options).options
-    return params.Layout.of(compile_program(source, checked, targets.find(target)))
+    request = Request.of(file, options)
+    source = request.open()
+    if source.data.startswith(params.MAGIC):
+        with located(source.label):
+            return params.read(memoryview(source.data))
+    return params.Layout.of(compile_program(source, request.options, targets.find(target)))

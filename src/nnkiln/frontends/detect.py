@@ -5,10 +5,10 @@ from __future__ import annotations
 import importlib
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
-from nnkiln import files
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.options import Options
 
@@ -31,6 +31,8 @@ class Format:
     title: str
     package: str
     suffix: str
+    looks_beside: bool = False
+    """Whether it takes a file from beside the model just because that is there."""
 
     @property
     def frontend(self) -> Frontend:
@@ -40,7 +42,7 @@ class Format:
 
 TFLITE = Format("TFLite", "tflite", ".tflite")
 ONNX = Format("ONNX", "onnx", ".onnx")
-CAFFE = Format("Caffe", "caffe", ".caffemodel")
+CAFFE = Format("Caffe", "caffe", ".caffemodel", looks_beside=True)
 FORMATS = (TFLITE, ONNX, CAFFE)
 
 _FROM_TORCH = "export the model with torch.onnx.export"
@@ -68,11 +70,22 @@ _FOREIGN = (
 
 @dataclass(frozen=True)
 class Source:
-    """A model's bytes, and the file that they come from, if any."""
+    """A model's bytes, and the file that they come from. Those without a file are ONNX."""
 
-    format: Format
     data: bytes
     path: Path | None
+
+    @cached_property
+    def format(self) -> Format:
+        if self.path is None:
+            return ONNX
+        require(self.data, "the file is empty", "copy or download it again")
+        # The suffix only saves time: it says which frontend to import first.
+        suffix = self.path.suffix.lower()
+        for format in sorted(FORMATS, key=lambda format: format.suffix != suffix):
+            if format.frontend.recognises(self.data):
+                return format
+        raise _diagnosis(self.data, suffix)
 
     @property
     def label(self) -> str:
@@ -94,26 +107,12 @@ class Source:
             return self.format.frontend.companions(self.data, self.path, options)
 
 
-def open_model(path: Path) -> Source:
-    return identify(files.read(path), path)
-
-
-def identify(data: bytes, path: Path) -> Source:
-    with located(str(path)):
-        require(data, "the file is empty", "copy or download it again")
-        # The suffix only saves time: it says which frontend to import first.
-        for format in sorted(FORMATS, key=lambda format: format.suffix != path.suffix.lower()):
-            if format.frontend.recognises(data):
-                return Source(format, data, path)
-        raise _diagnosis(data, path)
-
-
-def _diagnosis(data: bytes, path: Path) -> NnkilnError:
+def _diagnosis(data: bytes, suffix: str) -> NnkilnError:
     for start, what, way_out in _FOREIGN:
         if re.match(start, data[:4096], re.DOTALL):
             return NnkilnError(f"this is not a model but {what}", way_out)
     for format in FORMATS:
-        if path.suffix.lower() == format.suffix:
+        if suffix == format.suffix:
             return NnkilnError(
                 f"its {len(data):,} bytes are not a valid {format.title} model",
                 "it is truncated, damaged or of another format; copy or export it again",

@@ -23,7 +23,7 @@ from nnkiln.files import attempting
 
 T = TypeVar("T")
 
-MOST_ENTRIES = 1000
+_MOST_ENTRIES = 1000
 _DEFAULT_MEGABYTES = 2048
 _ENTRY, _UNFINISHED = ".build", ".unfinished"
 _ABANDONED_AFTER = 24 * 60 * 60
@@ -34,19 +34,22 @@ def folder() -> Path:
     return Path(chosen or platformdirs.user_cache_path("nnkiln")).absolute() / "builds"
 
 
-def fetch(key: str, build: Callable[[Path], None], open: Callable[[Path], T]) -> T:
-    """`open` the entry of `key`, after `build` has filled a folder if there is none.
+def find(key: str, open: Callable[[Path], T]) -> T | None:
+    """`open` the entry of `key`, if there is a sound one. The result must not need the folder."""
+    entry = _entry(key)
+    try:
+        opened = open(entry)
+    except (NnkilnError, OSError):
+        return None
+    with suppress(OSError):
+        os.utime(entry)
+    return opened
 
-    What `open` gives must not need the folder afterwards.
-    """
-    entry, limit = folder() / f"{key}{_ENTRY}", _limit()
-    if os.path.isdir(entry):  # noqa: PTH112 (`Path.is_dir` raises where it may not look)
-        with suppress(NnkilnError, OSError):
-            opened = open(entry)
-            with suppress(OSError):
-                os.utime(entry)
-            return opened
-        shutil.rmtree(entry, ignore_errors=True)
+
+def add(key: str, build: Callable[[Path], None], open: Callable[[Path], T]) -> T:
+    """Have `build` fill the entry of `key`, in place of any that is there, and `open` it."""
+    entry, limit = _entry(key), _limit()
+    shutil.rmtree(entry, ignore_errors=True)
     hint = "free some space, or set NNKILN_CACHE_DIR to another folder"
     with attempting(f"build the model in {entry.parent}", hint), _workshop() as name:
         build(Path(name))
@@ -55,6 +58,10 @@ def fetch(key: str, build: Callable[[Path], None], open: Callable[[Path], T]) ->
             Path(name).rename(entry)
     _evict(limit)
     return opened
+
+
+def _entry(key: str) -> Path:
+    return folder() / f"{key}{_ENTRY}"
 
 
 def _workshop() -> tempfile.TemporaryDirectory[str]:
@@ -84,7 +91,7 @@ def _evict(limit: int) -> None:
                     shutil.rmtree(path, ignore_errors=True)
     kept_bytes = kept = 0
     for _, size, path in sorted(entries, reverse=True):
-        if kept_bytes + size <= limit and kept < MOST_ENTRIES:
+        if kept_bytes + size <= limit and kept < _MOST_ENTRIES:
             kept_bytes, kept = kept_bytes + size, kept + 1
         else:
             shutil.rmtree(path, ignore_errors=True)

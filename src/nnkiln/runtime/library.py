@@ -1,4 +1,4 @@
-"""A model as a shared library with its parameters in memory, from the cache or newly built."""
+"""A model as a shared library with its parameters mapped, from the cache or newly built."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import pickle
 import sysconfig
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import nnkiln
@@ -18,8 +18,7 @@ from nnkiln.frontends.detect import Source
 from nnkiln.frontends.options import Options
 from nnkiln.ir.types import Array
 from nnkiln.request import Request
-from nnkiln.runtime import bridge, memory, toolchain
-from nnkiln.runtime.cache import fetch
+from nnkiln.runtime import bridge, cache, memory, toolchain
 from nnkiln.targets import Target
 
 _LIBRARY, _SEAL = "net.so", "net.so.sha256"
@@ -33,9 +32,15 @@ class Library:
 
 
 def load(request: Request, target: Target) -> Library:
-    source, compiler = request.open(), toolchain.find_compiler()
-    key = _key(source, request.options, target, compiler)
-    return fetch(key, partial(_build, source, request.options, target, compiler), _open)
+    source, options, compiler = request.open(), request.options, toolchain.find_compiler()
+    # A model that is all in one file is found without its frontend, which is slow to import.
+    key = _key(source, options, target, compiler)
+    if found := cache.find(key, _open):
+        return found
+    if (companions := source.companions(options)) or source.format.looks_beside:
+        key = _key_with(key, companions)
+    build = partial(_build, source, options, target, compiler)
+    return cache.find(key, _open) or cache.add(key, build, _open)
 
 
 def _build(
@@ -58,10 +63,7 @@ def _open(folder: Path) -> Library:
     # The system's loader crashes on a library that is cut short.
     is_whole = _digest(folder / _LIBRARY) == (folder / _SEAL).read_bytes()
     require(is_whole, f"{folder / _LIBRARY} is damaged")
-    path = folder / "net.params"
-    data = memory.allocate(path.stat().st_size)
-    with path.open("rb") as file:
-        file.readinto(data.data)
+    data = memory.mapped(folder / "net.params")
     try:
         functions = ctypes.CDLL(str(folder / _LIBRARY))
     except OSError as error:
@@ -73,14 +75,9 @@ def _open(folder: Path) -> Library:
 
 
 def _key(source: Source, options: Options, target: Target, compiler: toolchain.Compiler) -> str:
-    """A digest of all that a build depends on."""
-    companions = {}
-    for number, path in enumerate(source.companions(options)):
-        with suppress(OSError):  # Importing the model says what is wrong with it.
-            companions[number] = _digest(path)
-    parts = (
+    """Of all that a build depends on, apart from the model's other files."""
+    return _hashed(
         hashlib.sha256(source.data).digest(),
-        companions,
         options,
         target.name,
         compiler.command,
@@ -89,10 +86,21 @@ def _key(source: Source, options: Options, target: Target, compiler: toolchain.C
         bridge.DATA_OFFSET,
         _own_source(),
     )
+
+
+def _key_with(key: str, companions: list[Path]) -> str:
+    digests = {}
+    for number, path in enumerate(companions):
+        with suppress(OSError):  # Importing the model says what is wrong with it.
+            digests[number] = _digest(path)
+    return _hashed(key, len(companions), digests)
+
+
+def _hashed(*parts: object) -> str:
     return hashlib.sha256(pickle.dumps(parts)).hexdigest()[:40]
 
 
-@cache
+@lru_cache
 def _own_source() -> bytes:
     paths = sorted(Path(nnkiln.__file__).parent.rglob("*"))
     sources = (path for path in paths if path.is_file() and "__pycache__" not in path.parts)

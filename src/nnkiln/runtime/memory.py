@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import mmap
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
 from nnkiln.artifacts.description import rounded_up
-from nnkiln.errors import NnkilnError
+from nnkiln.errors import NnkilnError, require
 from nnkiln.ir.types import Array
 
 _HUGE_PAGE = 2 << 20
+
+
+def mapped(path: Path) -> Array:
+    """A file's bytes, which every runner of a model shares. A copy in huge pages is no faster."""
+    require(path.stat().st_size, f"{path} is empty")
+    return np.memmap(path, np.uint8, "r")
 
 
 def allocate(size: int) -> Array:
