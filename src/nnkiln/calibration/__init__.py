@@ -1,0 +1,1 @@
+"""Calibration data, and what a model computes from it."""

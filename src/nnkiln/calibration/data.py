@@ -1,0 +1,177 @@
+"""Reads calibration data, and checks it against a model's inputs."""
+
+from __future__ import annotations
+
+import io
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nnkiln import files
+from nnkiln.calibration import ark
+from nnkiln.errors import NnkilnError, located, require
+from nnkiln.ir.model import Model, Port
+from nnkiln.ir.sizes import Size, Symbol, fixed_all
+from nnkiln.ir.types import Array
+
+_DAMAGE = (
+    *(ValueError, TypeError, SyntaxError, OverflowError, MemoryError, EOFError, RuntimeError),
+    *(OSError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
+)
+"""What NumPy and `zipfile` raise for a file that is not whole."""
+
+
+class Sample(NamedTuple):
+    """What one run takes."""
+
+    inputs: tuple[Array, ...]
+    sizes: Mapping[Symbol, int]
+    starts_sequence: bool
+    """Whether the state is reset first."""
+
+
+Data: TypeAlias = Sequence[Sample]
+
+
+def read_data(path: Path, model: Model) -> Data:
+    """The samples in an `.npz` or a Kaldi `.ark`, which are told apart by their content."""
+    content = files.read(path)
+    with located(str(path)):
+        require(content, "the calibration file is empty")
+        if content.startswith((b"PK\x03\x04", b"PK\x05\x06", np.lib.format.MAGIC_PREFIX)):
+            return from_arrays(_arrays_in(content), model)
+        require(
+            ark.is_archive(content),
+            "this is neither an .npz file nor a Kaldi archive of matrices",
+            "save the samples with np.savez, one array for each input",
+        )
+        return from_utterances(ark.read_archive(content), model)
+
+
+def from_arrays(arrays: Mapping[str, Array], model: Model) -> Data:
+    """From an array for each input, with a leading axis of samples.
+
+    For a model with state they form one sequence, or several if there are two such axes.
+    """
+    require(model.inputs, "the model has no inputs to give the data to")
+    if len(arrays) == len(model.inputs) == 1:
+        arrays = {model.inputs[0].name: next(iter(arrays.values()))}
+    sizes: dict[Symbol, int] = {}
+    columns, leading = [], {}
+    for port in model.inputs:
+        require(
+            port.name in arrays,
+            f"there is no array for input '{port.name}'",
+            f"the file has: {', '.join(map(repr, arrays)) or 'nothing'}",
+            "name each array as its input: np.savez(path, **{name: samples})",
+        )
+        with located(f"the data for input '{port.name}'"):
+            array = arrays[port.name]
+            leading[port.name] = _leading_axes(array.shape, port, bool(model.states), sizes)
+            columns.append(_converted(array, port, "sample"))
+    counts = ", ".join(f"'{name}' has {list(axes)}" for name, axes in leading.items())
+    require(len(set(leading.values())) == 1, f"the inputs differ in their samples: {counts}")
+    return [
+        Sample(tuple(np.asarray(column[index]) for column in columns), sizes, index[-1] == 0)
+        for index in np.ndindex(leading[model.inputs[0].name])
+    ]
+
+
+def from_utterances(utterances: Sequence[tuple[str, Array]], model: Model) -> Data:
+    """From matrices whose rows are frames. A sample is as many frames as fill the one input.
+
+    Each utterance is a sequence. Its last frame is repeated to fill a short last sample.
+    """
+    require(
+        len(model.inputs) == 1,
+        f"a Kaldi archive feeds one input, but the model has {len(model.inputs)}",
+        "give an .npz file, or take inputs away with --state or --constant",
+    )
+    (port,) = model.inputs
+    about = f"input '{port.name}' is {port.type}"
+    require(port.type.is_fixed, f"{about}, but frames need a fixed size", "fix it with --dim")
+    shape = fixed_all(port.type.shape)
+    widths = {int(np.prod(shape[axis:])) for axis in range(len(shape) + 1)} - {0}
+    samples = []
+    for key, frames in utterances:
+        with located(f"utterance '{key}'"):
+            count, width = frames.shape
+            require(width in widths, f"its frames have {width} values, but {about}")
+            short = -count % (port.type.max_size // width)
+            frames = np.pad(_converted(frames, port, "frame"), ((0, short), (0, 0)), "edge")
+        samples += [Sample((x,), {}, at == 0) for at, x in enumerate(frames.reshape(-1, *shape))]
+    return samples
+
+
+def _arrays_in(content: bytes) -> dict[str, Array]:
+    try:
+        loaded = np.load(io.BytesIO(content), allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"": loaded}
+        return {name: np.asarray(member) for name, member in loaded.items()}
+    except _DAMAGE as error:
+        raise NnkilnError(
+            f"this is not a whole .npz file of numbers: {error}", "save it again with np.savez"
+        ) from error
+
+
+def _leading_axes(
+    shape: tuple[int, ...], port: Port, has_state: bool, sizes: dict[Symbol, int]
+) -> tuple[int, ...]:
+    """The axes of `shape` that count samples. The sizes that the others give enter `sizes`."""
+    require(shape[:1] != (0,), "it has no samples")
+    wanted, extra = port.type.shape, len(shape) - port.type.rank
+    if not (extra in (1, 1 + has_state) and _fits(shape[extra:], wanted)):
+        expected = ", ".join(map(str, ("samples", *wanted)))
+        raise NnkilnError(
+            f"its shape is {list(shape)}, but has to be [{expected}]", *_shape_hints(shape, wanted)
+        )
+    require(all(shape[:extra]), "it has no samples")
+    for axis, size in zip(wanted, shape[extra:], strict=True):
+        for symbol in () if isinstance(axis, int) else axis.symbols:
+            low, high = symbol.bounds
+            made = f"it makes '{symbol}' {size}"
+            require(low <= size <= high, f"{made}, which is outside {low}..{high}")
+            first = sizes.setdefault(symbol, size)
+            require(first == size, f"{made}, which is already {first}")
+    return shape[:extra]
+
+
+def _fits(shape: Sequence[int], wanted: Sequence[Size]) -> bool:
+    return len(shape) == len(wanted) and all(
+        size == axis or not isinstance(axis, int) for size, axis in zip(shape, wanted, strict=True)
+    )
+
+
+def _shape_hints(shape: tuple[int, ...], wanted: Sequence[Size]) -> list[str]:
+    if _fits((1, *shape[1:]), wanted):
+        return ["each sample keeps the model's batch axis: add it with x[:, np.newaxis]"]
+    if _fits(shape, wanted):
+        return ["stack the samples on a new first axis, with np.stack"]
+    if len(shape) > 3 and _fits((shape[1], shape[-1], *shape[2:-1]), wanted):
+        return ["the model takes channels first: use np.moveaxis(x, -1, 2)"]
+    if len(shape) > 3 and _fits((shape[1], *shape[3:], shape[2]), wanted):
+        return ["the model takes channels last: use np.moveaxis(x, 2, -1)"]
+    return []
+
+
+def _converted(array: Array, port: Port, unit: str) -> Array:
+    """The array in the input's type. `unit` is what its first axis counts."""
+    dtype = port.type.dtype
+    require(array.dtype.kind in "biuf", f"it holds {array.dtype}, not real numbers")
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, copy=False)
+    kept = np.isfinite(converted) if dtype.kind == "f" else converted == array
+    if not kept.all():
+        index = tuple(np.argwhere(~kept)[0])
+        found = "NaN" if np.isnan(array[index]) else array[index]
+        raise NnkilnError(
+            f"{unit} {index[0]} holds {found}, which is not a finite {dtype}",
+            f"remove or repair that {unit}",
+        )
+    return converted
