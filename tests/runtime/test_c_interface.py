@@ -64,6 +64,14 @@ def test_any_name_and_an_empty_model_compile_cleanly(compiler, tmp_path):
     build(compiler, tmp_path, "-c", "net.c", "Empty.c")
 
 
+def test_the_manual_s_program_runs(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "generated-c.md").read_text()
+    (tmp_path / "main.c").write_text(manual.split("```c\n")[1].split("```")[0])
+    nnkiln.generate(models.dense(), tmp_path / "out")
+    subprocess.run(manual.split("```sh\n")[1].splitlines()[0].split(), cwd=tmp_path, check=True)
+    assert subprocess.check_output(tmp_path / "a.out", cwd=tmp_path) == b"success\n"
+
+
 def test_an_object_has_no_mutable_globals_and_needs_no_heap(tmp_path):
     nnkiln.generate(models.accumulator(), tmp_path, embed=True, state={"h": "h_next"})
     build("gcc", tmp_path, "-fno-pie", "-c", "net.c")

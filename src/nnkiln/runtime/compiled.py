@@ -46,7 +46,7 @@ class CompiledRunner(Runner):
         self._block = (ctypes.c_size_t * (2 + count))(
             self._handle.ctypes.data, self._axes.ctypes.data
         )
-        self._words = memoryview(self._block).cast("B").cast("N")[2:]
+        self._words = memoryview(self._block).cast("B").cast("P")[2:]
         """The part of the bridge's argument that changes from run to run."""
         self._call = self._library.functions.bridge_run
 
