@@ -10,7 +10,7 @@ import numpy as np
 from nnkiln.errors import require
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F64, I32, I64, Array
-from nnkiln.ir.values import Liftable, Value, constant, elementwise
+from nnkiln.ir.values import Liftable, Value, constant, elementwise, literal
 
 
 class Multiplier(NamedTuple):
@@ -112,11 +112,11 @@ class Fixed(NamedTuple):
     def times(self, a: Value, b: Liftable) -> Value:
         return elementwise("mul_high", a, b) if self.bits == 32 else (a * b + 2**14) >> 15
 
-    def shift_up(self, x: Value, amount: int) -> Value:
+    def shift_up(self, x: Value, amount: Liftable) -> Value:
         """`x * 2**amount`, saturated."""
         if self.bits == 16:
             return tensor.clip(x << amount, ~self.one, self.one)
-        most = self.one >> amount
+        most = literal(self.one, I32) >> amount
         return tensor.where(x > most, self.one, tensor.maximum(x, ~most) << amount)
 
     def exp(self, x: Value, whole: int) -> Value:
@@ -172,6 +172,27 @@ def reciprocal(x: Value) -> tuple[Value, Value]:
     """For int32 `x > 0`, a mantissa and `zeros` with `1 / x = mantissa / 2**(62 - zeros)`."""
     zeros = elementwise("clz", x)
     return Q31.reciprocal((x << zeros) & Q31.one), zeros
+
+
+def log(x: Value, whole: int, result_whole: int) -> Value:
+    """Of int32 `x >= 1`, which has `whole` bits before the point.
+
+    Half-powers of two bring it near 2**-0.25, where a rational function serves.
+    """
+    times, number, root = Q31.times, Q31.number, 2**0.25
+    point, half_root = 30 - result_whole, number(math.sqrt(0.5))
+    even, odd = elementwise("clz", x), elementwise("clz", times(x, half_root)) - 1
+    near = tensor.minimum(Q31.shift_up(times(x << (even - 1), half_root), 1), Q31.shift_up(x, odd))
+    power = tensor.maximum(4 * (whole - even) + 1, 4 * (whole - odd) - 1) << (point - 2)
+    centre = number(1 / root)
+    offset = near - centre
+    mean, gap = centre + ((offset + 1) >> 1), 2 * offset
+    square = times(gap, gap)
+    above = times(gap, near) + times(times(gap, square), number(11 / 240 * root))
+    factor = gap + times(square, number(root / 20)) + number(2 / root - root)
+    below = times(mean, factor) + times(gap, number(root / 4))
+    quotient = times(shift_rounding(above, 31 - point), Q31.reciprocal(below))
+    return Q31.shift_up(times(power, number(math.log(2))) + quotient, 1)
 
 
 def inverse_root(x: Value) -> tuple[Value, Value]:

@@ -49,6 +49,15 @@ def encode(y: Value, out: Encoding, activation: int = fused.NONE) -> Value:
     return saturate(plus(y, out.zero_point), out, activation)
 
 
+def ratio(x: Encoding, out: Encoding) -> float:
+    return float(x.scale) / float(out.scale)
+
+
+def gain(a: Encoding, b: Encoding, out: Encoding) -> float:
+    """What takes a product of elements to the scale of `out`."""
+    return float(a.scale) * float(b.scale) / float(out.scale)
+
+
 def scaled(x: Value, real: Any) -> Value:
     return rescale(x, Multiplier.of(real))
 

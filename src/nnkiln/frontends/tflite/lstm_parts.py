@@ -27,8 +27,8 @@ class LstmParts:
     def of(cls, inputs: Sequence[Operand | None]) -> LstmParts:
         """From the 19 or 23 inputs that follow the data."""
         require(len(inputs) in (19, 23), f"it cannot take {len(inputs) + 1} inputs")
-        weights, recurrent, biases, norms = (by_gate("ifco", inputs[at:]) for at in (0, 4, 11, 19))
-        peepholes = by_gate("ifo", inputs[8:])
+        weights, recurrent, biases, norms = (_by_gate("ifco", inputs[at:]) for at in (0, 4, 11, 19))
+        peepholes = _by_gate("ifo", inputs[8:])
         projection, projection_bias, output, cell = inputs[15:19]
         order = "".join(weights)
         complete = order in ("ifco", "fco") and "".join(recurrent) == "".join(biases) == order
@@ -49,6 +49,6 @@ class LstmParts:
         return "".join(self.weights)
 
 
-def by_gate(letters: str, inputs: Sequence[Operand | None]) -> dict[str, Operand]:
+def _by_gate(letters: str, inputs: Sequence[Operand | None]) -> dict[str, Operand]:
     pairs = zip(letters, inputs, strict=False)
     return {letter: x for letter, x in pairs if x and x.value.type.size != 0}

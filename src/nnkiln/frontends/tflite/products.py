@@ -5,9 +5,9 @@ A hybrid layer has float activations and 8-bit weights. It quantises its input a
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -68,12 +68,6 @@ class Weights:
         require(len(scales) in (0, len(parts)), "only some of its weights are quantised")
         return cls(value, np.concatenate(scales) if scales else None)
 
-    @property
-    def steps(self) -> Array:
-        """The scales, where the layer needs some."""
-        require(self.scales is not None, "its input is quantised, but its weights are not")
-        return np.asarray(self.scales)
-
 
 @dataclass(frozen=True)
 class Product:
@@ -86,17 +80,6 @@ class Product:
 
 
 MATRIX = Product(lambda x, w, _, dtype: matmul(x, w, dtype), [-2], [-1])
-
-
-class Rescaling(enum.Enum):
-    """How a runtime gets from an integer sum to the output's scale."""
-
-    FIXED = enum.auto()
-    """With a fixed-point multiplier from the scales in float64."""
-    FIXED_FROM_FLOAT32 = enum.auto()
-    """The same, but the product of the two input scales is rounded to float32."""
-    REAL = enum.auto()
-    """With one float64 product."""
 
 
 def real_sums(x: Value, w: Weights, product: Product, asymmetric: bool) -> Value:
@@ -126,15 +109,17 @@ def integer_sums(x: Operand, w: Weights, bias: Value | None, product: Product) -
     return sums if bias is None else sums + bias
 
 
-def rescaled(
-    sums: Value, x: Encoding, w: Weights, out_scale: float, rescaling: Rescaling, wide: bool
-) -> Value:
+def gains(x: Encoding, w: Weights, out_scale: Any) -> Array:
+    """What takes the sums to a scale."""
+    require(w.scales is not None, "its input is quantised, but its weights are not")
+    return np.asarray(np.asarray(w.scales, F64) * float(x.scale) / np.asarray(out_scale, F64))
+
+
+def rescaled(sums: Value, real: Array, wide: bool = False) -> Value:
     """By a fixed-point multiplier. `wide` says that the runtime holds the sums in int64."""
-    both = x.scale * w.steps.astype(F32 if rescaling is Rescaling.FIXED_FROM_FLOAT32 else F64)
-    multiplier = Multiplier.of(both.astype(F64) / out_scale)
     if wide:
-        return fixed_point.rescale_wide(sums, multiplier)
-    return fixed_point.rescale(sums.astype(I32), multiplier)
+        return fixed_point.rescale_wide(sums, Multiplier.of(real))
+    return fixed_point.rescale(sums.astype(I32), Multiplier.of(real))
 
 
 def layer(
@@ -146,9 +131,12 @@ def layer(
     activation: int = fused.NONE,
     *,
     asymmetric: bool = False,
-    rescaling: Rescaling = Rescaling.FIXED,
+    round_once: bool = False,
 ) -> Value:
-    """The sums with their bias and activation, in whichever form the types call for."""
+    """The sums with their bias and activation, in whichever form the types call for.
+
+    With `round_once`, integer sums are scaled as if in float64, and not in fixed point.
+    """
     if bias is not None:
         filters = w.value.shape[-1]
         require(bias.type.size == filters, f"the bias {bias.type} does not fit {filters} filters")
@@ -157,13 +145,12 @@ def layer(
         require(x.dtype.kind == "f", f"tensor '{x.name}' is {x.dtype}, but has no scale")
         y = real_sums(x.value, w, product, asymmetric)
         return fused.activate(y if bias is None else y + bias, activation)
-    sums = integer_sums(x, w, bias, product)
-    if rescaling is Rescaling.REAL:
+    sums, real = integer_sums(x, w, bias, product), gains(x, w, out.scale)
+    if round_once:
         low, high = (end - out.zero_point for end in output_range(out, activation))
-        real = np.asarray(x.scale * w.steps.astype(F64) / float(out.scale))
         return encode(fixed_point.rescale_real(sums, real, low, high), out, activation)
     wide = x.dtype == I16 and (bias is None or bias.dtype == I64)
-    return encode(rescaled(sums, x, w, float(out.scale), rescaling, wide), out, activation)
+    return encode(rescaled(sums, real, wide), out, activation)
 
 
 def _fits_int32(w: Weights, bias: Value | None) -> bool:

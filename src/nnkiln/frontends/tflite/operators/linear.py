@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from nnkiln.errors import require
 from nnkiln.frontends.tflite.fused import NONE
 from nnkiln.frontends.tflite.operators.images import pads
-from nnkiln.frontends.tflite.products import MATRIX, Product, Rescaling, Weights, layer
+from nnkiln.frontends.tflite.products import MATRIX, Product, Weights, layer
 from nnkiln.frontends.tflite.rules import Operand, Site, either, plain, require_rank
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import U8, DType
+from nnkiln.ir.types import DType
 from nnkiln.ir.values import Value
 from nnkiln.layers import windows
 
@@ -47,7 +47,6 @@ def conv_2d(
         site.output,
         fused_activation_function,
         asymmetric=asymmetric,
-        rescaling=_rescaling(x),
     )
 
 
@@ -98,7 +97,6 @@ def transpose_conv(
         site.output,
         fused_activation_function,
         asymmetric=True,
-        rescaling=_rescaling(x),
     )
 
 
@@ -140,9 +138,6 @@ def fully_connected(
     require_rank(w.value, 2)
     if not keep_num_dims:
         x = Operand.of(x.tensor, x.value.reshape((-1, w.value.shape[1])))
-    rescaling = Rescaling.REAL
-    if site.is_micro:
-        rescaling = Rescaling.FIXED if w.scales.size > 1 else Rescaling.FIXED_FROM_FLOAT32
     weights = Weights.of(w, x, 0, lambda w: w.mT)
     return layer(
         x,
@@ -152,7 +147,7 @@ def fully_connected(
         site.output,
         fused_activation_function,
         asymmetric=asymmetric_quantize_inputs,
-        rescaling=rescaling,
+        round_once=not site.is_micro,
     )
 
 
@@ -176,12 +171,7 @@ def batch_matmul(
         MATRIX,
         site.output,
         asymmetric=asymmetric_quantize_inputs,
-        rescaling=Rescaling.FIXED_FROM_FLOAT32,
     )
-
-
-def _rescaling(x: Operand) -> Rescaling:
-    return Rescaling.FIXED_FROM_FLOAT32 if x.dtype == U8 else Rescaling.FIXED
 
 
 def _convolution(padding: int, strides: Sequence[int], dilations: Sequence[int]) -> Product:

@@ -7,8 +7,8 @@ from functools import partial
 from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import real_values
 from nnkiln.frontends.tflite.fused import TANH, activate_cell
-from nnkiln.frontends.tflite.lstm_parts import LstmParts, by_gate
-from nnkiln.frontends.tflite.operators.recurrent import both_ways, dense, run
+from nnkiln.frontends.tflite.lstm_parts import LstmParts
+from nnkiln.frontends.tflite.operators.recurrent import both_ways, dense, refuse_second_input, run
 from nnkiln.frontends.tflite.products import MATRIX, Weights, real_sums
 from nnkiln.frontends.tflite.quantised.lstm import IntegerLstm
 from nnkiln.frontends.tflite.rules import Operand, Site, either
@@ -52,15 +52,11 @@ def bidirectional_lstm(
     time_major: bool,
     asymmetric_quantize_inputs: bool,
 ) -> list[Value]:
-    """A second input without weights of its own is the backward direction's only input."""
-    require(len(inputs) == 47, f"it cannot take {len(inputs) + 1} inputs")
-    aux, asymmetric, outputs = inputs[38], asymmetric_quantize_inputs, []
+    refuse_second_input(inputs[38:])
+    asymmetric, outputs = asymmetric_quantize_inputs, []
     for way in (0, 1):
         parts = LstmParts.of((*inputs[17 * way :][:17], *inputs[34 + 2 * way :][:2]))
-        aux_weights = list(by_gate("ifco", inputs[39 + 4 * way :]).values())
-        projected = _projected(aux if aux and way and not aux_weights else x, parts, asymmetric)
-        if aux and aux_weights:
-            projected += dense(aux, aux_weights, asymmetric)
+        projected = _projected(x, parts, asymmetric)
         cell = _cell(parts, fused_activation_function, cell_clip, proj_clip, asymmetric)
         outputs.append(run(cell, projected, [parts.output, parts.cell], site, time_major, way == 1))
     return both_ways(outputs[0], outputs[1], merge_outputs)

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkiln.errors import require
-from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, plus, real_values, scaled
+from nnkiln.frontends.tflite.arithmetic import (
+    centred,
+    clamp,
+    encode,
+    gain,
+    plus,
+    real_values,
+    scaled,
+)
 from nnkiln.frontends.tflite.fused import activate_cell
 from nnkiln.frontends.tflite.products import MATRIX, Weights, integer_sums, real_sums
 from nnkiln.frontends.tflite.rules import Operand, Site, either, require_rank
@@ -36,6 +44,11 @@ def run(
 
 def both_ways(forward: Value, backward: Value, merge: bool) -> list[Value]:
     return [tensor.concat([forward, backward], -1)] if merge else [forward, backward]
+
+
+def refuse_second_input(inputs: Sequence[Operand | None]) -> None:
+    unused = all(x is None or x.value.type.size == 0 for x in inputs)
+    require(unused, "nnkiln does not implement its auxiliary input")
 
 
 def dense(x: Operand, matrices: Sequence[Operand], asymmetric: bool) -> Value:
@@ -71,26 +84,21 @@ def bidirectional_rnn(
     backward_recurrent_w: Operand,
     backward_bias: Value,
     backward_state: Operand,
-    aux: Operand | None,
-    forward_aux_w: Operand | None,
-    backward_aux_w: Operand | None,
-    *,
+    *second: Operand | None,
     site: Site,
     fused_activation_function: int,
     time_major: bool,
     merge_outputs: bool,
     asymmetric_quantize_inputs: bool,
 ) -> list[Value]:
-    """A second input without weights of its own is the backward direction's only input."""
+    refuse_second_input(second)
     asymmetric, outputs = asymmetric_quantize_inputs, []
-    for reverse, w, recurrent_w, bias, state, aux_w in (
-        (False, forward_w, forward_recurrent_w, forward_bias, forward_state, forward_aux_w),
-        (True, backward_w, backward_recurrent_w, backward_bias, backward_state, backward_aux_w),
+    for reverse, w, recurrent_w, bias, state in (
+        (False, forward_w, forward_recurrent_w, forward_bias, forward_state),
+        (True, backward_w, backward_recurrent_w, backward_bias, backward_state),
     ):
-        projected = dense(aux if aux and reverse and not aux_w else x, [w], asymmetric) + bias
-        if aux and aux_w:
-            projected += dense(aux, [aux_w], asymmetric)
         cell = _rnn_cell(recurrent_w, state, fused_activation_function, asymmetric)
+        projected = dense(x, [w], asymmetric) + bias
         outputs.append(run(cell, projected, [state], site, time_major, reverse))
     return both_ways(outputs[0], outputs[1], merge_outputs)
 
@@ -125,7 +133,7 @@ def svdf(
     )
     if x.is_quantised:
         sums = integer_sums(x, Weights.side_by_side([feature_w], x), None, MATRIX)
-        newest = clamp(scaled(sums, x.scale * feature_w.scale / state.scale), state.dtype)
+        newest = clamp(scaled(sums, gain(x, feature_w, state)), state.dtype)
         newest = plus(newest, state.zero_point).astype(state.dtype)
     else:
         newest = dense(x, [feature_w], asymmetric_quantize_inputs)
@@ -140,5 +148,5 @@ def svdf(
     y = tensor.reduce("add", terms.reshape((batch, filters // rank, rank * memory)), [2])
     y = y if bias is None else y + conformed(bias, y.shape[1:])
     if x.is_quantised:  # the runtimes leave the activation to the output's range
-        return encode(scaled(y, state.scale * time_w.scale / site.output.scale), site.output)
+        return encode(scaled(y, gain(state, time_w, site.output)), site.output)
     return activate_cell(y, fused_activation_function)

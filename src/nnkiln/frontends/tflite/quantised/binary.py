@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, scaled
+from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, gain, ratio, scaled
 from nnkiln.frontends.tflite.fused import NONE
 from nnkiln.frontends.tflite.operators.elementwise import COMPARISONS
 from nnkiln.frontends.tflite.rules import Operand, Site, quantised
@@ -47,8 +47,7 @@ def squared_difference(a: Operand, b: Operand, *, site: Site) -> Value:
 @quantised("MUL")
 def mul(a: Operand, b: Operand, *, site: Site, fused_activation_function: int = NONE) -> Value:
     out = site.output
-    exact = float(a.scale) * float(b.scale) / float(out.scale)
-    y = scaled(centred(a) * centred(b), exact if site.is_micro else a.scale * b.scale / out.scale)
+    y = scaled(centred(a) * centred(b), gain(a, b, out))
     return encode(y, out, fused_activation_function)
 
 
@@ -60,7 +59,9 @@ def div(a: Operand, b: Operand, *, site: Site, fused_activation_function: int = 
     inverse, zeros = fixed_point.reciprocal(elementwise("abs", divisor))
     room = elementwise("clz", tensor.where(dividend < 0, ~dividend, dividend)) - 1
     quotient = elementwise("mul_high", dividend << room, inverse)
-    mantissa, exponent = map(int, Multiplier.of(a.scale / (b.scale * out.scale)))
+    mantissa, exponent = map(
+        int, Multiplier.of(float(a.scale) / (float(b.scale) * float(out.scale)))
+    )
     right = room - zeros + (31 - exponent)
     y = shift_rounding(elementwise("mul_high", quotient, mantissa), tensor.clip(right, 0, 31))
     return encode(tensor.where(right > 31, 0, clamp(y, I16)), out, fused_activation_function)
@@ -69,8 +70,8 @@ def div(a: Operand, b: Operand, *, site: Site, fused_activation_function: int = 
 @quantised("PRELU")
 def prelu(x: Operand, slope: Operand, *, site: Site) -> Value:
     out, value = site.output, centred(x)
-    negative = scaled(value * centred(slope), x.scale * slope.scale / out.scale)
-    return encode(tensor.where(value < 0, negative, scaled(value, x.scale / out.scale)), out)
+    negative = scaled(value * centred(slope), gain(x, slope, out))
+    return encode(tensor.where(value < 0, negative, scaled(value, ratio(x, out))), out)
 
 
 @quantised(*COMPARISONS)
@@ -84,10 +85,10 @@ def _on_one_scale(a: Operand, b: Operand, finer: int) -> tuple[Value, Value, flo
     twice = 2 * float(max(a.scale, b.scale))
 
     def converted(x: Operand) -> Value:
-        ratio = float(x.scale) / twice
-        if ratio == 0.5 and finer:
+        share = float(x.scale) / twice
+        if share == 0.5 and finer:
             return centred(x) << (finer - 1)
-        return scaled(centred(x) << finer, ratio)
+        return scaled(centred(x) << finer, share)
 
     return converted(a), converted(b), twice / 2**finer
 

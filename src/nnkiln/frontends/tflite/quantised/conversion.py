@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnkiln.frontends.tflite.arithmetic import centred, encode, real_values, scaled
+from nnkiln.frontends.tflite.arithmetic import centred, encode, ratio, real_values, scaled
 from nnkiln.frontends.tflite.rules import Operand, Site, either, quantised
 from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import sizes, tensor
@@ -21,8 +21,8 @@ def dequantize(x: Operand) -> Value:
 def quantize(x: Operand, *, site: Site) -> Value:
     out = site.output
     if x.dtype.kind != "f":
-        ratio = float(x.scale) / float(out.scale)
-        return encode(centred(x) if ratio == 1 else scaled(centred(x), ratio), out)
+        steps = centred(x) if x.scale == out.scale else scaled(centred(x), ratio(x, out))
+        return encode(steps, out)
     if out.scales.size == 1:
         scales, zero_points = constant(out.scale), constant(out.zero_point, I32)
     else:
@@ -42,6 +42,6 @@ def _encoded_as(x: Operand, out: Encoding) -> Value:
         out.zero_point,
     ):
         return x.value
-    ratio = x.scale * (1 / out.scale)
-    steps = round_away(x.value.astype(F32) * float(ratio) + float(-x.zero_point * ratio))
+    gain = x.scale * (1 / out.scale)
+    steps = round_away(x.value.astype(F32) * float(gain) + float(-x.zero_point * gain))
     return encode(steps, out)

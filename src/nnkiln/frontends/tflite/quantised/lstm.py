@@ -2,6 +2,7 @@
 
 LiteRT computes the activations by series. tflite-micro reads them from a table, rounds its
 products twice, and alone has a form with 16-bit inputs, which therefore serves for both.
+LiteRT works out the ratios of scales in float32 here, unlike elsewhere.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import numpy as np
 from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import centred, clamp, plus, scaled
 from nnkiln.frontends.tflite.lstm_parts import LstmParts
-from nnkiln.frontends.tflite.products import MATRIX, Rescaling, Weights, integer_sums, rescaled
+from nnkiln.frontends.tflite.products import MATRIX, Weights, gains, integer_sums, rescaled
 from nnkiln.frontends.tflite.quantised import tables
 from nnkiln.frontends.tflite.rules import Operand, Site, require_type
 from nnkiln.frontends.tflite.schema import Encoding
@@ -96,16 +97,11 @@ class IntegerLstm:
         """All gates' products. LiteRT saturates those of the state only after adding them."""
         weights = Weights.side_by_side(list(matrices.values()), x)
         sums = integer_sums(x, weights, bias, MATRIX)
+        units = sizes.fixed(weights.value.shape[-1]) // len(matrices)
+        targets = np.repeat([*self.sum_scales.values()], units)
         if self.is_micro:
-            y = rescaled(
-                sums, x, weights, float(_GATE_SCALE), Rescaling.FIXED_FROM_FLOAT32, x.dtype == I16
-            )
-            return clamp(y, I16)
-        units = len(weights.steps) // len(matrices)
-        y = scaled(
-            sums,
-            weights.steps * x.scale / np.repeat(np.array([*self.sum_scales.values()], F32), units),
-        )
+            return clamp(rescaled(sums, gains(x, weights, targets), wide=x.dtype == I16), I16)
+        y = scaled(sums, gains(x, weights, 1).astype(F32) / targets)
         return clamp(y, I16) if x is self.x else y
 
     def _tanh(self, x: Value, power: int) -> Value:

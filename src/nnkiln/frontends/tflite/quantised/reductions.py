@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, plus, scaled
+from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, plus, ratio, scaled
 from nnkiln.frontends.tflite.quantised import tables
 from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantised, require_type
 from nnkiln.ir import sizes, tensor
-from nnkiln.ir.types import F32, F64, I8, I16, I32, U8, Array, limits
+from nnkiln.ir.types import F32, F64, I8, I16, I32, U8, limits
 from nnkiln.ir.values import Value, constant, elementwise
 from nnkiln.layers import fixed_point
 from nnkiln.layers.fixed_point import Q31, Multiplier, shift_rounding
@@ -21,7 +21,7 @@ def total(x: Operand, axes: list[int], *, site: Site, keep_dims: bool = False) -
     """A mean's divisor goes into the multiplier."""
     out, axes = site.output, axes if x.value.rank else []
     sums = tensor.reduce("add", centred(x), axes, keep_dims)
-    mantissa, exponent = map(int, Multiplier.of(float(x.scale) / float(out.scale)))
+    mantissa, exponent = map(int, Multiplier.of(ratio(x, out)))
     if site.operator.name == "MEAN":
         count = (
             math.prod(sizes.fixed(x.value.shape[axis]) for axis in set(map(x.value.axis, axes)))
@@ -39,8 +39,9 @@ def l2_normalization(x: Operand, *, site: Site) -> Value:
     """The output's scale is always 1/128."""
     require_type(x, I8, U8)
     value = centred(x)
-    inverse = fixed_point.inverse_root(tensor.reduce("add", value * value, [-1], keep=True))
-    y = fixed_point.rescale_by(value << 7, *inverse)
+    mantissa, right = fixed_point.inverse_root(tensor.reduce("add", value * value, [-1], keep=True))
+    up = 7 if x.dtype == U8 else tensor.maximum(7 - right, 0)
+    y = fixed_point.rescale_by(value << up, mantissa, right + up - 7)
     return clamp(plus(y, 128 * (x.dtype == U8)), x.dtype).astype(x.dtype)
 
 
@@ -52,8 +53,7 @@ def softmax(x: Operand, *, site: Site, beta: float) -> Value:
     require_type(site.output, x.dtype, I16)
     if x.dtype == I16:
         return _softmax_16(_below_highest(x), float(x.scale * np.float32(beta)))
-    powers = tensor.take(constant(_exponentials(x, beta)[1]), _below_highest(x), 0)
-    sums = tensor.reduce("add", shift_rounding(powers, 12), [-1], keep=True)
+    _, powers, sums = _exponentials(x, beta)
     inverse, zeros = fixed_point.reciprocal(sums)
     right = (43 - 8 * dtype.itemsize) - zeros
     y = fixed_point.rescale_by(
@@ -62,17 +62,33 @@ def softmax(x: Operand, *, site: Site, beta: float) -> Value:
     return clamp(plus(y, int(limits(dtype)[0])), dtype).astype(dtype)
 
 
+@quantised("LOG_SOFTMAX")
+def log_softmax(x: Operand) -> Value:
+    """The output's range always stands for -16..0."""
+    require_type(x, I8, U8)
+    exponents, _, sums = _exponentials(x, 1.0)
+    y = shift_rounding(exponents - fixed_point.log(sums, 12, 5), 22)
+    return clamp(y + int(limits(x.dtype)[1]), x.dtype).astype(x.dtype)
+
+
 def _below_highest(x: Operand) -> Value:
     return tensor.reduce("max", x.value, [-1], keep=True).astype(I32) - x.value.astype(I32)
 
 
-def _exponentials(x: Operand, beta: float) -> tuple[Array, Array]:
-    """By distance below the highest element: the exponent, with 5 whole bits, and its power."""
+def _exponentials(x: Operand, beta: float) -> tuple[Value, Value, Value]:
+    """The exponents less the highest, their powers, and the sums, with 5, 0 and 12 whole bits."""
     multiplier = Multiplier.of(min(beta * float(x.scale) * 2**26, 2**31 - 2))
-    distances = np.arange(256, dtype=I32)
-    exponents = fixed_point.rescale(constant(-distances), multiplier)
-    counted = distances <= 31 * 2.0 ** (26 - int(multiplier.exponent))
-    return numbers(exponents), np.where(counted, numbers(Q31.exp(exponents, 5)), 0)
+    distances = constant(np.arange(256), I32)
+    exponents = fixed_point.rescale(-distances, multiplier)
+    counted = distances <= min(int(31 * 2.0 ** (26 - int(multiplier.exponent))), 255)
+    negligible = -17 << 26
+    columns = (
+        tensor.where(counted, tensor.maximum(exponents, negligible), negligible),
+        tensor.where(counted, Q31.exp(exponents, 5), 0),
+    )
+    found = _below_highest(x)
+    exponents, powers = (tensor.take(constant(numbers(column)), found, 0) for column in columns)
+    return exponents, powers, tensor.reduce("add", shift_rounding(powers, 12), [-1], keep=True)
 
 
 def _softmax_16(distances: Value, gain: float) -> Value:

@@ -15,18 +15,18 @@ from nnkiln.frontends.tflite.arithmetic import (
     encode,
     output_range,
     plus,
+    ratio,
     real_values,
     scaled,
     tabulated,
 )
-from nnkiln.frontends.tflite.operators.elementwise import UNARY
 from nnkiln.frontends.tflite.quantised import tables
 from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantised, require_type
 from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, F64, I8, I16, I32, U8, limits
 from nnkiln.ir.values import Value, constant, elementwise
-from nnkiln.layers import activations, fixed_point
+from nnkiln.layers import fixed_point, normalization
 from nnkiln.layers.fixed_point import Q15, Q31, Multiplier, round_array, round_away, shift_rounding
 
 _RECTIFIERS = {
@@ -45,20 +45,20 @@ def rectify(x: Operand, *, site: Site) -> Value:
     if site.is_micro and site.operator.name == "RELU6":  # which does not rescale
         six = x.zero_point + round_array(np.float32(6) / x.scale)
         return tensor.clip(x.value, x.zero_point, int(min(six, limits(x.dtype)[1])))
-    y = centred(x) if x.scale == out.scale else scaled(centred(x), x.scale / out.scale)
+    y = centred(x) if x.scale == out.scale else scaled(centred(x), ratio(x, out))
     return tensor.clip(plus(y, out.zero_point), low, high).astype(out.dtype)
 
 
 @quantised("LEAKY_RELU")
 def leaky_relu(x: Operand, *, site: Site, alpha: float = 0.0) -> Value:
     out, value = site.output, centred(x)
-    negative = scaled(value, x.scale * np.float32(alpha) / out.scale)
-    return encode(tensor.where(value < 0, negative, scaled(value, x.scale / out.scale)), out)
+    negative = scaled(value, float(x.scale) * alpha / float(out.scale))
+    return encode(tensor.where(value < 0, negative, scaled(value, ratio(x, out))), out)
 
 
 @quantised("ABS")
 def absolute(x: Operand, *, site: Site) -> Value:
-    return encode(scaled(elementwise("abs", centred(x)), x.scale / site.output.scale), site.output)
+    return encode(scaled(elementwise("abs", centred(x)), ratio(x, site.output)), site.output)
 
 
 @quantised("HARD_SWISH")
@@ -91,7 +91,8 @@ def squash(x: Operand, *, site: Site) -> Value:
         require_type(out, I16)
         return (tables.tanh if is_tanh else tables.sigmoid)(_in_thirds(x, is_tanh)).astype(I16)
     if not (site.is_micro and x.dtype == out.dtype == I8):
-        return _through_floats(x, UNARY[site.operator.name], out)
+        curve = partial(_libm, "tanh") if is_tanh else lambda x: 1 / (1 + _libm("exp", -x))
+        return _through_floats(x, curve, out)
 
     def function(x: Operand) -> Value:
         """With four whole bits. The output has the one encoding that the format allows."""
@@ -120,21 +121,32 @@ def _in_thirds(x: Operand, is_tanh: bool) -> Value:
     return (centred(x) * int(gain) + (2**shift >> 1)) >> shift
 
 
-@quantised("ELU", "EXP")
-def exponential(x: Operand, *, site: Site) -> Value:
-    return _through_floats(x, UNARY[site.operator.name], site.output)
+@quantised("EXP")
+def exp(x: Operand, *, site: Site) -> Value:
+    return _through_floats(x, partial(_libm, "exp"), site.output)
+
+
+@quantised("ELU")
+def elu(x: Operand, *, site: Site) -> Value:
+    return _through_floats(x, lambda x: tensor.where(x < 0, _libm("expm1", x), x), site.output)
 
 
 @quantised("GELU")
 def gelu(x: Operand, *, site: Site, approximate: bool = False) -> Value:
-    return _through_floats(x, partial(activations.gelu, approximate=approximate), site.output)
+    def function(x: Value) -> Value:
+        if approximate:
+            inner = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+            return 0.5 * x * (1 + _libm("tanh", inner))
+        return 0.5 * x * (1 + elementwise("erf", (x * math.sqrt(0.5)).astype(F64))).astype(F32)
+
+    return _through_floats(x, function, site.output)
 
 
 @quantised("LOG")
 def log(x: Operand, *, site: Site) -> Value:
     out = site.output
     lowest = float((output_range(out)[0] - out.zero_point) * out.scale)
-    return _through_floats(x, lambda x: tensor.where(x > 0, elementwise("log", x), lowest), out)
+    return _through_floats(x, lambda x: tensor.where(x > 0, _libm("log", x), lowest), out)
 
 
 @quantised("RSQRT")
@@ -143,37 +155,44 @@ def rsqrt(x: Operand, *, site: Site) -> Value:
     out = site.output
     if x.dtype == I16 and not site.is_micro:
         highest = float(32767 * out.scale)
-        return _through_floats(x, lambda x: tensor.where(x > 0, UNARY["RSQRT"](x), highest), out)
+        return _through_floats(
+            x, lambda x: tensor.where(x > 0, normalization.rsqrt(x), highest), out
+        )
 
     def function(x: Operand) -> Value:
         mantissa, right = fixed_point.inverse_root(centred(x))
         root = elementwise("mul_high", elementwise("shl", 1, 20 - right), mantissa)
-        y = scaled(root, 2**-20 / float(np.sqrt(x.scale) * out.scale))
+        y = scaled(root, 2**-20 / (math.sqrt(x.scale) * float(out.scale)))
         return encode(tensor.where(centred(x) > 0, y, 2**16), out)
 
     return tabulated(x, function)
 
 
-@quantised("SQRT", "SIN", "COS")
-def computed(x: Operand, *, site: Site) -> Value:
-    function, out = UNARY[site.operator.name], site.output
-    return tabulated(
-        x, lambda x: encode(round_away(function(real_values(x)) / float(out.scale)), out)
-    )
+@quantised("SQRT")
+def sqrt(x: Operand, *, site: Site) -> Value:
+    """It rounds down."""
+    out = site.output
+
+    def function(x: Operand) -> Value:
+        return encode((elementwise("sqrt", real_values(x)) / float(out.scale)).astype(I32), out)
+
+    return tabulated(x, function)
+
+
+def _libm(function: str, x: Value) -> Value:
+    """A float32 function, rounded correctly so that tables are the same on every machine."""
+    return elementwise(function, x.astype(F64)).astype(F32)
 
 
 def _through_floats(x: Operand, function: Callable[[Value], Value], out: Encoding) -> Value:
-    """A table of a float function. Computing it in float64 makes it the same on every machine."""
-
-    def rounded(reals: Value) -> Value:
-        return function(reals.astype(F64)).astype(F32)
+    """A table of a float32 function. Its every rounding can show in an entry."""
 
     if x.dtype != I16:
         return tabulated(
-            x, lambda x: encode(round_away(rounded(real_values(x)) * float(1 / out.scale)), out)
+            x, lambda x: encode(round_away(function(real_values(x)) * float(1 / out.scale)), out)
         )
     require_type(out, I16)
     grids = (tables.Grid(float(y.scale), y.zero_point) for y in (x, out))
     return tables.interpolated(
-        x.value.astype(I32), lambda at: numbers(rounded(constant(at))), *grids
+        x.value.astype(I32), lambda at: numbers(function(constant(at))), *grids
     ).astype(I16)
