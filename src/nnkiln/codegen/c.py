@@ -81,6 +81,10 @@ class Writer:
             self.line(f"{declared} = {bare(expression)};")
         return self._named[key]
 
+    def forget(self) -> None:
+        """Drop what this block has named, since what it was computed from is about to change."""
+        self._named.maps[0].clear()
+
     @contextmanager
     def block(self, header: str = "") -> Iterator[None]:
         self.line(f"{header} {{".lstrip())

@@ -14,7 +14,7 @@ from nnkiln.codegen.spelling import LANE_TYPES, call
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Count, Element, Fold, Load, Number, lookups
 from nnkiln.ir.sizes import Atom, Minimum, Quotient, Size, Symbol
-from nnkiln.ir.types import BOOL, F32, I32, DType, short_name
+from nnkiln.ir.types import BOOL, F16, F32, I32, U8, DType, short_name
 from nnkiln.targets import Target
 
 OUTER, INNER = "i", "k"
@@ -208,11 +208,11 @@ class Cell:
 
     def _spell_vector(self, element: Element) -> str:
         assert self.lanes is not None
-        kind, target = self.type_of(element.dtype), self.context.target
+        target = self.context.target
         if self.lanes.axis not in element.symbols and not element.fold:
             # Unnamed, so that the compiler can load it straight into every lane.
             single = self._spell_scalar if isinstance(element, Load) else self._scalar
-            return call(f"{kind}_splat", single(element))
+            return self._splat(element.dtype, single(element))
         if isinstance(element, Apply) and spelling.has_vector_form(element, target):
             function, args = spelling.simplified(element)
             operands = list(map(self._vector, args))
@@ -220,7 +220,7 @@ class Cell:
         if isinstance(element, Load):
             step = self._step(element)
             if step == 0:
-                return call(f"{kind}_splat", self._subscript(element))
+                return self._splat(element.dtype, self._subscript(element))
             if step == 1 or (step is not None and element.dtype == F32):
                 is_whole = self.context.pointers[element].is_padded
                 return self._load_vector(element.dtype, self.pointer(element), step, is_whole)
@@ -230,6 +230,10 @@ class Cell:
             value = bare(cell._scalar(element))
             self.context.c.line(f"{lanes}[{cell._lane(self)}] = {value};")
         return self._load_vector(element.dtype, lanes, 1, is_whole=True)
+
+    def _splat(self, dtype: DType, single: str) -> str:
+        single = call("f32_from_f16", single) if dtype == F16 else single
+        return call(f"{self.type_of(dtype)}_splat", single)
 
     def _step(self, access: Access) -> Size | None:
         """The distance between the lanes of an access, if it is even."""
@@ -266,8 +270,10 @@ class Cell:
     def _load_vector(self, dtype: DType, pointer: str, step: Size, is_whole: bool) -> str:
         if dtype in (F32, I32):
             return self._move(self.type_of(dtype), "load", pointer, step, is_whole)
-        source = "u8" if dtype == BOOL else short_name(dtype)
-        loaded = self._move(self.type_of(I32), f"load_{source}", pointer, step, is_whole)
+        source = U8 if dtype == BOOL else dtype
+        loaded = self._move(
+            self.type_of(source), f"load_{short_name(source)}", pointer, step, is_whole
+        )
         return call(f"{self.type_of(BOOL)}_from_i32", loaded) if dtype == BOOL else loaded
 
     def _store_vector(
@@ -275,7 +281,7 @@ class Cell:
     ) -> str:
         if dtype in (F32, I32):
             return self._move(self.type_of(dtype), "store", pointer, step, is_whole, vector)
-        kind = self.type_of(I32)
+        kind = self.type_of(U8 if dtype == BOOL else dtype)
         vector = call(f"{kind}_from_bool", vector) if dtype == BOOL else vector
         return self._move(kind, f"store_{dtype.itemsize * 8}", pointer, step, is_whole, vector)
 

@@ -3,7 +3,7 @@
 A kernel is a stored value, its root, with everything under it down to other stored values. Going
 from the outputs back, each value learns how the kernels above would read it:
 
-- a view, or a source that is a formula, is free, and is never stored for its own sake;
+- a view, a widening cast or a source that is a formula is free, and is never stored for its own sake;
 - an elementwise value joins a kernel if no element of it would be computed twice;
 - an anchor joins a kernel that has none yet and reads each of its elements exactly once, so that
   the kernel can run on the anchor's axes and finish each tile while it is in registers.
@@ -83,11 +83,22 @@ def _can_inline(value: Value, ways: dict[Reading, int], fusion: Fusion) -> bool:
         return False
     if isinstance(value.op, ops.View):
         return True
+    is_free = isinstance(value.op, ops.Elementwise) and value.op.is_free(*types_of(value.args))
+    if is_free and not any(map(_is_splat, ways)):
+        return True
     first = next(iter(ways))
     if isinstance(value.op, ops.Anchor):
         return len(ways) == 1 and first.is_exact and first.root not in fusion.anchors
     in_one_kernel = all(reading.root is first.root for reading in ways)
     return in_one_kernel and sum(reading.count for reading in ways) <= value.type.max_size
+
+
+def _is_splat(reading: Reading) -> bool:
+    """Whether it is the data of a product, which goes from memory into every lane, one by one."""
+    return any(
+        isinstance(node.op, ops.Anchor) and node.op.multiplies and not at
+        for node, at in reading.route
+    )
 
 
 def _reading_of_operand(reading: Reading, node: Node, at: int) -> Reading:
@@ -114,8 +125,8 @@ def _needs_new_layout(node: Node, at: int) -> bool:
     reads = node.results[0].type.max_size * upper(node.op.terms(*types_of(node.args)))
     if reads < _WORTH_A_COPY * arg.type.max_size:
         return False
-    # Whole vectors come from a second operand. Of a first, a few channels are as well off apart.
-    return at > 0 or (upper(arg.shape[-1]) > 4 and any(p[-1] != len(p) - 1 for p in perms))
+    moves_channels = any(perm[-1] != len(perm) - 1 for perm in perms)
+    return at > 0 or (moves_channels and node.op.needs_channels_together(arg.type))
 
 
 def _views_under(value: Value) -> list[Value]:

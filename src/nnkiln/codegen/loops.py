@@ -13,7 +13,7 @@ from nnkiln.codegen.expressions import INNER, OUTER, Cell, Context, Lanes, Point
 from nnkiln.codegen.nests import Access, Buffer
 from nnkiln.codegen.packing import PANEL_START, PANEL_WIDTH
 from nnkiln.codegen.spelling import call
-from nnkiln.codegen.tiling import Tiling, dot_operands, factors
+from nnkiln.codegen.tiling import Tiling, dot_operands, factors, multiplies_halves
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Element, Fold, Load, Number, extent, lookups
 from nnkiln.ir.scalars import identity
@@ -186,6 +186,7 @@ class _Emitter:
             cell = self._cell(tile, row, vector, folded=sums.get((row, vector), ""))
             for store in stores:
                 cell.store(store)
+        self.c.forget()
 
     def _cell(
         self, tile: Tile, row: int, vector: int, step: int | None = None, folded: str = ""
@@ -257,7 +258,7 @@ class _Emitter:
             operands = dot_operands(fold)
             assert operands is not None
             data, weights = map(cell.pointer, operands)
-            words = self.c.let(kind, "v", call(f"{kind}_load", f"(const int32_t *)({weights})"))
+            words = self.c.let(kind, "v", call(f"{kind}_{self.tiling.dot.load}", weights))
             word = self.c.let(kind, "v", call(f"{kind}_splat_word", data))
             return call(f"{kind}_{self.tiling.dot.helper}", word, words, total)
         if self.tiling.is_horizontal and cell.lanes and cell.lanes.active != self.width:
@@ -265,7 +266,8 @@ class _Emitter:
             combined = cell.combine(fold.function, fold.dtype, cell.value(fold.term), total)
             return call(f"{kind}_select", first, combined, total)
         if pair and cell.lanes:
-            return call(f"{kind}_fma", *map(cell.value, pair), total)
+            helper = "fma16" if multiplies_halves(fold, self.tiling.vector) else "fma"
+            return call(f"{kind}_{helper}", *map(cell.value, pair), total)
         return cell.combine(fold.function, fold.dtype, cell.value(fold.term), total)
 
     def _total(self, fold: Fold, sample: Cell, names: list[str]) -> str:

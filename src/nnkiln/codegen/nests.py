@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -110,6 +110,11 @@ class Nest:
             for store in self.stores
         )
         return Nest(swapped(self.axes), tuple(stores), self.ordered)
+
+    def rewritten(self, rule: Callable[[Element], Element]) -> Nest:
+        rewrite = rewriting(rule)
+        stores = tuple(Store(x.buffer, x.address, rewrite(x.value)) for x in self.stores)
+        return Nest(self.axes, stores, self.ordered)
 
     def merged(self, outer: Symbol, inner: Symbol) -> Nest:
         both = Symbol(outer.name, 0, extent(outer) * extent(inner) - 1)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkiln.codegen import library
-from nnkiln.codegen.c import C_TYPES, bare
+from nnkiln.codegen.c import C_TYPES, bare, number
 from nnkiln.ir.elements import Apply, Element, Number
 from nnkiln.ir.types import BOOL, F16, F32, I8, I16, I32, U8, U16, DType, limits, short_name
 from nnkiln.targets import Target
 
-LANE_TYPES: dict[DType, str] = {F32: "f32", BOOL: "bool"} | dict.fromkeys(
+LANE_TYPES: dict[DType, str] = {F32: "f32", F16: "f32", BOOL: "bool"} | dict.fromkeys(
     (I32, I16, U16, I8, U8), "i32"
 )
 """The types that vectors can hold, and the kind of lane that holds each."""
@@ -29,12 +29,14 @@ def call(function: str, *args: str) -> str:
 
 
 def simplified(element: Apply) -> tuple[str, tuple[Element, ...]]:
-    """The function and operands to emit. Against a number, `min` and `max` need no test for NaN."""
+    """The function and operands to emit, where a number among them allows a cheaper helper."""
     function, args = element.function, element.args
     if function in ("min", "max") and element.dtype.kind == "f":
         for a, b in (args, args[::-1]):
             if isinstance(a, Number) and a.value == a.value:
                 return ("least" if function == "min" else "greatest"), (a, b)
+    if function == "mul_shr" and isinstance(args[2], Number) and args[2].value == 31:
+        return "mul_shr31", args[:2]
     return function, args
 
 
@@ -83,6 +85,8 @@ def has_vector_form(element: Apply, target: Target) -> bool:
     if any(part.dtype not in LANE_TYPES for part in (element, *element.args)):
         return False
     source = element.args[-1].dtype
+    if F16 in (source, element.dtype):
+        return element.function == "cast"
     if element.function in ("cast", "bitcast") or source == F32:
         return True
     return library.has(target, _vector_name(element.function, source, target.lanes))
@@ -103,8 +107,7 @@ def vector(function: str, element: Apply, args: Sequence[str], lanes: int, targe
     if not library.has(target, name):
         each = "each" if len(args) == 1 else "each2"
         return call(f"f32x{lanes}_{each}", _libm(function, source), *args)
-    result = call(name, *args)
-    return result if function in _CANNOT_OVERFLOW else _wrapped(result, element.dtype, lanes)
+    return _wrapped(call(name, *args), element, lanes)
 
 
 def _vector_cast(element: Apply, x: str, lanes: int) -> str:
@@ -114,32 +117,44 @@ def _vector_cast(element: Apply, x: str, lanes: int) -> str:
         return call(f"{target}x{lanes}_from_bits", x)
     if source == "bool":
         source, x = "i32", call(f"i32x{lanes}_from_bool", x)
-    if target == "bool" and source == "f32":
+    if (source, target) == ("f32", "bool"):
         return call(f"f32x{lanes}_ne", x, f"f32x{lanes}_splat(0.0f)")
+    if (source, target) == ("f32", "i32") and result != I32:
+        return call(f"i32x{lanes}_saturate", x, *(number(end, F32) for end in limits(result)))
     if source != target:
         x = call(f"{target}x{lanes}_from_{source}", x)
-    (low, high), (least, most) = limits(result), value_range(operand)
-    if target != "i32" or result == I32 or low <= least <= most <= high:
+    return call(f"f32x{lanes}_round_f16", x) if result == F16 else _wrapped(x, element, lanes)
+
+
+def _wrapped(x: str, element: Apply, lanes: int) -> str:
+    """A narrow integer has to stay within its type, although its lane is wider."""
+    dtype = element.dtype
+    if dtype.kind not in "iu" or dtype == I32 or element.function in _CANNOT_OVERFLOW:
         return x
-    if source == "i32":
-        return _wrapped(x, result, lanes)
-    x = call(f"i32x{lanes}_max", x, f"i32x{lanes}_splat({low})")
-    return call(f"i32x{lanes}_min", x, f"i32x{lanes}_splat({high})")
-
-
-def _wrapped(x: str, dtype: DType, lanes: int) -> str:
-    if dtype.kind not in "iu" or dtype == I32:
+    if _range_without_wrapping(element):
         return x
     return call(f"i32x{lanes}_wrap", x, str(limits(dtype)[0]), str(dtype.itemsize * 8))
 
 
-def value_range(element: Element) -> tuple[float, float]:
-    """Bounds on an element that is not NaN."""
-    match element:
-        case Number(_, value):
-            return value, value
-        case Apply(_, "min" | "max" as function, (a, b)) if Number in (type(a), type(b)):
-            pick = min if function == "min" else max
-            (a_low, a_high), (b_low, b_high) = value_range(a), value_range(b)
-            return pick(a_low, b_low), pick(a_high, b_high)
-    return limits(element.dtype)
+def _range_without_wrapping(element: Element, depth: int = 6) -> tuple[float, float] | None:
+    """Bounds on an integer, if its operands show that it is within its type."""
+    if isinstance(element, Number):
+        return element.value, element.value
+    if not (depth and isinstance(element, Apply) and element.args[0].dtype.kind != "f"):
+        return None
+    spans = [_range_without_wrapping(x, depth - 1) or limits(x.dtype) for x in element.args]
+    match element.function, spans:
+        case "cast", [(low, high)]:
+            pass
+        case "add", [(a, b), (c, d)]:
+            low, high = a + c, b + d
+        case "sub", [(a, b), (c, d)]:
+            low, high = a - d, b - c
+        case "min", [(a, b), (c, d)]:
+            low, high = min(a, c), min(b, d)
+        case "max", [(a, b), (c, d)]:
+            low, high = max(a, c), max(b, d)
+        case _:
+            return None
+    least, most = limits(element.dtype)
+    return (low, high) if least <= low and high <= most else None

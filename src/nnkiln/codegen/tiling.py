@@ -12,14 +12,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from nnkiln.codegen import spelling
 from nnkiln.codegen.nests import Access, Buffer, Nest, Store
 from nnkiln.codegen.packing import can_pack
 from nnkiln.ir import sizes
-from nnkiln.ir.elements import Apply, Element, Fold, Load, extent, walk
+from nnkiln.ir.elements import Apply, Element, Fold, Load, cast, extent, walk
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.sizes import Size, Symbol, upper
-from nnkiln.ir.types import BOOL, F32
+from nnkiln.ir.types import BOOL, F32, I16
 from nnkiln.targets import Dot, Target, Vector
 
 _LATENCY = 4
@@ -64,7 +66,19 @@ def choose_tiling(nest: Nest, target: Target) -> Tiling:
         for prices in [_Prices(variant, target, vector, along)]
         for tiling in prices.tilings()
     )
-    return min(priced, key=lambda pair: pair[0])[1]
+    best = min(priced, key=lambda pair: pair[0])[1]
+    return (
+        replace(best, nest=best.nest.rewritten(_unsigned_sum)) if best.vector.lanes == 1 else best
+    )
+
+
+def _unsigned_sum(element: Element) -> Element:
+    """gcc 12 drops terms when it vectorises signed sums that wrap by way of unsigned ones."""
+    match element:
+        case Fold(dtype, "add" | "mul" as function, axes, term) if dtype.kind == "i":
+            unsigned = np.dtype(f"u{dtype.itemsize}")
+            return cast(Fold(unsigned, function, axes, cast(term, unsigned)), dtype)
+    return element
 
 
 def _variants(nest: Nest) -> Iterator[Nest]:
@@ -111,6 +125,19 @@ def dot_operands(fold: Fold) -> tuple[Load[Buffer], Load[Buffer]] | None:
         case Apply(_, "cast", (Load() as data,)), Apply(_, "cast", (Load() as weights,)):
             return data, weights
     return None
+
+
+def _is_loaded(element: Element) -> bool:
+    """A widening of what is loaded counts as part of the load."""
+    is_cast = isinstance(element, Apply) and element.function == "cast"
+    return isinstance(element.parts[0] if is_cast else element, Load)
+
+
+def multiplies_halves(fold: Fold, vector: Vector) -> bool:
+    """Whether an int16 dot product, with one half of each lane zeroed, can make its terms."""
+    operands = dot_operands(fold)
+    is_narrow = operands is not None and all(np.can_cast(x.dtype, I16) for x in operands)
+    return is_narrow and any(dot.depth == 2 for dot in vector.dots)
 
 
 @dataclass(frozen=True)
@@ -228,6 +255,8 @@ class _Prices:
         if self.plain.dot:
             return self.plain.dot.cycles * self.vector.cycles
         pair = factors(fold) if fold.dtype == F32 else None
+        if multiplies_halves(fold, self.vector) or (pair and all(map(_is_loaded, pair))):
+            return self.vector.cycles
         return self.vector.cycles + self._cycles(pair or (fold.term,), with_loads=False)
 
     @cached_property

@@ -12,10 +12,13 @@ from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
 from nnkiln.passes.algebra import ALGEBRA, fold_into_weights, scale_after_product
 from nnkiln.passes.banding import band_products
+from nnkiln.passes.dequantize import DEQUANTIZE
+from nnkiln.passes.dots import fit_products, share_recoded
 from nnkiln.passes.folding import FOLDING, merge_common
 from nnkiln.passes.layout import LAYOUT
-from nnkiln.passes.legalize import decompose, widen_halves
+from nnkiln.passes.legalize import decompose, halve_weights, widen_halves
 from nnkiln.passes.moves import MOVES, transpose_as_reshape
+from nnkiln.passes.rescaling import RESCALING, expand_rounding_shift
 from nnkiln.passes.rewriting import rewrite
 from nnkiln.passes.winograd import use_winograd
 from nnkiln.targets import Target
@@ -29,6 +32,7 @@ _SIMPLIFYING = (*FOLDING, *MOVES, *ALGEBRA)
 
 _GENERAL: list[tuple[str, Pass]] = [
     ("widen", partial(rewrite, rules=(), once=[widen_halves])),
+    ("dequantize", partial(rewrite, rules=(), once=DEQUANTIZE)),
     ("fold", partial(rewrite, rules=FOLDING)),
     ("simplify", partial(rewrite, rules=_SIMPLIFYING)),
     ("merge", merge_common),
@@ -41,11 +45,17 @@ def _specific(target: Target, tuning: Tuning) -> list[tuple[str, Pass]]:
     final = (*_SIMPLIFYING, transpose_as_reshape, scale_after_product)
     passes: list[tuple[str, Pass]] = [
         ("decompose", partial(rewrite, rules=(*final, decompose))),
+        ("dots", partial(rewrite, rules=(*final, *RESCALING), once=[fit_products(target)])),
+        ("shifts", partial(rewrite, rules=(*final, expand_rounding_shift))),
         ("merge", merge_common),
+        ("recode", partial(rewrite, rules=(), once=[share_recoded])),
     ]
-    if tuning.winograd:
+    # Transformed weights would magnify the rounding to float16.
+    if tuning.winograd and tuning.weights == "float32":
         passes.append(("winograd", partial(rewrite, rules=(), once=[use_winograd(target)])))
     passes.append(("band", partial(rewrite, rules=(), once=[band_products(target)])))
+    if tuning.weights == "float16":
+        passes.append(("halve", partial(rewrite, rules=(), once=[halve_weights])))
     return passes
 
 

@@ -111,6 +111,11 @@ def fold_into_weights(value: Value, uses: Uses) -> Value | None:
                 return _from_both(product + elementwise(function, bias, c), y)
             if function in ("mul", "div"):
                 return _from_both(_scaled(product, function, c) + elementwise(function, bias, c), y)
+        case Value(ops.Map("max" | "min"), (inner, bound)) if function == "div":
+            # A quantiser's step, which is positive, passes through the ReLU in front of it.
+            if isinstance(bound.op, ops.Literal) and (number_in(c) or 0) > 0:
+                folded = fold_into_weights(inner / c, uses)
+                return None if folded is None else y.with_args(folded, bound / c)
         case _ if function in ("mul", "div") and _is_linear(y, uses):
             return _scaled(y, function, c)
     return None
@@ -122,12 +127,14 @@ def _is_per_channel(value: Value) -> bool:
 
 
 def _is_linear(y: Value, uses: Uses) -> bool:
-    """Whether `y`, but for a crop, is a product with weights whose last axis is its own."""
+    """Whether `y`, but for a crop, is a product whose second operand can take a scale."""
     match y:
         case Value(ops.Slice(_, shape, steps), (x,)) if (shape[-1], steps[-1]) == (x.shape[-1], 1):
             return uses.once(y) and _is_linear(x, uses)
         case Value(ops.Conv() | ops.MatMul() | ConvTranspose(), (_, Value(ops.Constant()))):
             return uses.once(y)
+        case Value(ops.Map("mul"), (Value(ops.Cast(), (sums,)), scale)) if _is_per_channel(scale):
+            return uses.once(y) and isinstance(sums.op, ops.Conv | ops.MatMul)
     return False
 
 

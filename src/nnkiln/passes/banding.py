@@ -127,35 +127,21 @@ def band_products(target: Target) -> Rule:
         if not run:
             return None
         rows = run[0].args[0]
-        if not uses.once(rows) or rows.type.max_bytes <= max(budget, run[0].type.max_bytes):
+        if rows.type.max_bytes <= max(budget, value.type.max_bytes):
             return None
-        chain = [*run, *_between_products(run[0], uses)]
+
+        def is_between(member: Value) -> bool:
+            is_alike = member.shape in (rows.shape, (*rows.shape[:-1], 1))
+            return member in run or (is_alike and _reaches(member, member.rank - 2) is not None)
+
+        chain = grown(value, uses, is_between)
         products = [member for member in chain if isinstance(member.op, ops.MatMul)]
         weights = sum(x.args[1].type.max_bytes for x in products if x.args[1].node.is_static)
-        if len(products) < 2 or weights > budget:
+        if len(products) < 2 or weights > budget or rows.shape[:-1] != value.shape[:-1]:
             return None
         return in_bands(value, dict.fromkeys(chain), _cuts(rows, budget))
 
     return band_products
-
-
-def _between_products(product: Value, uses: Uses) -> list[Value]:
-    rows = product.args[0]
-
-    def is_row_wise(value: Value) -> bool:
-        is_alike = value.rank == rows.rank and value.shape[:-1] == rows.shape[:-1]
-        return is_alike and _reaches(value, value.rank - 2) is not None
-
-    # The search ends at the first product: its own operands are no larger than the result.
-    members: list[Value] = []
-
-    def admits(value: Value) -> bool:
-        feeds_product = any(value in m.args and isinstance(m.op, ops.MatMul) for m in members)
-        if is_row_wise(value) and not feeds_product:
-            members.append(value)
-        return value in members
-
-    return grown(rows, uses, admits) if admits(rows) else []
 
 
 def _cuts(rows: Value, budget: int) -> list[tuple[int, int]]:

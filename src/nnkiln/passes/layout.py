@@ -12,7 +12,6 @@ from typing import TypeVar
 from nnkiln.ir import ops
 from nnkiln.ir.composites import Softmax
 from nnkiln.ir.ops.movement import axis_groups
-from nnkiln.ir.sizes import upper
 from nnkiln.ir.values import Value, apply
 from nnkiln.passes.rewriting import Rule, Uses
 
@@ -83,8 +82,8 @@ def sink_past_reshape(value: Value, uses: Uses) -> Value | None:
 def pad_last(value: Value, uses: Uses) -> Value | None:
     """Data that really has to be transposed for a window is written straight into its padding."""
     match value:
-        case Value(ops.Conv(), (Value(ops.Transpose(perm), (padded,)) as seen, w)):
-            if isinstance(pad := padded.op, ops.Pad) and upper(seen.shape[-1]) > 4:
+        case Value(ops.Conv() as conv, (Value(ops.Transpose(perm), (padded,)) as seen, w)):
+            if isinstance(pad := padded.op, ops.Pad) and conv.needs_channels_together(seen.type):
                 x, fill = padded.args
                 op = ops.Pad(_permuted(pad.before, perm), _permuted(pad.after, perm))
                 return value.with_args(apply(op, x.transpose(perm), fill), w)

@@ -1,12 +1,14 @@
-"""Replaces what the back end has no form for."""
+"""Replaces what the back end has no form for, and decides where float16 is used."""
 
 from __future__ import annotations
+
+import numpy as np
 
 from nnkiln.ir import ops
 from nnkiln.ir.composites import Composite
 from nnkiln.ir.control import Control
 from nnkiln.ir.types import F16, F32
-from nnkiln.ir.values import Value, apply
+from nnkiln.ir.values import Value, apply, constant
 from nnkiln.passes.rewriting import Uses
 
 
@@ -30,3 +32,13 @@ def widen_halves(value: Value, uses: Uses) -> Value | None:
 
 def _widened(half: Value) -> Value:
     return half.args[0] if isinstance(half.op, _Narrow) else half.astype(F32)
+
+
+def halve_weights(value: Value, uses: Uses) -> Value | None:
+    """Store the weights of products, and tables, as float16, unless one of them would overflow."""
+    readers = ops.Conv | ops.MatMul | ops.Gather
+    if isinstance(value.op, ops.Constant) and value.dtype == F32:
+        is_read_in_bulk = all(user and isinstance(user.op, readers) for user in uses.users)
+        if is_read_in_bulk and np.abs(value.op.data).max(initial=0) <= np.finfo(F16).max:
+            return constant(value.op.data, F16).astype(F32)
+    return None

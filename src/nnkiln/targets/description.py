@@ -18,6 +18,8 @@ class Dot:
     weights: DType
     depth: int
     helper: str
+    load: str = "load_words"
+    """The helper that loads a vector of weights for it."""
     cycles: float = 1
     """In units of the vector's own `cycles`."""
 

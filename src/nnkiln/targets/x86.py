@@ -25,7 +25,6 @@ _EVERY_WIDTH = {
     "f32xN_from_i32": "MM_cvtepi32_ps(a)",
     "i32xN_from_bits": "MM_castps_siBITS(a)",
     "i32xN_truncate": "MM_cvttps_epi32(a)",
-    "i32xN_nearest": "MM_cvtps_epi32(a)",
     "i32xN_splat": "MM_set1_epi32(x)",
     "i32xN_add": "MM_add_epi32(a, b)",
     "i32xN_sub": "MM_sub_epi32(a, b)",
@@ -44,11 +43,10 @@ _EVERY_WIDTH = {
     "i32xN_dot2": """c = MM_add_epi32(c, MM_madd_epi16(a, b));
                      __asm__("" : "+v"(c));
                      return c;""",
-    "i32xN_mul_high": """const i32xN half = i32xN_splat64(1 << 30);
+    "i32xN_mul_shr31": """const i32xN half = i32xN_splat64(1 << 30);
         const i32xN even = MM_add_epi64(MM_mul_epi32(a, b), half);
         const i32xN odd = MM_add_epi64(MM_mul_epi32(MM_srli_epi64(a, 32), MM_srli_epi64(b, 32)), half);
-        const i32xN high = i32xN_weave(MM_srli_epi64(even, 31), MM_add_epi64(odd, odd));
-        return i32xN_select(i32xN_eq(high, i32xN_splat(INT32_MIN)), i32xN_splat(INT32_MAX), high);""",
+        return i32xN_weave(MM_srli_epi64(even, 31), MM_add_epi64(odd, odd));""",
     # Each product is shifted by one place less, as unsigned with 2^63 added, and then halved.
     "i32xN_mul_shr": """const i32xN top = i32xN_splat64(INT64_MIN), one = i32xN_splat64(1);
         const i32xN places = i32xN_sub(i32xN_min(i32xN_max(c, i32xN_splat(1)), i32xN_splat(62)), i32xN_splat(1));
@@ -74,7 +72,6 @@ _WITH_VECTOR_MASKS = {
     "i32xN_splat64": "MM_set1_epi64x(x)",
     "i32xN_weave": "MM_blend_epi32(even, odd, 0xAA & ((1 << LANES) - 1))",
     "f32xN_load_first": "MM_maskload_ps(p, i32xN_from_bits(boolxN_first(n)))",
-    "i32xN_gather": "MM_i32gather_epi32((const int *)p, at, 4)",
 }
 
 _LOAD_128 = "_mm_loadu_si128((const __m128i *)(const void *)p)"
@@ -83,6 +80,12 @@ _LOAD = {
     64: "_mm_loadl_epi64((const __m128i *)(const void *)p)",
     128: _LOAD_128,
     256: "_mm256_loadu_si256((const __m256i *)(const void *)p)",
+}
+
+_STORE = {
+    64: "_mm_storel_epi64((__m128i *)(void *)p, {})",
+    128: "_mm_storeu_si128((__m128i *)(void *)p, {})",
+    256: "_mm256_storeu_si256((__m256i *)(void *)p, {})",
 }
 
 _SSE = {
@@ -121,7 +124,6 @@ _AVX512 = {
     "i32xN_lt": "MM_cmplt_epi32_mask(a, b)",
     "i32xN_splat64": "MM_set1_epi64(x)",
     "i32xN_weave": "MM_mask_blend_epi32(0xAAAA, even, odd)",
-    "i32xN_gather": "MM_mask_i32gather_epi32(at, boolxN_first(LANES), at, p, 4)",
     "f32xN_swap": "MM_permutexvar_ps(i32xN_xor(i32xN_iota(), i32xN_splat(distance)), a)",
     "f32xN_head": "MM_cvtss_f32(a)",
     "f32xN_load_first": "MM_maskz_loadu_ps(boolxN_first(n), p)",
@@ -137,7 +139,7 @@ _AVX512 = {
     },
 }
 
-_PAIRS = Dot(I16, I16, 2, "dot2", cycles=1.4)
+_PAIRS = (Dot(I16, I16, 2, "dot2", cycles=1.4), Dot(I16, I8, 2, "dot2", "load_pairs", cycles=1.4))
 
 
 def _vector(lanes: int, cycles: float, mask: str, own: dict[str, str]) -> Vector:
@@ -146,13 +148,17 @@ def _vector(lanes: int, cycles: float, mask: str, own: dict[str, str]) -> Vector
         f"i32xN_load_{name}": f"MM_cvt{lane}_epi32({_LOAD[width * lanes]})"
         for name, (lane, width) in _NARROW.items()
     }
+    halves = _LOAD[16 * lanes]
+    widening["i32xN_load_pairs"] = f"MM_cvtepi8_epi16({halves})"
+    widening["f32xN_load_f16"] = f"MM_cvtph_ps({halves})"
+    widening["f32xN_store_16"] = _STORE[16 * lanes].format("MM_cvtps_ph(a, 0)")
     prefix = "_mm" if bits == 128 else f"_mm{bits}"
     spellings = {
         name: body.replace("MM_", f"{prefix}_").replace("BITS", str(bits))
         for name, body in (_EVERY_WIDTH | widening | own).items()
     }
     types = {"f32xN": f"__m{bits}", "i32xN": f"__m{bits}i", "boolxN": mask}
-    return Vector(lanes, 16, cycles, types, spellings, (_PAIRS,))
+    return Vector(lanes, 16, cycles, types, spellings, _PAIRS)
 
 
 def _with_vnni(vector: Vector) -> Vector:
@@ -161,7 +167,7 @@ def _with_vnni(vector: Vector) -> Vector:
         "i32xN_dot2": f"{prefix}_dpwssd_epi32(c, a, b)",
         "i32xN_dot4": f"{prefix}_dpbusd_epi32(c, a, b)",
     }
-    dots = (Dot(U8, I8, 4, "dot4"), Dot(I16, I16, 2, "dot2"))
+    dots = (Dot(U8, I8, 4, "dot4"), *(dataclasses.replace(dot, cycles=1) for dot in _PAIRS))
     return dataclasses.replace(vector, spellings={**vector.spellings, **spellings}, dots=dots)
 
 
@@ -176,7 +182,10 @@ _AVX512_VECTORS = tuple(
 )
 
 AVX2 = Target(
-    "avx2", _AVX2_VECTORS, includes=("immintrin.h",), features={"avx2": "AVX2", "fma": "FMA3"}
+    "avx2",
+    _AVX2_VECTORS,
+    includes=("immintrin.h",),
+    features={"avx2": "AVX2", "fma": "FMA3", "f16c": "F16C"},
 )
 AVX512 = dataclasses.replace(
     AVX2,

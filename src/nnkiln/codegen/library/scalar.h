@@ -213,10 +213,16 @@ int32_t i32_mul_shr(int32_t a, int32_t b, int32_t c)
     return (int32_t)(((int64_t)a * b + ((int64_t)1 << (places - 1))) >> places);
 }
 
+/* a * b / 2^31, rounded. */
+int32_t i32_mul_shr31(int32_t a, int32_t b)
+{
+    return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+}
+
 /* a * b / 2^31, rounded and saturated. */
 int32_t i32_mul_high(int32_t a, int32_t b)
 {
-    return a == INT32_MIN && b == INT32_MIN ? INT32_MAX : i32_mul_shr(a, b, 31);
+    return a == INT32_MIN && b == INT32_MIN ? INT32_MAX : i32_mul_shr31(a, b);
 }
 
 /* a / 2^b, with ties away from zero. */

@@ -9,6 +9,8 @@
 
 f32xN f32xN_load(const float *p);
 void f32xN_store(float *p, f32xN a);
+f32xN f32xN_load_f16(const uint16_t *p);
+void f32xN_store_16(uint16_t *p, f32xN a);
 f32xN f32xN_splat(float x);
 f32xN f32xN_add(f32xN a, f32xN b);
 f32xN f32xN_sub(f32xN a, f32xN b);
@@ -40,7 +42,8 @@ i32xN i32xN_load_i8(const int8_t *p);
 i32xN i32xN_load_u8(const uint8_t *p);
 i32xN i32xN_load_i16(const int16_t *p);
 i32xN i32xN_load_u16(const uint16_t *p);
-i32xN i32xN_gather(const void *p, i32xN at);
+/* Two int8 a lane, each widened to int16. */
+i32xN i32xN_load_pairs(const void *p);
 void i32xN_store(int32_t *p, i32xN a);
 void i32xN_store_8(void *p, i32xN a);
 void i32xN_store_16(void *p, i32xN a);
@@ -63,10 +66,8 @@ boolxN i32xN_lt(i32xN a, i32xN b);
 i32xN i32xN_from_bits(f32xN a);
 /* For lanes that are in range. */
 i32xN i32xN_truncate(f32xN a);
-/* For lanes that are in range; ties go to even. */
-i32xN i32xN_nearest(f32xN a);
-/* a * b / 2^31, rounded and saturated. */
-i32xN i32xN_mul_high(i32xN a, i32xN b);
+/* a * b / 2^31, rounded. */
+i32xN i32xN_mul_shr31(i32xN a, i32xN b);
 /* a * b / 2^c, rounded. */
 i32xN i32xN_mul_shr(i32xN a, i32xN b, i32xN c);
 /* c plus the two products of each lane's int16 halves. */
@@ -139,6 +140,20 @@ void i32xN_store_16_first(void *p, i32xN a, int n)
     memcpy(p, lanes, (size_t)n * 2);
 }
 
+f32xN f32xN_load_f16_first(const uint16_t *p, int n)
+{
+    uint16_t lanes[LANES] = {0};
+    memcpy(lanes, p, (size_t)n * sizeof *p);
+    return f32xN_load_f16(lanes);
+}
+
+void f32xN_store_16_first(uint16_t *p, f32xN a, int n)
+{
+    uint16_t lanes[LANES];
+    f32xN_store_16(lanes, a);
+    memcpy(p, lanes, (size_t)n * sizeof *p);
+}
+
 f32xN f32xN_load_strided(const float *p, ptrdiff_t stride, int n)
 {
     const f32xN lanes = {EACH(LANE < n ? p[LANE * stride] : 0)};
@@ -154,11 +169,6 @@ void f32xN_store_strided(float *p, ptrdiff_t stride, f32xN a, int n)
         p[lane * stride] = lanes[lane];
 }
 
-f32xN f32xN_gather(const float *p, i32xN at)
-{
-    return f32xN_from_bits(i32xN_gather(p, at));
-}
-
 i32xN i32xN_swap(i32xN a, int distance)
 {
     return i32xN_from_bits(f32xN_swap(f32xN_from_bits(a), distance));
@@ -169,6 +179,11 @@ int32_t i32xN_head(i32xN a)
     int32_t lanes[LANES];
     i32xN_store(lanes, a);
     return lanes[0];
+}
+
+i32xN i32xN_load_words(const void *p)
+{
+    return i32xN_load((const int32_t *)p);
 }
 
 /* The four bytes at p, in every lane. */
@@ -224,6 +239,21 @@ i32xN i32xN_from_f32(f32xN a)
     return i32xN_select(f32xN_lt(number, f32xN_splat(2147483648.0f)), whole, i32xN_splat(INT32_MAX));
 }
 
+/* Saturates to a narrow range, and takes NaN to 0. */
+i32xN i32xN_saturate(f32xN a, float low, float high)
+{
+    if (low < 0)
+        a = f32xN_select(f32xN_eq(a, a), a, f32xN_splat(0.0f));
+    return i32xN_truncate(f32xN_least(f32xN_greatest(a, f32xN_splat(low)), f32xN_splat(high)));
+}
+
+f32xN f32xN_round_f16(f32xN a)
+{
+    uint16_t lanes[LANES];
+    f32xN_store_16(lanes, a);
+    return f32xN_load_f16(lanes);
+}
+
 /* The low bits of each lane, as a number from `low` on. */
 i32xN i32xN_wrap(i32xN a, int32_t low, int32_t bits)
 {
@@ -266,6 +296,19 @@ i32xN i32xN_not(i32xN a)
 i32xN i32xN_fma(i32xN a, i32xN b, i32xN c)
 {
     return i32xN_add(i32xN_mul(a, b), c);
+}
+
+/* c + a * b, for lanes that hold int16. */
+i32xN i32xN_fma16(i32xN a, i32xN b, i32xN c)
+{
+    return i32xN_dot2(a, i32xN_and(b, i32xN_splat(0xFFFF)), c);
+}
+
+/* a * b / 2^31, rounded and saturated. */
+i32xN i32xN_mul_high(i32xN a, i32xN b)
+{
+    const i32xN high = i32xN_mul_shr31(a, b);
+    return i32xN_select(i32xN_eq(high, i32xN_splat(INT32_MIN)), i32xN_splat(INT32_MAX), high);
 }
 
 /* a / 2^b, with ties away from zero. */

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 from nnkiln.errors import require
 from nnkiln.ir.elements import Element, Index, Operand, Sweep, new_axes
-from nnkiln.ir.sizes import Formula, Size, Symbol, substitute, symbols_in
+from nnkiln.ir.sizes import Formula, Size, Symbol, substitute, symbols_in, upper
 from nnkiln.ir.types import Array, Shape, TensorType
 
 T = TypeVar("T")
@@ -93,6 +93,10 @@ class Anchor(Formulaic):
     def terms(self, *types: Any, **_: Any) -> Size:
         """How many elements of each operand go into one element of the result."""
         raise NotImplementedError
+
+    def needs_channels_together(self, x: TensorType) -> bool:
+        """A few planes of floats are read as well apart; integers are multiplied in groups."""
+        return upper(x.shape[-1]) > 4 or not x.is_float
 
     def sweep(self, result: TensorType, *operands: Any, **_: Any) -> Sweep:
         axes, index = new_axes("i", result.shape)

@@ -18,6 +18,10 @@ class Elementwise(Formulaic):
     def infer(self, *types: Any, **_: Any) -> TensorType:
         raise NotImplementedError
 
+    def is_free(self, *types: Any, **_: Any) -> bool:
+        """Whether it is better repeated by each reader than stored."""
+        return False
+
     def reaches(self, axis: int, *types: TensorType) -> list[Reach | None]:
         size = self.infer(*types).shape[axis]
         return [Reach(axis) if x.rank and x.shape[axis] == size else None for x in types]
@@ -63,6 +67,9 @@ class Cast(Elementwise):
 
     def element(self, index: Index, x: Operand) -> Element:
         return cast(x[index], self.dtype)
+
+    def is_free(self, x: TensorType) -> bool:
+        return x.dtype.itemsize < self.dtype.itemsize
 
 
 @op
