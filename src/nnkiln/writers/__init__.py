@@ -1,0 +1,1 @@
+"""Writers of model files. Each takes the core IR."""

@@ -1,0 +1,69 @@
+"""Writes the core IR as standard ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from nnkiln.frontends.builder import unique_names
+from nnkiln.ir.model import Model
+from nnkiln.ir.types import BOOL, Array
+from nnkiln.writers.onnx.expanding import expanded
+from nnkiln.writers.onnx.graphs import write_graph
+from nnkiln.writers.onnx.operators import OPSET
+from nnkiln.writers.onnx.raising import raised
+from nnkiln.writers.onnx.scope import Scope, Shared, described
+
+
+class Written(NamedTuple):
+    proto: ModelProto
+    state: dict[str, str]
+    """For each input that is state, the output to feed back into it, starting from zeros."""
+
+
+def prepare(model: Model) -> Model:
+    """A simplified model in the form that it is written in, about one op to a node."""
+    return model.with_graph(expanded(raised(model.graph)))
+
+
+def write(model: Model, next_names: Mapping[str, str]) -> Written:
+    """A prepared model as ONNX. `next_names` has, for any state, a name for its next value."""
+    graph, count = model.graph, len(model.inputs)
+    inputs = unique_names([x.name for x in model.inputs] + [x.name for x in model.states], "state")
+    wanted = [port.name for port in model.outputs]
+    wanted += [next_names.get(name, f"{name}_next") for name in inputs[count:]]
+    outputs = unique_names((*inputs, *wanted), "output")[len(inputs) :]
+    scope = Scope(Shared((*inputs, *outputs)))
+
+    for name, port in zip(inputs, model.inputs, strict=False):
+        for axis, size in enumerate(port.type.shape):
+            if not isinstance(size, int) and size not in scope.sizes:
+                scope.sizes[size] = scope.add("Shape", name, start=axis, end=axis + 1)
+    tensors = list(inputs)
+    for at, state in enumerate(model.states, count):
+        tensors[at] = _offset(scope, "Add", tensors[at], state.initial)
+    results = write_graph(scope, graph, tensors)
+    for at, state in enumerate(model.states, len(model.outputs)):
+        results[at] = _offset(scope, "Sub", results[at], state.initial)
+
+    declared = [
+        [described(name, value.type) for name, value in zip(names, values, strict=True)]
+        for names, values in ((inputs, graph.inputs), (outputs, graph.outputs))
+    ]
+    proto = helper.make_model_gen_version(
+        scope.finished(declared[0], list(zip(results, declared[1], strict=True))),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        producer_name="nnkiln",
+    )
+    proto.graph.initializer.extend(scope.shared.initializers())
+    return Written(proto, dict(zip(inputs[count:], outputs[len(model.outputs) :], strict=True)))
+
+
+def _offset(scope: Scope, kind: str, state: str, initial: Array) -> str:
+    """Outside the model, state is its difference from the initial value, so it starts at zero."""
+    if not np.any(initial):
+        return state
+    return scope.add("Xor" if initial.dtype == BOOL else kind, state, scope.constant(initial))

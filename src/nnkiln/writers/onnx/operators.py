@@ -1,0 +1,55 @@
+"""ONNX operators as ops of the IR, for those that stand for several core ops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nnkiln.frontends.onnx.arguments import Site
+from nnkiln.frontends.onnx.registry import find_rule
+from nnkiln.ir import ops
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.ops.sources import Unique
+from nnkiln.ir.sizes import Symbol
+from nnkiln.ir.tracing import collecting_effects
+from nnkiln.ir.types import Array, TensorType
+from nnkiln.ir.values import Value, apply, constant, types_of
+
+OPSET = 21
+"""The first that quantises to 16 bits."""
+
+
+@dataclass(frozen=True, eq=False)
+class Operator(Unique):
+    """One ONNX node. It means what the ONNX frontend makes of it, so the two cannot disagree."""
+
+    kind: str
+    settings: tuple[Array, ...]
+    """Constant inputs, which follow the operands."""
+    keywords: Mapping[str, Any]
+    """Its ONNX attributes."""
+    definition: Graph
+
+    def infer(self, *types: TensorType) -> TensorType:
+        assert types == types_of(self.definition.inputs)
+        return self.definition.outputs[0].type
+
+    def execute(self, sizes: dict[Symbol, int], *arrays: Array) -> Array:
+        return self.definition.run(arrays, sizes)[0]
+
+
+def operator(kind: str, *inputs: Value | Array, **keywords: Any) -> Value:
+    """Apply an ONNX operator to operands, and then to any settings."""
+    operands = [x for x in inputs if isinstance(x, Value)]
+    settings = tuple(x for x in inputs if not isinstance(x, Value))
+    formal = tuple(apply(ops.Input("operand", x.type)) for x in operands)
+    rule = find_rule(kind, OPSET)
+    assert rule is not None
+    with collecting_effects():
+        result = rule([*formal, *map(constant, settings)], keywords, Site(kind, OPSET, 1))[0]
+    return apply(Operator(kind, settings, keywords, Graph(formal, (result,))), *operands)
+
+
+def kind_of(value: Value) -> str | None:
+    return value.op.kind if isinstance(value.op, Operator) else None
