@@ -23,10 +23,12 @@ def cases():
     return [case for case in TOOL["node_tests"]() if case.name not in NOISY]
 
 
-@pytest.mark.parametrize("engine, count", [("interpreter", 600), ("c", 16)])
+@pytest.mark.parametrize("engine, count", [("interpreter", 600), ("c", 40)])
 def test_a_seeded_share(cases, engine, count):
     share = random.Random(1).sample(cases, count)
-    outcomes = {case.name: TOOL["outcome"](case, engine) for case in share}
+    outcomes = {}
+    for batch in TOOL["batches"](share, 16):
+        outcomes |= TOOL["outcomes"](batch, engine)
     assert not {name: why for name, (verdict, why) in outcomes.items() if verdict == "failed"}
     refused = {name: why for name, (verdict, why) in outcomes.items() if verdict == "refused"}
     assert len(refused) <= 0.05 * count, refused

@@ -30,6 +30,10 @@ class NotConstantError(NnkilnError):
         self.inputs: list[str] = []
         """The model's inputs that the value is computed from."""
 
+    def __reduce__(self) -> tuple[type[NnkilnError], tuple[str]]:
+        """Another process gets the message, without the graph."""
+        return NnkilnError, (str(self),)
+
     def blame(self, inputs: Mapping[str, Value]) -> None:
         sources = set(in_order([self.value.node]))
         self.inputs = [

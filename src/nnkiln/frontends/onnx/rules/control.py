@@ -89,14 +89,15 @@ def loop(
         done = size_value(count + 1)
         return [goes_on if found else goes_on & (done < limit), done, *following], parts
 
-    # Whether the body can end the loop shows only once it is built.
-    first = [starts & (limit > 0), literal(0, I64), *initial]
-    (_, done, *last), wholes = control.loop(trips, first, guarded, conditional=True)
+    if ends_early or trips != 1:  # whether the body can end the loop shows once it is built
+        first = [starts & (limit > 0), literal(0, I64), *initial]
+        (_, done, *last), wholes = control.loop(trips, first, guarded, conditional=True)
     if not ends_early:
         require(trips != UNBOUNDED, "nothing ends it")
         last, wholes = control.loop(trips, initial, lambda *args: iterate(*args)[1:])
     elif wholes:
-        length = tensor.measure(done, site.name, 0, sizes.upper(trips))
+        fewest = min(sizes.lower(trips), 1) if known(starts) else 0
+        length = tensor.measure(done, site.name, fewest, sizes.upper(trips))
         wholes = [tensor.narrow(whole, 0, 0, length) for whole in wholes]
     return [*last, *wholes]
 

@@ -38,9 +38,8 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
     return x.reshape((sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])))
 
 
-@onnx_op("Squeeze")
+@onnx_op("Squeeze", limits="without axes, an axis that varies stays, even where it is 1")
 def squeeze(x: Value, axes: Ints = ()) -> Value:
-    # Without axes, the rank would depend on whether a size that varies is 1; such an axis stays.
     return tensor.squeeze(x, *(axes or (axis for axis, n in enumerate(x.shape) if n == 1)))
 
 
