@@ -87,7 +87,7 @@ def pool(value: Value, uses: Uses) -> Value | None:
     match value:
         case Value(ops.Pool(function="max"), _) if value.dtype == F32:
             return _pooled(value, "MaxPool", -math.inf)
-        case Value(ops.Pool(function="add", window=window), _) if value.dtype == F32:
+        case Value(ops.Pool(window=window), _) if _is_dense_sum(value):
             return _pooled(value, "AveragePool", 0, count_include_pad=1) * math.prod(window)
     return None
 
@@ -95,7 +95,7 @@ def pool(value: Value, uses: Uses) -> Value | None:
 def average_pool(value: Value, uses: Uses) -> Value | None:
     """Sums over windows, divided by the window's size or by how much of it is not padding."""
     sums, divisor = _quotient(value)
-    if not (isinstance(op := sums.op, ops.Pool) and op.function == "add" and sums.dtype == F32):
+    if not (isinstance(op := sums.op, ops.Pool) and _is_dense_sum(sums)):
         return None
     if divisor is None or sums.shape != value.shape:
         return None
@@ -108,6 +108,14 @@ def average_pool(value: Value, uses: Uses) -> Value | None:
         if np.all(divisor == known(sum_pool(ones, op.window, op.strides, op.dilations, pairs))):
             return _pooled(sums, "AveragePool", 0)
     return None
+
+
+def _is_dense_sum(value: Value) -> bool:
+    """onnxruntime rejects a model in which it has fused a quantised AveragePool with dilations."""
+    match value.op:
+        case ops.Pool(dilations=dilations, function="add"):
+            return value.dtype == F32 and set(dilations) == {1}
+    return False
 
 
 def _pooled(value: Value, kind: str, fill: float, **keywords: int) -> Value:
@@ -125,7 +133,9 @@ def _sliding(
     strides, dilations = like
     if w:
         keywords["kernel_shape"] = w[0].shape[2:]
-    y = operator(kind, channels_first(x), *w, strides=strides, dilations=dilations, **keywords)
+    if set(dilations) != {1}:
+        keywords["dilations"] = dilations
+    y = operator(kind, channels_first(x), *w, strides=strides, **keywords)
     return conformed(channels_last(y), value.shape)
 
 

@@ -1,0 +1,102 @@
+"""`nnkiln quantize`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from nnkiln import files
+from nnkiln.cli.options import ModelFile, Repeated, option, with_model_options
+from nnkiln.errors import located, require
+from nnkiln.request import ModelOptions, Request
+
+if TYPE_CHECKING:
+    from nnkiln.calibration.data import Data, Sample
+    from nnkiln.quantize import Outcome
+
+
+@with_model_options
+def quantize(
+    model: ModelFile,
+    options: ModelOptions,
+    calibration: Annotated[
+        Path, option("DATA", "Typical inputs: an .npz with an array for each, or a Kaldi .ark.")
+    ],
+    output: Annotated[Path, option("FILE", "The ONNX file to write.", "--output", "-o")],
+    bits: Annotated[
+        Literal["8", "16"], typer.Option(help="Of the activations. Weights have 8.")
+    ] = "8",
+    keep_float: Annotated[
+        Repeated, option("LAYER", "A layer to leave in float; * stands for any text.")
+    ] = None,
+) -> None:
+    """Quantise a float model to QDQ ONNX, and report each layer's error, worst first.
+
+    Each array has an extra leading axis of samples. With state, they are consecutive frames.
+
+    Example: nnkiln quantize model.tflite --calibration samples.npz -o int8.onnx
+    """
+    from nnkiln import quantize as quantizer
+    from nnkiln.calibration.data import read_data
+    from nnkiln.ir.types import I8, I16
+
+    request = Request.of(model, options)
+    source = request.open()
+    loaded = source.load(request.options)
+    with located(source.label):
+        quantizer.check_float(loaded)
+    data = read_data(calibration, loaded)
+    _check_output(output, [model, calibration, *source.companions(request.options)])
+    with located(source.label):
+        activations = I8 if bits == "8" else I16
+        outcome = quantizer.quantize(
+            loaded, data, activations, keep_float or (), request.options.state, _tracked
+        )
+    with files.staged(output.parent) as stage:
+        size = (stage / output.name).write_bytes(outcome.written.proto.SerializeToString())
+
+    for line in _report(outcome, len(data)):
+        print(line)
+    print(f"\nwrote {typer.format_filename(output)} ({size:,} bytes)")
+    flags = [f"--dim {shlex.quote(f'{x.name}={x.low}..{x.high}')}" for x in loaded.given_sizes]
+    flags += [f"--state {shlex.quote('='.join(pair))}" for pair in outcome.written.state.items()]
+    if flags:
+        print(f"use it with {' '.join(flags)}")
+
+
+def _check_output(output: Path, sources: Iterable[Path]) -> None:
+    with files.attempting(f"write {output}"):
+        require(
+            not output.is_dir(), f"cannot write {output}: it is a folder", "give -o a file name"
+        )
+        for source in filter(Path.exists, sources) if output.exists() else ():
+            require(
+                not output.samefile(source), f"-o would overwrite {source}", "give another name"
+            )
+
+
+def _tracked(data: Data, stage: str) -> Iterable[Sample]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(data, stage, console=console, transient=True) if console.is_terminal else data
+
+
+def _report(outcome: Outcome, samples: int) -> Iterator[str]:
+    yield f"RMS error relative to float, over {samples:,} sample{'s' * (samples != 1)}"
+    yield "\neach layer on its own, worst first:"
+    width = max((len(layer.kind) for layer in outcome.layers), default=0)
+    for layer in outcome.layers:
+        yield f"  {layer.error:8.3%}  {layer.kind:{width}}  {layer.name}"
+    if outcome.unreached:
+        yield "\nleft in float, because the calibration data never ran them:"
+        yield from (f"  {name}" for name in outcome.unreached)
+    yield "\nthe whole model's outputs:"
+    for port in outcome.outputs:
+        unit = "" if port.is_float else " (the share of its elements that differ)"
+        yield f"  {port.error:8.3%}  {port.name}{unit}"
