@@ -132,6 +132,8 @@ class Cell:
             c.line(f"{self._store_vector(dtype, self.pointer(store), value, step)};")
         else:
             lanes = self._spill(dtype, self._vector(store.value))
+            if isinstance(self.lanes.active, int) and self.lanes.active > 1:
+                c.line("NK_UNROLL")
             for cell in self._each_lane():
                 c.line(f"{cell._subscript(store)} = {lanes}[{cell._lane(self)}];")
 

@@ -3,7 +3,7 @@
 A kernel is a stored value, its root, with everything under it down to other stored values. Going
 from the outputs back, each value learns how the kernels above would read it:
 
-- a view, a widening cast or a source that is a formula is free, and is never stored for its own sake;
+- a view, a widening cast or a source that is a formula is free, and not stored for its own sake;
 - an elementwise value joins a kernel if no element of it would be computed twice;
 - an anchor joins a kernel that has none yet and reads each of its elements exactly once, so that
   the kernel can run on the anchor's axes and finish each tile while it is in registers.
@@ -50,6 +50,7 @@ def fuse(graph: Graph) -> Fusion:
     fusion = Fusion()
     readings: defaultdict[Value, dict[Reading, int]] = defaultdict(dict)
     wanted, laid_out = set(graph.outputs), set[Value]()
+    epilogues = _epilogues(graph)
     for node in reversed(graph.nodes):
         laid_out.update(arg for at, arg in enumerate(node.args) if _needs_new_layout(node, at))
         if not isinstance(node.op, ops.Formulaic):
@@ -58,7 +59,13 @@ def fuse(graph: Graph) -> Fusion:
             continue
         (value,) = node.results
         ways = readings.pop(value, {})
-        if value in wanted or value in laid_out or not _can_inline(value, ways, fusion):
+        # If an anchor's kernel has to end here or sooner, it may as well end here.
+        ends_kernel = value in epilogues and not all(reading.is_exact for reading in ways)
+        if (
+            value in wanted
+            or value in laid_out
+            or not _can_inline(value, ways, ends_kernel, fusion)
+        ):
             fusion.stored.add(value)
             ways = {Reading(value, value.type.max_size): 0}
         for reading, depth in ways.items():
@@ -76,7 +83,22 @@ def fuse(graph: Graph) -> Fusion:
     return fusion
 
 
-def _can_inline(value: Value, ways: dict[Reading, int], fusion: Fusion) -> bool:
+def _epilogues(graph: Graph) -> set[Value]:
+    """The elementwise values that follow an anchor which nothing but such values uses."""
+    others = {
+        a for node in graph.nodes if not isinstance(node.op, ops.Elementwise) for a in node.args
+    }
+    others.update(graph.outputs)
+    found: set[Value] = set()
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Elementwise):
+            alike = (a for a in node.args if a.shape == node.results[0].shape and a not in others)
+            if any(isinstance(arg.op, ops.Anchor) or arg in found for arg in alike):
+                found.update(node.results)
+    return found
+
+
+def _can_inline(value: Value, ways: dict[Reading, int], ends_kernel: bool, fusion: Fusion) -> bool:
     if not value.args:
         return True
     if max(ways.values()) > _DEEPEST:
@@ -86,6 +108,8 @@ def _can_inline(value: Value, ways: dict[Reading, int], fusion: Fusion) -> bool:
     is_free = isinstance(value.op, ops.Elementwise) and value.op.is_free(*types_of(value.args))
     if is_free and not any(map(_is_splat, ways)):
         return True
+    if ends_kernel:
+        return False
     first = next(iter(ways))
     if isinstance(value.op, ops.Anchor):
         return len(ways) == 1 and first.is_exact and first.root not in fusion.anchors

@@ -15,12 +15,14 @@ from nnkiln.codegen.packing import PANEL_START, PANEL_WIDTH
 from nnkiln.codegen.spelling import call
 from nnkiln.codegen.tiling import Tiling, dot_operands, factors, multiplies_halves
 from nnkiln.ir import sizes
-from nnkiln.ir.elements import Element, Fold, Load, Number, extent, lookups
-from nnkiln.ir.scalars import identity
+from nnkiln.ir.elements import Apply, Element, Fold, Load, Number, extent, lookups
+from nnkiln.ir.scalars import FUNCTIONS, identity
 from nnkiln.ir.sizes import Size, Symbol, upper
 from nnkiln.targets import Target
 
 _CACHE_LINE = 64
+_LONG_EPILOGUE, _LONG_FOLD = 8, 4
+"""Instructions for each vector, and steps of the fold."""
 
 
 class Run(NamedTuple):
@@ -179,14 +181,41 @@ class _Emitter:
         vectors = tile[self.columns] if self.columns else [None]
         cells = list(itertools.product(range(len(rows)), range(len(vectors))))
         sums = self._emit_fold(self.nest.fold, tile, cells) if self.nest.fold else {}
+        if self.nest.fold and len(rows) > 2 and self._has_long_epilogue(self.nest.fold):
+            self._finish_by_rows(self.nest.fold, tile, sums)
+        else:
+            for row, vector in cells:
+                self._finish(self._cell(tile, row, vector, folded=sums.get((row, vector), "")))
+        self.c.forget()
+
+    def _finish(self, cell: Cell) -> None:
         # A store over an operand comes last, when nothing is left to read it.
         loaded = {load.buffer.memory for load in self.nest.loads}
-        stores = sorted(self.nest.stores, key=lambda store: store.buffer.memory in loaded)
-        for row, vector in cells:
-            cell = self._cell(tile, row, vector, folded=sums.get((row, vector), ""))
-            for store in stores:
-                cell.store(store)
-        self.c.forget()
+        for store in sorted(self.nest.stores, key=lambda store: store.buffer.memory in loaded):
+            cell.store(store)
+
+    def _has_long_epilogue(self, fold: Fold) -> bool:
+        """Whether a copy of it for each row is much code, and a trip through memory little time."""
+        after = [e for e in self.nest.elements if isinstance(e, Apply) and e.fold]
+        cost = sum(FUNCTIONS[e.function].cost for e in after if e.function in FUNCTIONS)
+        steps = upper(sizes.product(map(extent, fold.axes)))
+        depth = self.tiling.dot.depth if self.tiling.dot else 1
+        return cost >= _LONG_EPILOGUE and steps >= _LONG_FOLD * depth
+
+    def _finish_by_rows(self, fold: Fold, tile: Tile, sums: dict[tuple[int, int], str]) -> None:
+        assert self.tiling.across is not None
+        rows, name = tile[self.tiling.across], self.c.fresh("sums")
+        vectors = range(len(sums) // len(rows))
+        kind = self._cell(tile, 0, 0).type_of(fold.dtype)
+        self.c.line(f"const {kind} {name}[{len(rows)}][{len(vectors)}] = {{")
+        for row in range(len(rows)):
+            self.c.line(f"    {{{', '.join(sums[row, vector] for vector in vectors)}}},")
+        self.c.line("};")
+        with self.context.loop("row", len(rows)) as at:
+            one = tile | {self.tiling.across: [Run(rows[0].start + at, 1)]}
+            for vector in vectors:
+                folded = f"{name}[{self.context.text(at)}][{vector}]"
+                self._finish(self._cell(one, 0, vector, folded=folded))
 
     def _cell(
         self, tile: Tile, row: int, vector: int, step: int | None = None, folded: str = ""
@@ -216,8 +245,11 @@ class _Emitter:
             (row, vector): [f"acc{row}_{vector * ways + way}" for way in range(ways)]
             for row, vector in cells
         }
-        for names in sums.values():
-            c.line(f"{sample.type_of(fold.dtype)} {', '.join(f'{x} = {start}' for x in names)};")
+        kind = sample.type_of(fold.dtype)
+        start = c.let(kind, "start", start)
+        for _, row_of_cells in itertools.groupby(cells, key=lambda cell: cell[0]):
+            declared = (f"{name} = {start}" for cell in row_of_cells for name in sums[cell])
+            c.line(f"{kind} {', '.join(declared)};")
         for row, vector in cells:
             for load in self.nest.fold_loads:
                 if not lookups(load.address):

@@ -17,7 +17,7 @@ from nnkiln.codegen.nests import Buffer, Space
 from nnkiln.codegen.packing import Packing
 from nnkiln.codegen.program import Argument, Block, Program, Region, Step
 from nnkiln.codegen.schedule import row_major, schedule
-from nnkiln.codegen.statements import Branch, Call, Guard, Repeat, RoutineCall, Statement
+from nnkiln.codegen.statements import Branch, Call, Guard, Repeat, RoutineCall, Statement, flattened
 from nnkiln.ir import ops
 from nnkiln.ir.elements import Load, Operand, extent
 from nnkiln.ir.model import Model
@@ -40,6 +40,15 @@ _PRELUDE = """\
 #define NK_RESTRICT
 #define NK_PREFETCH(address) ((void)(address))
 #define NK_UNROLL
+#endif"""
+
+
+_EXACT_ROUNDING = """\
+/* Floats become integers here, so every compiler and processor has to round them alike. */
+#if defined(__clang__)
+#pragma STDC FP_CONTRACT OFF
+#elif defined(__GNUC__)
+#pragma GCC optimize("fp-contract=off")
 #endif"""
 
 
@@ -75,7 +84,11 @@ def lower(model: Model, target: Target, tuning: Tuning = DEFAULT) -> Program:
     return Program(
         model,
         target,
-        _source(target, [*map(str, entry.kernels.kernels.values()), entry.function(arguments)]),
+        _source(
+            target,
+            statements,
+            [*map(str, entry.kernels.kernels.values()), entry.function(arguments)],
+        ),
         tuple(arguments),
         tuple(entry.steps),
         tuple(entry.weights.blocks.values()),
@@ -86,16 +99,22 @@ def lower(model: Model, target: Target, tuning: Tuning = DEFAULT) -> Program:
     )
 
 
-def _source(target: Target, functions: list[str]) -> str:
+def _source(target: Target, statements: list[Statement], functions: list[str]) -> str:
     headers = ("math.h", "stddef.h", "stdint.h", "string.h", *target.includes)
     features = f', target("{",".join(target.features)}")' if target.features else ""
     parts = (
         "\n".join(f"#include <{header}>" for header in headers),
         _PRELUDE.format(features=features),
+        _EXACT_ROUNDING if _quantises(statements) else "",
         library.needed_by("\n".join(functions), target),
         *functions,
     )
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _quantises(statements: list[Statement]) -> bool:
+    nodes = (n for call in flattened(statements) if isinstance(call, Call) for n in call.nodes)
+    return any(n.results[0].dtype.kind in "iu" and n.args[0].type.is_float for n in nodes if n.args)
 
 
 class _Names:

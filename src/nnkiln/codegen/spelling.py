@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from nnkiln.codegen import library
@@ -44,6 +45,8 @@ def scalar(function: str, source: DType, result: DType, args: Sequence[str]) -> 
     """`source` is the type of the last operand."""
     if function == "cast":
         return _scalar_cast(source, result, args[0])
+    if function == "nearest":
+        return f"((int32_t){call('lrintf', *args)})"
     if function == "fma":
         return "({} * {} + {})".format(*args)
     if function == "select":
@@ -103,7 +106,7 @@ def vector(function: str, element: Apply, args: Sequence[str], lanes: int, targe
     source = element.args[-1].dtype
     if function in ("cast", "bitcast"):
         return _vector_cast(element, args[0], lanes)
-    name = _vector_name(function, source, lanes)
+    name = _vector_name(function, I32 if function == "nearest" else source, lanes)
     if not library.has(target, name):
         each = "each" if len(args) == 1 else "each2"
         return call(f"f32x{lanes}_{each}", _libm(function, source), *args)
@@ -136,16 +139,18 @@ def _wrapped(x: str, element: Apply, lanes: int) -> str:
     return call(f"i32x{lanes}_wrap", x, str(limits(dtype)[0]), str(dtype.itemsize * 8))
 
 
-def _range_without_wrapping(element: Element, depth: int = 6) -> tuple[float, float] | None:
-    """Bounds on an integer, if its operands show that it is within its type."""
+def _range_without_wrapping(element: Element, depth: int = 8) -> tuple[float, float] | None:
+    """Bounds on a number, if its operands show that it is within its type."""
     if isinstance(element, Number):
         return element.value, element.value
-    if not (depth and isinstance(element, Apply) and element.args[0].dtype.kind != "f"):
+    if not (depth and isinstance(element, Apply)):
         return None
     spans = [_range_without_wrapping(x, depth - 1) or limits(x.dtype) for x in element.args]
     match element.function, spans:
-        case "cast", [(low, high)]:
+        case "cast", [(low, high)] if element.args[0].dtype.kind != "f":
             pass
+        case "nearest", [(low, high)] if math.isfinite(low - high):
+            low, high = round(low), round(high)
         case "add", [(a, b), (c, d)]:
             low, high = a + c, b + d
         case "sub", [(a, b), (c, d)]:

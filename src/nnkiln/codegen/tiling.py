@@ -8,6 +8,7 @@ matrix-vector product its long row of sums, and a depthwise filter its sliding w
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -29,6 +30,8 @@ _LATENCY = 4
 _LOOP = 0.3
 _TILE = 12
 """Cycles that one iteration of a loop, and one tile, cost beyond their work."""
+_FURTHER_SHAPE = 0.007
+"""The share of its time that a kernel may lose to do without one more shape of tile."""
 _FIRST_LEVEL_BYTES = 24 * 1024
 _FROM_SECOND_LEVEL = 2.5
 """What a load costs beyond the first-level cache, relative to one within it."""
@@ -58,18 +61,16 @@ class Tiling:
 
 
 def choose_tiling(nest: Nest, target: Target) -> Tiling:
-    priced = (
-        (prices.cycles(tiling), tiling)
-        for variant in _variants(nest)
-        for vector in target.vectors
-        for along in _lane_axes(variant, vector)
-        for prices in [_Prices(variant, target, vector, along)]
-        for tiling in prices.tilings()
-    )
-    best = min(priced, key=lambda pair: pair[0])[1]
-    return (
-        replace(best, nest=best.nest.rewritten(_unsigned_sum)) if best.vector.lanes == 1 else best
-    )
+    least, best = math.inf, Tiling(nest, target.vectors[-1], None)
+    for variant, vector in itertools.product(list(_variants(nest)), target.vectors):
+        for along in _lane_axes(variant, vector):
+            prices = _Prices(variant, target, vector, along)
+            for tiling in prices.tilings() if prices.at_least < least else ():
+                if (cycles := prices.cycles(tiling)) < least:
+                    least, best = cycles, tiling
+    if best.vector.lanes == 1:
+        return replace(best, nest=best.nest.rewritten(_unsigned_sum))
+    return best
 
 
 def _unsigned_sum(element: Element) -> Element:
@@ -178,16 +179,27 @@ class _Prices:
                     self.plain, vectors=vectors, across=across, rows=rows, ways=ways, slides=slides
                 )
 
+    @property
+    def at_least(self) -> float:
+        """No tiling takes fewer cycles than its arithmetic does."""
+        if self.nest.fold is None or not all(
+            isinstance(extent(a), int) for a in self.nest.all_axes
+        ):
+            return 0
+        terms = math.prod(upper(extent(axis)) for axis in self.nest.all_axes) / self.busy_lanes
+        return terms * self.term_cycles / (self.plain.dot.depth if self.plain.dot else 1)
+
     def cycles(self, tiling: Tiling) -> float:
         outer = 1.0
         for axis in self.nest.axes:
             outer *= 1 if axis in (tiling.across, self.along) else upper(extent(axis))
         lengthwise = None if tiling.is_horizontal else self.along
-        return outer * sum(
+        shapes = [
             down * over * self._tile_cycles(tiling, rows, vectors)
             for rows, down in _tiles(tiling.across, tiling.rows, 1)
             for vectors, over in _tiles(lengthwise, tiling.vectors, self.vector.lanes)
-        )
+        ]
+        return outer * sum(shapes) * (1 + _FURTHER_SHAPE * (len(shapes) - 1))
 
     def _tile_cycles(self, tiling: Tiling, rows: int, vectors: int) -> float:
         fold = self.nest.fold

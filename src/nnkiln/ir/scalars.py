@@ -17,7 +17,7 @@ import numpy as np
 
 from nnkiln.ir import sizes
 from nnkiln.ir.sizes import Size, at_most
-from nnkiln.ir.types import DTYPES, F64, I32, I64, Array, DType, limits
+from nnkiln.ir.types import BOOL, DTYPES, F32, F64, I32, I64, Array, DType, limits
 
 FLOAT, INTEGER, NUMBER, BITS, ANY = (
     frozenset(dtype for dtype in DTYPES if dtype.kind in kinds)
@@ -42,8 +42,8 @@ class Function:
     evaluate: Callable[..., Any]
     on_sizes: Callable[..., Size] = _undecided
     """The same function over formulas, for folding shape arithmetic."""
-    is_test: bool = False
-    """The result is bool, not of the operands' type."""
+    result: DType | None = None
+    """The type of the result, where it is not that of the operands."""
     cost: int = 1
     """About how many vector instructions it takes."""
 
@@ -129,10 +129,10 @@ FUNCTIONS: dict[str, Function] = {
     "min": Function(2, ANY, np.minimum, sizes.minimum),
     "max": Function(2, ANY, np.maximum, sizes.maximum),
     "greatest": Function(2, FLOAT, np.maximum),
-    "eq": Function(2, ANY, np.equal, _sizes_equal, is_test=True),
-    "ne": Function(2, ANY, np.not_equal, lambda a, b: not _sizes_equal(a, b), is_test=True),
-    "lt": Function(2, ANY, np.less, _sizes_less, is_test=True),
-    "le": Function(2, ANY, np.less_equal, lambda a, b: not _sizes_less(b, a), is_test=True),
+    "eq": Function(2, ANY, np.equal, _sizes_equal, result=BOOL),
+    "ne": Function(2, ANY, np.not_equal, lambda a, b: not _sizes_equal(a, b), result=BOOL),
+    "lt": Function(2, ANY, np.less, _sizes_less, result=BOOL),
+    "le": Function(2, ANY, np.less_equal, lambda a, b: not _sizes_less(b, a), result=BOOL),
     "and": Function(2, BITS, np.bitwise_and),
     "or": Function(2, BITS, np.bitwise_or),
     "xor": Function(2, BITS, np.bitwise_xor),
@@ -151,6 +151,8 @@ FUNCTIONS: dict[str, Function] = {
     "ceil": Function(1, FLOAT, np.ceil, lambda a: a),
     "trunc": Function(1, FLOAT, np.trunc, lambda a: a),
     "rint": Function(1, FLOAT, np.rint, lambda a: a),  # ties go to even
+    # `rint` and a cast in one, for passes that have proved the operand to be in range.
+    "nearest": Function(1, frozenset((F32,)), np.rint, result=I32),
     "sqrt": Function(1, FLOAT, np.sqrt, cost=8),
     "exp": Function(1, FLOAT, np.exp, cost=14),
     "log": Function(1, FLOAT, np.log, cost=24),

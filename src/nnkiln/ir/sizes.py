@@ -45,8 +45,12 @@ class Atom(ABC):
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Atom) and self.key == other.key)
 
-    def __hash__(self) -> int:
+    @cached_property
+    def _hash(self) -> int:
         return hash(self.key)
+
+    def __hash__(self) -> int:
+        return self._hash
 
     def __repr__(self) -> str:
         return self.spell(repr)
@@ -54,6 +58,9 @@ class Atom(ABC):
 
 class Symbol(Atom):
     """An unknown in `low..high`, both included. Two symbols of one name are still two symbols."""
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     def __init__(self, name: str, low: int, high: Size) -> None:
         self.name, self.low, self.high = name, low, high
@@ -132,9 +139,11 @@ class Formula:
         return low, high
 
     def __add__(self, other: Size) -> Size:
-        return from_terms((*self.terms, *terms(other)))
+        return from_terms((*self.terms, *terms(other))) if other else self
 
     def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int):
+            return Formula(tuple((part, n * other) for part, n in self.terms)) if other else 0
         return from_terms(
             (tuple(sorted(left + right, key=lambda atom: atom.key)), a * b)
             for left, a in self.terms
@@ -187,8 +196,8 @@ def from_terms(parts: Iterable[tuple[Monomial, int]]) -> Size:
     for monomial, factor in parts:
         sums[monomial] = sums.get(monomial, 0) + factor
     kept = [term for term in sums.items() if term[1]]
-    if not any(monomial for monomial, _ in kept):
-        return sums.get((), 0)
+    if len(kept) < 2:
+        return Formula(tuple(kept)) if kept and kept[0][0] else sums.get((), 0)
     return Formula(tuple(sorted(kept, key=lambda term: (not term[0], _monomial_key(term[0])))))
 
 
@@ -240,6 +249,13 @@ def at_most(a: Size, b: Size) -> bool:
         slope, rest = _linear_in(gap, atom)
         if slope is not None and upper(slope) <= 0 and (ceilings := _ceilings(atom)):
             return any(at_most(0, rest + slope * ceiling) for ceiling in ceilings)
+    # Else use that `min(a, b)` is one of the two, or that `n // d` is at most `n / d`.
+    for atom in reversed(gap.atoms):
+        match atom, _linear_in(gap, atom):
+            case Minimum(a=first, b=second), (int(factor), rest):
+                return all(at_most(0, rest + factor * either) for either in (first, second))
+            case Quotient(numerator=n, denominator=int(d)), (int(factor), rest) if factor < 0:
+                return at_most(0, rest * d + factor * n)
     return False
 
 
@@ -341,7 +357,7 @@ def _key(size: Size) -> tuple[Any, ...]:
 
 
 def _monomial_key(monomial: Monomial) -> tuple[Any, ...]:
-    return tuple(atom.key for atom in monomial)
+    return tuple([atom.key for atom in monomial])
 
 
 def _linear_in(size: Formula, atom: Atom) -> tuple[Size | None, Size]:

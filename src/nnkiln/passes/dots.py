@@ -7,6 +7,7 @@ offset between the two types, zero points included, moves to the other side of t
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from nnkiln.ir import ops, tensor
@@ -69,7 +70,9 @@ def _peeled(value: Value) -> _Shifted:
         case Value(ops.Pad(), (x, fill)):
             inner = _peeled(x)
             own_fill = fill.astype(I32) - inner.offset
-            if _is_within(own_fill, inner.source.dtype):
+            # A type is chosen by the range of the source, and has to hold the fill too.
+            (least, most), (low, high) = range_of(own_fill), range_of(inner.source)
+            if low <= least and most <= high:
                 return inner._replace(
                     moved=lambda y, shift: value.with_args(
                         inner.moved(y, shift), (own_fill + shift).astype(y.dtype)
@@ -100,10 +103,10 @@ def fit_products(target: Target) -> Rule:
                 shift = type_range(dot.data)[0] - type_range(source.dtype)[0]
             source = apply(Recode(dot.data, shift), source)
         x = moved(source, shift)
-        sums = _deepened(value, x, narrow.astype(dot.weights), dot.depth) if dot else None
+        sums = apply(replace(value.op, dtype=I32), x, narrow.astype(dot.weights) if dot else narrow)
         axes = [-2] if isinstance(value.op, ops.MatMul) else range(w.rank - 1)
         correction = tensor.reduce("add", w.astype(I32), axes, keep=True) * (offset - shift)
-        return (value.with_args(x, narrow) if sums is None else sums) + correction
+        return (_deepened(sums, dot.depth) if dot else sums) + correction
 
     return fit_products
 
@@ -122,8 +125,9 @@ def _best_dot(product: Value, source: Value, w: Value, target: Target) -> Dot | 
     return narrowest if has_few_rows else next(iter(usable), None)
 
 
-def _deepened(product: Value, x: Value, w: Value, depth: int) -> Value:
+def _deepened(product: Value, depth: int) -> Value:
     """The product, with zero weights added until neighbouring terms come in whole lanes."""
+    x, w = product.args
     channels, axis = fixed(w.shape[-2]), -1
     extra = -channels % depth
     if isinstance(conv := product.op, ops.Conv) and conv.dilations[-1:] == (1,) and extra:

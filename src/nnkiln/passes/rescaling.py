@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from nnkiln.ir import ops, tensor
-from nnkiln.ir.types import I32
+from nnkiln.ir.static import known
+from nnkiln.ir.types import F32, I8, I16, I32, U8, U16
 from nnkiln.ir.values import Value, elementwise
 from nnkiln.passes.folding import number_in
 from nnkiln.passes.ranges import fits, range_of, type_range
@@ -73,4 +74,48 @@ def expand_rounding_shift(value: Value, uses: Uses) -> Value | None:
     return None
 
 
-RESCALING: tuple[Rule, ...] = (merge_offsets, skip_saturation, ignore_negative_ties)
+def clamp_before_rounding(value: Value, uses: Uses) -> Value | None:
+    """cast(rint(x) + z) -> cast(nearest(clip(x)) + z), where x cannot be NaN."""
+    if not (isinstance(value.op, ops.Cast) and value.dtype in (I8, U8, I16, U16)):
+        return None
+    match value.args[0]:
+        case Value(ops.Map("add"), (Value(ops.Map("rint"), (x,)), offset)):
+            zero = number_in(offset)
+        case Value(ops.Map("rint"), (x,)):
+            zero = 0
+        case _:
+            return None
+    if zero is None or abs(zero) > 2**16 or zero % 1 or x.dtype != F32 or not _is_finite(x):
+        return None
+    low, high = (end - zero for end in type_range(value.dtype))
+    while isinstance(x.op, ops.Map) and x.op.function in ("min", "max"):
+        bound = number_in(x.args[1])
+        if bound is None or not low <= bound <= high:
+            break
+        low, high = (bound, high) if x.op.function == "max" else (low, bound)
+        x = x.args[0]
+    return (elementwise("nearest", tensor.clip(x, low, high)) + zero).astype(value.dtype)
+
+
+def _is_finite(x: Value, depth: int = 8) -> bool:
+    """Whether a float is a few sums and moderate multiples away from integers."""
+    if (data := known(x)) is not None:
+        return bool((abs(data) < 2**20).all())
+    match x:
+        case Value(ops.Cast(), (source,)):
+            return not source.type.is_float
+        case Value(ops.Map("div"), (a, b)) if depth and abs(number_in(b) or 0) > 2**-20:
+            return _is_finite(a, depth - 1)
+        case Value(ops.Map("mul"), (a, b)) if depth and b.node.is_static:
+            return _is_finite(a, depth - 1) and _is_finite(b)
+        case Value(ops.Map("add" | "sub" | "min" | "max"), args) if depth:
+            return all(_is_finite(arg, depth - 1) for arg in args)
+    return False
+
+
+RESCALING: tuple[Rule, ...] = (
+    merge_offsets,
+    skip_saturation,
+    ignore_negative_ties,
+    clamp_before_rounding,
+)

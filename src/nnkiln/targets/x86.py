@@ -25,6 +25,7 @@ _EVERY_WIDTH = {
     "f32xN_from_i32": "MM_cvtepi32_ps(a)",
     "i32xN_from_bits": "MM_castps_siBITS(a)",
     "i32xN_truncate": "MM_cvttps_epi32(a)",
+    "i32xN_nearest": "MM_cvtps_epi32(a)",
     "i32xN_splat": "MM_set1_epi32(x)",
     "i32xN_add": "MM_add_epi32(a, b)",
     "i32xN_sub": "MM_sub_epi32(a, b)",
@@ -162,10 +163,11 @@ def _vector(lanes: int, cycles: float, mask: str, own: dict[str, str]) -> Vector
 
 
 def _with_vnni(vector: Vector) -> Vector:
-    prefix = "_mm" if vector.lanes == 4 else f"_mm{vector.lanes * 32}"
+    # With the intrinsics, gcc copies each sum to another register and back, and so spills a tile.
     spellings = {
-        "i32xN_dot2": f"{prefix}_dpwssd_epi32(c, a, b)",
-        "i32xN_dot4": f"{prefix}_dpbusd_epi32(c, a, b)",
+        f"i32xN_{helper}": f"""__asm__("{name} {{%2, %1, %0|%0, %1, %2}}" : "+v"(c) : "v"(a), "v"(b));
+            return c;"""
+        for helper, name in (("dot2", "vpdpwssd"), ("dot4", "vpdpbusd"))
     }
     dots = (Dot(U8, I8, 4, "dot4"), *(dataclasses.replace(dot, cycles=1) for dot in _PAIRS))
     return dataclasses.replace(vector, spellings={**vector.spellings, **spellings}, dots=dots)

@@ -66,6 +66,8 @@ boolxN i32xN_lt(i32xN a, i32xN b);
 i32xN i32xN_from_bits(f32xN a);
 /* For lanes that are in range. */
 i32xN i32xN_truncate(f32xN a);
+/* For lanes that are in range; ties go to even. */
+i32xN i32xN_nearest(f32xN a);
 /* a * b / 2^31, rounded. */
 i32xN i32xN_mul_shr31(i32xN a, i32xN b);
 /* a * b / 2^c, rounded. */

@@ -45,13 +45,14 @@ class Map(Elementwise):
         if [x.dtype for x in types] != expected or dtype not in function.dtypes:
             require(False, f"'{self.function}' does not apply to {operands()}")
         shape = broadcast_shape([x.shape for x in types], operands)
-        return TensorType(BOOL if function.is_test else dtype, shape)
+        return TensorType(dtype if function.result is None else function.result, shape)
 
     def evaluate(self, *arrays: Array) -> Any:
         return FUNCTIONS[self.function].evaluate(*arrays)
 
     def element(self, index: Index, *operands: Operand) -> Element:
-        dtype = BOOL if FUNCTIONS[self.function].is_test else operands[-1].type.dtype
+        result = FUNCTIONS[self.function].result
+        dtype = operands[-1].type.dtype if result is None else result
         return Apply(dtype, self.function, tuple(x.stretched(index) for x in operands))
 
 
