@@ -10,29 +10,34 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmarks import cases, timing
+from benchmarks import cases, chart
 from benchmarks.comparison import Comparison, PeerResult, compare
 from nnkiln import NnkilnError, targets
 from nnkiln.cli.options import parse_options
+from nnkiln.cli.timing_report import duration
+from nnkiln.runtime.profiling import peak_macs
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("paths", nargs="+", type=Path, help="model files and case folders")
     parser.add_argument("--target", default="native", choices=targets.NAMES)
+    parser.add_argument("--threads", type=int, default=1, help="for each engine")
     parser.add_argument("--seconds", type=float, default=2, help="of timing for each model")
     parser.add_argument("--input-shape", action="append", help="NAME=1,3,224,224, for model files")
     parser.add_argument("--dim", action="append", help="NAME=128, for model files")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
+    parser.add_argument("--chart", type=Path, help="also draw the ratios, in this SVG file")
     arguments = parser.parse_args()
-    target = targets.find(arguments.target)
+    target, threads = targets.find(arguments.target), arguments.threads
     if not target.runs_here():
         parser.error(f"this CPU cannot run code for {target.name}")
     if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
 
-    peak = timing.peak_macs(target)
-    print(f"Target {target.name}, one thread, medians. Float FMA peak: {peak / 1e9:.1f} GMAC/s.\n")
+    peak = peak_macs(target) * threads
+    setting = f"{target.name}, {threads} thread{'s' * (threads > 1)}"
+    print(f"Target {setting}, medians. Float FMA peak: {peak / 1e9:.1f} GMAC/s.\n")
     print(
         f"{'model':28} {'compile':>7} {'nnkiln':>9} {'GMAC/s':>6} {'peak':>5} {'ratio':>6}  peers"
     )
@@ -40,7 +45,7 @@ def main() -> int:
     for path in (found for given in arguments.paths for found in cases.find(given)):
         try:
             options = parse_options(input_shape=arguments.input_shape, dim=arguments.dim)
-            results.append(compare(cases.load(path, options), target, arguments.seconds))
+            results.append(compare(cases.load(path, options), target, threads, arguments.seconds))
         except NnkilnError as error:
             failures += 1
             print(f"{path.name:28} error: {error}", flush=True)
@@ -54,8 +59,12 @@ def main() -> int:
         _summarise("quantised", [result for result in results if result.is_quantised])
     if arguments.json:
         models = [dataclasses.asdict(result) | {"ratio": result.speedup} for result in results]
-        report = {"target": target.name, "peak_macs": peak, "models": models}
+        report = {"target": target.name, "threads": threads, "peak_macs": peak, "models": models}
         arguments.json.write_text(json.dumps(report, indent=2))
+    ratios = {result.name: result.speedup for result in results if result.speedup}
+    if arguments.chart and ratios:
+        title = f"The fastest peer's time over nnkiln's ({setting})"
+        arguments.chart.write_text(chart.as_svg(title, ratios), "utf-8")
     return 1 if failures or not results else 0
 
 
@@ -63,7 +72,7 @@ def _row(result: Comparison, peak: float) -> str:
     rate = result.macs / result.seconds
     ratio = f"{result.speedup:.2f}" if result.speedup else "-"
     return (
-        f"{result.name:28} {result.compile_seconds:5.1f} s {_duration(result.seconds):>9} "
+        f"{result.name:28} {result.compile_seconds:5.1f} s {duration(result.seconds):>9} "
         f"{rate / 1e9:6.1f} {rate / peak:5.0%} {ratio:>6}  {', '.join(map(_peer, result.peers))}"
     )
 
@@ -71,14 +80,10 @@ def _row(result: Comparison, peak: float) -> str:
 def _peer(peer: PeerResult) -> str:
     parts = (
         peer.name,
-        peer.seconds and _duration(peer.seconds),
+        peer.seconds and duration(peer.seconds),
         peer.remark and f"({peer.remark})",
     )
     return " ".join(part for part in parts if part)
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.1f} us" if seconds < 1e-3 else f"{seconds * 1e3:.2f} ms"
 
 
 def _summarise(title: str, results: list[Comparison]) -> None:

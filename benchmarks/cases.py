@@ -13,8 +13,9 @@ import numpy as np
 
 import nnkiln
 from nnkiln.frontends import detect
-from nnkiln.ir.types import Array, DType
+from nnkiln.ir.types import Array
 from nnkiln.request import ModelOptions, Request
+from nnkiln.runtime.profiling import seeded_inputs
 
 _INTEGER_OPS = (
     b"QuantizeLinear",
@@ -41,6 +42,10 @@ class Case:
     @cached_property
     def format(self) -> detect.Format:
         return Request.of(self.path, self.options).open().format
+
+    @property
+    def free_inputs(self) -> dict[str, Array]:
+        return {name: x for name, x in self.inputs.items() if name not in self.pinned}
 
     def error(self, outputs: list[Array], slack: float = 0) -> str | None:
         """How the outputs are wrong, or None. `slack` is a share of each output's range."""
@@ -92,27 +97,14 @@ def _recorded(folder: Path) -> Case:
 
 def _seeded(path: Path, options: ModelOptions) -> Case:
     """Random inputs, with the interpreter's outputs as the right ones."""
-    reference, random = nnkiln.interpret(path, **options), np.random.default_rng(0)
-    inputs = {
-        info.name: _random(random, info.dtype, info.max_shape, info.scale is not None)
-        for info in reference.inputs
-    }
+    reference = nnkiln.interpret(path, **options)
+    inputs = seeded_inputs(reference.inputs)
     outputs = reference.run(inputs)
     data = path.read_bytes()
     is_quantised = any(info.scale for info in reference.inputs)
     is_quantised = is_quantised or any(name in data for name in _INTEGER_OPS)
     atol = max(map(_range, outputs.values())) * (0.02 if is_quantised else 1e-4)
-    return Case(path.name, path, options, inputs, outputs, is_quantised, atol)
-
-
-def _random(
-    random: np.random.Generator, dtype: DType, shape: tuple[int, ...], is_quantised: bool
-) -> Array:
-    if dtype.kind == "f":
-        return np.array(random.uniform(-1, 1, shape), dtype)
-    # Other integers are likely to be indices or masks.
-    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_quantised else (0, 1)
-    return np.array(random.integers(low, high, shape, endpoint=True), dtype)
+    return Case(str(path), path, options, inputs, outputs, is_quantised, atol)
 
 
 def _range(x: Array) -> float:

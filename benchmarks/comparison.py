@@ -48,11 +48,11 @@ class Comparison:
         return min(times) / self.seconds if times else None
 
 
-def compare(case: Case, target: Target, seconds: float) -> Comparison:
+def compare(case: Case, target: Target, threads: int, seconds: float) -> Comparison:
     start = time.perf_counter()
-    runner = nnkiln.compile(case.path, target=target.name, **case.options)
+    runner = nnkiln.compile(case.path, target=target.name, threads=threads, **case.options)
     compile_seconds = time.perf_counter() - start
-    inputs = {name: x for name, x in case.inputs.items() if name not in case.pinned}
+    inputs = case.free_inputs
     outputs = runner.run(inputs)
     error = case.error([outputs[name] for name in case.outputs])
     require(not error, f"nnkiln's outputs are wrong: {error}")
@@ -61,7 +61,7 @@ def compare(case: Case, target: Target, seconds: float) -> Comparison:
     remarks: dict[str, str | None] = {}
     for peer in peers_for(case):
         try:
-            results, ways = peer.load(case)
+            results, ways = peer.load(case, threads)
         except ImportError:
             remarks[peer.name] = "not installed"
         except Exception:  # Each peer has errors of its own.
@@ -71,7 +71,7 @@ def compare(case: Case, target: Target, seconds: float) -> Comparison:
             remarks[peer.name] = "saturates" if peer.saturates else error and f"wrong: {error}"
             calls += [(peer.name, way) for way in ways]
 
-    times = timing.medians([call for _, call in calls], seconds)
+    times = timing.medians([call for _, call in calls], seconds, threads)
     best: dict[str, float] = {}
     for (name, _), taken in zip(calls, times, strict=True):
         best[name] = min(taken, best.get(name, taken))

@@ -1,4 +1,4 @@
-"""The established runtimes, each on one thread, with inputs in place and outputs left there."""
+"""The established runtimes, with inputs in place and outputs left there."""
 
 from __future__ import annotations
 
@@ -24,7 +24,8 @@ Loaded: TypeAlias = tuple[list[Array], list[Call]]
 @dataclass(frozen=True)
 class Peer:
     name: str
-    load: Callable[[Case], Loaded]
+    load: Callable[[Case, int], Loaded]
+    """Takes the number of threads."""
     saturates: bool = False
     """Whether its int8 sums overflow on this CPU, so that it is shown but does not count."""
 
@@ -47,12 +48,12 @@ def _saturates_here() -> bool:
     return targets.find("avx2").runs_here() and not targets.find("avx512-vnni").runs_here()
 
 
-def _onnxruntime(case: Case, precise: bool = False) -> Loaded:
+def _onnxruntime(case: Case, threads: int, precise: bool = False) -> Loaded:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
     options.log_severity_level = 4
     options.add_session_config_entry("session.x64quantprecision", str(int(precise)))
     session = onnxruntime.InferenceSession(case.path, options, ["CPUExecutionProvider"])
@@ -69,7 +70,7 @@ def _onnxruntime(case: Case, precise: bool = False) -> Loaded:
     return outputs, calls
 
 
-def _openvino(case: Case) -> Loaded:
+def _openvino(case: Case, threads: int) -> Loaded:
     # Importing OpenVINO reports the use to its makers, unless this package cannot be imported.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
@@ -79,7 +80,7 @@ def _openvino(case: Case) -> Loaded:
     if case.format == detect.ONNX:
         model.reshape({name: list(x.shape) for name, x in case.inputs.items()})
     settings = {
-        "INFERENCE_NUM_THREADS": 1,
+        "INFERENCE_NUM_THREADS": threads,
         "NUM_STREAMS": 1,
         "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
@@ -95,10 +96,10 @@ def _openvino(case: Case) -> Loaded:
     return outputs, [partial(request.infer, share_outputs=True), partial(bare, {}, True, False)]
 
 
-def _litert(case: Case) -> Loaded:
+def _litert(case: Case, threads: int) -> Loaded:
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(str(case.path), num_threads=1)  # XNNPACK is its default
+    interpreter = Interpreter(str(case.path), num_threads=threads)  # XNNPACK is its default
     inputs = list(zip(interpreter.get_input_details(), case.inputs.values(), strict=True))
     for details, x in inputs:
         if tuple(details["shape"]) != x.shape:
@@ -111,10 +112,10 @@ def _litert(case: Case) -> Loaded:
     return outputs, [interpreter.invoke]
 
 
-def _opencv(case: Case) -> Loaded:
+def _opencv(case: Case, threads: int) -> Loaded:
     import cv2
 
-    cv2.setNumThreads(1)
+    cv2.setNumThreads(threads)
     prototxt = case.options.get("prototxt") or case.path.with_suffix(".prototxt")
     net = cv2.dnn.readNetFromCaffe(str(prototxt), str(case.path))
     for name, x in case.inputs.items():

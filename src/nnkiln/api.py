@@ -5,17 +5,25 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Unpack
 
-from nnkiln.errors import require
 from nnkiln.request import ModelLike, ModelOptions, PathLike, Request
 from nnkiln.runtime.runner import Runner
+from nnkiln.tuning import Tuning
 
 
 def compile(
-    model: ModelLike, *, target: str = "native", threads: int = 1, **options: Unpack[ModelOptions]
+    model: ModelLike,
+    *,
+    target: str = "native",
+    threads: int = 1,
+    winograd: bool = True,
+    weights: str = "float32",
+    **options: Unpack[ModelOptions],
 ) -> Runner:
     """Compile a model to C, build that, and load it into this process. Builds are cached.
 
-    `model` is the path of an ONNX, TFLite or Caffe file, or an `onnx.ModelProto`. The options:
+    `model` is the path of an ONNX, TFLite or Caffe file, or an `onnx.ModelProto`. Large steps are
+    split among `threads`. `winograd=False` keeps convolutions direct, and `weights="float16"`
+    stores float weights at half their size. The model's options:
 
     - `input_shapes={"x": (1, 3, 224, 224)}` overrides the file's shapes; a string names a size.
     - `dims={"seq": (1, 512)}` lets a named size vary within bounds; a number fixes it.
@@ -26,8 +34,7 @@ def compile(
     """
     from nnkiln.runtime.compiled import CompiledRunner
 
-    _check_threads(threads)
-    return CompiledRunner(Request.of(model, options), target)
+    return CompiledRunner(Request.of(model, options), target, Tuning(threads, winograd, weights))
 
 
 def interpret(model: ModelLike, **options: Unpack[ModelOptions]) -> Runner:
@@ -44,6 +51,8 @@ def generate(
     *,
     target: str = "native",
     threads: int = 1,
+    winograd: bool = True,
+    weights: str = "float32",
     embed: bool = False,
     dump_ir: PathLike | None = None,
     **options: Unpack[ModelOptions],
@@ -57,13 +66,9 @@ def generate(
     from nnkiln.artifacts import unit, writing
     from nnkiln.pipeline import compile_program
 
-    _check_threads(threads)
     unit.check_name(name)
     request, chosen = Request.of(model, options), targets.find(target)
     dumps = None if dump_ir is None else Path(dump_ir)
-    program = compile_program(request.open(), request.options, chosen, dumps)
+    tuning = Tuning(threads, winograd, weights)
+    program = compile_program(request.open(), request.options, chosen, tuning, dumps)
     return writing.write(unit.Unit(program, name, embed), Path(out_dir))
-
-
-def _check_threads(threads: int) -> None:
-    require(threads == 1, f"threads is {threads!r}, but generated code runs on one thread only")

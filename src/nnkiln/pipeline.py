@@ -15,14 +15,16 @@ from nnkiln.frontends.options import Options
 from nnkiln.ir import dump
 from nnkiln.ir.graph import Graph
 from nnkiln.targets import Target
+from nnkiln.tuning import Tuning
 
 
 def compile_program(
-    source: Source, options: Options, target: Target, dump_ir: Path | None = None
+    source: Source, options: Options, target: Target, tuning: Tuning, dump_ir: Path | None = None
 ) -> Program:
     model = source.load(options)
     with located(source.label):
-        return lower(passes.optimize(model, target, _dumper(dump_ir) if dump_ir else None), target)
+        observe = _dumper(dump_ir) if dump_ir else None
+        return lower(passes.optimize(model, target, observe, tuning), target, tuning)
 
 
 def _dumper(folder: Path) -> Callable[[str, Graph], None]:

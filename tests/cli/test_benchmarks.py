@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import onnx
@@ -20,6 +21,7 @@ def test_it_times_files_and_case_folders_and_reports_wrong_outputs(tmp_path):
 
     report = tmp_path / "report.json"
     arguments = [tmp_path, tmp_path / "right/model.onnx", "--seconds=0", "--json", report]
+    arguments += ["--chart", tmp_path / "chart.svg"]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks", "--target=generic", *arguments],
         cwd=Path(__file__).parents[2],
@@ -30,5 +32,9 @@ def test_it_times_files_and_case_folders_and_reports_wrong_outputs(tmp_path):
     assert done.returncode == 1, done.stderr
     assert "nnkiln's outputs are wrong: off by 1" in done.stdout
     assert "all (2): geometric mean" in done.stdout
+    assert "right" in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
     results = json.loads(report.read_text())["models"]
-    assert [(each["name"], each["macs"]) for each in results] == [("right", 24), ("model.onnx", 24)]
+    assert [(Path(each["name"]).name, each["macs"]) for each in results] == [
+        ("right", 24),
+        ("model.onnx", 24),
+    ]

@@ -128,6 +128,18 @@ def test_model_options(nnkiln):
         Path("sum.dat").unlink()
 
 
+def test_bench(nnkiln):
+    report = json.loads(nnkiln("bench dense.onnx --target generic --seconds 0 --json"))
+    latencies = list(report["latency_seconds"].values())
+    assert report["runs"] >= 10
+    assert latencies == sorted(latencies)
+    assert sum(step["macs"] for step in report["steps"]) == 24
+    assert all(step["seconds"] >= 0 for step in report["steps"])
+    X.tofile("x.dat")
+    text = nnkiln("bench dense.onnx --target generic --seconds 0 --input-dir .")
+    assert all(word in text for word in ("p99", "GMAC/s", "product"))
+
+
 def test_wrong_input_files(nnkiln):
     line = "run dense.onnx -o out --engine interpreter"
     assert "there is no file for it" in nnkiln(line, fails=True)
@@ -160,6 +172,8 @@ def test_wrong_input_files(nnkiln):
         ("compile varying.onnx -o out", "--dim n=1..512"),
         ("compile varying.onnx -o out --dim n=1-8", "write it like seq=128"),
         ("compile varying.onnx -o out --dim n=1 --dim n=2", "given twice"),
+        ("compile dense.onnx -o out --threads 0", "threads is 0"),
+        ("inspect dense.onnx --no-winograd --weights int4", "choose from float32, float16"),
         ("run dense.onnx --format csv", "'csv' is not one of"),
         ("melt dense.onnx", "No such command"),
     ],

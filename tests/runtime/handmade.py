@@ -12,6 +12,7 @@ from nnkiln.frontends.options import Options
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I8, I32, TensorType
 from nnkiln.targets import find
+from nnkiln.tuning import Tuning
 
 HOSTILE = 'x */ "quoted"\n??/ \u00e9 $hole net_run\\'
 
@@ -78,3 +79,38 @@ def program(weights=bytes(range(1, 256)), layer="layer", code=CODE, **model_opti
         arena_bytes=68,
         states=(Region(0, 4, initial), Region(64, 4, None)),
     )
+
+
+THREADED_CODE = """
+typedef struct { const float *x; float *y; } squares;
+
+static void square(void *frame, int part)
+{
+    const squares *job = (const squares *)frame;
+    job->y[part] = job->x[part] * job->x[part];
+}
+
+static int run_steps(const unsigned char *weights, unsigned char *arena, nk_threads *threads,
+                     const float *in_x, float *out_y, size_t size_n)
+{
+    squares job = {in_x, out_y};
+    (void)weights, (void)arena;
+    nk_parallel_for(threads, square, &job, (int)size_n);
+    return 0;
+}
+"""
+
+
+def threaded_program():
+    """Squares up to three numbers, each on a thread of its own."""
+    squaring = build_model(
+        [Declared("x", F32, ["n"])],
+        Options(dims={"n": (1, 3)}),
+        lambda inputs, _: [Result("y", inputs[0] * inputs[0])],
+    )
+    arguments = (
+        Argument("const float *", "in_x"),
+        Argument("float *", "out_y"),
+        Argument("size_t", "size_n"),
+    )
+    return Program(squaring, find("generic"), THREADED_CODE, arguments, (), (), 0, 0, (), Tuning(3))

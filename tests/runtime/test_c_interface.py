@@ -1,5 +1,6 @@
 """The generated header and source, used from C and C++."""
 
+import re
 import shutil
 import struct
 import subprocess
@@ -54,6 +55,28 @@ def test_every_call_and_status(compiler, tmp_path):
     saved = (tmp_path / "saved").read_bytes()
     assert saved_state.unpack(saved, identity, 8) == struct.pack("<fi", 101, 8)
     assert not (tmp_path / "rom.params").exists()
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flags"),
+    [
+        ("gcc", ["-pthread", "-fsanitize=thread"]),
+        ("clang++", ["-pthread"]),
+        ("g++", ["-DNET_NO_PTHREADS"]),
+    ],
+)
+def test_threads_from_the_pool_or_from_the_caller(compiler, flags, tmp_path):
+    write(Unit(handmade.threaded_program(), "net", embed=True), tmp_path)
+    build(compiler, tmp_path, *flags, "-I.", Path(__file__).with_name("threads.c"), "net.c")
+    done = subprocess.run(tmp_path / "a.out", capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("passed\n", "")
+    needs_pthreads = b"pthread_create" in (tmp_path / "a.out").read_bytes()
+    assert needs_pthreads == ("-pthread" in flags)
+
+
+def test_code_for_one_thread_has_no_trace_of_others(tmp_path):
+    header, source, _ = nnkiln.generate(models.dense(), tmp_path)
+    assert not re.search("(?i)thread|parallel", header.read_text() + source.read_text())
 
 
 @pytest.mark.parametrize("compiler", ["gcc", "clang++"])

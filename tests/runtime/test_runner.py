@@ -147,8 +147,8 @@ def test_wrong_options_are_refused(engine, options, message):
 def test_wrong_arguments_of_compile_are_refused():
     with pytest.raises(NnkilnError, match="no target 'z80'"):
         nnkiln.compile(models.dense(), target="z80")
-    with pytest.raises(NnkilnError, match="threads is 2"):
-        nnkiln.compile(models.dense(), threads=2)
+    with pytest.raises(NnkilnError, match="threads is 0"):
+        nnkiln.compile(models.dense(), threads=0)
     with pytest.raises(NnkilnError, match=r"a path or an onnx\.ModelProto, not bytes"):
         nnkiln.compile(models.dense().SerializeToString())
 

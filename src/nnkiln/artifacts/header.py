@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkiln.artifacts import saved_state
 from nnkiln.artifacts.conversions import conversions, labelled_endpoints
-from nnkiln.artifacts.status import STATUSES
+from nnkiln.artifacts.status import MEANINGS
 from nnkiln.artifacts.unit import Unit, indented
 from nnkiln.codegen import c
 
@@ -19,9 +19,10 @@ _CONVERSIONS = """
 
 
 def header(unit: Unit) -> str:
+    last = unit.statuses[-1]
     statuses = (
-        f"{unit.macro(name)} = {number}{',' * (number + 1 < len(STATUSES))} {c.comment(meaning)}"
-        for number, (name, meaning) in enumerate(STATUSES.items())
+        f"{unit.macro(s.name)} = {s.value}{',' * (s != last)} {c.comment(MEANINGS[s])}"
+        for s in unit.statuses
     )
     prototypes = "\n".join(f"{function.signature};" for function in conversions(unit))
     return unit.fill(
@@ -35,6 +36,9 @@ def header(unit: Unit) -> str:
             else f"`params` is all of {unit.name}.params, in RAM, mapped or in flash."
         ),
         run=unit.run_signature,
+        thread_includes=unit.if_threaded("thread_includes.h"),
+        thread_members=unit.if_threaded("thread_members.h"),
+        threads=unit.if_threaded("threads.h"),
         conversions=prototypes and f"{_CONVERSIONS}{prototypes}",
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkiln.artifacts import params, saved_state
 from nnkiln.artifacts.conversions import conversions
-from nnkiln.artifacts.status import STATUSES
+from nnkiln.artifacts.status import MEANINGS
 from nnkiln.artifacts.unit import Unit, call, indented
 from nnkiln.ir.ops import Fault
 from nnkiln.ir.sizes import lower
@@ -31,12 +31,14 @@ def _functions(unit: Unit) -> str:
         weights_bytes=unit.layout.preamble.weights_bytes,
         version=params.VERSION,
     )
-    cases = (f'case {unit.macro(name)}: return "{text}";' for name, text in STATUSES.items())
+    cases = (f'case {unit.macro(s.name)}: return "{MEANINGS[s]}";' for s in unit.statuses)
     places = list(_state_places(unit))
     return unit.fill(
         "net.c",
         banner=unit.banner,
         faults="\n".join(f"#define NK_{fault.name} {unit.macro(fault.name)}" for fault in Fault),
+        parallel_for=unit.if_threaded("parallel_for.c"),
+        threads=unit.if_threaded("threads.c"),
         kernels=unit.program.code.strip(),
         loading=loading.strip(),
         run=unit.run_signature,
@@ -64,7 +66,8 @@ def _run_body(unit: Unit) -> Iterator[str]:
     for name in remaining:
         yield f"    if (!{name}) return {bad_argument};"
     start = f"    return ({unit.name}_status)run_steps"
-    yield f"{call(start, ('m->weights', 'm->arena', *names))};"
+    threads = ("m",) if unit.program.tuning.threads > 1 else ()
+    yield f"{call(start, ('m->weights', 'm->arena', *threads, *names))};"
 
 
 def _reset(unit: Unit) -> Iterator[str]:

@@ -1,17 +1,37 @@
 """The statuses that the generated C returns."""
 
+import enum
+
 from nnkiln.ir.ops import Fault
 
-STATUSES = {
-    "OK": "success",
-    "BAD_ARGUMENT": "a pointer is not what the call needs, or the model is not set up",
-    "BAD_MAGIC": "the data is not of the kind that the call takes",
-    "BAD_VERSION": "the data has another version of its format",
-    "BAD_HASH": "the data belongs to another model",
-    "BAD_LENGTH": "the data has the wrong length",
-    "BAD_ALIGNMENT": "the parameters or the arena are not aligned",
-    "ARENA_TOO_SMALL": "the arena is too small",
-    "BAD_CHECKSUM": "the data is damaged",
-    **{fault.name: fault.value for fault in Fault},
+
+class Status(enum.IntEnum):
+    """The numbers never change. Each `Fault` is here under its own name."""
+
+    OK = 0
+    BAD_ARGUMENT = 1
+    BAD_MAGIC = 2
+    BAD_VERSION = 3
+    BAD_HASH = 4
+    BAD_LENGTH = 5
+    BAD_ALIGNMENT = 6
+    ARENA_TOO_SMALL = 7
+    BAD_CHECKSUM = 8
+    BAD_INDEX = 9
+    BAD_SIZE = 10
+    NO_THREADS = 11
+
+
+MEANINGS = {
+    Status.OK: "success",
+    Status.BAD_ARGUMENT: "a pointer is not what the call needs, or the model is not set up",
+    Status.BAD_MAGIC: "the data is not of the kind that the call takes",
+    Status.BAD_VERSION: "the data has another version of its format",
+    Status.BAD_HASH: "the data belongs to another model",
+    Status.BAD_LENGTH: "the data has the wrong length",
+    Status.BAD_ALIGNMENT: "the parameters or the arena are not aligned",
+    Status.ARENA_TOO_SMALL: "the arena is too small",
+    Status.BAD_CHECKSUM: "the data is damaged",
+    **{Status[fault.name]: fault.value for fault in Fault},
+    Status.NO_THREADS: "the system would not start a thread",
 }
-"""Each name and its meaning. A status's number is its position, which never changes."""

@@ -12,6 +12,7 @@ from string import Template
 
 import nnkiln
 from nnkiln.artifacts.params import Layout
+from nnkiln.artifacts.status import Status
 from nnkiln.codegen.program import Program
 from nnkiln.errors import require
 
@@ -48,6 +49,15 @@ class Unit:
         text = re.sub(r"\b(net|NET)(?=_|\.h)", self._renamed, text)
         text = re.sub(r"(?m)^\$(\w+)\n", lambda line: line[0] if holes[line[1]] else "", text)
         return Template(text).substitute(holes)
+
+    def if_threaded(self, template: str) -> str:
+        """Code for one thread has no trace of the others."""
+        threads = self.program.tuning.threads
+        return self.fill(template, threads=threads).rstrip() if threads > 1 else ""
+
+    @property
+    def statuses(self) -> list[Status]:
+        return [s for s in Status if s != Status.NO_THREADS or self.program.tuning.threads > 1]
 
     def _renamed(self, found: re.Match[str]) -> str:
         return self.name if found[0].islower() else self.name.upper()

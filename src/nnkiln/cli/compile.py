@@ -8,20 +8,21 @@ from typing import Annotated
 import typer
 
 import nnkiln
-from nnkiln.cli.options import ModelFile, TargetName, option, with_model_options
+from nnkiln.cli.options import ModelFile, TargetName, option, tuning_arguments, with_model_options
 from nnkiln.request import ModelOptions
+from nnkiln.tuning import Tuning
 
 
 @with_model_options
 def compile(
     model: ModelFile,
     options: ModelOptions,
+    tuning: Tuning,
     output_dir: Annotated[Path, option("DIR", "Where to write the files.", "--output-dir", "-o")],
     name: Annotated[
         str, option("NAME", "Starts each file name and C identifier.", "--name")
     ] = "net",
     target: TargetName = "native",
-    threads: Annotated[int, option("N", "How many threads a run uses; only 1 is supported.")] = 1,
     embed: Annotated[bool, typer.Option("--embed", help="Put the weights in the C file.")] = False,
     dump_ir: Annotated[
         Path | None, option("DIR", "Write the graph after each pass, as text and Graphviz.")
@@ -36,7 +37,7 @@ def compile(
         output_dir,
         name,
         target=target,
-        threads=threads,
+        **tuning_arguments(tuning),
         embed=embed,
         dump_ir=dump_ir,
         **options,

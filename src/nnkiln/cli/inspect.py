@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nnkiln.cli.options import TargetName, with_model_options
+from nnkiln.cli.options import AsJson, TargetName, with_model_options
 from nnkiln.errors import located
 from nnkiln.request import ModelOptions, Request
+from nnkiln.tuning import Tuning
 
 if TYPE_CHECKING:
     from nnkiln.artifacts.params import Layout
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
 def inspect(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A model or a parameter file.")],
     options: ModelOptions,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    tuning: Tuning,
+    as_json: AsJson = False,
     target: TargetName = "native",
 ) -> None:
     """Show a model's inputs, outputs, state, memory and steps.
@@ -29,11 +31,11 @@ def inspect(
     """
     from nnkiln.cli import report
 
-    layout = _layout(file, options, target)
+    layout = _layout(file, options, target, tuning)
     print(json.dumps(report.as_data(layout), indent=2) if as_json else report.as_text(layout))
 
 
-def _layout(file: Path, options: ModelOptions, target: str) -> Layout:
+def _layout(file: Path, options: ModelOptions, target: str, tuning: Tuning) -> Layout:
     from nnkiln import targets
     from nnkiln.artifacts import params
     from nnkiln.pipeline import compile_program
@@ -43,4 +45,4 @@ def _layout(file: Path, options: ModelOptions, target: str) -> Layout:
     if source.data.startswith(params.MAGIC):
         with located(source.label):
             return params.read(memoryview(source.data))
-    return params.Layout.of(compile_program(source, request.options, targets.find(target)))
+    return params.Layout.of(compile_program(source, request.options, targets.find(target), tuning))

@@ -9,8 +9,10 @@ from typing import Annotated, NoReturn
 import typer
 
 import nnkiln
+from nnkiln.cli.bench import bench
 from nnkiln.cli.compile import compile
 from nnkiln.cli.inspect import inspect
+from nnkiln.cli.quantize import quantize
 from nnkiln.cli.run import run
 from nnkiln.errors import NnkilnError
 
@@ -20,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (compile, run, inspect):
+for command in (compile, run, inspect, bench, quantize):
     app.command()(command)
 
 

@@ -13,6 +13,7 @@ import typer
 
 from nnkiln.errors import NnkilnError, require
 from nnkiln.request import ModelOptions
+from nnkiln.tuning import Tuning
 
 T = TypeVar("T")
 
@@ -27,6 +28,7 @@ ModelFile: TypeAlias = Annotated[
 TargetName: TypeAlias = Annotated[
     str, option("NAME", "The processor to write code for, such as generic, avx2 or avx512.")
 ]
+AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Repeated: TypeAlias = list[str] | None
 
 
@@ -62,19 +64,45 @@ def parse_options(
     )
 
 
+def parse_tuning(
+    threads: Annotated[int, option("N", "How many threads a run may use.")] = 1,
+    winograd: Annotated[
+        bool, typer.Option(help="Whether convolutions may use Winograd's algorithm.")
+    ] = True,
+    weights: Annotated[str, option("float32|float16", "How to store float weights.")] = "float32",
+) -> Tuning:
+    return Tuning(threads, winograd, weights)
+
+
+def tuning_arguments(tuning: Tuning) -> dict[str, Any]:
+    """As the Python functions take them."""
+    return {name: getattr(tuning, name) for name in _parameters(parse_tuning)}
+
+
+_PARSERS: dict[str, Callable[..., object]] = {"tuning": parse_tuning, "options": parse_options}
+
+
 def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show a command's parameter `options` to Typer as the parameters of `parse_options`."""
-    own, shared = (inspect.signature(f, eval_str=True).parameters for f in (command, parse_options))
+    """Show a command's parameters `options` and `tuning` to Typer as those of their parsers."""
+    shown = _parameters(command)
+    groups = {name: _parameters(parse) for name, parse in _PARSERS.items() if name in shown}
+    for name, group in groups.items():
+        del shown[name]
+        shown |= group
 
     @functools.wraps(command, assigned=("__name__", "__doc__"))
     def wrapper(**arguments: Any) -> None:
-        options = parse_options(**{name: arguments.pop(name) for name in shared})
-        command(options=options, **arguments)
+        for name, group in groups.items():
+            arguments[name] = _PARSERS[name](**{member: arguments.pop(member) for member in group})
+        command(**arguments)
 
-    parameters = [each for name, each in (*own.items(), *shared.items()) if name != "options"]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    wrapper.__signature__ = inspect.Signature([*shown.values()])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {name: each.annotation for name, each in shown.items()}
     return wrapper
+
+
+def _parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
+    return dict(inspect.signature(function, eval_str=True).parameters)
 
 
 def _pairs(flag: str, given: Repeated, parse: Callable[[str], T], example: str) -> dict[str, T]:

@@ -58,9 +58,7 @@ def as_text(layout: Layout) -> str:
         ("step", "operation", "result", "MACs", "weights", "at", "live", "layers"),
         *(_step_row(number, step) for number, step in enumerate(about.steps)),
     )
-    return "\n\n".join(
-        (_table(summary, "<<"), _table(interface, "<<<><"), _table(steps, "><<>>>><"))
-    )
+    return "\n\n".join((table(summary, "<<"), table(interface, "<<<><"), table(steps, "><<>>>><")))
 
 
 def _endpoint_row(kind: str, endpoint: Endpoint) -> tuple[str, ...]:
@@ -78,7 +76,7 @@ def _step_row(number: int, step: Step) -> tuple[str, ...]:
     return (
         str(number),
         step.operation,
-        _tensors(step.results),
+        tensors(step.results),
         f"{step.macs:,}" if step.macs else "",
         f"{sum(block.bytes for block in blocks):,}" if blocks else "",
         f"{min(block.offset for block in blocks):,}" if blocks else "",
@@ -87,11 +85,11 @@ def _step_row(number: int, step: Step) -> tuple[str, ...]:
     )
 
 
-def _tensors(tensors: Iterable[Tensor]) -> str:
-    return ", ".join(spelled(tensor.dtype, tensor.shape) for tensor in tensors)
+def tensors(types: Iterable[Tensor]) -> str:
+    return ", ".join(spelled(tensor.dtype, tensor.shape) for tensor in types)
 
 
-def _table(rows: Iterable[Sequence[str]], alignments: str) -> str:
+def table(rows: Iterable[Sequence[str]], alignments: str) -> str:
     """Names come from the model, so their control characters are kept from the terminal."""
     cells = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
     widths = (max(map(len, column)) for column in zip(*cells, strict=True))

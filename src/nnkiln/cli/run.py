@@ -8,14 +8,16 @@ from typing import Annotated, Literal
 import typer
 
 import nnkiln
-from nnkiln.cli.options import ModelFile, TargetName, option, with_model_options
+from nnkiln.cli.options import ModelFile, TargetName, option, tuning_arguments, with_model_options
 from nnkiln.request import ModelOptions
+from nnkiln.tuning import Tuning
 
 
 @with_model_options
 def run(
     model: ModelFile,
     options: ModelOptions,
+    tuning: Tuning,
     input_dir: Annotated[
         Path, option("DIR", "Holds NAME.dat or NAME.npy for each input.")
     ] = Path(),
@@ -37,7 +39,7 @@ def run(
     from nnkiln.cli import tensor_files
 
     if engine == "c":
-        runner = nnkiln.compile(model, target=target, **options)
+        runner = nnkiln.compile(model, target=target, **tuning_arguments(tuning), **options)
     else:
         runner = nnkiln.interpret(model, **options)
     outputs = runner.run(tensor_files.read_inputs(runner.inputs, input_dir))

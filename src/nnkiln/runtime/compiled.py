@@ -10,29 +10,33 @@ import numpy as np
 
 from nnkiln import targets
 from nnkiln.artifacts.saved_state import Identity
-from nnkiln.artifacts.status import STATUSES
+from nnkiln.artifacts.status import MEANINGS
 from nnkiln.errors import NnkilnError, require
 from nnkiln.ir.types import Array
 from nnkiln.request import Request
 from nnkiln.runtime import library, memory
+from nnkiln.runtime.pool import Pool
 from nnkiln.runtime.runner import Runner
+from nnkiln.tuning import Tuning
 
 
 class CompiledRunner(Runner):
-    def __init__(self, request: Request, target_name: str) -> None:
-        self._request, self._target_name = request, target_name
+    def __init__(self, request: Request, target_name: str, tuning: Tuning) -> None:
+        self._recipe = (request, target_name, tuning)
         target = targets.find(target_name)
         require(
             target.runs_here(),
             f"this CPU cannot run code for the target '{target.name}'",
             "use the target 'native', or write the code for another machine with `nnkiln compile`",
         )
-        self._library = library.load(request, target)
+        self._library = library.load(request, target, tuning)
         about = self._library.layout.description
         self._arena = memory.allocate(about.arena_bytes)
         states = [self._arena[state.offset :][: state.bytes] for state in about.states]
         super().__init__(about.inputs, about.outputs, about.given_sizes, states)
         self._handle = self._new_instance()
+        if tuning.threads > 1:
+            self._pool = Pool(self._library.functions, self._handle, self._lock)
 
         self._results = [(info.name, info.max_shape, info.dtype) for info in self.outputs]
         self._varying = [info for info in self.outputs if info.shape != info.max_shape]
@@ -61,7 +65,7 @@ class CompiledRunner(Runner):
             self._arena.ctypes,
             ctypes.c_size_t(self._arena.size),
         )
-        assert not status, _meaning(status)
+        assert not status, MEANINGS[status]
         return handle
 
     def _execute(self, inputs: list[Array], sizes: Sequence[int]) -> dict[str, Array]:
@@ -78,7 +82,7 @@ class CompiledRunner(Runner):
             words[at] = size
             at += 1
         if status := self._call(self._block):
-            raise NnkilnError(_meaning(status))
+            raise NnkilnError(MEANINGS[status])
         if largest:
             axes = iter(self._axes.tolist())
             for info in self._varying:
@@ -93,9 +97,5 @@ class CompiledRunner(Runner):
         preamble = self._library.layout.preamble
         return Identity(preamble.model_hash, preamble.weights_checksum)
 
-    def _arguments(self) -> tuple[Request, str]:
-        return self._request, self._target_name
-
-
-def _meaning(status: int) -> str:
-    return list(STATUSES.values())[status]
+    def _arguments(self) -> tuple[Request, str, Tuning]:
+        return self._recipe

@@ -20,6 +20,7 @@ from nnkiln.ir.types import Array
 from nnkiln.request import Request
 from nnkiln.runtime import bridge, cache, memory, toolchain
 from nnkiln.targets import Target
+from nnkiln.tuning import Tuning
 
 _LIBRARY, _SEAL = "net.so", "net.so.sha256"
 
@@ -31,29 +32,34 @@ class Library:
     layout: params.Layout
 
 
-def load(request: Request, target: Target) -> Library:
+def load(request: Request, target: Target, tuning: Tuning) -> Library:
     source, options, compiler = request.open(), request.options, toolchain.find_compiler()
     # A model that is all in one file is found without its frontend, which is slow to import.
-    key = _key(source, options, target, compiler)
+    key = _key(source, options, target, tuning, compiler)
     if found := cache.find(key, _open):
         return found
     if (companions := source.companions(options)) or source.format.looks_beside:
         key = _key_with(key, companions)
-    build = partial(_build, source, options, target, compiler)
+    build = partial(_build, source, options, target, tuning, compiler)
     return cache.find(key, _open) or cache.add(key, build, _open)
 
 
 def _build(
-    source: Source, options: Options, target: Target, compiler: toolchain.Compiler, folder: Path
+    source: Source,
+    options: Options,
+    target: Target,
+    tuning: Tuning,
+    compiler: toolchain.Compiler,
+    folder: Path,
 ) -> None:
     # A build that is in the cache does not wait for the compiler to be imported.
     from nnkiln.artifacts.unit import Unit
     from nnkiln.artifacts.writing import write
     from nnkiln.pipeline import compile_program
 
-    program = compile_program(source, options, target)
+    program = compile_program(source, options, target, tuning)
     write(Unit(program, "net", embed=False), folder)
-    (folder / "bridge.c").write_text(bridge.bridge(program.model), "ascii")
+    (folder / "bridge.c").write_text(bridge.bridge(program), "ascii")
     compiler.build_library(folder / "bridge.c", folder / _LIBRARY)
     require((folder / _LIBRARY).exists(), "the C compiler wrote no library", "check CC")
     (folder / _SEAL).write_bytes(_digest(folder / _LIBRARY))
@@ -74,12 +80,15 @@ def _open(folder: Path) -> Library:
     return Library(functions, data, params.read(data.data))
 
 
-def _key(source: Source, options: Options, target: Target, compiler: toolchain.Compiler) -> str:
+def _key(
+    source: Source, options: Options, target: Target, tuning: Tuning, compiler: toolchain.Compiler
+) -> str:
     """Of all that a build depends on, apart from the model's other files."""
     return _hashed(
         hashlib.sha256(source.data).digest(),
         options,
         target.name,
+        tuning,
         compiler.command,
         compiler.version,
         sysconfig.get_platform(),

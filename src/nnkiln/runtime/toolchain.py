@@ -27,7 +27,7 @@ class Compiler:
         return _version(self.command)
 
     def build_library(self, source: Path, library: Path) -> None:
-        flags = ("-O2", "-fPIC", "-shared", "-o", str(library), str(source), "-lm")
+        flags = ("-O2", "-fPIC", "-shared", "-pthread", "-o", str(library), str(source), "-lm")
         _output_of(self.command, *flags)
 
 

@@ -1,0 +1,44 @@
+"""`nnkiln bench`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nnkiln.cli.options import AsJson, ModelFile, TargetName, option, with_model_options
+from nnkiln.request import ModelOptions, Request
+from nnkiln.tuning import Tuning
+
+
+@with_model_options
+def bench(
+    model: ModelFile,
+    options: ModelOptions,
+    tuning: Tuning,
+    target: TargetName = "native",
+    seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to time it.")] = 2,
+    input_dir: Annotated[
+        Path | None, option("DIR", "Inputs as for `nnkiln run`, in place of random ones.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Time a model, and each of its steps.
+
+    Example: nnkiln bench model.onnx --threads 2
+    """
+    from nnkiln.cli import tensor_files, timing_report
+    from nnkiln.runtime.measurement import measure
+    from nnkiln.runtime.profiling import seeded_inputs
+
+    given = partial(tensor_files.read_inputs, folder=input_dir) if input_dir else seeded_inputs
+    result = measure(Request.of(model, options), target, tuning, seconds, given)
+    print(
+        json.dumps(dataclasses.asdict(result), indent=2)
+        if as_json
+        else timing_report.as_text(result)
+    )

@@ -1,0 +1,73 @@
+"""Measures a compiled model, and what the CPU can do at best."""
+
+from __future__ import annotations
+
+import ctypes
+import tempfile
+import time
+import timeit
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from nnkiln.ir.types import Array
+from nnkiln.runtime.inputs import TensorInfo
+from nnkiln.runtime.runner import Runner
+from nnkiln.runtime.toolchain import find_compiler
+from nnkiln.targets import Target
+
+_WARM_UP_RUNS, _LEAST_RUNS = 2, 10
+_CHAINS = 12
+"""Independent sums: enough to hide an FMA's latency, and few enough for 16 registers."""
+
+
+def seeded_inputs(inputs: Iterable[TensorInfo]) -> dict[str, Array]:
+    """Plausible data, at the largest sizes."""
+    random = np.random.default_rng(0)
+
+    def seeded(info: TensorInfo) -> Array:
+        if info.dtype.kind == "f":
+            return np.array(random.uniform(-1, 1, info.max_shape), info.dtype)
+        # Integers that are not quantised are likely to be indices or masks.
+        low, high = (np.iinfo(info.dtype).min, np.iinfo(info.dtype).max) if info.scale else (0, 1)
+        return np.array(random.integers(low, high, info.max_shape, endpoint=True), info.dtype)
+
+    return {info.name: seeded(info) for info in inputs}
+
+
+def timed_runs(runner: Runner, inputs: Mapping[str, Array], seconds: float) -> Iterator[float]:
+    """Run again and again for about `seconds`, and give the time of each run."""
+    for _ in range(_WARM_UP_RUNS):
+        runner.run(inputs)
+    end, runs = time.perf_counter() + seconds, 0
+    while (start := time.perf_counter()) < end or runs < _LEAST_RUNS:
+        runner.run(inputs)
+        yield time.perf_counter() - start
+        runs += 1
+
+
+def peak_macs(target: Target) -> float:
+    """Float multiply-adds a second on one core, in the target's widest registers."""
+    rounds, chains = 1_000_000, range(_CHAINS)
+    features = ",".join(target.features)
+    widening = f"__attribute__((vector_size({4 * target.lanes})))" if target.lanes > 1 else ""
+    source = f"""
+        typedef float vector {widening};
+        {f'__attribute__((target("{features}")))' if features else ""}
+        void spin(int rounds)
+        {{
+            volatile vector seed = {{0}};
+            const vector a = seed + 0.5f, b = seed + 1.0f;
+            {" ".join(f"vector sum{i} = seed;" for i in chains)}
+            while (rounds--) {{ {" ".join(f"sum{i} = sum{i} * a + b;" for i in chains)} }}
+            seed = {" + ".join(f"sum{i}" for i in chains)};
+        }}
+    """
+    with tempfile.TemporaryDirectory() as name:
+        file, library = Path(name, "peak.c"), Path(name, "peak.so")
+        file.write_text(source)
+        find_compiler().build_library(file, library)
+        spin = partial(ctypes.CDLL(str(library)).spin, rounds)
+    return rounds * _CHAINS * target.lanes / min(timeit.repeat(spin, number=1, repeat=30))
