@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from nnkiln.errors import require
 
 WEIGHT_TYPES = ("float32", "float16")
+GOALS = ("speed", "memory")
 MOST_THREADS = 256
 
 
@@ -16,12 +17,16 @@ class Tuning:
     winograd: bool = True
     weights: str = "float32"
     """The type in which float32 weights are stored."""
+    optimize: str | None = None
+    """One of `GOALS`; by default, what suits the target."""
     timed: bool = False
     """Whether `NK_STEP_DONE(n)` follows each step, with its place in `Program.steps`."""
 
     def __post_init__(self) -> None:
         is_count = isinstance(self.threads, int) and 1 <= self.threads <= MOST_THREADS
         require(is_count, f"threads is {self.threads!r}", f"choose from 1 to {MOST_THREADS}")
+        is_goal = self.optimize in (None, *GOALS)
+        require(is_goal, f"cannot optimize for {self.optimize!r}", f"choose {' or '.join(GOALS)}")
         require(
             self.weights in WEIGHT_TYPES,
             f"weights cannot be stored as {self.weights!r}",

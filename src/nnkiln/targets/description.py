@@ -52,6 +52,10 @@ class Target:
     """The instruction sets that it needs: the C compiler's name for each, and NumPy's."""
     cache_bytes: int = 512 * 1024
     """The size of a core's own cache, on the small side for its family."""
+    small_memory: bool = False
+    """Whether the arena is kept small unless the user asks for speed."""
+    flush_denormals: tuple[str, str] | None = None
+    """C statements that turn denormals off, keeping what they replace in `mode`, and restore it."""
 
     @property
     def lanes(self) -> int:
