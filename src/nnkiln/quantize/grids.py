@@ -70,7 +70,7 @@ def least_weight_scale(bias: Array, data: Grid) -> Array:
 
 
 def bias_grid(data: Grid, weights: Grid, filters: int) -> Grid:
-    """That of the sums of products. The groups of a ConvTranspose share their weights' scales."""
+    """That of the sums of products."""
     scale = np.resize(data.scale * weights.scale, filters)
     return Grid(scale, np.zeros(filters, I32), 0)
 

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from nnkiln.ir import ops
 from nnkiln.ir.control import Control
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.sizes import fixed
 from nnkiln.ir.static import known
 from nnkiln.ir.tracing import origin
-from nnkiln.ir.types import Array
 from nnkiln.ir.values import Node, Value, apply
 from nnkiln.quantize import grids
 from nnkiln.quantize.planning import Plan, is_product
@@ -25,8 +21,7 @@ _FILTER_AXES: dict[str | None, int] = {"Conv": 0, "ConvTranspose": 1, "Gemm": 1}
 class Rounder:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._weights: dict[tuple[Value, int | None, bytes], Value] = {}
-        self._constants = {node: self._stored(node) for node in plan.layers}
+        self._constants = {node: _stored(node, plan) for node in plan.layers}
 
     def graph(self, graph: Graph) -> Graph:
         """The graph, quantised. Float nodes go on reading a float value that others round."""
@@ -73,26 +68,22 @@ class Rounder:
             y = end.with_args(y)
         return grid.rounded(y) if grid else y
 
-    def _stored(self, node: Node) -> dict[int, Value]:
-        """The constant operands of a product as integers, by their positions."""
-        (result,) = node.results
-        if not is_product(result):
-            return {}
-        found = {at: data for at, arg in enumerate(node.args) if (data := known(arg)) is not None}
-        bias, data = found.pop(2, None), self.plan.grids.get(node.args[0])
-        stored = {}
-        with origin(*node.origin):
-            for at, weights in found.items():
-                axis = _FILTER_AXES.get(kind_of(result)) if at == 1 else None
-                least: Array | float = 0.0
-                if bias is not None and data and axis is not None:
-                    least = grids.least_weight_scale(bias, data)
-                    least = np.max(least.reshape(-1, weights.shape[axis]), axis=0)
-                grid = grids.weight_grid(weights, axis, least)
-                key = (node.args[at], axis, grid.scale.tobytes())
-                if key not in self._weights:
-                    self._weights[key] = grid.stored(weights)
-                stored[at] = self._weights[key]
-                if bias is not None and data:
-                    stored[2] = grids.bias_grid(data, grid, fixed(result.shape[1])).stored(bias)
-        return stored
+
+def _stored(node: Node, plan: Plan) -> dict[int, Value]:
+    """The constant operands of a product as integers, by their positions."""
+    (result,) = node.results
+    if not is_product(result):
+        return {}
+    found = {at: data for at, arg in enumerate(node.args) if (data := known(arg)) is not None}
+    bias, data = found.pop(2, None), plan.grids.get(node.args[0])
+    axis = _FILTER_AXES.get(kind_of(result))
+    with origin(*node.origin):
+        if axis is None or data is None or 1 not in found:
+            return {at: grids.weight_grid(w, None).stored(w) for at, w in found.items()}
+        if bias is None:
+            return {1: grids.weight_grid(found[1], axis).stored(found[1])}
+        # The groups of a ConvTranspose share one axis of filters.
+        least = grids.least_weight_scale(bias, data).reshape(-1, found[1].shape[axis]).max(0)
+        weights = grids.weight_grid(found[1], axis, least)
+        sums = grids.bias_grid(data, weights, len(bias))
+        return {1: weights.stored(found[1]), 2: sums.stored(bias)}

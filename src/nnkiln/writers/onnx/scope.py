@@ -13,7 +13,7 @@ import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from nnkiln.ir.sizes import Atom, Formula, Minimum, Quotient, Size, Symbol, lower
-from nnkiln.ir.types import I64, Array, DType, TensorType
+from nnkiln.ir.types import I8, I64, Array, DType, TensorType
 
 _SMALL = 64
 """Constants of up to this many elements are shared by their content."""
@@ -35,7 +35,9 @@ class Shared:
         return name
 
     def store(self, data: Array, stem: str) -> str:
-        key = (data.dtype, data.shape, data.tobytes()) if data.size <= _SMALL else id(data)
+        """onnxruntime may rewrite int8 weights and zero points, and fails if they are shared."""
+        is_shared = data.size <= _SMALL and data.dtype != I8
+        key = (data.dtype, data.shape, data.tobytes()) if is_shared else id(data)
         if key not in self._stored:
             self._stored[key] = self.fresh(stem), data
         return self._stored[key][0]
