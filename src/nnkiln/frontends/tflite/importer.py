@@ -89,7 +89,7 @@ class Importer:
         require(self._applied <= _MOST_OPERATORS, f"the model exceeds {_MOST_OPERATORS} operators")
         rule = rule_for(operator)
         assert rule is not None
-        operands = [t and Operand.of(t, self._value(t, values)) for t in operator.inputs]
+        operands = [Operand.of(t, self._value(t, values)) if t else None for t in operator.inputs]
         results = invoke(rule, operands, Site(operator, self))
         found, wanted = len(results), len(operator.outputs)
         require(found == wanted, f"it gives {found} outputs, but the file lists {wanted}")

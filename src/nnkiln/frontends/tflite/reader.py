@@ -190,7 +190,7 @@ def _operator_name(table: Any) -> str:
 
 def _level(table: Any) -> Level:
     if table.Format() == tflite.DimensionType.DENSE:
-        return table.DenseSize()
+        return int(table.DenseSize())
     unions = (
         (table.ArraySegmentsType(), table.ArraySegments()),
         (table.ArrayIndicesType(), table.ArrayIndices()),

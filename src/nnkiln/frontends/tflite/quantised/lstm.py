@@ -127,7 +127,7 @@ class IntegerLstm:
 
 def _clipped(x: Value, limit: float, encoding: Encoding) -> Value:
     steps = (
-        int(min(np.float32(limit) / encoding.scale, np.iinfo(encoding.dtype).max))
+        int(min(float(np.float32(limit) / encoding.scale), np.iinfo(encoding.dtype).max))
         if limit > 0
         else 0
     )
@@ -140,7 +140,9 @@ def _normalised(x: Value, weights: Operand, bias: Value) -> Value:
     mean = tensor.reduce("add", wide, [-1], keep=True) * 1024 / count
     squares = tensor.reduce("add", wide * wide, [-1], keep=True)
     variance = ((squares * (2**20 // count) - mean * mean) / 2**20).astype(I32)
-    variance = tensor.where(variance < 1, max(1, int(min(10000 * weights.scale, 2**30))), variance)
+    variance = tensor.where(
+        variance < 1, max(1, int(min(float(10000 * weights.scale), 2**30))), variance
+    )
     normal = fixed_point.rescale_by(
         x * 1024 - mean.astype(I32), *fixed_point.inverse_root(variance)
     )

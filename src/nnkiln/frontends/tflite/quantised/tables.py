@@ -64,7 +64,7 @@ def _between(table: Array, position: Value, bits: int) -> Value:
     base, slope = (
         tensor.take(constant(t), position >> bits, 0) for t in (entries, np.diff(entries))
     )
-    return (base << bits) + slope * (position & (2**bits - 1))
+    return (base << bits) + slope * (position & ((1 << bits) - 1))
 
 
 @cache

@@ -118,7 +118,7 @@ def _in_thirds(x: Operand, is_tanh: bool) -> Value:
     require(gain < 2**16, f"the scale {x.scale} is too coarse for 16 bits")
     while gain <= 32767 / 2 and shift <= 30:
         gain, shift = gain * 2, shift + 1
-    return (centred(x) * int(gain) + (2**shift >> 1)) >> shift
+    return (centred(x) * int(gain) + (1 << shift >> 1)) >> shift
 
 
 @quantised("EXP")
