@@ -10,7 +10,6 @@ import nnkiln
 from benchmarks import timing
 from benchmarks.cases import Case
 from benchmarks.peers import Call, peers_for
-from nnkiln.codegen.lower import macs
 from nnkiln.errors import require
 from nnkiln.ir.control import If, Loop
 from nnkiln.ir.elements import extent
@@ -96,5 +95,5 @@ def _model_macs(graph: Graph) -> int:
             repeats = 1 if node.op.conditional else upper(extent(node.op.counter))
             total += repeats * _model_macs(node.op.bodies[0])
         elif not node.is_static:
-            total += macs(node)
+            total += node.macs
     return total
