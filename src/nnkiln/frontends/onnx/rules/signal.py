@@ -1,10 +1,6 @@
-"""Fourier transforms, as products with constant matrices, and the mel filter bank."""
+"""Fourier transforms and the mel filter bank."""
 
 from __future__ import annotations
-
-import math
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,59 +11,11 @@ from nnkiln.frontends.onnx.rules.reductions import widened
 from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import F64, Array, replaced
+from nnkiln.ir.types import F64
 from nnkiln.ir.values import Value, constant, elementwise, size_value
+from nnkiln.layers.fourier import Complex, fitted, transform
 
-_LONGEST_DIRECT = 64
-"""A longer transform is split in two, if its length has factors."""
-_LONGEST_PRIME = 4096
 _LONGEST = 2**24
-
-
-class _Complex(NamedTuple):
-    real: Value
-    imaginary: Value | None
-
-    def each(self, function: Callable[[Value], Value]) -> _Complex:
-        real, imaginary = self
-        return _Complex(function(real), None if imaginary is None else function(imaginary))
-
-    def times(self, roots: Array, product: Callable[[Value, Value], Value]) -> _Complex:
-        a, b = self
-        c, d = (constant(part, a.dtype) for part in (roots.real, roots.imag))
-        if b is None:
-            return _Complex(product(a, c), product(a, d))
-        return _Complex(product(a, c) - product(b, d), product(a, d) + product(b, c))
-
-
-def _roots(rows: int, columns: int, length: int, sign: int) -> Array:
-    """`exp(sign * 2j * pi * row * column / length)`, exact on the axes."""
-    turns = np.outer(np.arange(rows), np.arange(columns)) % length
-    roots = np.exp(sign * 2j * np.pi * turns / length)
-    return np.asarray(np.where(4 * turns % length == 0, roots.round(), roots))
-
-
-def _transform(x: _Complex, length: int, sign: int) -> _Complex:
-    """The transform of the last axis, by Cooley and Tukey's factoring."""
-    rows = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
-    if length <= _LONGEST_DIRECT or rows == 1:
-        require(
-            length <= _LONGEST_PRIME,
-            f"its length has the prime factor {length}, and the most is {_LONGEST_PRIME}",
-            "pad the signal to a length with small factors",
-        )
-        return x.times(_roots(length, length, length, sign), Value.__matmul__)
-    columns, outer = length // rows, x.real.shape[:-1]
-    x = _transform(x.each(lambda part: part.reshape((*outer, rows, columns)).mT), rows, sign)
-    x = x.times(_roots(columns, rows, length, sign), Value.__mul__)
-    x = _transform(x.each(lambda part: part.mT), columns, sign)
-    return x.each(lambda part: part.mT.reshape((*outer, length)))
-
-
-def _fitted(x: Value, length: int) -> Value:
-    """The last axis cut, or filled with zeros, to `length`."""
-    none = (0,) * x.rank
-    return tensor.pad(x, none, replaced(none, x.rank - 1, length - x.shape[-1]))
 
 
 def _fixed(size: Size) -> int:
@@ -89,7 +37,7 @@ def dft(
     require(fits, f"axis {axis} of {x.type} is not a real or a complex signal")
     parts = tensor.move_axis(widened(x), axis, -2)
     imaginary = tensor.select(parts, -1, 1) if x.shape[-1] == 2 else None
-    signal, to_real = _Complex(tensor.select(parts, -1, 0), imaginary), inverse and onesided
+    signal, to_real = Complex(tensor.select(parts, -1, 0), imaginary), inverse and onesided
     if dft_length is None:
         dft_length = _fixed(2 * (x.shape[axis] - 1) if to_real else x.shape[axis])
     length, half = dft_length, dft_length // 2 + 1
@@ -97,9 +45,9 @@ def dft(
     if to_real:
         # The missing half mirrors the given one, so it doubles the real part of each term.
         doubled = constant(np.where(2 * np.arange(half) % length, 2, 1), parts.dtype)
-        signal = signal.each(lambda part: _fitted(part, half) * doubled)
-    signal = signal.each(lambda part: _fitted(part, length))
-    real, imaginary = _transform(signal, length, 1 if inverse else -1)
+        signal = signal.each(lambda part: fitted(part, half) * doubled)
+    signal = signal.each(lambda part: fitted(part, length))
+    real, imaginary = transform(signal, length, 1 if inverse else -1)
     y = tensor.stack([real] if to_real or imaginary is None else [real, imaginary], -1)
     y = y / length if inverse else tensor.narrow(y, -2, 0, half if onesided else length)
     return tensor.move_axis(y, -2, axis).astype(x.dtype)
