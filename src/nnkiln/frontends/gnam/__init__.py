@@ -1,0 +1,35 @@
+"""GNAM: Intel's fixed-point model images, with float inputs and outputs."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from nnkiln.frontends.gnam.importer import import_network
+from nnkiln.frontends.options import Options
+from nnkiln.gnam import binary, file
+from nnkiln.ir.model import Model
+
+__all__ = ["companions", "import_network", "load", "recognises", "supported"]
+
+
+def recognises(data: bytes) -> bool:
+    return data.startswith(binary.MAGIC)
+
+
+def load(data: bytes, path: Path | None, options: Options) -> Model:
+    return import_network(file.read(data), options)
+
+
+def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
+    return []
+
+
+def supported() -> dict[str, str]:
+    sums = "int16 weights, or int8 with compound biases; piecewise-linear activation"
+    return {
+        "affine": sums,
+        "diagonal": sums,
+        "convolution": "1-D; max or sum pooling; piecewise-linear activation",
+        "copy": "version 2 only",
+        "transpose": "version 2 only",
+    }
