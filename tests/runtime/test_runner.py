@@ -236,3 +236,14 @@ def test_a_pickled_runner_carries_its_state(engine):
     runner.run(ONES)
     copy = pickle.loads(pickle.dumps(runner))
     assert [each.run(ONES)["y"][0] for each in (copy, copy, runner)] == [4, 6, 4]
+
+
+def test_float16_weights_halve_the_file_and_are_another_build(tmp_path):
+    w = np.random.default_rng(0).standard_normal((128, 128), np.float32)
+    model = models.from_text("(float[1,128] x) => (float[1,128] y) { y = MatMul(x, w) }", w=w)
+    for weights in ("float32", "float16"):
+        stored = w.astype(weights)
+        runner = nnkiln.compile(model, weights=weights)
+        assert_array_equal(runner.run({"x": np.eye(1, 128, dtype=np.float32)})["y"], stored[:1])
+        *_, params = nnkiln.generate(model, tmp_path, weights=weights)
+        assert 0 < params.stat().st_size - stored.nbytes < 2048
