@@ -44,7 +44,7 @@ def read_data(path: Path, model: Model) -> Data:
     with located(str(path)):
         require(content, "the calibration file is empty")
         if content.startswith((b"PK\x03\x04", b"PK\x05\x06", np.lib.format.MAGIC_PREFIX)):
-            return from_arrays(_arrays_in(content), model)
+            return from_arrays(read_arrays(content), model)
         require(
             ark.is_archive(content),
             "this is neither an .npz file nor a Kaldi archive of matrices",
@@ -108,7 +108,7 @@ def from_utterances(utterances: Sequence[tuple[str, Array]], model: Model) -> Da
     return samples
 
 
-def _arrays_in(content: bytes) -> dict[str, Array]:
+def read_arrays(content: bytes) -> dict[str, Array]:
     try:
         loaded = np.load(io.BytesIO(content), allow_pickle=False)
         if isinstance(loaded, np.ndarray):

@@ -53,11 +53,17 @@ def run_over(
         yield results[: len(model.outputs)]
 
 
-def observe_ranges(model: Model, samples: Iterable[Sample]) -> dict[Value, Range]:
-    """The range of each float value that is computed or is an input, if it ever had elements."""
+def observe_ranges(
+    model: Model, samples: Iterable[Sample], watch: Watcher = lambda step: None
+) -> dict[Value, Range]:
+    """The range of each float value that is computed or is an input, if it ever had elements.
+
+    `watch` can gather more in the same run.
+    """
     ranges: dict[Value, Range] = {}
 
     def widen(step: Step) -> None:
+        watch(step)
         read = zip(step.node.args, step.operands, strict=True)
         inputs = (pair for pair in read if isinstance(pair[0].op, ops.Input))
         for value, array in (*inputs, *zip(step.node.results, step.results, strict=True)):

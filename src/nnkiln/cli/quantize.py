@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from nnkiln import files
+from nnkiln.cli.calibrating import check_output, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_model_options
-from nnkiln.errors import located, require
+from nnkiln.errors import located
 from nnkiln.request import ModelOptions, Request
 
 if TYPE_CHECKING:
-    from nnkiln.calibration.data import Data, Sample
     from nnkiln.quantize import Outcome
 
 
@@ -50,11 +50,11 @@ def quantize(
     with located(source.label):
         quantizer.check_float(loaded)
     data = read_data(calibration, loaded)
-    _check_output(output, [model, calibration, *source.companions(request.options)])
+    check_output(output, [model, calibration, *source.companions(request.options)])
     with located(source.label):
         activations = I8 if bits == "8" else I16
         outcome = quantizer.quantize(
-            loaded, data, activations, keep_float or (), request.options.state, _tracked
+            loaded, data, activations, keep_float or (), request.options.state, tracked
         )
     with files.staged(output.parent) as stage:
         size = (stage / output.name).write_bytes(outcome.written.proto.SerializeToString())
@@ -66,25 +66,6 @@ def quantize(
     flags += [f"--state {shlex.quote('='.join(pair))}" for pair in outcome.written.state.items()]
     if flags:
         print(f"use it with {' '.join(flags)}")
-
-
-def _check_output(output: Path, sources: Iterable[Path]) -> None:
-    with files.attempting(f"write {output}"):
-        require(
-            not output.is_dir(), f"cannot write {output}: it is a folder", "give -o a file name"
-        )
-        for source in filter(Path.exists, sources) if output.exists() else ():
-            require(
-                not output.samefile(source), f"-o would overwrite {source}", "give another name"
-            )
-
-
-def _tracked(data: Data, stage: str) -> Iterable[Sample]:
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    return track(data, stage, console=console, transient=True) if console.is_terminal else data
 
 
 def _report(outcome: Outcome, samples: int) -> Iterator[str]:

@@ -13,11 +13,12 @@ from nnkiln.calibration.observing import observe_ranges
 from nnkiln.errors import NnkilnError, require
 from nnkiln.ir import ops
 from nnkiln.ir.model import Model
-from nnkiln.ir.types import DType
-from nnkiln.ir.values import Node
+from nnkiln.ir.types import I8, I16, U8, U16, DType
+from nnkiln.ir.values import Node, Value
 from nnkiln.quantize.measuring import Deviation, measure
 from nnkiln.quantize.planning import all_graphs, is_product, make_plan, name_of
 from nnkiln.quantize.rounding import Rounder
+from nnkiln.quantize.weights import Weights
 from nnkiln.writers import onnx
 
 Tracker: TypeAlias = Callable[[Data, str], Iterable[Sample]]
@@ -34,13 +35,23 @@ class Outcome(NamedTuple):
 
 
 def check_float(model: Model) -> None:
-    products = (node.op for node in _nodes(model) if isinstance(node.op, ops.Conv | ops.MatMul))
-    has_scales = any(port.scale for port in (*model.inputs, *model.outputs))
+    """Refuse a model with a product of two quantised operands, in any format's spelling of it."""
+    products = [node for node in _nodes(model) if isinstance(node.op, ops.Conv | ops.MatMul)]
     require(
-        not has_scales and all(op.dtype is None for op in products),
+        not any(all(map(_is_quantized, node.args)) for node in products),
         "the model is quantised already",
         "give the float model that it was made from, or compile this one as it is",
     )
+
+
+def _is_quantized(x: Value) -> bool:
+    """Whether `x` is narrow integers, but for a scale, a zero point and their arrangement."""
+    while x.dtype not in (I8, U8, I16, U16):
+        moves = isinstance(x.op, ops.View | ops.Pad | ops.Cast)
+        if not (moves or x.op in (ops.Map("mul"), ops.Map("sub"))):
+            return False
+        x = x.args[0]
+    return True
 
 
 def quantize(
@@ -58,9 +69,10 @@ def quantize(
         any(is_product(value) for node in _nodes(model) for value in node.results),
         "the model has no float32 convolution or matrix product to quantise",
     )
-    ranges = observe_ranges(model, track(data, "calibrating"))
+    weights = Weights()
+    ranges = observe_ranges(model, track(data, "calibrating"), weights.watch)
     plan = make_plan(model.graph, ranges, activations, lambda n: not kept.isdisjoint(n.origin))
-    rounder = Rounder(plan)
+    rounder = Rounder(plan, weights)
     quantized = model.with_graph(rounder.graph(model.graph))
     written = onnx.write(quantized, next_names)
     layers, outputs = measure(model, quantized, rounder, track(data, "measuring"))

@@ -13,8 +13,8 @@ from nnkiln.writers.onnx.operators import operator
 
 _SMALLEST_SCALE = 2.0**-40
 """The product of two such scales is still a normal float."""
-_LARGEST_BIAS = 2**30
-"""Leaves half of an int32 to the sum of products."""
+_LARGEST_BIAS = 2**29
+"""Leaves the rest of an int32 to its correction, and to the sum of products."""
 _LARGEST_WEIGHT = 127
 
 
@@ -32,14 +32,23 @@ class Grid:
 
     def stored(self, data: Array) -> Value:
         """A constant that is kept as its nearest integers."""
-        shape = [-1 if axis == self.axis else 1 for axis in range(data.ndim)]
-        steps = np.rint(data / self.scale.astype(F64).reshape(shape))
-        return self._dequantized(constant(steps, self.zero_point.dtype))
+        return self._dequantized(
+            constant(np.rint(data / self._spread(data.ndim)), self.zero_point.dtype)
+        )
+
+    def rounding_error(self, data: Array) -> Array:
+        """What `stored` adds to a constant."""
+        return np.asarray(
+            np.rint(data / self._spread(data.ndim)) * self._spread(data.ndim) - data, F32
+        )
 
     def lies_within(self, low: float, high: float) -> bool:
         """Whether rounding saturates within these bounds, so that a clamp to them adds nothing."""
         first, last = (end - int(self.zero_point) for end in limits(self.zero_point.dtype))
         return bool(np.rint(low / self.scale) <= first and last <= np.rint(high / self.scale))
+
+    def _spread(self, rank: int) -> Array:
+        return self.scale.astype(F64).reshape([-1 if at == self.axis else 1 for at in range(rank)])
 
     def _dequantized(self, integers: Value) -> Value:
         along = {} if self.axis is None else {"axis": self.axis}

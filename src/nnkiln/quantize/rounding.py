@@ -7,21 +7,22 @@ from collections.abc import Sequence
 from nnkiln.ir import ops
 from nnkiln.ir.control import Control
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.static import known
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.values import Node, Value, apply
-from nnkiln.quantize import grids
 from nnkiln.quantize.planning import Plan, is_product
-from nnkiln.writers.onnx.operators import kind_of
+from nnkiln.quantize.weights import Weights
+from nnkiln.writers.onnx.operators import Operator, operator
 from nnkiln.writers.onnx.raising import clamp_bounds
-
-_FILTER_AXES: dict[str | None, int] = {"Conv": 0, "ConvTranspose": 1, "Gemm": 1}
 
 
 class Rounder:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, weights: Weights) -> None:
         self.plan = plan
-        self._constants = {node: _stored(node, plan) for node in plan.layers}
+        self._constants: dict[Node, dict[int, Value]] = {}
+        for node in plan.layers:
+            if is_product(node.results[0]):
+                with origin(*node.origin):
+                    self._constants[node] = weights.stored(node, plan.grids.get(node.args[0]))
 
     def graph(self, graph: Graph) -> Graph:
         """The graph, quantised. Float nodes go on reading a float value that others round."""
@@ -60,30 +61,13 @@ class Rounder:
         return Graph(inputs, (self._applied(node, operands),))
 
     def _applied(self, node: Node, operands: Sequence[Value]) -> Value:
-        constants = self._constants.get(node, {})
-        (y,) = node.with_args(constants.get(at, x) for at, x in enumerate(operands)).results
+        args = list((dict(enumerate(operands)) | self._constants.get(node, {})).values())
+        if isinstance(op := node.op, Operator) and len(args) > len(operands):  # it gains a bias
+            y = operator(op.kind, *args, **op.keywords)
+        else:
+            (y,) = node.with_args(args).results
         end = self.plan.layers.get(node, node.results[0])
         grid, bounds = self.plan.grids.get(end), clamp_bounds(end)
         if bounds and end.node is not node and not (grid and grid.lies_within(*bounds)):
             y = end.with_args(y)
         return grid.rounded(y) if grid else y
-
-
-def _stored(node: Node, plan: Plan) -> dict[int, Value]:
-    """The constant operands of a product as integers, by their positions."""
-    (result,) = node.results
-    if not is_product(result):
-        return {}
-    found = {at: data for at, arg in enumerate(node.args) if (data := known(arg)) is not None}
-    bias, data = found.pop(2, None), plan.grids.get(node.args[0])
-    axis = _FILTER_AXES.get(kind_of(result))
-    with origin(*node.origin):
-        if axis is None or data is None or 1 not in found:
-            return {at: grids.weight_grid(w, None).stored(w) for at, w in found.items()}
-        if bias is None:
-            return {1: grids.weight_grid(found[1], axis).stored(found[1])}
-        # The groups of a ConvTranspose share one axis of filters.
-        least = grids.least_weight_scale(bias, data).reshape(-1, found[1].shape[axis]).max(0)
-        weights = grids.weight_grid(found[1], axis, least)
-        sums = grids.bias_grid(data, weights, len(bias))
-        return {1: weights.stored(found[1]), 2: sums.stored(bias)}

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from onnx import ModelProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from nnkiln.frontends.builder import unique_names
+from nnkiln.frontends.onnx.graphs import subgraphs
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import BOOL, Array
 from nnkiln.writers.onnx.expanding import expanded
 from nnkiln.writers.onnx.graphs import write_graph
-from nnkiln.writers.onnx.operators import OPSET
+from nnkiln.writers.onnx.operators import OPSET, WIDE_OPSET
 from nnkiln.writers.onnx.raising import raised
-from nnkiln.writers.onnx.scope import Scope, Shared, described
+from nnkiln.writers.onnx.scope import Names, Scope, described
 
 
 class Written(NamedTuple):
@@ -36,7 +37,7 @@ def write(model: Model, next_names: Mapping[str, str]) -> Written:
     wanted = [port.name for port in model.outputs]
     wanted += [next_names.get(name, f"{name}_next") for name in inputs[count:]]
     outputs = unique_names((*inputs, *wanted), "output")[len(inputs) :]
-    scope = Scope(Shared((*inputs, *outputs)))
+    scope = Scope(Names((*inputs, *outputs)))
 
     for name, port in zip(inputs, model.inputs, strict=False):
         for axis, size in enumerate(port.type.shape):
@@ -53,13 +54,17 @@ def write(model: Model, next_names: Mapping[str, str]) -> Written:
         [described(name, value.type) for name, value in zip(names, values, strict=True)]
         for names, values in ((inputs, graph.inputs), (outputs, graph.outputs))
     ]
-    proto = helper.make_model_gen_version(
-        scope.finished(declared[0], list(zip(results, declared[1], strict=True))),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        producer_name="nnkiln",
-    )
-    proto.graph.initializer.extend(scope.shared.initializers())
+    written = scope.finished(declared[0], list(zip(results, declared[1], strict=True)))
+    is_wide = any(tensor.data_type == TensorProto.INT16 for tensor in _initializers(written))
+    opset = helper.make_opsetid("", WIDE_OPSET if is_wide else OPSET)
+    proto = helper.make_model_gen_version(written, opset_imports=[opset], producer_name="nnkiln")
     return Written(proto, dict(zip(inputs[count:], outputs[len(model.outputs) :], strict=True)))
+
+
+def _initializers(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for body in (body for node in graph.node for body in subgraphs(node)):
+        yield from _initializers(body)
 
 
 def _offset(scope: Scope, kind: str, state: str, initial: Array) -> str:

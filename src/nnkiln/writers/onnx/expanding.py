@@ -28,6 +28,8 @@ def scalar(value: Value, uses: Uses) -> Value | None:
             return a * b + c
         case Value(ops.Map("ne"), (a, b)):
             return ~tensor.equal(a, b)
+        case Value(ops.Map("nearest"), (x,)):
+            return elementwise("rint", x).astype(value.dtype)
         case Value(ops.Map("trunc"), (x,)):
             return tensor.where(x < 0, elementwise("ceil", x), elementwise("floor", x))
         case Value(ops.Map("log1p"), (x,)):

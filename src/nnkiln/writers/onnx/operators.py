@@ -16,8 +16,12 @@ from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import Array, TensorType
 from nnkiln.ir.values import Value, apply, constant, types_of
 
-OPSET = 21
-"""The first that quantises to 16 bits."""
+OPSET = 19
+WIDE_OPSET = 21
+"""The first that quantises to 16 bits. What is written means the same in both.
+
+It is used only then: from it on, onnxruntime fails on some models with 8-bit activations.
+"""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +48,10 @@ def operator(kind: str, *inputs: Value | Array, **keywords: Any) -> Value:
     operands = [x for x in inputs if isinstance(x, Value)]
     settings = tuple(x for x in inputs if not isinstance(x, Value))
     formal = tuple(apply(ops.Input("operand", x.type)) for x in operands)
-    rule = find_rule(kind, OPSET)
+    rule = find_rule(kind, WIDE_OPSET)
     assert rule is not None
     with collecting_effects():
-        result = rule([*formal, *map(constant, settings)], keywords, Site(kind, OPSET, 1))[0]
+        result = rule([*formal, *map(constant, settings)], keywords, Site(kind, WIDE_OPSET, 1))[0]
     return apply(Operator(kind, settings, keywords, Graph(formal, (result,))), *operands)
 
 

@@ -16,10 +16,11 @@ from nnkiln.ir.composites import ConvTranspose
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.sizes import Size, product
 from nnkiln.ir.static import known
-from nnkiln.ir.tensor import broadcast_to, full
+from nnkiln.ir.tensor import broadcast_to, flip, full
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import F32, I64, Array, Shape
 from nnkiln.ir.values import Value, conformed
+from nnkiln.layers import windows
 from nnkiln.layers.windows import channels_first, channels_last, sum_pool
 from nnkiln.passes.folding import FOLDING, merge_common, number_in
 from nnkiln.passes.layout import LAYOUT
@@ -35,7 +36,7 @@ def raised(graph: Graph) -> Graph:
     """The graph with `Operator`s. It should have been through `passes.simplify`."""
     tidy = (*FOLDING, *MOVES)
     # A rewrite sees operands first, so patterns that contain others need a round before them.
-    for rules in ([average_pool, cropped_conv_transpose], [conv, pool, conv_transpose], LAYOUT):
+    for rules in ([average_pool, cropped_conv_transpose], [pool, conv_transpose], [conv], LAYOUT):
         graph = rewrite(graph, tidy, once=rules)
     graph = rewrite(merge_common(graph), (*tidy, transpose_as_reshape, gemm, sink_rows))
     return rewrite(graph, (*tidy, bias, mean, clamp, leaky_relu))
@@ -67,6 +68,8 @@ def _transposed(value: Value, whole: Value, crops: list[int]) -> Value | None:
     match whole:
         case Value(ConvTranspose(strides, dilations, groups, None), (x, w)) if w.dtype == F32:
             *window, depth, filters = w.shape
+            if set(strides) == {1}:
+                return _as_conv(whole, crops)
             w = w.reshape((*window, depth, groups, filters // groups))
             w = w.transpose((-2, -3, -1, *range(len(window))))
             w = w.reshape((groups * depth, filters // groups, *window))
@@ -81,6 +84,18 @@ def _transposed(value: Value, whole: Value, crops: list[int]) -> Value | None:
                     like=(strides, dilations),
                 )
     return None
+
+
+def _as_conv(whole: Value, crops: list[int]) -> Value:
+    """Without strides it is a convolution, which has a scale for each filter of each group."""
+    op, (x, w) = whole.op, whole.args
+    assert isinstance(op, ConvTranspose)
+    pads = []
+    with origin(*whole.node.origin):
+        for axis, dilation in enumerate(op.dilations):
+            reach, w = (w.shape[axis] - 1) * dilation, flip(w, axis)
+            pads.append((reach - crops[axis], reach - crops[axis + len(op.dilations)]))
+        return windows.conv(x, w, op.strides, op.dilations, pads, op.groups)
 
 
 def pool(value: Value, uses: Uses) -> Value | None:
@@ -229,7 +244,8 @@ def clamp(value: Value, uses: Uses) -> Value | None:
         case Value(ops.Map("max" | "min" as function), (x, bound)) if value.dtype == F32:
             limit = None if bound.rank else known(bound)
             if limit is not None and function == "max":
-                return operator("Relu", x) if limit == 0 else operator("Clip", x, limit)
+                top = np.array(math.inf, F32)  # by default it is the largest finite number
+                return operator("Relu", x) if limit == 0 else operator("Clip", x, limit, top)
             if limit is not None and (bounds := clamp_bounds(x)) and bounds[1] == math.inf:
                 return operator("Clip", x.args[0], np.array(bounds[0], F32), limit)
     return None
@@ -238,8 +254,8 @@ def clamp(value: Value, uses: Uses) -> Value | None:
 def clamp_bounds(value: Value) -> tuple[float, float] | None:
     """The bounds of a Relu or a Clip."""
     if isinstance(value.op, Operator) and value.op.kind in ("Relu", "Clip"):
-        given = [float(setting) for setting in value.op.settings] or [0.0]
-        return given[0], given[1] if given[1:] else math.inf
+        low, high = map(float, value.op.settings or (0, math.inf))
+        return low, high
     return None
 
 

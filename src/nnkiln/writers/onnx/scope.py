@@ -10,8 +10,9 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
+from nnkiln.frontends.onnx.graphs import subgraphs
 from nnkiln.ir.sizes import Atom, Formula, Minimum, Quotient, Size, Symbol, lower
 from nnkiln.ir.types import I8, I64, Array, DType, TensorType
 
@@ -19,13 +20,12 @@ _SMALL = 64
 """Constants of up to this many elements are shared by their content."""
 
 
-class Shared:
-    """What all graphs of a model have in common. Initialisers are kept in the outermost."""
+class Names:
+    """Gives out names that nothing else in the model has."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
         self._taken = set(reserved)
         self._numbers: defaultdict[str, Iterator[int]] = defaultdict(lambda: itertools.count(1))
-        self._stored: dict[object, tuple[str, Array]] = {}
 
     def fresh(self, stem: str) -> str:
         name = stem
@@ -34,32 +34,23 @@ class Shared:
         self._taken.add(name)
         return name
 
-    def store(self, data: Array, stem: str) -> str:
-        """onnxruntime may rewrite int8 weights and zero points, and fails if they are shared."""
-        is_shared = data.size <= _SMALL and data.dtype != I8
-        key = (data.dtype, data.shape, data.tobytes()) if is_shared else id(data)
-        if key not in self._stored:
-            self._stored[key] = self.fresh(stem), data
-        return self._stored[key][0]
-
-    def initializers(self) -> Iterator[TensorProto]:
-        return (numpy_helper.from_array(data, name) for name, data in self._stored.values())
-
 
 @dataclass
 class Scope:
-    shared: Shared
+    names: Names
     layer: str = ""
     """The layer of the user's model that is being written, after which nodes are named."""
     nodes: list[NodeProto] = field(default_factory=list)
     sizes: ChainMap[Size, str] = field(default_factory=ChainMap)
     """The int64[1] tensors that hold sizes which vary, in this graph or one around it."""
+    stored: dict[object, tuple[str, Array]] = field(default_factory=dict)
+    """Each graph has its own initialisers: onnxruntime's fusions look for weights nowhere else."""
 
     def nested(self) -> Scope:
-        return Scope(self.shared, self.layer, sizes=self.sizes.new_child())
+        return Scope(self.names, self.layer, sizes=self.sizes.new_child())
 
     def fresh(self, role: str) -> str:
-        return self.shared.fresh(f"{self.layer}/{role}" if self.layer else role)
+        return self.names.fresh(f"{self.layer}/{role}" if self.layer else role)
 
     def many(self, kind: str, inputs: Sequence[str], count: int, **attributes: Any) -> list[str]:
         """Add a node with `count` outputs."""
@@ -72,8 +63,13 @@ class Scope:
 
     def constant(self, data: Any, dtype: DType | None = None) -> str:
         array = np.asarray(data, dtype)
-        is_own = array.size > _SMALL and self.layer
-        return self.shared.store(array, f"{self.layer}/{array.dtype}" if is_own else "constant")
+        # onnxruntime may rewrite int8 weights and zero points, and fails if layers share them.
+        is_shared = array.size <= _SMALL and array.dtype != I8
+        key = (array.dtype, array.shape, array.tobytes()) if is_shared else id(array)
+        if key not in self.stored:
+            name = self.names.fresh("constant") if is_shared else self.fresh(str(array.dtype))
+            self.stored[key] = name, array
+        return self.stored[key][0]
 
     def vector(self, sizes: Sequence[Size]) -> str:
         """Sizes as an int64 vector."""
@@ -128,7 +124,8 @@ class Scope:
             elif tensor != info.name:
                 self.nodes.append(helper.make_node("Identity", [tensor], [info.name]))
         declared = [info for _, info in outputs]
-        graph = helper.make_graph(self.nodes, self.layer or "main", inputs, declared)
+        stored = [numpy_helper.from_array(data, name) for name, data in self.stored.values()]
+        graph = helper.make_graph(self.nodes, self.layer or "main", inputs, declared, stored)
         _rename(graph, renames)
         return graph
 
@@ -146,6 +143,5 @@ def _rename(graph: GraphProto, renames: dict[str, str]) -> None:
     for node in graph.node:
         for names in (node.input, node.output):
             names[:] = [renames.get(name, name) for name in names]
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                _rename(attribute.g, renames)
+        for body in subgraphs(node):
+            _rename(body, renames)
