@@ -32,6 +32,15 @@ def identifier(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:48].rstrip("_")
 
 
+def declaration(c_type: str, name: str) -> str:
+    return c_type + name if c_type.endswith("*") else f"{c_type} {name}"
+
+
+def words_in(code: str) -> dict[str, None]:
+    """The identifiers outside comments, in order."""
+    return dict.fromkeys(re.findall(r"\b[A-Za-z_]\w*", re.sub(r"/\*.*?\*/", "", code)))
+
+
 def number(value: float, dtype: DType) -> str:
     if dtype == F16:
         return f"0x{int(np.float16(value).view(np.uint16)):04X}"
@@ -63,6 +72,8 @@ class Writer:
         self.lines: list[str] = []
         self._named: ChainMap[str, str] = ChainMap()
         self._counts: Counter[str] = Counter()
+        self._constants: dict[int, str] = {}
+        """The lines that name a constant."""
 
     def line(self, text: str) -> None:
         self.lines.append("    " * len(self._named.maps) + text)
@@ -76,10 +87,21 @@ class Writer:
         """The name of a constant with this value; one that is in scope already, if there is one."""
         key = f"{c_type} {expression}"
         if key not in self._named:
-            name = self._named[key] = self.fresh(stem)
+            name = self._named[key] = self._constants[len(self.lines)] = self.fresh(stem)
             declared = f"{c_type}{name}" if c_type.endswith("*") else f"const {c_type} {name}"
             self.line(f"{declared} = {bare(expression)};")
         return self._named[key]
+
+    def drop_unused(self) -> None:
+        """Remove the constants that were named ahead of a use which never came."""
+        read: set[str] = set()
+        for at in reversed(range(len(self.lines))):
+            name = self._constants.pop(at, "")
+            if name and name not in read:
+                del self.lines[at]
+            else:
+                read.update(re.findall(r"\w+", self.lines[at]))
+                read.discard(name)
 
     def forget(self) -> None:
         """Drop what this block has named, since what it was computed from is about to change."""

@@ -55,6 +55,17 @@ def offset_text(pointer: str, offset: Size, names: Mapping[Symbol, str]) -> str:
     return f"{pointer} + ({text})" if "-" in text else f"{pointer} + {text}"
 
 
+def loop_header(
+    name: str, count: Size, parts: int, names: Mapping[Symbol, str], also: str = ""
+) -> str:
+    """With `parts`, the loop covers the share numbered `part`. The last share is a largest one."""
+    first, end = "0", index_text(count, names)
+    if parts > 1:
+        whole = end if isinstance(count, int) else f"({end})"
+        first, end = f"part * {whole} / {parts}", f"(part + 1) * {whole} / {parts}"
+    return f"for (ptrdiff_t {name} = {first}; {name} < {end}{also and ' && '}{also}; {name}++)"
+
+
 @dataclass
 class Context:
     """What all the cells of one nest share."""
@@ -70,16 +81,16 @@ class Context:
     names_pointers: bool = False
 
     @contextmanager
-    def loop(self, stem: str, count: Size) -> Iterator[Size]:
-        """A C loop. If it would run once there is none, and the counter is 0."""
-        if count == 1:
+    def loop(self, stem: str, count: Size, parts: int = 1) -> Iterator[Size]:
+        """A C loop, over this thread's share of `parts`. If it would run once there is none."""
+        if count == 1 == parts:
             yield 0
             return
         counter, name = Symbol(stem, 0, count - 1), self.c.fresh(stem)
         self.names[counter] = name
         if stem != OUTER:
             self.inner.add(counter)
-        with self.c.block(f"for (ptrdiff_t {name} = 0; {name} < {self.text(count)}; {name}++)"):
+        with self.c.block(loop_header(name, count, parts, self.names)):
             yield counter.size
 
     def text(self, size: Size) -> str:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nnkiln.codegen.c import C_TYPES, Writer, comment
+from nnkiln.codegen.c import C_TYPES, Writer, comment, words_in
 from nnkiln.codegen.expressions import Pointer
 from nnkiln.codegen.loops import emit_nest
 from nnkiln.codegen.nests import Access, Buffer, Nest, Space, Store, normalized
 from nnkiln.codegen.packing import Packing, can_pack, packed
 from nnkiln.codegen.statements import Call
+from nnkiln.codegen.threads import WORTH_SHARING
 from nnkiln.codegen.tiling import choose_tiling
-from nnkiln.ir import sizes
+from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import Apply, Count, Element, Fold, Load, Lookup, Number, extent, lookups
 from nnkiln.ir.sizes import Atom, Size, Symbol
 from nnkiln.targets import Target
@@ -39,6 +39,8 @@ class Kernel:
     parameters: list[Parameter]
     declarations: list[str]
     body: list[str]
+    parts: int
+    """If more than one, its last parameter says which share of the work to do."""
     callers: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -67,15 +69,15 @@ class KernelTable:
         self.kernels: dict[str, Kernel] = {}
         self._names: Counter[str] = Counter()
 
-    def bind(self, call: Call, name: str, description: str) -> Binding:
+    def bind(self, call: Call, name: str, description: str, threads: int) -> Binding:
         frame = _Frame([normalized(nest) for nest in call.nests])
-        key = frame.fingerprint()
+        if call.main and isinstance(call.main.op, ops.Update):
+            threads = 1
+        key = f"{threads} {frame.fingerprint()}"
         if key not in self.kernels:
             self._names[name] += 1
-            repeat = self._names[name]
-            self.kernels[key] = frame.emit(
-                name + (f"_v{repeat}" if repeat > 1 else ""), self.target
-            )
+            name += f"_v{self._names[name]}" if self._names[name] > 1 else ""
+            self.kernels[key] = frame.emit(name, self.target, threads)
         self.kernels[key].callers.append(description)
         return Binding(self.kernels[key], list(frame.bases.items()), frame.sizes)
 
@@ -155,7 +157,7 @@ class _Frame:
             parts += (described(item, nest) for item in items)
         return repr(parts)
 
-    def emit(self, name: str, target: Target) -> Kernel:
+    def emit(self, name: str, target: Target, threads: int) -> Kernel:
         c, parameters = Writer(), dict[object, Parameter]()
         written = {store.buffer.memory for nest in self.nests for store in nest.stores}
         stems: Counter[str] = Counter()
@@ -171,8 +173,9 @@ class _Frame:
             return parameters[buffer, packing, start].name
 
         names = {symbol: f"n{at}" for at, symbol in enumerate(self.sizes)}
-        for nest in self.nests:
-            tiling = choose_tiling(nest, target)
+        tilings = [choose_tiling(nest, target) for nest in self.nests]
+        parts = threads if sum(tiling.cycles for tiling in tilings) >= WORTH_SHARING else 1
+        for tiling in tilings:
             nest, lanes = tiling.nest, tiling.vector.lanes
             pointers: dict[Access, Pointer] = {}
             for access in nest.accesses:
@@ -190,8 +193,9 @@ class _Frame:
                     pointers[access] = Pointer(label, new, is_padded=packing.lanes > 1)
                 else:
                     pointers[access] = Pointer(parameter(buffer), address)
-            emit_nest(c, tiling, target, pointers, names)
+            emit_nest(c, tiling, target, pointers, names, parts)
 
+        c.drop_unused()
         buffers = list(self.bases)
         ordered = sorted(parameters.values(), key=lambda p: "xwy".index(p.name[0]))
         declarations = [
@@ -200,9 +204,10 @@ class _Frame:
             for p in ordered
         ]
         declarations += (f"ptrdiff_t {label}" for label in names.values())
-        words = set(re.findall(r"\w+", "\n".join(c.lines)))
+        declarations += ["ptrdiff_t part"] if parts > 1 else []
+        words = words_in("\n".join(c.lines))
         unused = [f"    (void){d.split()[-1]};" for d in declarations if d.split()[-1] not in words]
-        return Kernel(name, ordered, declarations, unused + c.lines)
+        return Kernel(name, ordered, declarations, unused + c.lines, parts)
 
 
 def _common_start(starts: Sequence[Size]) -> Size:

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from typing import NamedTuple
 
 from nnkiln.codegen.c import Writer, bare
 from nnkiln.codegen.expressions import INNER, OUTER, Cell, Context, Lanes, Pointer
-from nnkiln.codegen.nests import Access, Buffer
+from nnkiln.codegen.nests import Access
 from nnkiln.codegen.packing import PANEL_START, PANEL_WIDTH
 from nnkiln.codegen.spelling import call
 from nnkiln.codegen.tiling import Tiling, dot_operands, factors, multiplies_halves
+from nnkiln.codegen.traversal import Stage, Traversal, traverse
 from nnkiln.ir import sizes
-from nnkiln.ir.elements import Apply, Element, Fold, Load, Number, extent, lookups
+from nnkiln.ir.elements import Apply, Element, Fold, Number, extent, lookups
 from nnkiln.ir.scalars import FUNCTIONS, identity
 from nnkiln.ir.sizes import Size, Symbol, upper
 from nnkiln.targets import Target
 
 _CACHE_LINE = 64
+_ON_ONE_THREAD = "if (part == 0)"
 _LONG_EPILOGUE, _LONG_FOLD = 8, 4
 """Instructions for each vector, and steps of the fold."""
 
@@ -34,8 +37,6 @@ class Run(NamedTuple):
 
 Tile = dict[Symbol, list[Run]]
 """For each axis, the runs that are unrolled side by side; one, until its loop is open."""
-Level = Callable[[Tile], Iterator[Tile]]
-"""Opens C loops, and inside each yields the tile, narrowed."""
 
 
 def emit_nest(
@@ -44,11 +45,18 @@ def emit_nest(
     target: Target,
     pointers: Mapping[Access, Pointer],
     names: Mapping[Symbol, str],
+    parts: int,
 ) -> None:
-    """`names` has the C name of each size that is no axis of the nest."""
+    """`names` has the C name of each size that is no axis of the nest.
+
+    With several `parts`, it emits the share of the one that the C variable `part` numbers.
+    """
     context = Context(c, target, dict(names), pointers, _shared_elements(tiling))
     context.names_pointers = tiling.nest.fold is not None or len(tiling.nest.stores) > 2
-    _Emitter(tiling, context).emit()
+    traversal = traverse(tiling, target, parts)
+    is_whole = parts > 1 and all(stage.parts == 1 for stage in traversal.stages)
+    with c.block(_ON_ONE_THREAD) if is_whole else nullcontext():
+        _Emitter(tiling, traversal, context).emit()
 
 
 def _shared_elements(tiling: Tiling) -> set[Element]:
@@ -65,116 +73,51 @@ def _shared_elements(tiling: Tiling) -> set[Element]:
 
 
 class _Emitter:
-    def __init__(self, tiling: Tiling, context: Context) -> None:
+    def __init__(self, tiling: Tiling, traversal: Traversal, context: Context) -> None:
         self.tiling, self.nest, self.context, self.c = tiling, tiling.nest, context, context.c
-        self.width = tiling.vector.lanes
-        self.columns = None if tiling.is_horizontal else tiling.along
-        self.prefetch_step = 0
+        self.traversal, self.width, self.columns = traversal, tiling.vector.lanes, tiling.columns
 
     def emit(self) -> None:
+        stages = self.traversal.stages
+        if prefetch := self.traversal.prefetch:
+            start = f"(uintptr_t){self.context.pointers[prefetch.load].name} + {prefetch.distance}"
+            if prefetch.trip_bytes:
+                trips = upper(extent(stages[0].axis)) // stages[0].width
+                start += (
+                    f" + (uintptr_t)(part * {trips} / {stages[0].parts}) * {prefetch.trip_bytes}"
+                )
+            self.c.line(f"uintptr_t ahead = {start};")
         whole = {axis: [Run(0, extent(axis))] for axis in self.nest.all_axes}
-        for tile in _descend(self._outer_levels(), whole):
+        for tile in self._descend(OUTER, stages, whole):
             self._emit_tile(tile)
 
-    # The loops around the tiles
-
-    def _outer_levels(self) -> list[Level]:
-        tiling, columns = self.tiling, self.columns
-        level = partial(self._level, OUTER)
-        others = [axis for axis in self.nest.axes if axis not in (columns, tiling.across)]
-        rows = [level(tiling.across, tiling.rows)] if tiling.across else []
-        if columns is None:
-            return [*map(level, others), *rows]
-        vectors = level(columns, tiling.vectors, self.width)
-        if self.nest.fold is None:
-            inside = [axis for axis in others if self._is_gathered_from(axis)][-1:]
-            return [*(level(a) for a in others if a not in inside), vectors, *map(level, inside)]
-
-        # The operand that every row shares is read in groups of panels that stay in the cache.
-        panels = next((load for load in self.nest.fold_loads if self._is_panel(load)), None)
-        if panels is None:
-            return [*map(level, others), *rows, vectors]
-        batch = [axis for axis in others if axis in panels.symbols]
-        repeats = [axis for axis in others if axis not in batch]
-        group = self._panels_per_group(panels)
-        self._start_prefetch(panels, group, repeats)
-        grouping = [partial(self._groups, columns, group)] if group else []
-        return [*map(level, batch), *grouping, *map(level, repeats), *rows, vectors]
-
-    def _is_gathered_from(self, axis: Symbol) -> bool:
-        """Whether lanes come from separate cache lines that steps of `axis` go on to use up."""
-        assert self.columns is not None
-        return not self.nest.ordered and any(
-            sizes.stride(access.address, axis) == 1 and sizes.stride(access.address, self.columns)
-            for access in self.nest.accesses
-        )
-
-    def _is_panel(self, load: Load[Buffer]) -> bool:
-        across = self.tiling.across
-        return self.columns in load.symbols and across is not None and across not in load.symbols
-
-    def _column_bytes(self, panels: Load[Buffer]) -> int:
-        assert self.nest.fold is not None
-        return upper(sizes.product(map(extent, self.nest.fold.axes))) * panels.dtype.itemsize
-
-    def _panels_per_group(self, panels: Load[Buffer]) -> int | None:
-        """None if all of them fit."""
-        assert self.columns is not None
-        length, panel = extent(self.columns), self.tiling.vectors * self.width
-        fitting = self.context.target.cache_bytes // 4 // (self._column_bytes(panels) * panel)
-        if upper(length) <= max(fitting, 1) * panel:
-            return None
-        full = length // panel if isinstance(length, int) else 1
-        return max(count for count in range(1, max(fitting, 1) + 1) if full % count == 0)
-
-    def _start_prefetch(
-        self, panels: Load[Buffer], group: int | None, repeats: list[Symbol]
-    ) -> None:
-        """Large weights come from memory: fetch the next group while this one is being used."""
-        assert self.columns is not None and self.tiling.across is not None
-        pointer, target = self.context.pointers[panels], self.context.target
-        is_large = panels.buffer.size * panels.dtype.itemsize > target.cache_bytes * 3 // 4
-        if not (pointer.is_padded and is_large and self.width > 1):
+    def _descend(self, stem: str, stages: Sequence[Stage], tile: Tile) -> Iterator[Tile]:
+        """Open the C loops of the stages, and inside each innermost one yield its tile."""
+        if not stages:
+            yield tile
             return
-        panel = self.tiling.vectors * self.width
-        passes = upper(sizes.product(map(extent, repeats)))
-        passes *= -(-upper(extent(self.tiling.across)) // self.tiling.rows)
-        self.prefetch_step = -(-panel * 4 // passes)
-        columns = group * panel if group else upper(extent(self.columns))
-        distance = columns * self._column_bytes(panels)
-        self.c.line(f"uintptr_t ahead = (uintptr_t){pointer.name} + {distance};")
+        for runs in self._cover(stem, stages[0], *tile[stages[0].axis]):
+            yield from self._descend(stem, stages[1:], tile | {stages[0].axis: runs})
 
-    def _groups(self, axis: Symbol, group: int, tile: Tile) -> Iterator[Tile]:
-        length, step = extent(axis), group * self.tiling.vectors * self.width
-        with self.context.loop(OUTER, length // step) as at:
-            yield tile | {axis: [Run(at * step, step)]}
-        if length % step != 0:
-            yield tile | {axis: [Run(length // step * step, length % step)]}
-
-    def _level(self, stem: str, axis: Symbol, count: int = 1, width: int = 1) -> Level:
-        """Cover an axis with `count` runs of `width` at a time, and then cover what is left."""
-
-        def level(tile: Tile) -> Iterator[Tile]:
-            ((start, length),), step = tile[axis], count * width
-            full = length // step
-            if full != 0 and not (step > 1 and sizes.at_most(length + 1, step)):
-                with self.context.loop(stem, full) as at:
-                    yield tile | {
-                        axis: [Run(start + at * step + n * width, width) for n in range(count)]
-                    }
-            start, rest = start + full * step, length - full * step
-            if isinstance(rest, int) and rest:
-                with self.c.block():
-                    runs = [Run(start + at, min(width, rest - at)) for at in range(0, rest, width)]
-                    yield tile | {axis: runs}
-            elif rest != 0:
-                with self.context.loop(stem, sizes.ceil_div(rest, width)) as at:
-                    active = sizes.minimum(rest - at * width, width) if width > 1 else 1
-                    yield tile | {axis: [Run(start + at * width, active)]}
-
-        return level
-
-    # One tile
+    def _cover(self, stem: str, stage: Stage, whole: Run) -> Iterator[list[Run]]:
+        (start, length), width, step = whole, stage.width, stage.runs * stage.width
+        full = 0 if sizes.at_most(length + 1, step) else length // step
+        if full != 0:
+            with self.context.loop(stem, full, stage.parts) as at:
+                yield [Run(start + at * step + n * width, width) for n in range(stage.runs)]
+        start, rest = start + full * step, length - full * step
+        if rest == 0:
+            return
+        is_guarded = stage.parts > 1
+        if isinstance(rest, int):
+            with self.c.block(_ON_ONE_THREAD if is_guarded else ""):
+                yield [Run(start + at, min(width, rest - at)) for at in range(0, rest, width)]
+            return
+        guard = self.c.block(_ON_ONE_THREAD) if is_guarded else nullcontext()
+        with guard, self.context.loop(stem, sizes.ceil_div(rest, width)) as at:
+            yield [
+                Run(start + at * width, sizes.minimum(rest - at * width, width) if width > 1 else 1)
+            ]
 
     def _emit_tile(self, tile: Tile) -> None:
         rows = tile[self.tiling.across] if self.tiling.across else [None]
@@ -255,13 +198,13 @@ class _Emitter:
                 if not lookups(load.address):
                     self._cell(tile, row, vector, step=0).located(load)
 
-        last, level = fold.axes[-1], partial(self._level, INNER)
+        *outer, last = fold.axes
         if tiling.slides:
-            innermost = level(last, sizes.fixed(extent(last)))
+            innermost = Stage(last, sizes.fixed(extent(last)))
         else:
             depth = self.width if tiling.is_horizontal else tiling.dot.depth if tiling.dot else 1
-            innermost = level(last, ways, depth)
-        for inner in _descend([*map(level, fold.axes[:-1]), innermost], tile):
+            innermost = Stage(last, ways, depth)
+        for inner in self._descend(INNER, [*map(Stage, outer), innermost], tile):
             self._prefetch(len(inner[last]))
             for row, vector, step in self._updates(inner, cells):
                 name = sums[row, vector][step % ways]
@@ -270,10 +213,10 @@ class _Emitter:
         return {cell: self._total(fold, sample, names) for cell, names in sums.items()}
 
     def _prefetch(self, steps: int) -> None:
-        if self.prefetch_step:
-            for offset in range(0, self.prefetch_step * steps, _CACHE_LINE):
+        if prefetch := self.traversal.prefetch:
+            for offset in range(0, prefetch.step * steps, _CACHE_LINE):
                 self.c.line(f"NK_PREFETCH(ahead{f' + {offset}' if offset else ''});")
-            self.c.line(f"ahead += {self.prefetch_step * steps};")
+            self.c.line(f"ahead += {prefetch.step * steps};")
 
     def _updates(self, tile: Tile, cells: Sequence[tuple[int, int]]) -> list[tuple[int, int, int]]:
         """Row, vector and step of each term, in an order that keeps few loads waiting."""
@@ -314,11 +257,3 @@ class _Emitter:
             swapped = call(f"{kind}_swap", name, str(self.width >> halving))
             self.c.line(f"{name} = {combine(name, swapped)};")
         return call(f"{kind}_head", name)
-
-
-def _descend(levels: Sequence[Level], tile: Tile) -> Iterator[Tile]:
-    if not levels:
-        yield tile
-        return
-    for inner in levels[0](tile):
-        yield from _descend(levels[1:], inner)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from nnkiln.codegen.nests import Buffer, Space
@@ -15,16 +15,27 @@ class Plan:
     offsets: dict[Buffer, int]
     size: int
     live_bytes: dict[Statement, int]
+    private: dict[Buffer, int]
+    """The buffers that each thread has a copy of, and how far apart the copies are."""
 
 
-def plan_memory(statements: list[Statement], states: Sequence[Buffer], alignment: int) -> Plan:
-    """States come first, and stay. Then the largest buffers get the lowest free offsets."""
+def plan_memory(
+    statements: list[Statement],
+    states: Sequence[Buffer],
+    alignment: int,
+    shared: Mapping[Repeat, int],
+) -> Plan:
+    """States come first, and stay. Then the largest buffers get the lowest free offsets.
+
+    `shared` has the loops that run on several threads, and on how many.
+    """
 
     def room(buffer: Buffer) -> int:
-        return round_up(buffer.size * buffer.dtype.itemsize, alignment)
+        return round_up(buffer.size * buffer.dtype.itemsize, alignment) * copies.get(buffer, 1)
 
     timeline = _Timeline(statements)
     timeline.reuse_in_place()
+    copies = {b: count for loop, count in shared.items() for b in timeline.make_private(loop)}
     offsets, floor = {}, 0
     for state in states:
         offsets[state], floor = floor, floor + room(state)
@@ -44,9 +55,8 @@ def plan_memory(statements: list[Statement], states: Sequence[Buffer], alignment
         statement: floor + sum(end - start for start, end in taken[tick])
         for statement, tick in timeline.ticks.items()
     }
-    return Plan(
-        offsets, max((offsets[buffer] + room(buffer) for buffer in offsets), default=0), live
-    )
+    size = max((offset + room(buffer) for buffer, offset in offsets.items()), default=0)
+    return Plan(offsets, size, live, {buffer: room(buffer) // n for buffer, n in copies.items()})
 
 
 def round_up(size: int, alignment: int) -> int:
@@ -60,10 +70,10 @@ class _Timeline:
         self.ticks: dict[Statement, int] = {}
         self.lives: dict[Buffer, tuple[int, int]] = {}
         self._now = 0
-        self._loops: list[tuple[int, int, list[Buffer]]] = []
+        self._loops: dict[Repeat, tuple[int, int, list[Buffer]]] = {}
         self._visit(statements)
         # A buffer that is used both inside and outside a loop lasts through every iteration.
-        for start, end, used in self._loops:
+        for start, end, used in self._loops.values():
             for buffer in used:
                 first, last = self.lives[buffer]
                 if first <= start or last >= end:
@@ -79,9 +89,16 @@ class _Timeline:
             own += self._visit(children(statement))
             if isinstance(statement, Repeat):
                 self._now += 1
-                self._loops.append((start, self._now, own))
+                self._loops[statement] = (start, self._now, own)
             used += own
         return used
+
+    def make_private(self, loop: Repeat) -> list[Buffer]:
+        """The buffers that live within a trip. Threads are not in step, so none shares memory."""
+        start, end, used = self._loops[loop]
+        inside = [b for b in dict.fromkeys(b.memory for b in used) if start < self.lives[b][0]]
+        self.lives.update(dict.fromkeys(inside, (start, end)))
+        return inside
 
     def reuse_in_place(self) -> None:
         """Let a kernel write over an operand that dies with it, which also spares the cache."""

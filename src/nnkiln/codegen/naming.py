@@ -1,4 +1,4 @@
-"""What a step is called and how it is described, for the reader of the generated C."""
+"""What a step is called and how it is described, in the generated C and in the step table."""
 
 from __future__ import annotations
 
@@ -53,3 +53,18 @@ def _shortened(items: list[str], separator: str) -> str:
     if len(items) > _MOST_LISTED:
         items = [*items[: _MOST_LISTED - 1], "...", items[-1]]
     return separator.join(items)
+
+
+def macs(call: Call) -> int:
+    return call.main.macs if call.main else 0
+
+
+def window(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The strides and the pads of a convolution or a pool."""
+    node = call.main
+    if node is None or not isinstance(node.op, ops.Conv | ops.Pool):
+        return (), ()
+    padding = node.args[0].op
+    if not isinstance(padding, ops.Pad):
+        return node.op.strides, (0, 0) * len(node.op.strides)
+    return node.op.strides, tuple(map(upper, padding.before[1:-1] + padding.after[1:-1]))

@@ -258,7 +258,7 @@ class _Scheduler:
         ]
         statements = schedule(body, operands, [*([] for _ in kept), *parts], carried)
         condition = self._in_memory(kept[0]) if op.conditional else None
-        self.statements.append(Repeat(op.counter, condition, statements))
+        self.statements.append(Repeat(op.counter, condition, statements, not op.carried))
 
     def _in_memory(self, value: Value) -> Load[Buffer]:
         """The first element of the value, laid out row-major; a copy if it has to be."""

@@ -69,6 +69,8 @@ class Repeat:
     counter: Symbol
     condition: Load[Buffer] | None
     body: list[Statement]
+    is_independent: bool
+    """No trip reads what another wrote."""
 
 
 Statement = Call | RoutineCall | Guard | Branch | Repeat

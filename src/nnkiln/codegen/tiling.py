@@ -54,6 +54,12 @@ class Tiling:
     """If the rows read overlapping windows along the fold's last axis, how many taps apart they
     start. That axis is then unrolled, so that each vector is loaded once."""
     dot: Dot | None = None
+    cycles: float = 0
+
+    @property
+    def columns(self) -> Symbol | None:
+        """`along`, unless the fold has it."""
+        return None if self.is_horizontal else self.along
 
     @property
     def is_horizontal(self) -> bool:
@@ -68,9 +74,8 @@ def choose_tiling(nest: Nest, target: Target) -> Tiling:
             for tiling in prices.tilings() if prices.at_least < least else ():
                 if (cycles := prices.cycles(tiling)) < least:
                     least, best = cycles, tiling
-    if best.vector.lanes == 1:
-        return replace(best, nest=best.nest.rewritten(_unsigned_sum))
-    return best
+    nest = best.nest.rewritten(_unsigned_sum) if best.vector.lanes == 1 else best.nest
+    return replace(best, nest=nest, cycles=least)
 
 
 def _unsigned_sum(element: Element) -> Element:
@@ -193,11 +198,10 @@ class _Prices:
         outer = 1.0
         for axis in self.nest.axes:
             outer *= 1 if axis in (tiling.across, self.along) else upper(extent(axis))
-        lengthwise = None if tiling.is_horizontal else self.along
         shapes = [
             down * over * self._tile_cycles(tiling, rows, vectors)
             for rows, down in _tiles(tiling.across, tiling.rows, 1)
-            for vectors, over in _tiles(lengthwise, tiling.vectors, self.vector.lanes)
+            for vectors, over in _tiles(tiling.columns, tiling.vectors, self.vector.lanes)
         ]
         return outer * sum(shapes) * (1 + _FURTHER_SHAPE * (len(shapes) - 1))
 

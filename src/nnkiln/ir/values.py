@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkiln.errors import require
 from nnkiln.ir import ops
-from nnkiln.ir.sizes import Formula, Size, at_most, lower, product
+from nnkiln.ir.sizes import Formula, Size, at_most, lower, product, upper
 from nnkiln.ir.tracing import current_effects, current_origin
 from nnkiln.ir.types import I64, DType, Shape, TensorType
 
@@ -32,6 +32,13 @@ class Node:
         self.results = tuple(Value(self, number, type) for number, type in enumerate(types))
         self.is_static: bool = op.is_pure and all(arg.node.is_static for arg in self.args)
         """Whether it depends on constants and sizes alone."""
+
+    @property
+    def macs(self) -> int:
+        """Its multiply-accumulates, at the upper bounds of the sizes."""
+        if not (isinstance(self.op, ops.Anchor) and self.op.multiplies):
+            return 0
+        return self.results[0].type.max_size * upper(self.op.terms(*types_of(self.args)))
 
     def with_args(self, args: Iterable[Value]) -> Node:
         args = tuple(args)

@@ -187,7 +187,10 @@ AVX2 = Target(
     "avx2",
     _AVX2_VECTORS,
     includes=("immintrin.h",),
-    flush_denormals=("const unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8040);", "_mm_setcsr(mode);"),
+    flush_denormals=(
+        "const unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8040);",
+        "_mm_setcsr(mode);",
+    ),
     features={"avx2": "AVX2", "fma": "FMA3", "f16c": "F16C"},
 )
 AVX512 = dataclasses.replace(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
-from nnkiln.codegen.c import C_TYPES
+from nnkiln.codegen.c import C_TYPES, words_in
 from nnkiln.ir.types import DTYPES, I8, I16, U8, U16, DType, short_name
 from nnkiln.targets import Target, Vector
 
@@ -25,7 +25,6 @@ _FUNCTION = re.compile(
     r"(?:;|\n\{\n(?P<body>.*?)\n\})$",
     re.MULTILINE | re.DOTALL,
 )
-_WORD = re.compile(r"\b[a-z]\w+\b")
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def needed_by(code: str, target: Target) -> str:
     seen = set()
 
     def visit(text: str) -> None:
-        for word in _WORD.findall(re.sub(r"/\*.*?\*/", "", text)):
+        for word in words_in(text):
             if word in definitions and word not in seen:
                 seen.add(word)
                 visit(definitions[word])

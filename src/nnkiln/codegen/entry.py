@@ -1,0 +1,176 @@
+"""Writes `run_steps`, the inference sequence, and collects the kernels and weights that it uses."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from nnkiln.codegen import naming
+from nnkiln.codegen.c import C_TYPES, Writer, comment, declaration, words_in
+from nnkiln.codegen.expressions import index_text, loop_header, offset_text
+from nnkiln.codegen.kernels import KernelTable
+from nnkiln.codegen.memory import Plan
+from nnkiln.codegen.nests import Buffer, Space
+from nnkiln.codegen.packing import Packing
+from nnkiln.codegen.program import Argument, Block, Step
+from nnkiln.codegen.statements import Branch, Call, Guard, Repeat, RoutineCall, Statement
+from nnkiln.codegen.threads import Tasks
+from nnkiln.codegen.weights import Weights
+from nnkiln.ir import ops
+from nnkiln.ir.elements import Load, extent
+from nnkiln.ir.sizes import Size, Symbol, fixed, upper
+from nnkiln.ir.types import short_name
+from nnkiln.ir.values import types_of
+from nnkiln.targets import Target
+from nnkiln.tuning import Tuning
+
+
+class Entry:
+    def __init__(
+        self,
+        target: Target,
+        tuning: Tuning,
+        plan: Plan,
+        shared: Collection[Repeat],
+        arguments: Sequence[Argument],
+        sizes: dict[Symbol, str],
+        flushes: bool,
+    ) -> None:
+        """`sizes` has the C value of each given size. `flushes` turns denormals off."""
+        self.tuning, self.plan, self.shared, self.sizes = tuning, plan, shared, sizes
+        self.kernels, self.weights = KernelTable(target), Weights(target.alignment)
+        self.steps: list[Step] = []
+        self.c, self._tasks = Writer(), Tasks()
+        self._enter, self._leave = (flushes and target.flush_denormals) or ("", "")
+        self._parameters = {"weights": "const unsigned char *", "arena": "unsigned char *"}
+        if tuning.threads > 1:
+            self._parameters["threads"] = "nk_threads *"
+        self._parameters |= {argument.name: argument.c_type for argument in arguments}
+        self._variables = dict(self._parameters)
+        self._is_in_task = False
+        self._blocks: list[Block] = []
+
+    def functions(self) -> list[str]:
+        tasks = self._tasks.definitions()
+        words = words_in("\n".join(self.c.lines))
+        declared = ",\n    ".join(declaration(t, name) for name, t in self._parameters.items())
+        body = [f"    (void){name};" for name in self._parameters if name not in words]
+        body += ["    nk_frame frame;"] if tasks else []
+        body += [*self._without_denormals(self.c.lines), "    return 0;"]
+        run = "\n".join((f"NK_KERNEL int run_steps(\n    {declared})", "{", *body, "}"))
+        return [*map(str, self.kernels.kernels.values()), *tasks, run]
+
+    def _without_denormals(self, lines: list[str]) -> list[str]:
+        return [f"    {self._enter}", *lines, f"    {self._leave}"] if self._enter else lines
+
+    def emit(self, statements: Iterable[Statement], repeats: int = 1) -> None:
+        for statement in statements:
+            self._blocks = []
+            match statement:
+                case Call():
+                    self._call(statement, repeats)
+                case RoutineCall():
+                    self._routine(statement)
+                case Guard(ops.Check(fault), operand):
+                    self._stop_if(f"!*({self._at(operand)})", fault)
+                case Guard(ops.Measure(symbol), operand):
+                    name, (low, high) = self._declare("measured", "int64_t", symbol), symbol.bounds
+                    self.c.line(f"const int64_t {name} = i64_from_bits({self._at(operand)});")
+                    self._stop_if(f"{name} < {low} || {name} > {high}", ops.Fault.BAD_SIZE)
+                case Branch(condition, then, otherwise):
+                    with self.c.block(f"if (*({self._at(condition)}))"):
+                        self.emit(then, repeats)
+                    with self.c.block("else"):
+                        self.emit(otherwise, repeats)
+                case Repeat():
+                    self._repeat(statement, repeats)
+
+    def _declare(self, stem: str, c_type: str, symbol: Symbol) -> str:
+        name = f"{stem}{len(self.sizes)}"
+        self.sizes[symbol] = name if c_type == "ptrdiff_t" else f"(ptrdiff_t){name}"
+        if not self._is_in_task:
+            self._variables[name] = c_type
+        return name
+
+    def _stop_if(self, test: str, fault: ops.Fault) -> None:
+        stop = f"return NK_{fault.name};"
+        self.c.line(f"if ({test}) {f'{{ {self._leave} {stop} }}' if self._leave else stop}")
+
+    @contextmanager
+    def _task(self, parts: int) -> Iterator[None]:
+        """With more than one part, what is written inside runs as a task, once for each."""
+        if parts == 1:
+            yield
+            return
+        caller, self.c, self._is_in_task = self.c, Writer(), True
+        yield
+        body, self.c, self._is_in_task = self._without_denormals(self.c.lines), caller, False
+        for line in self._tasks.add(body, self._variables, parts):
+            self.c.line(line)
+
+    def _repeat(self, loop: Repeat, repeats: int) -> None:
+        trips, parts = extent(loop.counter), self.tuning.threads if loop in self.shared else 1
+        with self._task(parts):
+            name = self._declare("t", "ptrdiff_t", loop.counter)
+            test = f"*({self._at(loop.condition)})" if loop.condition else ""
+            with self.c.block(loop_header(name, trips, parts, self.sizes, test)):
+                self.emit(loop.body, repeats * (1 if loop.condition else upper(trips)))
+
+    def _call(self, call: Call, repeats: int) -> None:
+        description = naming.description(call)
+        threads = 1 if self._is_in_task else self.tuning.threads
+        kernel, buffers, sizes = self.kernels.bind(
+            call, naming.kernel_name(call), description, threads
+        )
+        arguments = []
+        for parameter in kernel.parameters:
+            buffer, offset = buffers[parameter.source]
+            if parameter.packing:
+                start = fixed(offset) + parameter.start
+                arguments.append(self._pointer(buffer, 0, parameter.packing, start))
+            else:
+                arguments.append(self._pointer(buffer, offset))
+        arguments += [*map(self.sizes.__getitem__, sizes), *(["part"] if kernel.parts > 1 else [])]
+        self.c.line(comment(description))
+        with self._task(kernel.parts):
+            self.c.line(f"{kernel.name}({', '.join(arguments)});")
+        about = (naming.operation(call), kernel.name, naming.layers(call))
+        types = (types_of(naming.operands(call)), call.result.type)
+        work = (tuple(self._blocks), naming.macs(call) * repeats, self.plan.live_bytes[call])
+        self._add_step(Step(*about, *types, *naming.window(call), *work))
+
+    def _routine(self, call: RoutineCall) -> None:
+        node, (result,) = call.node, call.node.results
+        name = f"{short_name(node.args[0].dtype)}_{node.op.name}"
+        pointers = map(self._at, (*call.operands, call.result))
+        numbers = (index_text(size, self.sizes) for size in call.arguments)
+        self.c.line(comment(f"{', '.join(node.origin)}: {node.args[0].type} -> {result.type}"))
+        self.c.line(f"{name}({', '.join((*pointers, *numbers))});")
+        about = (node.op.name, name, node.origin, types_of(node.args), result.type)
+        self._add_step(Step(*about, (), (), tuple(self._blocks), 0, self.plan.live_bytes[call]))
+
+    def _add_step(self, step: Step) -> None:
+        if self.tuning.timed:
+            mark = f"NK_STEP_DONE({len(self.steps)});"
+            self.c.line(f"if (part == 0) {{ {mark} }}" if self._is_in_task else mark)
+        self.steps.append(step)
+
+    def _at(self, load: Load[Buffer]) -> str:
+        return self._pointer(load.buffer.memory, load.address)
+
+    def _pointer(
+        self, buffer: Buffer, offset: Size, packing: Packing | None = None, start: int = 0
+    ) -> str:
+        if buffer.space is Space.ARGUMENT:
+            return offset_text(buffer.name, offset, self.sizes)
+        c_type = C_TYPES[buffer.dtype]
+        if buffer.data is None:
+            region, position = "arena", self.plan.offsets[buffer]
+            if buffer in self.plan.private:
+                region += f" + (ptrdiff_t)part * {self.plan.private[buffer]}"
+        else:
+            self._blocks.append(self.weights.add(buffer.data, packing, start))
+            region, position, c_type = "weights", self._blocks[-1].offset, f"const {c_type}"
+        if isinstance(offset, int):
+            position, offset = position + offset * buffer.dtype.itemsize, 0
+        return offset_text(f"({c_type} *)({region} + {position})", offset, self.sizes)

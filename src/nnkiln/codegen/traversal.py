@@ -1,0 +1,129 @@
+"""The order of the loops around a tile: what stays in the cache, and what the threads share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from nnkiln.codegen.nests import Buffer
+from nnkiln.codegen.packing import can_pack
+from nnkiln.codegen.tiling import Tiling
+from nnkiln.ir import sizes
+from nnkiln.ir.elements import Load, extent
+from nnkiln.ir.sizes import Minimum, Symbol, upper
+from nnkiln.targets import Target
+
+WELL_SHARED = 0.9
+"""The share of the threads' time that has to be work for a loop to be split without looking on."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A loop that covers an axis `runs` runs of `width` at a time, and then covers what is left."""
+
+    axis: Symbol
+    runs: int = 1
+    width: int = 1
+    parts: int = 1
+    """Into how many shares the loop is split. Part 0 also takes what is left."""
+
+
+class Prefetch(NamedTuple):
+    """A pointer that starts `distance` bytes into `load`, and moves `step` with each term."""
+
+    load: Load[Buffer]
+    distance: int
+    step: int
+    trip_bytes: int = 0
+    """If each thread has weights of its own, how much of them a trip of the split loop reads."""
+
+
+@dataclass(frozen=True)
+class Traversal:
+    stages: list[Stage]
+    prefetch: Prefetch | None = None
+
+
+def traverse(tiling: Tiling, target: Target, parts: int) -> Traversal:
+    traversal = _in_cache(tiling, target)
+    return _shared(traversal, tiling, parts) if parts > 1 else traversal
+
+
+def _in_cache(tiling: Tiling, target: Target) -> Traversal:
+    nest, columns, across = tiling.nest, tiling.columns, tiling.across
+    others = [Stage(axis) for axis in nest.axes if axis not in (columns, across)]
+    rows = [Stage(across, tiling.rows)] if across else []
+    if columns is None:
+        return Traversal([*others, *rows])
+    vectors = Stage(columns, tiling.vectors, tiling.vector.lanes)
+    if nest.fold is None:
+        inside = [stage for stage in others if _uses_up_lines(tiling, stage.axis)][-1:]
+        return Traversal([*(stage for stage in others if stage not in inside), vectors, *inside])
+
+    # The operand that all rows share is read in groups of panels that stay in the cache.
+    shared = (x for x in nest.fold_loads if columns in x.symbols and across not in x.symbols)
+    panels = next(shared, None)
+    if panels is None or across is None:
+        return Traversal([*others, *rows, vectors])
+    batch = [stage for stage in others if stage.axis in panels.symbols]
+    repeats = [stage for stage in others if stage not in batch]
+    length, panel = extent(columns), vectors.runs * vectors.width
+    column_bytes = upper(sizes.product(map(extent, nest.fold.axes))) * panels.dtype.itemsize
+    fitting = max(target.cache_bytes // 4 // (column_bytes * panel), 1)
+    groups = []
+    if upper(length) > fitting * panel:
+        full = length // panel if isinstance(length, int) else 1
+        groups = [Stage(columns, 1, panel * max(n for n in range(1, fitting + 1) if not full % n))]
+    stages = [*batch, *groups, *repeats, *rows, vectors]
+
+    # Large weights come from memory: the next group is fetched while this one is being used.
+    is_large = panels.buffer.size * panels.dtype.itemsize > target.cache_bytes * 3 // 4
+    if not (is_large and can_pack(panels, nest) and vectors.width > 1):
+        return Traversal(stages)
+    passes = upper(sizes.product(extent(stage.axis) for stage in repeats))
+    passes *= -(-upper(extent(across)) // tiling.rows)
+    step = panel * panels.dtype.itemsize * (tiling.dot.depth if tiling.dot else 1)
+    distance = (groups[0].width if groups else upper(length)) * column_bytes
+    return Traversal(stages, Prefetch(panels, distance, -(-step // passes)))
+
+
+def _uses_up_lines(tiling: Tiling, axis: Symbol) -> bool:
+    """Whether lanes come from separate cache lines, the rest of which steps of `axis` use."""
+    assert tiling.columns is not None
+    return not tiling.nest.ordered and any(
+        sizes.stride(access.address, axis) == 1 and sizes.stride(access.address, tiling.columns)
+        for access in tiling.nest.accesses
+    )
+
+
+def busy_share(trips: int, parts: int, rest: float = 0) -> float:
+    """How much of the threads' time is work, when part 0 also takes `rest` of a trip."""
+    longest = max(-(-trips // parts), trips // parts + rest)
+    return (trips + rest) / (longest * parts) if longest else 0
+
+
+def _shared(traversal: Traversal, tiling: Tiling, parts: int) -> Traversal:
+    """Split the outermost loop that splits well, or else the one that splits best."""
+    stages, lengths, shares = traversal.stages, dict[Symbol, int](), []
+    stored = (atom for store in tiling.nest.stores for atom in sizes.atoms_in(store.address))
+    clamped = {symbol for atom in stored if isinstance(atom, Minimum) for symbol in atom.symbols}
+    for stage in stages:
+        step = stage.runs * stage.width
+        trips, rest = divmod(lengths.get(stage.axis, upper(extent(stage.axis))), step)
+        lengths[stage.axis] = step
+        # Where the last trip overlaps the one before it, one thread has to make both.
+        can_split = stage.axis not in clamped or (trips > parts and step == 1)
+        shares.append(min(busy_share(trips, parts, rest / step), WELL_SHARED) if can_split else 0)
+    if not any(shares):
+        return traversal
+    at = shares.index(max(shares))
+    stages = [*stages[:at], replace(stages[at], parts=parts), *stages[at + 1 :]]
+    prefetch = traversal.prefetch
+    if prefetch and stages[at].axis in prefetch.load.symbols:
+        # A thread's own weights are one stretch only if the outermost loop is the split one.
+        if at:
+            return Traversal(stages)
+        total = prefetch.load.buffer.size * prefetch.load.dtype.itemsize
+        trip_bytes = total * stages[0].width // upper(extent(stages[0].axis))
+        return Traversal(stages, prefetch._replace(trip_bytes=trip_bytes))
+    return Traversal(stages, prefetch and prefetch._replace(step=prefetch.step * parts))
