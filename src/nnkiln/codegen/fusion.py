@@ -52,7 +52,9 @@ def fuse(graph: Graph) -> Fusion:
     wanted, laid_out = set(graph.outputs), set[Value]()
     epilogues = _epilogues(graph)
     for node in reversed(graph.nodes):
-        laid_out.update(arg for at, arg in enumerate(node.args) if _needs_new_layout(node, at))
+        laid_out.update(
+            arg for at, arg in enumerate(node.args) if _needs_new_layout(node, at, epilogues)
+        )
         if not isinstance(node.op, ops.Formulaic):
             fusion.stored.update(node.results)
             wanted.update(node.args)
@@ -84,17 +86,18 @@ def fuse(graph: Graph) -> Fusion:
 
 
 def _epilogues(graph: Graph) -> set[Value]:
-    """The elementwise values that follow an anchor which nothing but such values uses."""
-    others = {
-        a for node in graph.nodes if not isinstance(node.op, ops.Elementwise) for a in node.args
-    }
-    others.update(graph.outputs)
+    """The values that follow an anchor by steps which its kernel could take, and nothing else does."""
+    others = set(graph.outputs)
+    for node in graph.nodes:
+        is_alone = isinstance(node.op, ops.Rearrangement) and graph.uses[node.args[0]] == 1
+        others.update(() if is_alone or isinstance(node.op, ops.Elementwise) else node.args)
     found: set[Value] = set()
     for node in graph.nodes:
-        if isinstance(node.op, ops.Elementwise):
-            alike = (a for a in node.args if a.shape == node.results[0].shape and a not in others)
-            if any(isinstance(arg.op, ops.Anchor) or arg in found for arg in alike):
-                found.update(node.results)
+        steps = (
+            x for x in node.args if x not in others and x.type.size == node.results[0].type.size
+        )
+        if any(isinstance(arg.op, ops.Anchor) or arg in found for arg in steps):
+            found.update(node.results)
     return found
 
 
@@ -104,7 +107,7 @@ def _can_inline(value: Value, ways: dict[Reading, int], ends_kernel: bool, fusio
     if max(ways.values()) > _DEEPEST:
         return False
     if isinstance(value.op, ops.View):
-        return True
+        return not ends_kernel
     is_free = isinstance(value.op, ops.Elementwise) and value.op.is_free(*types_of(value.args))
     if is_free and not any(map(_is_splat, ways)):
         return True
@@ -136,10 +139,12 @@ def _reading_of_operand(reading: Reading, node: Node, at: int) -> Reading:
     return replace(reading, count=count, route=(*reading.route, (node, at)), is_exact=is_exact)
 
 
-def _needs_new_layout(node: Node, at: int) -> bool:
+def _needs_new_layout(node: Node, at: int, epilogues: set[Value]) -> bool:
     """Whether an operand is read so often, across the grain of its memory, that it is copied."""
     arg = node.args[at]
-    perms = [view.op.perm for view in _views_under(arg) if isinstance(view.op, ops.Transpose)]
+    perms = [
+        view.op.perm for view in _views_under(arg, epilogues) if isinstance(view.op, ops.Transpose)
+    ]
     if not perms:
         return False
     if isinstance(node.op, Control):
@@ -153,10 +158,13 @@ def _needs_new_layout(node: Node, at: int) -> bool:
     return at > 0 or (moves_channels and node.op.needs_channels_together(arg.type))
 
 
-def _views_under(value: Value) -> list[Value]:
+def _views_under(value: Value, epilogues: set[Value]) -> list[Value]:
+    """Down to what will be in memory anyway."""
     views = []
     while isinstance(value.op, ops.View):
         views.append(value)
+        if not isinstance(value.op, ops.Rearrangement) and value.args[0] in epilogues:
+            break
         (value,) = value.args
     return views
 

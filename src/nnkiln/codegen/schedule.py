@@ -28,10 +28,11 @@ from nnkiln.ir import ops
 from nnkiln.ir.control import If, Loop
 from nnkiln.ir.elements import Element, Index, Load, Operand, Sweep, new_axes
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.sizes import Size, flatten, symbols_in
+from nnkiln.ir.sizes import Size, ceil_div, flatten, symbols_in, upper
 from nnkiln.ir.types import Shape, TensorType, replaced
 from nnkiln.ir.values import Node, Value, types_of
 
+_LINE_BYTES, _LONG_ROW_LINES = 64, 12
 _MOST_PLACES = 2
 """How many places one kernel writes a value to. More would keep far-off buffers alive."""
 
@@ -121,18 +122,21 @@ class _Scheduler:
         self.given = dict(zip(graph.inputs, inputs, strict=True))
         self.places: defaultdict[Value, list[Place]] = defaultdict(list)
         """Where each stored value is written. It is read from the first."""
+        self.reshaped = {node.args[0] for node in graph.nodes if isinstance(node.op, ops.Reshape)}
+        self.copies: defaultdict[Value, list[Place]] = defaultdict(list)
+        """Where each value is copied as soon as it is there, which frees its own place early."""
         self.declined: dict[Node, list[tuple[Value, Shape, list[Place]]]] = {}
         self.statements: list[Statement] = []
 
     def run(self, outputs: Sequence[Sequence[Place]]) -> list[Statement]:
-        pairs = zip(self.graph.outputs, outputs, strict=True)
-        declined = [(value, self._offer(value, places)) for value, places in pairs]
+        for value, places in zip(self.graph.outputs, outputs, strict=True):
+            self.copies[value] += self._offer(value, places)
         for node in reversed(self.graph.nodes):
             self._place(node)
         for node in self.graph.nodes:
             self._emit(node)
-        for value, places in declined:
-            self.statements += _copy(value, self._operand(value), places)
+            for value in node.results:
+                self.statements += _copy(value, self._operand(value), self.copies[value])
         return self.statements
 
     def _offer(self, value: Value, places: Sequence[Place]) -> list[Place]:
@@ -157,9 +161,12 @@ class _Scheduler:
     def _place(self, node: Node) -> None:
         for value in node.results:
             if value in self.fusion.stored and value not in self.given and not self.places[value]:
-                self.places[value].append(place := row_major(value.type))
+                self.places[value].append(place := self._own_place(value))
                 if isinstance(node.op, ops.Constant):
                     place.buffer.space, place.buffer.data = Space.WEIGHTS, node.op.data
+        if isinstance(node.op, Loop):
+            for initial, kept in zip(node.args[: node.op.carried], node.results, strict=False):
+                self.copies[initial] += self.places[kept]
         if isinstance(node.op, ops.Assembly):
             self.declined[node] = []
             for number, start, shape in node.op.pieces(*types_of(node.args)):
@@ -167,6 +174,14 @@ class _Scheduler:
                 places = [place.from_corner(start) for place in self.places[node.results[0]]]
                 places = self._offer(part, places) if part.shape == shape else places
                 self.declined[node].append((part, shape, places))
+
+    def _own_place(self, value: Value) -> Place:
+        """Long rows of a matrix each start on a cache line, unless a reshape will run across them."""
+        length, line = value.shape[-1] if value.rank > 1 else 0, _LINE_BYTES // value.dtype.itemsize
+        is_computed = isinstance(value.op, ops.Formulaic)
+        if upper(length) < _LONG_ROW_LINES * line or not is_computed or value in self.reshaped:
+            return row_major(value.type)
+        return row_major(value.type.with_shape((*value.shape[:-1], ceil_div(length, line) * line)))
 
     def _operand(self, value: Value, kernel: _Expansion | None = None) -> Operand:
         """A value as a function of its index: a load if it is stored, else its expression."""
@@ -245,7 +260,6 @@ class _Scheduler:
         carried = []
         for number, value in enumerate(kept):
             (place,) = self.places[value]
-            self.statements += _copy(value, operands[number], [place])
             operands[number] = self._operand(value)
             if body.outputs[number] is not body.inputs[number]:
                 carried.append((number, place))

@@ -11,7 +11,7 @@ from nnkiln.codegen.traversal import WELL_SHARED, busy_share
 from nnkiln.ir.elements import extent
 from nnkiln.ir.sizes import upper
 
-WORTH_SHARING = 30_000
+WORTH_SHARING = 10_000
 """The cycles below which handing work over takes about as long as it saves."""
 _MACS_A_CYCLE = 16
 

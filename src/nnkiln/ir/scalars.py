@@ -90,6 +90,10 @@ def _mul_shr(x: Array, multiplier: Array, shift: Array | int) -> Any:
     return (x.astype(I64) * multiplier + (1 << (places - 1))) >> places
 
 
+def _mul_add_high(x: Array, multiplier: Array, low: Array, high: Array) -> Any:
+    return ((x.astype(I64) * multiplier + (low.astype(I64) & 0xFFFFFFFF)) >> 32) + high
+
+
 def _shr_round(x: Array, shift: Array) -> Any:
     places = np.clip(shift, 0, 31).astype(I64)
     return np.sign(x) * ((np.abs(x.astype(I64)) + ((1 << places) >> 1)) >> places)
@@ -143,6 +147,8 @@ FUNCTIONS: dict[str, Function] = {
     # the same for n = 31, saturated; `shr_round` is x / 2**n with ties away from zero, n in 0..31.
     "mul_shr": Function(3, WORD, _mul_shr, cost=10),
     "mul_high": Function(2, WORD, lambda a, b: np.minimum(_mul_shr(a, b, 31), 2**31 - 1), cost=8),
+    # The high word of x * m + c, for an int64 c that is given as its low and its high word.
+    "mul_add_high": Function(4, WORD, _mul_add_high, cost=6),
     "shr_round": Function(2, WORD, _shr_round, cost=5),
     "clz": Function(1, WORD, lambda x: 32 - np.frexp(x.astype(np.uint32).astype(F64))[1], cost=20),
     # The first operand of `select` is a bool of its own.

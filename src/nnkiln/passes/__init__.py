@@ -18,8 +18,9 @@ from nnkiln.passes.folding import FOLDING, merge_common
 from nnkiln.passes.layout import LAYOUT
 from nnkiln.passes.legalize import decompose, halve_weights, widen_halves
 from nnkiln.passes.moves import MOVES, transpose_as_reshape
-from nnkiln.passes.rescaling import RESCALING, expand_rounding_shift
+from nnkiln.passes.rescaling import OFFSETS, RESCALING, expand_rounding_shift, rescale_in_one
 from nnkiln.passes.rewriting import rewrite
+from nnkiln.passes.streaming import stream_for_cache, stream_for_memory
 from nnkiln.passes.winograd import use_winograd
 from nnkiln.targets import Target
 from nnkiln.tuning import DEFAULT, Tuning
@@ -46,13 +47,18 @@ def _specific(target: Target, tuning: Tuning) -> list[tuple[str, Pass]]:
     passes: list[tuple[str, Pass]] = [
         ("decompose", partial(rewrite, rules=(*final, decompose))),
         ("dots", partial(rewrite, rules=(*final, *RESCALING), once=[fit_products(target)])),
-        ("shifts", partial(rewrite, rules=(*final, expand_rounding_shift))),
+        ("shifts", partial(rewrite, rules=(*final, expand_rounding_shift, rescale_in_one))),
         ("merge", merge_common),
         ("recode", partial(rewrite, rules=(), once=[share_recoded])),
+        ("offsets", partial(rewrite, rules=OFFSETS)),
     ]
-    # Transformed weights would magnify the rounding to float16.
-    if tuning.winograd and tuning.weights == "float32":
-        passes.append(("winograd", partial(rewrite, rules=(), once=[use_winograd(target)])))
+    if tuning.optimize == "memory" or (tuning.optimize is None and target.small_memory):
+        passes.append(("stream", stream_for_memory))
+    else:
+        passes.append(("stream", partial(stream_for_cache, target=target)))
+        # Transformed weights would magnify the rounding to float16.
+        if tuning.winograd and tuning.weights == "float32":
+            passes.append(("winograd", partial(rewrite, rules=(), once=[use_winograd(target)])))
     passes.append(("band", partial(rewrite, rules=(), once=[band_products(target)])))
     if tuning.weights == "float16":
         passes.append(("halve", partial(rewrite, rules=(), once=[halve_weights])))

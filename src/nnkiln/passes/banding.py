@@ -93,7 +93,7 @@ class _Cutter:
         self.band = cache(self._band)
 
     def _band(self, value: Value, axis: int, start: Size, count: Size) -> Value:
-        reaches = _reaches(value, axis) if value in self.members else None
+        reaches = reaches_of(value, axis) if value in self.members else None
         if reaches is None:
             return tensor.narrow(value, axis, start, count)
         args = (
@@ -105,7 +105,7 @@ class _Cutter:
         return finish(band) if finish and self.finishes else band
 
 
-def _reaches(value: Value, axis: int) -> list[Reach | None] | None:
+def reaches_of(value: Value, axis: int) -> list[Reach | None] | None:
     if isinstance(value.op, ops.Formulaic):
         return value.op.reaches(axis, *types_of(value.args))
     return None
@@ -132,7 +132,7 @@ def band_products(target: Target) -> Rule:
 
         def is_between(member: Value) -> bool:
             is_alike = member.shape in (rows.shape, (*rows.shape[:-1], 1))
-            return member in run or (is_alike and _reaches(member, member.rank - 2) is not None)
+            return member in run or (is_alike and reaches_of(member, member.rank - 2) is not None)
 
         chain = grown(value, uses, is_between)
         products = [member for member in chain if isinstance(member.op, ops.MatMul)]

@@ -33,6 +33,12 @@ def exact_range(value: Value, depth: int = _DEEPEST) -> Range | None:
     """The range that the value would have if its last op did not wrap; None if unknown."""
     if (data := known(value)) is not None:
         return (int(data.min()), int(data.max())) if data.size else None
+    match value:
+        case Value(
+            ops.Map("nearest"), (Value(ops.Map("min"), (Value(ops.Map("max"), (_, a)), b)),)
+        ):
+            if isinstance(a.op, ops.Literal) and isinstance(b.op, ops.Literal):
+                return round(min(a.op.value, b.op.value)), round(b.op.value)
     if not depth or not value.args or any(arg.type.is_float for arg in value.args):
         return None
     spans = [range_of(arg, depth - 1) for arg in value.args]
@@ -55,6 +61,9 @@ def exact_range(value: Value, depth: int = _DEEPEST) -> Range | None:
         case ops.Map("mul_shr"), [a, b, (least, _)] if least > 0:
             low, high = _products(a, b)
             return min(low, 0) >> least, (max(high, 0) >> least) + 1
+        case ops.Map("mul_add_high"), [a, b, _, (least, most)]:
+            low, high = _products(a, b)
+            return (low >> 32) + least, (high >> 32) + 1 + most
         case ops.Map("shr" | "shr_round"), [(low, high), _]:
             return min(low, 0), max(high, 0)
         case ops.Conv() | ops.MatMul(), [span, _] if (weights := known(value.args[1])) is not None:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.static import known
-from nnkiln.ir.types import F32, I8, I16, I32, U8, U16
-from nnkiln.ir.values import Value, elementwise
-from nnkiln.passes.folding import number_in
-from nnkiln.passes.ranges import fits, range_of, type_range
+from nnkiln.ir.types import F32, I8, I16, I32, I64, U8, U16, Array
+from nnkiln.ir.values import Value, constant, elementwise
+from nnkiln.passes.algebra import drop_neutral
+from nnkiln.passes.dots import Recode
+from nnkiln.passes.folding import FOLDING, number_in
+from nnkiln.passes.ranges import exact_range, fits, range_of, type_range
 from nnkiln.passes.rewriting import Rule, Uses
 
 
@@ -113,6 +117,65 @@ def _is_finite(x: Value, depth: int = 8) -> bool:
     return False
 
 
+def _cannot_wrap(value: Value) -> bool:
+    span = exact_range(value)
+    return span is not None and fits(span, value.dtype)
+
+
+def _offset_by_constant(value: Value) -> tuple[Value, Array]:
+    match value:
+        case Value(ops.Map("add"), (x, c)) if x.shape == value.shape and _cannot_wrap(value):
+            if (offset := known(c)) is not None:
+                return x, offset.astype(I64)
+    return value, np.zeros((), I64)
+
+
+def rescale_in_one(value: Value, uses: Uses) -> Value | None:
+    """(mul_shr(x + b, m, 31) + h) >> n: the constants join in the addend of one wide product."""
+    if value.op != ops.Map("shr") or not value.args[1].node.is_static:
+        return None
+    (scaled, half), places = _offset_by_constant(value.args[0]), value.args[1]
+    match scaled:
+        case Value(ops.Map("mul_shr"), (total, m, shift)) if number_in(shift) == 31:
+            (x, bias), multiplier = _offset_by_constant(total), known(m)
+            least, most = range_of(places)
+            if multiplier is not None and 1 <= least <= most <= 31 and _cannot_wrap(scaled):
+                addend = bias * multiplier + (half << 31) + (1 << 30)
+                low, high = (constant(word.astype(I32)) for word in (addend, addend >> 32))
+                return elementwise("mul_add_high", x, m, low, high) >> (places - 1)
+    return None
+
+
+def recode_as_offset(value: Value, uses: Uses) -> Value | None:
+    """A recoding of what was just narrowed is an offset before the narrowing."""
+    match value:
+        case Value(Recode(dtype, offset, False), (Value(ops.Cast(), (x,)) as narrow,)):
+            if x.dtype == I32 and _cannot_wrap(narrow) and uses.once(narrow):
+                return (x + offset).astype(dtype)
+    return None
+
+
+def raise_offset(value: Value, uses: Uses) -> Value | None:
+    """Move a number that is added up through clamps and shifts, to join the constants there."""
+    match value:
+        case Value(ops.Map("add"), (x, c)) if x.dtype == I32 and uses.once(x):
+            offset = number_in(c)
+        case _:
+            return None
+    match x:
+        case Value(ops.Map("min" | "max"), (inner, bound)) if offset and bound.node.is_static:
+            if _cannot_wrap(inner + c) and _cannot_wrap(bound + c):
+                return x.with_args(inner + c, bound + c)
+        case Value(ops.Map("shr"), (Value(ops.Map("mul_add_high")) as high, places)) if offset:
+            *others, addend = high.args
+            raised = high.with_args(*others, addend + (c << places))
+            steps = (c << places, raised.args[-1], raised, high)
+            if places.node.is_static and uses.once(high) and all(map(_cannot_wrap, steps)):
+                return raised >> places
+    return None
+
+
+OFFSETS: tuple[Rule, ...] = (*FOLDING, drop_neutral, merge_offsets, recode_as_offset, raise_offset)
 RESCALING: tuple[Rule, ...] = (
     merge_offsets,
     skip_saturation,

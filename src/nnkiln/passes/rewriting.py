@@ -15,8 +15,13 @@ from nnkiln.ir.values import Node, Value, in_order, next_serial
 class Uses:
     """What a rule may know about the rest of the graph. It guides rules; none relies on it."""
 
-    def __init__(self) -> None:
-        self.counts: Counter[Value] = Counter()
+    original: Value
+    """What the value being rewritten was before its operands were."""
+
+    def __init__(self, counts: Counter[Value] | None = None) -> None:
+        self.counts = counts or Counter()
+        self.rewritten: dict[Value, Value] = {}
+        """What has become of each earlier value."""
         self.users: Sequence[Node | None] = ()
         """Those of the value being rewritten, with None for an output."""
 
@@ -40,8 +45,8 @@ def rewrite(graph: Graph, rules: Sequence[Rule], once: Sequence[Rule] = ()) -> G
 class _Rewriter:
     def __init__(self, graph: Graph, rules: Sequence[Rule], once: Sequence[Rule]) -> None:
         self.graph, self.rules, self.once = graph, rules, once
-        self.new: dict[Value, Value] = {}
         self.uses = Uses()
+        self.new = self.uses.rewritten
 
     def run(self) -> Graph:
         graph, effects = self.graph, []
@@ -59,7 +64,7 @@ class _Rewriter:
                 if not node.results:
                     effects.append(rebuilt)
                 for old, value in zip(node.results, rebuilt.results, strict=True):
-                    self.uses.users = users[old]
+                    self.uses.original, self.uses.users = old, users[old]
                     value = self.new[old] = self._improved(
                         self._improved(value, self.rules), self.once
                     )

@@ -163,15 +163,19 @@ class WinogradOutput(_Tiled):
         return Sweep(axes, tuple(points))
 
 
-def as_winograd(conv: Value, tile: int) -> Value:
-    x, w = conv.args
+def _transformed(w: Value, tile: int) -> Value:
     assert isinstance(w.op, ops.Constant)
     filters = _matrices(tile).filters
     taps = w.op.data.reshape(9, -1).astype(F64)
     weights = np.stack([(row @ taps).astype(F32) for row in np.kron(filters, filters)])
+    return constant(weights.reshape(-1, *w.op.data.shape[2:]))
+
+
+def _as_winograd(conv: Value, tile: int, transformed: Callable[[Value, int], Value]) -> Value:
+    x, w = conv.args
     with origin(*conv.node.origin):
         points = apply(WinogradInput(tile, conv.shape), x).transpose((1, 0, 2))
-        sums = points @ constant(weights.reshape(-1, *w.op.data.shape[2:]))
+        sums = points @ transformed(w, tile)
         return apply(WinogradOutput(tile, conv.shape), sums.transpose((1, 0, 2)))
 
 
@@ -215,11 +219,15 @@ def _applies(conv: Value) -> bool:
 
 
 def use_winograd(target: Target) -> Rule:
+    transformed = cache(_transformed)
+
     def use_winograd(value: Value, uses: Uses) -> Value | None:
         run = run_ending_at(value, uses, _applies)
         if not run or not (choice := _choose(run[0], target)).tile:
             return None
-        members = dict.fromkeys(run) | {run[0]: partial(as_winograd, tile=choice.tile)}
+        members = dict.fromkeys(run) | {
+            run[0]: partial(_as_winograd, tile=choice.tile, transformed=transformed)
+        }
         return in_bands(value, members, [(0, 1), (1, choice.rows)])
 
     return use_winograd

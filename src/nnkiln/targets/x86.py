@@ -48,6 +48,9 @@ _EVERY_WIDTH = {
         const i32xN even = MM_add_epi64(MM_mul_epi32(a, b), half);
         const i32xN odd = MM_add_epi64(MM_mul_epi32(MM_srli_epi64(a, 32), MM_srli_epi64(b, 32)), half);
         return i32xN_weave(MM_srli_epi64(even, 31), MM_add_epi64(odd, odd));""",
+    "i32xN_mul_add_high": """const i32xN even = MM_add_epi64(MM_mul_epi32(a, b), i32xN_weave(low, MM_slli_epi64(high, 32)));
+        const i32xN odd = MM_add_epi64(MM_mul_epi32(MM_srli_epi64(a, 32), MM_srli_epi64(b, 32)), i32xN_weave(MM_srli_epi64(low, 32), high));
+        return i32xN_weave(MM_srli_epi64(even, 32), odd);""",
     # Each product is shifted by one place less, as unsigned with 2^63 added, and then halved.
     "i32xN_mul_shr": """const i32xN top = i32xN_splat64(INT64_MIN), one = i32xN_splat64(1);
         const i32xN places = i32xN_sub(i32xN_min(i32xN_max(c, i32xN_splat(1)), i32xN_splat(62)), i32xN_splat(1));

@@ -225,6 +225,12 @@ int32_t i32_mul_high(int32_t a, int32_t b)
     return a == INT32_MIN && b == INT32_MIN ? INT32_MAX : i32_mul_shr31(a, b);
 }
 
+/* The high word of a * b + the int64 of these two words. */
+int32_t i32_mul_add_high(int32_t a, int32_t b, int32_t low, int32_t high)
+{
+    return i32_add((int32_t)(((int64_t)a * b + (uint32_t)low) >> 32), high);
+}
+
 /* a / 2^b, with ties away from zero. */
 int32_t i32_shr_round(int32_t a, int32_t b)
 {

@@ -70,6 +70,8 @@ i32xN i32xN_truncate(f32xN a);
 i32xN i32xN_nearest(f32xN a);
 /* a * b / 2^31, rounded. */
 i32xN i32xN_mul_shr31(i32xN a, i32xN b);
+/* The high word of a * b + the int64 of these two words. */
+i32xN i32xN_mul_add_high(i32xN a, i32xN b, i32xN low, i32xN high);
 /* a * b / 2^c, rounded. */
 i32xN i32xN_mul_shr(i32xN a, i32xN b, i32xN c);
 /* c plus the two products of each lane's int16 halves. */
