@@ -1,0 +1,161 @@
+"""Runs a model in the interpreter, and as a C program under `driver.c`.
+
+A run is a list of input arrays. State is carried from each run to the next.
+"""
+
+import io
+import math
+import os
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from nnkiln import passes, targets
+from nnkiln.artifacts import unit, writing
+from nnkiln.codegen.lower import lower
+from nnkiln.frontends.builder import Declared, Result, build_model
+from nnkiln.frontends.options import Options
+from nnkiln.ir.sizes import Formula, substitute, upper
+from nnkiln.tuning import Tuning
+
+TARGETS = [name for name in targets.NAMES[1:] if targets.find(name).runs_here()]
+WARNINGS = ("-Wall", "-Wextra", "-Werror")
+C99 = ("-std=c99", "-pedantic", *WARNINGS)
+PLAIN = ("gcc", "-O1", *C99)
+SANITIZED = ("gcc", "-O0", "-fsanitize=address,undefined,float-cast-overflow", *C99)
+
+_SANITIZER_OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0", "UBSAN_OPTIONS": "halt_on_error=1"}
+
+
+def model_of(function, *inputs, dims=None):
+    """The model of a function over values. Each input is an array, or a dtype and a shape."""
+    described = [x if isinstance(x, tuple) else (x.dtype, x.shape) for x in inputs]
+    declared = [Declared(f"x{at}", *pair) for at, pair in enumerate(described)]
+
+    def compute(values, variables):
+        found = function(*values)
+        named = found.items() if isinstance(found, dict) else enumerate(found)
+        return [Result(str(name), value) for name, value in named]
+
+    return build_model(declared, Options(dims=dims or {}), compute)
+
+
+def compiled(model, target_name, threads=1):
+    target, tuning = targets.find(target_name), Tuning(threads)
+    return lower(passes.optimize(model, target, tuning=tuning), target, tuning)
+
+
+def write(program, folder):
+    writing.write(unit.Unit(program, "net", False), folder)
+
+
+def interpreted(model, runs):
+    """For each run, the outputs by name."""
+    states, results = [state.initial for state in model.states], []
+    for inputs in runs:
+        outputs = model.graph.run([*inputs, *states], _given_sizes(model, inputs))
+        states = outputs[len(model.outputs) :]
+        results.append({port.name: y for port, y in zip(model.outputs, outputs, strict=False)})
+    return results
+
+
+def executed(program, runs, compiler=PLAIN):
+    """As `interpreted`, from the generated C."""
+    model = program.model
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write(program, folder)
+        (folder / "call.h").write_text(_call(model))
+        driver = Path(__file__).with_name("driver.c")
+        output_of(
+            *compiler, "-DNET_NO_PTHREADS", "-I.", "net.c", driver, "-lm", "-o", "net", cwd=folder
+        )
+        params = (folder / "net.params").read_bytes()
+        request = [_words(len(params)), params, _words(len(runs))]
+        request += (part for inputs in runs for part in _request(model, inputs))
+        reply = io.BytesIO(output_of(folder / "net", input=b"".join(request)))
+    return [_outputs(model, inputs, reply) for inputs in runs]
+
+
+def output_of(*command, **options):
+    environment = os.environ | _SANITIZER_OPTIONS | options.pop("env", {})
+    done = subprocess.run(command, capture_output=True, env=environment, **options)
+    said = done.stderr.decode(errors="replace")[:3000]
+    assert not done.returncode, f"{Path(command[0]).name} ended with {done.returncode}\n{said}"
+    return done.stdout
+
+
+def differences(found, expected, tolerance=2e-4):
+    """What is wrong with each output that is. Floats may be off by a part of their range."""
+    faults = {}
+    for number, (outputs, wanted) in enumerate(zip(found, expected, strict=True)):
+        for name, want in wanted.items():
+            if fault := _difference(outputs[name], want, tolerance):
+                faults.setdefault(name, f"run {number}: {fault}")
+    return faults
+
+
+def _difference(got, want, tolerance):
+    if (got.dtype, got.shape) != (want.dtype, want.shape):
+        return f"{got.dtype}{list(got.shape)} is not {want.dtype}{list(want.shape)}"
+    if want.dtype.kind == "f":
+        scale = max(1, float(np.abs(want[np.isfinite(want)]).max(initial=0)))
+        right = np.isclose(got, want, 0, tolerance * scale, equal_nan=True)
+    else:  # by bytes, so that a bool has to be 0 or 1
+        right = got.view(f"u{got.itemsize}") == want.view(f"u{got.itemsize}")
+    if right.all():
+        return None
+    at = tuple(np.argwhere(~right)[0].tolist())
+    return f"{(~right).sum()} of {list(want.shape)} differ; {got[at]} at {at} is not {want[at]}"
+
+
+def _given_sizes(model, inputs):
+    axes = {
+        size: length
+        for port, x in zip(model.inputs, inputs, strict=True)
+        for size, length in zip(port.type.shape, x.shape, strict=True)
+        if isinstance(size, Formula)
+    }
+    return {symbol: axes[symbol.size] for symbol in model.given_sizes}
+
+
+def _call(model):
+    given, measured = len(model.given_sizes), len(model.measured_sizes)
+    arguments = [f"tensors[{at}]" for at in range(len(model.inputs) + len(model.outputs))]
+    arguments += (f"{'&' * (at >= given)}sizes[{at}]" for at in range(given + measured))
+    defined = {"ARGUMENTS": ", ".join(arguments), "GIVEN": given, "MEASURED": measured}
+    return "".join(f"#define {name} {text}\n" for name, text in defined.items())
+
+
+def _words(*numbers):
+    return struct.pack(f"{len(numbers)}Q", *numbers)
+
+
+def _room(port, sizes):
+    """The bytes that a caller has to provide: exact, but for sizes that the run measures."""
+    shape = (upper(substitute(size, sizes)) for size in port.type.shape)
+    return math.prod(shape) * port.type.dtype.itemsize
+
+
+def _request(model, inputs):
+    sizes = _given_sizes(model, inputs)
+    yield _words(*sizes.values())
+    for x in inputs:
+        yield _words(x.nbytes) + x.tobytes()
+    yield _words(*(_room(port, sizes) for port in model.outputs))
+
+
+def _outputs(model, inputs, reply):
+    given = _given_sizes(model, inputs)
+    sizes = given | {s: struct.unpack("N", reply.read(8))[0] for s in model.measured_sizes}
+    return {
+        port.name: np.ndarray(
+            [substitute(size, sizes) for size in port.type.shape],
+            port.type.dtype,
+            reply.read(_room(port, given)),
+        )
+        for port in model.outputs
+    }

@@ -1,0 +1,26 @@
+"""A few seeds on every target. `tools/random_graphs.py` runs as many as one likes."""
+
+import pytest
+from backend import generator, harness
+
+EACH = 12
+
+
+def sketches(seeds):
+    return [generator.sketch(seed) for seed in seeds]
+
+
+def test_the_interpreter_agrees_with_onnxruntime():
+    assert generator.faults_by_onnxruntime(sketches(range(100))) == {}
+
+
+@pytest.mark.parametrize("target", harness.TARGETS)
+def test_sanitized_c_agrees_with_the_interpreter(target):
+    first = 20 * harness.TARGETS.index(target)
+    chosen = sketches(range(first, first + EACH))
+    assert generator.faults_in_c(chosen, target, harness.SANITIZED) == {}
+
+
+def test_work_that_is_split_among_threads():
+    chosen = sketches([80, 85, 87, 89, 94])
+    assert generator.faults_in_c(chosen, harness.TARGETS[-1], harness.PLAIN, threads=3) == {}

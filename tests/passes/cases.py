@@ -1,0 +1,327 @@
+"""For each rewrite rule, graphs where it fires and graphs where it must not.
+
+A graph is a function of inputs, which its parameters' defaults describe.
+"""
+
+import numpy as np
+
+from nnkiln import targets
+from nnkiln.ir import ops, tensor
+from nnkiln.ir.composites import ConvTranspose, Softmax
+from nnkiln.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8
+from nnkiln.ir.values import apply, constant, elementwise, literal, matmul
+from nnkiln.passes import (
+    algebra,
+    banding,
+    dequantize,
+    dots,
+    folding,
+    layout,
+    legalize,
+    moves,
+    rescaling,
+    winograd,
+)
+
+AVX2, VNNI = targets.find("avx2"), targets.find("avx512-vnni")
+X, CUBE, IMAGE = (F32, (4, 6)), (F32, (2, 3, 4)), (F32, (1, 6, 7, 8))
+BYTES, WORDS, PIXELS = (I8, (4, 6)), (I32, (4, 50)), (I8, (1, 6, 7, 8))
+
+
+def weights(*shape, dtype=F32):
+    random = np.random.default_rng(shape)
+    return constant(random.uniform(-1, 1, shape) * (1 if dtype.kind == "f" else 127), dtype)
+
+
+def conv(x, w, strides=(1, 1), dtype=None):
+    return apply(ops.Conv(strides, (1, 1), 1, dtype), x, w)
+
+
+def framed(x, fill=0):
+    """An image with a border of one pixel."""
+    return tensor.pad(x, (0, 1, 1, 0), (0, 1, 1, 0), fill)
+
+
+def largest(x):
+    return apply(ops.Pool((1, 1), (1, 1), "max", (2, 2)), x)
+
+
+def shared(x, use):
+    return [x, use(x)]
+
+
+def rows(x, start, count, step=1):
+    return tensor.narrow(x, 0, start, count, step)
+
+
+def indices(*values):
+    return constant(values, I64)
+
+
+def scattered(x, at, combine=None):
+    return tensor.scatter(x.reshape((24,)), indices(*at), weights(len(at)), combine)
+
+
+def attention(x, shows_scores=False):
+    scores = elementwise("tanh", x @ x.mT)
+    return [scores @ x, *[scores] * shows_scores]
+
+
+def rounded(x, places=3):
+    return elementwise("shr_round", x.astype(I32), places)
+
+
+def real(x, scale=0.25):
+    return x.astype(F32) * scale
+
+
+def recoded(x):
+    return apply(dots.Recode(U8, 128), x)
+
+
+FOLDING = {
+    folding.fold_empty: (
+        [lambda x=(F32, (0, 3)): -x],
+        [lambda x=(F32, (0, 3)): tensor.reduce("mul", x, [0], keep=True)],
+    ),
+    folding.fold_uniform: (
+        [lambda: tensor.pad(tensor.full((2, 3), 1, F32), (1, 0), (0, 1), 1)],
+        [lambda: tensor.pad(tensor.full((2, 3), 0.0, F32), (1, 0), (0, 1), -0.0)],
+    ),
+    folding.sink_broadcast: (
+        [lambda x=(F32, (1, 6)): -tensor.broadcast_to(x, (4, 6))],
+        [lambda x=(F32, (1, 6)): tensor.reduce("add", tensor.broadcast_to(x, (4, 6)))],
+    ),
+    folding.fold_constant: (
+        [lambda: weights(3, 4) @ weights(4, 2), lambda: tensor.iota(5) * 2],
+        [lambda x=X: x * weights(4, 6), lambda: tensor.broadcast_to(weights(1, 6), (9, 6))],
+    ),
+}
+
+MOVES = {
+    moves.drop_identity: (
+        [lambda x=X: apply(ops.Slice((0, 0), x.shape, (1, 1)), x)],
+        [lambda x=X: tensor.flip(x, 0)],
+    ),
+    moves.merge_views: (
+        [
+            lambda x=X: x.reshape((24,)).reshape((3, 8)),
+            lambda x=CUBE: x.transpose((1, 2, 0)).transpose((0, 2, 1)),
+            lambda x=X: rows(tensor.flip(x, 0), 1, 2, 2),
+            lambda x=(F32, (1, 1)): tensor.broadcast_to(tensor.broadcast_to(x, (1, 3)), (2, 3)),
+        ],
+        [lambda x=X: x.mT.reshape((4, 6)).mT],
+    ),
+    moves.merge_pads: (
+        [lambda x=IMAGE: framed(framed(x))],
+        [lambda x=IMAGE: largest(framed(framed(x), -np.inf))],
+    ),
+    moves.drop_empty_parts: (
+        [lambda x=X, y=(F32, (0, 6)): tensor.concat([x, y, x], 0)],
+        [lambda y=(F32, (0, 6)): tensor.concat([y, y], 0)],
+    ),
+    moves.slice_one_part: (
+        [
+            lambda x=X, y=X: rows(tensor.concat([x, y], 0), 7, 4, -1),
+            lambda x=X: rows(tensor.pad(x, (2, 0), (1, 0)), 2, 4),
+        ],
+        [
+            lambda x=X, y=X: rows(tensor.concat([x, y], 0), 7, 5, -1),
+            lambda x=X: rows(tensor.pad(x, (2, 0), (1, 0)), 0, 2),
+        ],
+    ),
+    moves.slice_fewer_parts: (
+        [lambda x=X, y=X: rows(tensor.concat([x, y, -x], 0), 3, 3)],
+        [lambda x=X, y=X: rows(tensor.concat([x, y], 0), 1, 3, 2)],
+    ),
+    moves.gather_as_slice: (
+        [lambda x=X: tensor.take(x, indices(5, 3, 1), 1)],
+        [
+            lambda x=X: tensor.take(x, indices(0, 1, 3), 1),
+            lambda x=X: tensor.take(x, indices(2, 2), 1),
+        ],
+    ),
+    moves.scatter_as_concat: (
+        [lambda x=X: scattered(x, (7, 8, 13, 14)), lambda x=X: scattered(x, (1, 5, 9))],
+        [
+            lambda x=X: scattered(x, (7, 8, 13)),
+            lambda x=X: scattered(x, (5, 6, 11, 12)),
+            lambda x=X: scattered(x, (7, 8), "add"),
+        ],
+    ),
+    moves.transpose_as_reshape: (
+        [lambda x=(F32, (3, 1, 4)): x.transpose((1, 0, 2))],
+        [lambda x=(F32, (3, 1, 4)): x.transpose((1, 2, 0))],
+    ),
+}
+
+ALGEBRA = {
+    algebra.drop_neutral: (
+        [lambda x=X: x + 0, lambda x=X: 1 * x, lambda x=WORDS: x >> 0],
+        [lambda x=X: 0 - x, lambda x=X: 1 / x, lambda x=X: x * constant(1, F32)],
+    ),
+    algebra.decide_select: (
+        [lambda x=X, y=(F32, (1, 6)): tensor.where(literal(False, BOOL), x, y)],
+        [lambda x=X, y=X: tensor.where(x < 0, x, y)],
+    ),
+    algebra.expand_power: (
+        [lambda x=X, n=n: elementwise("pow", x, n) for n in (2, 3, 0.5, -0.5, -1)],
+        [lambda x=X: elementwise("pow", x, 1.5), lambda x=BYTES: elementwise("pow", x, -1)],
+    ),
+    algebra.multiply_by_reciprocal: (
+        [lambda x=X: x / 8],
+        [lambda x=X: x / 3, lambda x=X: x / 2.0**-140, lambda x=WORDS: x / 8],
+    ),
+    algebra.merge_casts: (
+        [lambda x=BYTES: x.astype(I32).astype(U8), lambda x=X: x.astype(F64).astype(F32)],
+        [lambda x=BYTES: x.astype(F32).astype(U8), lambda x=WORDS: x.astype(I8).astype(I32)],
+    ),
+    algebra.scale_after_product: (
+        [lambda x=X, r=(F32, (4, 1)): (elementwise("exp", x) * r) @ weights(6, 3)],
+        [lambda x=X, r=(F32, (1, 6)): (elementwise("exp", x) * r) @ weights(6, 3)],
+    ),
+    algebra.fold_into_weights: (
+        [
+            lambda x=X: (x @ weights(6, 3) + weights(1, 3)) * weights(1, 3) - weights(1, 1),
+            lambda x=IMAGE: conv(x, weights(2, 2, 8, 3)) / weights(1, 1, 1, 3),
+            lambda x=IMAGE: apply(ConvTranspose((2, 2), (1, 1)), x, weights(2, 2, 8, 3)) * 3,
+            lambda x=X: tensor.maximum(x @ weights(6, 3), 0.5) / 3,
+        ],
+        [
+            lambda x=X: (x @ weights(6, 3)) * weights(4, 1),
+            lambda x=X: weights(1, 3) / (x @ weights(6, 3)),
+            lambda x=X: shared(x @ weights(6, 3), lambda y: y * 3),
+            lambda x=X: tensor.flip(x @ weights(6, 3), 1) * weights(1, 3),
+            lambda x=X: tensor.maximum(x @ weights(6, 3), 0.5) / -3,
+            lambda x=BYTES: matmul(x, weights(6, 3, dtype=I8), I32) * 3,
+        ],
+    ),
+}
+
+LAYOUT = {
+    layout.sink_past_many: (
+        [
+            lambda x=CUBE, y=(F32, (3, 1, 2)): x.transpose((1, 2, 0)) - y,
+            lambda x=CUBE, y=(F32, (3, 5, 2)): tensor.concat([y, x.transpose((1, 2, 0))], 1),
+        ],
+        [lambda x=(F32, (3, 1)), y=(F32, (4, 3)): x.mT - y],
+    ),
+    layout.sink_past_one: (
+        [
+            lambda x=CUBE, use=use: use(x.transpose((1, 2, 0)))
+            for use in (
+                lambda y: tensor.pad(y, (0, 1, 2), (3, 0, 0)),
+                lambda y: rows(y, 2, 2, -1),
+                lambda y: tensor.reduce("add", y, [0, 2], keep=True),
+                lambda y: apply(Softmax(1), y),
+                lambda y: tensor.take(y, indices(3, 0, 0), 1),
+            )
+        ],
+        [lambda x=X: tensor.take(x.mT, indices((1, 0), (2, 2)), 1), lambda x=X: x.mT @ x],
+    ),
+    layout.sink_past_reshape: (
+        [lambda x=CUBE: x.transpose((2, 0, 1)).reshape((2, 2, 6))],
+        [lambda x=CUBE: x.transpose((2, 0, 1)).reshape((8, 3))],
+    ),
+    layout.pad_last: (
+        [lambda x=IMAGE: conv(framed(x).transpose((0, 2, 3, 1)), weights(3, 3, 8, 2))],
+        [
+            lambda x=(F32, (1, 1, 6, 7)): conv(
+                framed(x).transpose((0, 2, 3, 1)), weights(3, 3, 3, 2)
+            )
+        ],
+    ),
+}
+
+LOWERING = {
+    legalize.decompose: (
+        [
+            lambda x=X: apply(Softmax(0), x * 100),
+            lambda x=IMAGE: apply(ConvTranspose((2, 3), (2, 1), 2), x, weights(3, 2, 4, 6)),
+        ],
+        [lambda x=X: -x],
+    ),
+    legalize.widen_halves: (
+        [lambda x=(F16, (4, 6)): tensor.maximum(x, -x).mT],
+        [lambda x=(F16, (4, 6)): x.astype(I8)],
+    ),
+    legalize.halve_weights: (
+        [lambda x=X: x @ constant(np.arange(12).reshape(6, 2), F32)],
+        [lambda x=X: x @ constant(np.full((6, 2), 1e5), F32), lambda x=X: x + weights(4, 6)],
+    ),
+    winograd.use_winograd(AVX2): (
+        [
+            lambda x=(F32, (2, 41, 38, 32)): tensor.maximum(
+                conv(framed(x), weights(3, 3, 32, 32)) + x, 0
+            )
+        ],
+        [
+            lambda x=(F32, (1, 41, 38, 32)): conv(x, weights(3, 3, 32, 32), strides=(2, 2)),
+            lambda x=(F32, (1, 9, 9, 32)), w=(F32, (3, 3, 32, 32)): conv(x, w),
+        ],
+    ),
+    banding.band_products(AVX2): (
+        [lambda x=(F32, (2, 301, 4)): attention(x)],
+        [lambda x=(F32, (2, 30, 4)): attention(x), lambda x=(F32, (2, 301, 4)): attention(x, True)],
+    ),
+}
+
+INTEGERS = {
+    dequantize.multiply_integers: (
+        [
+            lambda x=PIXELS: conv(framed(real(x)), real(weights(3, 3, 8, 2, dtype=I8))),
+            lambda x=BYTES: real(x) @ real(weights(6, 3, dtype=I8), weights(1, 3)),
+        ],
+        [
+            lambda x=PIXELS: conv(framed(real(x), 1), real(weights(3, 3, 8, 2, dtype=I8))),
+            lambda x=BYTES: real(x) @ real(weights(6, 3, dtype=I8), weights(6, 1)),
+            lambda x=(I16, (4, 6)): real(x) @ real(constant(np.full((6, 3), 30000), I16)),
+        ],
+    ),
+    dequantize.pool_integers: (
+        [lambda x=PIXELS: largest(framed(real(x.astype(I32) - 3), -np.inf))],
+        [lambda x=PIXELS: largest(real(x, -0.25))],
+    ),
+    dequantize.skip_round_trip: (
+        [lambda x=BYTES: elementwise("rint", real(x, 0.1) / 0.1)],
+        [
+            lambda x=BYTES: elementwise("rint", real(x, 0.1) / 0.3),
+            lambda x=WORDS: elementwise("rint", real(x, 0.1) / 0.1),
+        ],
+    ),
+    dots.fit_products(VNNI): (
+        [
+            lambda x=BYTES: matmul(x, weights(6, 3, dtype=I8), I32),
+            lambda x=BYTES: x.astype(I32) @ weights(6, 3, dtype=I32),
+            lambda x=PIXELS: conv(
+                framed(x.astype(I16) - 5), weights(3, 3, 8, 2, dtype=I8), dtype=I32
+            ),
+            lambda x=(I16, (1, 6, 7, 8)): conv(
+                framed(tensor.clip(x, 0, 255), -7), weights(3, 3, 8, 2, dtype=I8), dtype=I32
+            ),
+        ],
+        [lambda x=WORDS: x @ weights(50, 3, dtype=I32), lambda x=BYTES: matmul(x, x.mT, I32)],
+    ),
+    dots.share_recoded: (
+        [lambda x=BYTES: shared(-x, recoded)],
+        [lambda x=BYTES: recoded(-x)],
+    ),
+    rescaling.merge_offsets: (
+        [lambda x=BYTES: x + 100 + weights(1, 6, dtype=I8)],
+        [lambda x=X: x + 1e8 + -1e8],
+    ),
+    rescaling.skip_saturation: (
+        [lambda x=WORDS: elementwise("mul_high", x, 1 - 2**31)],
+        [lambda x=WORDS: elementwise("mul_high", x, -(2**31))],
+    ),
+    rescaling.ignore_negative_ties: (
+        [lambda x=BYTES: tensor.maximum(rounded(x, 1) + 5, 5)],
+        [lambda x=BYTES: tensor.maximum(rounded(x, 1) + 5, 4)],
+    ),
+    rescaling.expand_rounding_shift: (
+        [lambda x=BYTES: rounded(x, constant([[0, 1, 2, 3, 7, 31]], I32))],
+        [lambda x=WORDS: rounded(x), lambda x=BYTES: rounded(x, x.astype(I32))],
+    ),
+}
+
+CASES = FOLDING | MOVES | ALGEBRA | LAYOUT | LOWERING | INTEGERS
