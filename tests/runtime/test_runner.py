@@ -1,10 +1,13 @@
 """What a caller sees of a runner, in both engines."""
 
+import gc
 import pickle
 import re
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -51,6 +54,8 @@ def test_scale_and_zero_point_are_described(engine, monkeypatch):
         np.asfortranarray,
         np.ndarray.tolist,
         misaligned,
+        np.ma.array,
+        lambda x: pickle.loads(pickle.dumps(x)),
         lambda x: x.astype(">f4"),
         lambda x: np.repeat(x, 2, axis=1)[:, ::2],
         lambda x: np.frombuffer(x.tobytes(), x.dtype).reshape(x.shape),
@@ -229,6 +234,21 @@ def test_the_gil_is_released_while_c_runs():
         sys.setswitchinterval(interval)
         other.join()
     assert released
+
+
+def test_calls_leak_no_references():
+    runner = nnkiln.compile(models.varying(), dims={"n": (1, 8)}, target="generic")
+    right, wrong, long = (np.ones((n, 2), np.float32) for n in (2, 3, 9))
+    watched = (right, wrong, long, runner.outputs[0].name)
+    before = list(map(sys.getrefcount, watched))
+    output = weakref.ref(runner.run({"a": right, "b": right})["sum"])
+    for a, b in ((right, wrong), (long, long)):
+        with suppress(NnkilnError):
+            runner.run({"a": a, "b": b})
+    del a, b
+    gc.collect()
+    assert output() is None
+    assert list(map(sys.getrefcount, watched)) == before
 
 
 def test_a_pickled_runner_carries_its_state(engine):

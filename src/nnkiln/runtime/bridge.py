@@ -1,26 +1,43 @@
-"""The C through which Python calls a model.
+"""The C through which Python calls a model: `call.c`, and what that has to know of the model.
 
-Asking NumPy for an array's address takes longer than a small model takes to run, and an extension
-module would need Python's headers. So Python passes the arrays themselves, by `id`, and the bridge
-takes each address from where NumPy's ABI keeps it: right after the object's header.
+Checking arrays in Python and passing them through ctypes takes longer than a small model takes to
+run. So each library has a function that CPython calls as it does its own built-ins.
 """
 
 from __future__ import annotations
 
+import ctypes
+import itertools
+import threading
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from nnkiln.ir.sizes import Atom, Formula, Minimum, Quotient, Symbol, text
+from nnkiln.ir.types import Array
+from nnkiln.runtime.inputs import TensorInfo
 
 if TYPE_CHECKING:
     from nnkiln.codegen.program import Program
 
-DATA_OFFSET = object.__basicsize__
+HEADER_WORDS = object.__basicsize__ // ctypes.sizeof(ctypes.c_void_p)
+AXES = None
+"""The key of one more result, if outputs vary: the sizes of all their axes that do."""
+
+_LookUp = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
+_MakeFunction = ctypes.PYFUNCTYPE(ctypes.py_object, _LookUp, ctypes.py_object)
 
 _BRIDGE = """\
 {clock}#include "net.c"
 
-#define BRIDGE_DATA(id) (*(void **)((id) + {data_offset}))
+#define BRIDGE_HEADER_WORDS {header_words}
+#define BRIDGE_RESULTS {results}
+#define BRIDGE_SIZES {given}
+
+static const int64_t bridge_shapes[] = {{{shapes}}};
 
 static inline int64_t bridge_min(int64_t a, int64_t b) {{ return a < b ? a : b; }}
 /* Rounds down, as in `ir.sizes`. */
@@ -31,21 +48,19 @@ size_t bridge_model_bytes(void) {{ return sizeof(net_model); }}
 size_t bridge_pool_bytes(void) {{ return sizeof(net_pool); }}
 #endif
 
-/* The words are two addresses, the ids of the inputs and the outputs, and the given sizes. The
- * second address is for the sizes of the outputs' axes that vary. */
-int bridge_run(const size_t *words)
+static net_status bridge_run(net_model *m, void *const *data, const int64_t *sizes)
 {{
     size_t measured[{measured} + 1] = {{0}};
-    int64_t *axes = (int64_t *)words[1];
 #ifdef NK_STEP_DONE
     bridge_start_clock();
 #endif
-    const int status = net_run({arguments});
+    const net_status status = net_run({arguments});
 {axes}
-    (void)measured, (void)axes;
+    (void)data, (void)sizes, (void)measured;
     return status;
 }}
-"""
+
+{call}"""
 
 _CLOCK = """\
 #define _POSIX_C_SOURCE 200809L
@@ -77,26 +92,59 @@ void bridge_step_times(int64_t *times) {{ memcpy(times, bridge_times, {steps} * 
 """
 
 
-def bridge(program: Program) -> str:
+def source(program: Program) -> str:
     model = program.model
-    arrays = range(2, 2 + len(model.inputs) + len(model.outputs))
-    given = {symbol: f"words[{at}]" for at, symbol in enumerate(model.given_sizes, arrays.stop)}
+    tensors = len(model.inputs) + len(model.outputs)
+    given = {symbol: f"sizes[{at}]" for at, symbol in enumerate(model.given_sizes)}
     measured = {symbol: f"measured[{at}]" for at, symbol in enumerate(model.measured_sizes)}
     arguments = (
-        "(net_model *)words[0]",
-        *(f"BRIDGE_DATA(words[{at}])" for at in arrays),
-        *given.values(),
+        "m",
+        *(f"data[{at}]" for at in range(tensors)),
+        *(f"(size_t){name}" for name in given.values()),
         *(f"&{name}" for name in measured.values()),
     )
-    axes = (size for port in model.outputs for size in port.type.shape if isinstance(size, Formula))
-    spell = partial(_spelled, given | measured)
+    codes = {symbol.size: -1 - at for at, symbol in enumerate(given)}
+    shapes = (
+        size if isinstance(size, int) else codes[size]
+        for port in model.inputs
+        for size in (port.type.rank, *port.type.shape)
+    )
+    axes = [size for port in model.outputs for size in port.type.shape if isinstance(size, Formula)]
+    formulas = (text(size, partial(_spelled, given | measured)) for size in axes)
     return _BRIDGE.format(
         clock=_CLOCK.format(steps=len(program.steps)) if program.tuning.timed else "",
-        data_offset=DATA_OFFSET,
+        header_words=HEADER_WORDS,
+        results=len(model.outputs) + bool(axes),
+        given=len(given),
+        shapes=", ".join(map(str, shapes)) or 0,
         measured=len(measured),
         arguments=",\n        ".join(arguments),
-        axes="\n".join(f"    axes[{at}] = {text(size, spell)};" for at, size in enumerate(axes)),
+        axes="\n".join(
+            f"    ((int64_t *)data[{tensors}])[{at}] = {formula};"
+            for at, formula in enumerate(formulas)
+        ),
+        call=(resources.files(__package__) / "call.c").read_text("ascii"),
     )
+
+
+def function(
+    library: ctypes.CDLL,
+    instance: Array,
+    lock: threading.Lock,
+    inputs: Sequence[TensorInfo],
+    outputs: Sequence[TensorInfo],
+) -> Callable[[object], Any]:
+    """Runs `instance`, a `net_model`. It gives a status, or a dict of outputs at their bounds."""
+    pairs: list[tuple[object, object]] = [(info.name, info.dtype) for info in inputs]
+    pairs += [(info.name, partial(np.empty, info.max_shape, info.dtype)) for info in outputs]
+    if axes := sum(isinstance(size, str) for info in outputs for size in info.shape):
+        pairs.append((AXES, partial(np.empty, axes, np.int64)))
+    context = (instance, lock.acquire, lock.release, *itertools.chain(*pairs))
+    look_up = _LookUp(
+        lambda name: ctypes.cast(ctypes.pythonapi[name.decode()], ctypes.c_void_p).value
+    )
+    call: Callable[[object], Any] = _MakeFunction(("bridge_function", library))(look_up, context)
+    return call
 
 
 def _spelled(names: dict[Symbol, str], atom: Atom) -> str:

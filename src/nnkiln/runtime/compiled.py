@@ -1,20 +1,21 @@
-"""The fast engine: generated C, called through ctypes, which releases the GIL."""
+"""The fast engine: generated C, which runs with the GIL released."""
 
 from __future__ import annotations
 
 import ctypes
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from nnkiln import targets
 from nnkiln.artifacts.saved_state import Identity
-from nnkiln.artifacts.status import MEANINGS
+from nnkiln.artifacts.status import MEANINGS, Status
 from nnkiln.errors import NnkilnError, require
 from nnkiln.ir.types import Array
 from nnkiln.request import Request
-from nnkiln.runtime import library, memory
+from nnkiln.runtime import bridge, library, memory
+from nnkiln.runtime.inputs import checked
 from nnkiln.runtime.pool import Pool
 from nnkiln.runtime.runner import Runner
 from nnkiln.tuning import Tuning
@@ -37,22 +38,10 @@ class CompiledRunner(Runner):
         self._handle = self._new_instance()
         if tuning.threads > 1:
             self._pool = Pool(self._library.functions, self._handle, self._lock)
-
-        self._results = [(info.name, info.max_shape, info.dtype) for info in self.outputs]
-        self._varying = [info for info in self.outputs if info.shape != info.max_shape]
-        self._largest = {
-            info.name: memory.allocate(math.prod(info.max_shape) * info.dtype.itemsize)
-            for info in self._varying
-        }
-        """Outputs that vary are written here, at their bounds, and the used part is copied."""
-        self._axes = np.zeros(sum(len(info.shape) for info in self._varying), np.int64)
-        count = len(self.inputs) + len(self.outputs) + len(about.given_sizes)
-        self._block = (ctypes.c_size_t * (2 + count))(
-            self._handle.ctypes.data, self._axes.ctypes.data
+        self._call = bridge.function(
+            self._library.functions, self._handle, self._lock, self.inputs, self.outputs
         )
-        self._words = memoryview(self._block).cast("B").cast("P")[2:]
-        """The part of the bridge's argument that changes from run to run."""
-        self._call = self._library.functions.bridge_run
+        self._varying = [info for info in self.outputs if info.shape != info.max_shape]
 
     def _new_instance(self) -> Array:
         """A `net_model`."""
@@ -68,26 +57,27 @@ class CompiledRunner(Runner):
         assert not status, MEANINGS[status]
         return handle
 
-    def _execute(self, inputs: list[Array], sizes: Sequence[int]) -> dict[str, Array]:
-        # Plain loops with a counter: they take less time than `enumerate`, `map` or `struct`.
-        outputs, largest, words, at = {}, self._largest, self._words, 0
-        for array in inputs:
-            words[at] = id(array)
-            at += 1
-        for name, shape, dtype in self._results:
-            outputs[name] = array = largest[name] if name in largest else np.empty(shape, dtype)
-            words[at] = id(array)
-            at += 1
-        for size in sizes:
-            words[at] = size
-            at += 1
-        if status := self._call(self._block):
-            raise NnkilnError(MEANINGS[status])
-        if largest:
-            axes = iter(self._axes.tolist())
-            for info in self._varying:
-                used = [next(axes) if isinstance(size, str) else size for size in info.shape]
-                outputs[info.name] = np.ndarray(used, info.dtype, largest[info.name]).copy()
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        result = self._call(inputs)
+        if type(result) is not dict or self._varying:
+            return self._completed(inputs, result)
+        return result
+
+    def _completed(self, inputs: Mapping[str, Any], result: Any) -> dict[str, Array]:
+        """All but the commonest case: inputs to convert or to refuse, faults, outputs that vary."""
+        if isinstance(result, int):
+            arrays, _ = checked(inputs, self.inputs, self._sizes)
+            if result == Status.BAD_ARGUMENT:
+                result = self._call(
+                    {info.name: x for info, x in zip(self.inputs, arrays, strict=True)}
+                )
+        if isinstance(result, int):
+            raise NnkilnError(MEANINGS[Status(result)])
+        outputs: dict[str, Array] = result
+        axes = iter(result.pop(bridge.AXES, ()))
+        for info in self._varying:
+            used = [next(axes) if isinstance(size, str) else size for size in info.shape]
+            outputs[info.name].resize(used, refcheck=False)
         return outputs
 
     def _reset(self) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from nnkiln.ir.control import Control
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.types import Array
 from nnkiln.request import Request
+from nnkiln.runtime.inputs import checked
 from nnkiln.runtime.runner import Runner
 
 
@@ -29,13 +31,15 @@ class InterpretedRunner(Runner):
             [state.initial.copy() for state in model.states],
         )
 
-    def _execute(self, inputs: list[Array], sizes: Sequence[int]) -> dict[str, Array]:
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        arrays, sizes = checked(inputs, self.inputs, self._sizes)
         bindings = dict(zip(self._model.given_sizes, sizes, strict=True))
-        views = self._model.graph.run([*inputs, *self._states], bindings)
-        # A result may be a view of an input, a weight, a state or another result.
-        results = [np.array(view, order="C") for view in views]
-        for state, following in zip(self._states, results[len(self.outputs) :], strict=True):
-            state[...] = following
+        with self._lock:
+            views = self._model.graph.run([*arrays, *self._states], bindings)
+            # A result may be a view of an input, a weight, a state or another result.
+            results = [np.array(view, order="C") for view in views]
+            for state, following in zip(self._states, results[len(self.outputs) :], strict=True):
+                state[...] = following
         return {info.name: result for info, result in zip(self.outputs, results, strict=False)}
 
     def _reset(self) -> None:

@@ -59,7 +59,7 @@ def _build(
 
     program = compile_program(source, options, target, tuning)
     write(Unit(program, "net", embed=False), folder)
-    (folder / "bridge.c").write_text(bridge.bridge(program), "ascii")
+    (folder / "bridge.c").write_text(bridge.source(program), "ascii")
     compiler.build_library(folder / "bridge.c", folder / _LIBRARY)
     require((folder / _LIBRARY).exists(), "the C compiler wrote no library", "check CC")
     (folder / _SEAL).write_bytes(_digest(folder / _LIBRARY))
@@ -92,7 +92,7 @@ def _key(
         compiler.command,
         compiler.version,
         sysconfig.get_platform(),
-        bridge.DATA_OFFSET,
+        bridge.HEADER_WORDS,
         _own_source(),
     )
 

@@ -7,12 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from numpy import ndarray
+import numpy as np
 
 from nnkiln.artifacts import saved_state
 from nnkiln.artifacts.description import Endpoint, VaryingSize
 from nnkiln.ir.types import Array
-from nnkiln.runtime.inputs import TensorInfo, checked
+from nnkiln.runtime.inputs import TensorInfo
 
 
 class Runner(ABC):
@@ -32,25 +32,11 @@ class Runner(ABC):
         self.inputs = tuple(map(TensorInfo.of, inputs))
         self.outputs = tuple(map(TensorInfo.of, outputs))
         self._sizes, self._states = sizes, states
-        self._expected = [(info.name, info.dtype, info.shape) for info in self.inputs]
         self._lock = threading.Lock()
 
+    @abstractmethod
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """The outputs by name, in the model's order. The caller owns them."""
-        # A small model takes microseconds, so arrays that are right already skip the full check.
-        arrays: list[Array] = []
-        sizes: Sequence[int] = ()
-        if type(inputs) is dict:
-            for name, dtype, shape in self._expected:
-                x = inputs.get(name)
-                if type(x) is ndarray and x.dtype is dtype and x.shape == shape:
-                    flags = x.flags
-                    if flags.c_contiguous and flags.aligned:
-                        arrays.append(x)
-        if not arrays or not len(arrays) == len(inputs) == len(self._expected):
-            arrays, sizes = checked(inputs, self.inputs, self._sizes)
-        with self._lock:
-            return self._execute(arrays, sizes)
 
     def reset(self) -> None:
         """Put the state back to its initial value."""
@@ -69,7 +55,7 @@ class Runner(ABC):
         data, offset = saved_state.unpack(bytes(memoryview(saved)), self._identity(), size), 0
         with self._lock:
             for state in self._states:
-                state[...] = ndarray(state.shape, state.dtype, data, offset)
+                state[...] = np.ndarray(state.shape, state.dtype, data, offset)
                 offset += state.nbytes
 
     def __reduce__(self) -> tuple[Callable[..., Runner], tuple[Any, ...], bytes]:
@@ -81,10 +67,6 @@ class Runner(ABC):
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<{type(self).__name__}: {inputs} -> {outputs}>"
-
-    @abstractmethod
-    def _execute(self, inputs: list[Array], sizes: Sequence[int]) -> dict[str, Array]:
-        """Run once on checked inputs."""
 
     @abstractmethod
     def _reset(self) -> None: ...

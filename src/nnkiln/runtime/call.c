@@ -1,0 +1,151 @@
+/* The Python function that runs a model. `bridge.py` puts the model and these before it:
+ *
+ *     BRIDGE_HEADER_WORDS        the size of a Python object's header, in pointers
+ *     BRIDGE_RESULTS             how many arrays a run fills
+ *     BRIDGE_SIZES               how many sizes the inputs give
+ *     bridge_shapes[]            each input's rank and then its axes; -1 - n stands for size n
+ *     bridge_run(m, data, sizes) calls net_run with the inputs' and the results' data
+ *
+ * It is written against the stable ABIs of CPython and NumPy, and so needs neither's headers.
+ */
+
+typedef struct {
+    void *header[BRIDGE_HEADER_WORDS - 1];
+    const void *type;
+} Object;
+
+typedef struct {
+    Object object;
+    void *data;
+    int rank;
+    const intptr_t *shape, *strides;
+    Object *base, *dtype;
+    int flags;
+} Array;
+
+typedef struct {
+    const char *name;
+    Object *(*function)(Object *self, Object *argument);
+    int flags;
+    const char *doc;
+} Method;
+
+enum { ONE_ARGUMENT = 0x8, EQUAL = 2, CONTIGUOUS_AND_ALIGNED = 0x101 };
+
+#define PYTHON_FUNCTIONS(X) \
+    X(Object *, PyCFunction_NewEx, (Method *, Object *, Object *)) \
+    X(Object *, PyDict_GetItem, (Object *, Object *)) \
+    X(Object *, PyDict_New, (void)) \
+    X(int, PyDict_SetItem, (Object *, Object *, Object *)) \
+    X(intptr_t, PyDict_Size, (Object *)) \
+    X(void, PyEval_RestoreThread, (void *)) \
+    X(void *, PyEval_SaveThread, (void)) \
+    X(Object *, PyLong_FromLong, (long)) \
+    X(Object *, PyObject_CallNoArgs, (Object *)) \
+    X(int, PyObject_RichCompareBool, (Object *, Object *, int)) \
+    X(Object *, PyTuple_GetItem, (Object *, intptr_t)) \
+    X(void, Py_DecRef, (Object *)) \
+    X(void, Py_IncRef, (Object *))
+
+#define DECLARE(result, name, parameters) static result (*name) parameters;
+PYTHON_FUNCTIONS(DECLARE)
+static const void *PyDict_Type;
+
+/* A runner's context is a tuple of these, then a name and a dtype for each input, then a key and a
+ * function that makes the array for each result. */
+enum { INSTANCE, ACQUIRE, RELEASE, PAIRS };
+enum { TENSORS = NET_INPUTS + BRIDGE_RESULTS };
+
+static Object *bridge_pair(Object *context, int tensor, int member)
+{
+    return PyTuple_GetItem(context, PAIRS + 2 * tensor + member);
+}
+
+/* Whether the model can read the array as it is. A size that is still -1 is taken from it. */
+static int bridge_fits(const Array *array, Object *dtype, const int64_t *shape, int64_t *sizes)
+{
+    if ((array->flags & CONTIGUOUS_AND_ALIGNED) != CONTIGUOUS_AND_ALIGNED) return 0;
+    if (array->rank != *shape++) return 0;
+    for (int axis = 0; axis < array->rank; axis++) {
+        int64_t wanted = shape[axis];
+        if (wanted < 0) {
+            int64_t *size = &sizes[-1 - wanted];
+            wanted = *size = *size < 0 ? array->shape[axis] : *size;
+        }
+        if (array->shape[axis] != wanted) return 0;
+    }
+    return PyObject_RichCompareBool(array->dtype, dtype, EQUAL) == 1;
+}
+
+/* Takes a reference to each input that fits, and says whether all did. */
+static int bridge_take_inputs(Object *context, Object *inputs, Object **arrays, int64_t *sizes)
+{
+    const void *ndarray = PyTuple_GetItem(context, INSTANCE)->type;
+    const int64_t *shape = bridge_shapes;
+    if (inputs->type != PyDict_Type || PyDict_Size(inputs) != NET_INPUTS) return 0;
+    for (int i = 0; i < BRIDGE_SIZES; i++) sizes[i] = -1;
+    for (int i = 0; i < NET_INPUTS; i++, shape += 1 + *shape) {
+        Object *x = PyDict_GetItem(inputs, bridge_pair(context, i, 0));
+        if (!x || x->type != ndarray) return 0;
+        Py_IncRef(arrays[i] = x);
+        if (!bridge_fits((Array *)x, bridge_pair(context, i, 1), shape, sizes)) return 0;
+    }
+    return 1;
+}
+
+/* Says whether a function returned, rather than raised. */
+static int bridge_call_for_effect(Object *function)
+{
+    Object *result = PyObject_CallNoArgs(function);
+    Py_DecRef(result);
+    return result != NULL;
+}
+
+static Object *bridge_run_on(Object *context, Object **arrays, const int64_t *sizes)
+{
+    net_model *m = (net_model *)((Array *)PyTuple_GetItem(context, INSTANCE))->data;
+    void *data[TENSORS + 1];
+    for (int i = 0; i < TENSORS; i++) {
+        if (i >= NET_INPUTS) arrays[i] = PyObject_CallNoArgs(bridge_pair(context, i, 1));
+        if (!arrays[i]) return NULL;
+        data[i] = ((Array *)arrays[i])->data;
+    }
+
+    if (!bridge_call_for_effect(PyTuple_GetItem(context, ACQUIRE))) return NULL;
+    void *thread = PyEval_SaveThread();
+    const net_status status = bridge_run(m, data, sizes);
+    PyEval_RestoreThread(thread);
+    if (!bridge_call_for_effect(PyTuple_GetItem(context, RELEASE))) return NULL;
+    if (status != NET_OK) return PyLong_FromLong(status);
+
+    Object *results = PyDict_New();
+    for (int i = NET_INPUTS; results && i < TENSORS; i++) {
+        if (PyDict_SetItem(results, bridge_pair(context, i, 0), arrays[i]) != 0) {
+            Py_DecRef(results);
+            results = NULL;
+        }
+    }
+    return results;
+}
+
+/* Gives a dict of results, or a status: NET_BAD_ARGUMENT unless the inputs are exactly right. */
+static Object *bridge_call(Object *context, Object *inputs)
+{
+    Object *arrays[TENSORS + 1] = {NULL};
+    int64_t sizes[BRIDGE_SIZES + 1] = {0};
+    const int taken = bridge_take_inputs(context, inputs, arrays, sizes);
+    Object *result =
+        taken ? bridge_run_on(context, arrays, sizes) : PyLong_FromLong(NET_BAD_ARGUMENT);
+    for (int i = 0; i < TENSORS; i++) Py_DecRef(arrays[i]);
+    return result;
+}
+
+/* `bridge_call` as a Python function with a context. `look_up` gives Python's own symbols. */
+Object *bridge_function(void *(*look_up)(const char *name), Object *context)
+{
+    static Method method = {"call", bridge_call, ONE_ARGUMENT, NULL};
+#define LOOK_UP(result, name, parameters) name = (result(*) parameters)look_up(#name);
+    PYTHON_FUNCTIONS(LOOK_UP)
+    PyDict_Type = look_up("PyDict_Type");
+    return PyCFunction_NewEx(&method, context, NULL);
+}
