@@ -21,9 +21,9 @@ def compile(
 ) -> Runner:
     """Compile a model to C, build that, and load it into this process. Builds are cached.
 
-    `model` is the path of an ONNX, TFLite or Caffe file, or an `onnx.ModelProto`. Large steps are
-    split among `threads`. `winograd=False` keeps convolutions direct, and `weights="float16"`
-    stores float weights at half their size. The model's options:
+    `model` is the path of an ONNX, TFLite, Caffe or GNAM file, or an `onnx.ModelProto`. Large
+    steps are split among `threads`. `winograd=False` keeps convolutions direct, and
+    `weights="float16"` stores float weights at half their size. The model's options:
 
     - `input_shapes={"x": (1, 3, 224, 224)}` overrides the file's shapes; a string names a size.
     - `dims={"seq": (1, 512)}` lets a named size vary within bounds; a number fixes it.

@@ -11,6 +11,7 @@ import typer
 import nnkiln
 from nnkiln.cli.bench import bench
 from nnkiln.cli.compile import compile
+from nnkiln.cli.export import export
 from nnkiln.cli.inspect import inspect
 from nnkiln.cli.quantize import quantize
 from nnkiln.cli.run import run
@@ -22,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (compile, run, inspect, bench, quantize):
+for command in (compile, run, inspect, bench, quantize, export):
     app.command()(command)
 
 
@@ -31,7 +32,7 @@ def top(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
 ) -> None:
-    """Compile a neural network (ONNX, TFLite or Caffe) ahead of time to dependency-free C."""
+    """Compile a neural network (ONNX, TFLite, Caffe or GNAM) ahead of time to dependency-free C."""
     if version or not context.invoked_subcommand:
         print(f"nnkiln {nnkiln.__version__}" if version else context.get_help())
         raise typer.Exit

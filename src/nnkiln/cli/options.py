@@ -23,7 +23,7 @@ def option(metavar: str, help: str, *flags: str) -> Any:
 
 
 ModelFile: TypeAlias = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="An ONNX, TFLite or Caffe file.")
+    Path, typer.Argument(metavar="MODEL", help="An ONNX, TFLite, Caffe or GNAM file.")
 ]
 TargetName: TypeAlias = Annotated[
     str, option("NAME", "The processor to write code for, such as generic, avx2 or avx512.")

@@ -85,6 +85,13 @@ def write_outputs(outputs: Mapping[str, Array], folder: Path, format: str) -> li
     """The files written: one for all outputs in the format `npz`, else one for each."""
     named = dict(zip(stems(outputs), outputs.values(), strict=True))
     groups = {"outputs": named} if format == "npz" else {s: {s: x} for s, x in named.items()}
+    return write_groups(groups, folder, format)
+
+
+def write_groups(
+    groups: Mapping[str, Mapping[str, Array]], folder: Path, format: str
+) -> list[Path]:
+    """A file for each group, named by its key."""
     with files.staged(folder) as stage:
         for stem, arrays in groups.items():
             # "x" catches names that only a file system which ignores case takes for one.
@@ -114,4 +121,18 @@ def _as_raw(arrays: Mapping[str, Array]) -> bytes:
     return b"".join(array.tobytes() for array in arrays.values())
 
 
-_ENCODERS = {"hdf5": _as_hdf5, "npz": _as_npz, "dat": _as_raw}
+def _as_ark(arrays: Mapping[str, Array]) -> bytes:
+    """Kaldi's binary matrices of float32."""
+    import kaldiio
+
+    buffer = io.BytesIO()
+    for key, array in arrays.items():
+        require(
+            key.split() == [key], f"{key!r} cannot be a key in a Kaldi archive", "use --format npz"
+        )
+        matrix = array.reshape(math.prod(array.shape[:-1]), *array.shape[-1:] or (1,))
+        kaldiio.save_ark(buffer, {key: matrix.astype(np.float32)})
+    return buffer.getvalue()
+
+
+_ENCODERS = {"ark": _as_ark, "hdf5": _as_hdf5, "npz": _as_npz, "dat": _as_raw}

@@ -43,7 +43,8 @@ class Format:
 TFLITE = Format("TFLite", "tflite", ".tflite")
 ONNX = Format("ONNX", "onnx", ".onnx")
 CAFFE = Format("Caffe", "caffe", ".caffemodel", looks_beside=True)
-FORMATS = (TFLITE, ONNX, CAFFE)
+GNAM = Format("GNAM", "gnam", ".gna")
+FORMATS = (GNAM, TFLITE, ONNX, CAFFE)
 
 _FROM_TORCH = "export the model with torch.onnx.export"
 _FROM_KERAS = "export the model with model.export(path, format='onnx'), or convert it to TFLite"
