@@ -12,7 +12,7 @@ NOISY = {
     # Their expected values are off by more than their tolerance: zeros that are 2e-7,
     "test_dft_inverse",
     "test_dft_inverse_opset19",
-    # and a softmax that is rounded to float16 at each of its steps.
+    # and a softmax rounded to float16 at each step, which the interpreter takes in one.
     "test_attention_4d_causal_fp16",
     "test_attention_4d_causal_fp16_expanded",
 }
