@@ -9,6 +9,9 @@ from numpy._core import _multiarray_umath
 
 from nnkiln.ir.types import DType
 
+_ALWAYS_PRESENT = {"x86_64": "SSE2", "aarch64": "ASIMD"}
+"""For each architecture that Python runs on, NumPy's name for a feature that marks it."""
+
 
 @dataclass(frozen=True)
 class Dot:
@@ -26,7 +29,7 @@ class Dot:
 
 @dataclass(frozen=True, eq=False)
 class Vector:
-    """One width of register. Plain C is the vector of one lane, and has no spellings."""
+    """One width of register. Plain C is the vector of one lane."""
 
     lanes: int
     registers: int
@@ -36,7 +39,8 @@ class Vector:
     """The C types of `f32xN`, `i32xN` and `boolxN`."""
     spellings: Mapping[str, str] = field(default_factory=dict)
     """The body of each primitive that `codegen/library/vector.h` declares, and of any function
-    there that this vector does better. A body is an expression, or statements that end in `;`."""
+    there that this vector does better. A body is an expression, or statements that end in `;`.
+    The vector of one lane spells the prototypes of `scalar.h` that its dots need."""
     dots: tuple[Dot, ...] = ()
     """Best first."""
 
@@ -46,6 +50,10 @@ class Target:
     name: str
     vectors: tuple[Vector, ...]
     """Widest first, down to one lane."""
+    architecture: str | None = None
+    """As in the first part of a C compiler's target; None if the code suits any."""
+    zig_flags: tuple[str, ...] = ()
+    """What makes `zig cc` build for it, on a machine of another kind."""
     alignment: int = 64
     includes: tuple[str, ...] = ()
     features: Mapping[str, str] = field(default_factory=dict)
@@ -54,6 +62,12 @@ class Target:
     """The size of a core's own cache, on the small side for its family."""
     small_memory: bool = False
     """Whether the arena is kept small unless the user asks for speed."""
+    small_code: bool = False
+    """Whether to give up some speed for fewer and shorter kernels."""
+    single_issue: bool = False
+    """Whether instructions run one by one, so that a load costs time and a sum never waits."""
+    freestanding: bool = False
+    """Whether the code has to build without the headers of a C library too."""
     flush_denormals: tuple[str, str] | None = None
     """C statements that turn denormals off, keeping what they replace in `mode`, and restore it."""
 
@@ -63,4 +77,5 @@ class Target:
 
     def runs_here(self) -> bool:
         present: Mapping[str, bool] = _multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
-        return all(present.get(feature, False) for feature in self.features.values())
+        family = [_ALWAYS_PRESENT.get(self.architecture, "")] if self.architecture else []
+        return all(present.get(feature, False) for feature in (*family, *self.features.values()))

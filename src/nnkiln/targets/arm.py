@@ -1,0 +1,161 @@
+"""AArch64 with NEON, and the Cortex-M4 with its DSP instructions."""
+
+# ruff: noqa: E501 (C statements are kept on one line each)
+from __future__ import annotations
+
+import dataclasses
+
+from nnkiln.ir.types import I8, I16
+from nnkiln.targets.description import Dot, Target, Vector
+
+_ROUNDINGS = {"rint": "n", "floor": "m", "ceil": "p", "trunc": ""}
+_WORD = "int32_t word;\nmemcpy(&word, p, sizeof word);\n"
+
+_NEON = {
+    **{f"f32xN_{name}": f"v{name}q_f32(a, b)" for name in ("add", "sub", "mul", "div")},
+    **{f"f32xN_{name}": f"vrnd{mode}q_f32(a)" for name, mode in _ROUNDINGS.items()},
+    **{f"f32xN_{name}": f"vc{name}q_f32(a, b)" for name in ("eq", "lt", "le")},
+    **{f"i32xN_{name}": f"v{name}q_s32(a, b)" for name in ("min", "max", "and")},
+    **{f"i32xN_{name}": f"vc{name}q_s32(a, b)" for name in ("eq", "lt", "le")},
+    # gcc writes these with C's operators, in which only unsigned lanes may wrap.
+    **{
+        f"i32xN_{name}": f"(i32xN)v{name}q_u32((uint32x4_t)a, (uint32x4_t)b)"
+        for name in ("add", "sub", "mul")
+    },
+    "f32xN_load": "vld1q_f32(p)",
+    "f32xN_store": "vst1q_f32(p, a)",
+    "f32xN_load_f16": "vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(p)))",
+    "f32xN_store_16": "vst1_u16(p, vreinterpret_u16_f16(vcvt_f16_f32(a)))",
+    "f32xN_splat": "vdupq_n_f32(x)",
+    "f32xN_fma": "vfmaq_f32(c, a, b)",
+    "f32xN_sqrt": "vsqrtq_f32(a)",
+    "f32xN_neg": "vnegq_f32(a)",
+    "f32xN_abs": "vabsq_f32(a)",
+    "f32xN_min": "vminq_f32(a, b)",
+    "f32xN_max": "vmaxq_f32(a, b)",
+    "f32xN_least": "vbslq_f32(vcltq_f32(a, b), a, b)",
+    "f32xN_greatest": "vbslq_f32(vcgtq_f32(a, b), a, b)",
+    "f32xN_ne": "vmvnq_u32(vceqq_f32(a, b))",
+    "f32xN_select": "vbslq_f32(mask, a, b)",
+    "f32xN_swap": "distance == 2 ? vextq_f32(a, a, 2) : vrev64q_f32(a)",
+    "f32xN_head": "vgetq_lane_f32(a, 0)",
+    "f32xN_from_bits": "vreinterpretq_f32_s32(a)",
+    "f32xN_from_i32": "vcvtq_f32_s32(a)",
+    "i32xN_load": "vld1q_s32(p)",
+    "i32xN_load_i8": f"{_WORD}return vmovl_s16(vget_low_s16(vmovl_s8(vreinterpret_s8_s32(vdup_n_s32(word)))));",
+    "i32xN_load_u8": f"{_WORD}return (i32xN)vmovl_u16(vget_low_u16(vmovl_u8(vreinterpret_u8_s32(vdup_n_s32(word)))));",
+    "i32xN_load_i16": "vmovl_s16(vld1_s16(p))",
+    "i32xN_load_u16": "(i32xN)vmovl_u16(vld1_u16(p))",
+    "i32xN_load_pairs": "(i32xN)vmovl_s8(vld1_s8((const int8_t *)p))",
+    "i32xN_load_words": "(i32xN)vld1q_s8((const int8_t *)p)",
+    "i32xN_store": "vst1q_s32(p, a)",
+    "i32xN_store_8": """const int16x4_t halves = vmovn_s32(a);
+        const int8x8_t bytes = vmovn_s16(vcombine_s16(halves, halves));
+        memcpy(p, &bytes, 4);""",
+    "i32xN_store_16": "vst1_s8((int8_t *)p, vreinterpret_s8_s16(vmovn_s32(a)))",
+    "i32xN_splat": "vdupq_n_s32(x)",
+    "i32xN_head": "vgetq_lane_s32(a, 0)",
+    "i32xN_abs": "vabsq_s32(a)",
+    "i32xN_or": "vorrq_s32(a, b)",
+    "i32xN_xor": "veorq_s32(a, b)",
+    "i32xN_shl": "vshlq_s32(a, (i32xN)vminq_u32((uint32x4_t)b, vdupq_n_u32(32)))",
+    "i32xN_shr": "vshlq_s32(a, vnegq_s32((i32xN)vminq_u32((uint32x4_t)b, vdupq_n_u32(31))))",
+    "i32xN_from_bits": "vreinterpretq_s32_f32(a)",
+    "i32xN_truncate": "vcvtq_s32_f32(a)",
+    "i32xN_from_f32": "vcvtq_s32_f32(a)",
+    "i32xN_nearest": "vcvtnq_s32_f32(a)",
+    "i32xN_mul_high": "vqrdmulhq_s32(a, b)",
+    "i32xN_mul_shr31": """const int64x2_t low = vmull_s32(vget_low_s32(a), vget_low_s32(b));
+        return vrshrn_high_n_s64(vrshrn_n_s64(low, 31), vmull_high_s32(a, b), 31);""",
+    "i32xN_mul_add_high": """const int64x2_t first = vmlal_s32((int64x2_t)vzip1q_s32(low, high), vget_low_s32(a), vget_low_s32(b));
+        return vuzp2q_s32((i32xN)first, (i32xN)vmlal_high_s32((int64x2_t)vzip2q_s32(low, high), a, b));""",
+    "i32xN_mul_shr": """const i32xN left = vnegq_s32(vminq_s32(vmaxq_s32(c, vdupq_n_s32(1)), vdupq_n_s32(62)));
+        const int64x2_t low = vrshlq_s64(vmull_s32(vget_low_s32(a), vget_low_s32(b)), vmovl_s32(vget_low_s32(left)));
+        return vmovn_high_s64(vmovn_s64(low), vrshlq_s64(vmull_high_s32(a, b), vmovl_high_s32(left)));""",
+    # A tile shuffles each of its operands once, however many sums that operand goes into.
+    "i32xN_dot2": """const uint8x16_t order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
+        const int16x8_t x = (int16x8_t)vqtbl1q_s8((int8x16_t)a, order), y = (int16x8_t)vqtbl1q_s8((int8x16_t)b, order);
+        return vmlal_high_s16(vmlal_s16(c, vget_low_s16(x), vget_low_s16(y)), x, y);""",
+    "i32xN_dot4": "vdotq_s32(c, (int8x16_t)a, (int8x16_t)b)",
+    "i32xN_fma16": "i32xN_fma(a, b, c)",
+    "boolxN_and": "vandq_u32(a, b)",
+    "boolxN_or": "vorrq_u32(a, b)",
+    "boolxN_xor": "veorq_u32(a, b)",
+    "boolxN_not": "vmvnq_u32(a)",
+}
+
+_PAIRS = (Dot(I16, I16, 2, "dot2", cycles=2), Dot(I16, I8, 2, "dot2", "load_pairs", cycles=2))
+_QUADS = Dot(I8, I8, 4, "dot4")
+_TYPES = {"f32xN": "float32x4_t", "i32xN": "int32x4_t", "boolxN": "uint32x4_t"}
+_SCALAR = Vector(1, 32, 0.48)
+
+NEON = Target(
+    "neon",
+    (Vector(4, 32, 0.5, _TYPES, _NEON, _PAIRS), _SCALAR),
+    architecture="aarch64",
+    zig_flags=("-target", "aarch64-linux-musl"),
+    includes=("arm_neon.h",),
+    cache_bytes=256 * 1024,
+    flush_denormals=(
+        'uint64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); '
+        '__asm__ volatile("msr fpcr, %0" : : "r"(mode | 1u << 24) : "memory");',
+        '__asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");',
+    ),
+)
+NEON_DOT = dataclasses.replace(
+    NEON,
+    name="neon-dot",
+    vectors=(dataclasses.replace(NEON.vectors[0], dots=(_QUADS, *_PAIRS)), _SCALAR),
+    features={"arch=armv8.2-a+dotprod": "ASIMDDP"},
+)
+
+
+def _with_dsp(instructions: str, plain: str) -> str:
+    """The plain C lets the same file build for a smaller core, or for a test on the desktop."""
+    return f"#if defined(__ARM_FEATURE_SIMD32)\n{instructions}\n#else\n{plain}\n#endif\nreturn c;"
+
+
+def _products(bits: int) -> str:
+    part = f"(int{bits}_t)({{}} >> at)"
+    product = f"{part.format('a')} * {part.format('b')}"
+    return f"for (int at = 0; at < 32; at += {bits}) c = i32_add(c, {product});"
+
+
+_DSP = {
+    "i32_splat_word": "i32_from_bits(p)",
+    "i32_load_words": "i32_from_bits(__builtin_assume_aligned(p, 4))",
+    "i32_load_pairs": """const int8_t *pair = (const int8_t *)p;
+        return (int32_t)((uint32_t)(uint16_t)pair[0] | (uint32_t)pair[1] << 16);""",
+    "i32_dot2": _with_dsp(
+        '__asm__("smlad %0, %1, %2, %0" : "+r"(c) : "r"(a), "r"(b));', _products(16)
+    ),
+    # A tile widens each of its operands once, however many sums that operand goes into.
+    "i32_dot4": _with_dsp(
+        """int32_t a02, a13, b02, b13;
+        __asm__("sxtb16 %0, %1" : "=r"(a02) : "r"(a));
+        __asm__("sxtb16 %0, %1, ror #8" : "=r"(a13) : "r"(a));
+        __asm__("sxtb16 %0, %1" : "=r"(b02) : "r"(b));
+        __asm__("sxtb16 %0, %1, ror #8" : "=r"(b13) : "r"(b));
+        c = i32_dot2(a13, b13, i32_dot2(a02, b02, c));""",
+        _products(8),
+    ),
+}
+_DSP_DOTS = (
+    Dot(I8, I8, 4, "dot4", cycles=2),
+    Dot(I16, I8, 2, "dot2", "load_pairs"),
+    Dot(I16, I16, 2, "dot2"),
+)
+
+CORTEX_M4 = Target(
+    "cortex-m4",
+    # Of 14 registers, the others go to pointers, counters and the halves of widened words.
+    (Vector(1, 8, 1, spellings=_DSP, dots=_DSP_DOTS),),
+    architecture="thumb",
+    zig_flags=("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"),
+    alignment=8,
+    cache_bytes=64 * 1024,
+    small_memory=True,
+    small_code=True,
+    single_issue=True,
+    freestanding=True,
+)
