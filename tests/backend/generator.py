@@ -211,6 +211,26 @@ def _image_layers(g):
         _epilogue(g, g.pool[-1], (*layers, resize, depth_to_space, cut))
 
 
+def _tall_image(g):
+    """Chains of windows with side branches, which can be run a few rows at a time."""
+    g.pool.append(g.input((1, g.pick(1, 2, 4), g.between(12, 60), g.between(3, 8))))
+    for _ in range(g.between(2, 7)):
+        with suppress(UnfitError):
+            x = g.pool[-1] if g.chance(0.8) else g.pick(*g.pool)
+            y = g.pick(conv, conv, conv, _same_conv, _same_conv, pool, pad)(g, x)
+            need(most(count(y.shape)) <= MOST_ELEMENTS)
+            _epilogue(g, y, (binary, binary, activation, concat))
+
+
+def _same_conv(g, x):
+    """With a residual connection."""
+    taps, channels = g.pick(3, 3, 5), x.shape[1]
+    top = g.pick(taps // 2, g.between(0, taps - 1))
+    w = g.trained((channels, channels, taps, 3), 3 * taps * channels)
+    y = g.node("Conv", x, w, rounds=True, pads=(top, 1, taps - 1 - top, 1))
+    return g.node("Add", y, x) if g.chance(0.6) else y
+
+
 def _epilogue(g, x, layers):
     for _ in range(g.between(0, 3)):
         with suppress(UnfitError):
@@ -222,7 +242,7 @@ def _epilogue(g, x, layers):
     return x
 
 
-_FAMILIES = {0: _residual_blocks, 5: _attention, 7: _wide_layers}
+_FAMILIES = {0: _residual_blocks, 5: _attention, 7: _wide_layers, 10: _tall_image, 15: _tall_image}
 _FAMILIES |= dict.fromkeys((3, 12, 17), quantized_net) | dict.fromkeys((9, 14, 19), _image_layers)
 """By the seed's remainder."""
 
@@ -281,9 +301,9 @@ def by_onnxruntime(g):
     return results
 
 
-def faults_in_c(sketches, target, compiler, threads=1):
+def faults_in_c(sketches, target, compiler, **tuning):
     model, runs = imported(sketches)
-    found = harness.executed(harness.compiled(model, target, threads), runs, compiler)
+    found = harness.executed(harness.compiled(model, target, **tuning), runs, compiler)
     return harness.differences(found, harness.interpreted(model, runs))
 
 

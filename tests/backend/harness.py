@@ -43,8 +43,8 @@ def model_of(function, *inputs, dims=None):
     return build_model(declared, Options(dims=dims or {}), compute)
 
 
-def compiled(model, target_name, threads=1):
-    target, tuning = targets.find(target_name), Tuning(threads)
+def compiled(model, target_name, **choices):
+    target, tuning = targets.find(target_name), Tuning(**choices)
     return lower(passes.optimize(model, target, tuning=tuning), target, tuning)
 
 

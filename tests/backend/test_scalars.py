@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from backend import harness
 
-from nnkiln.ir import ops
+from nnkiln import targets
+from nnkiln.ir import ops, tensor
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.types import BOOL, DTYPES, F16, F32, F64, limits, short_name
 from nnkiln.ir.values import apply, elementwise, literal
@@ -62,7 +63,9 @@ def every_function(*inputs):
         a, b, c, flag = inputs[at : at + 4]
         for name, function in FUNCTIONS.items():
             if a.dtype in function.dtypes:
-                args = (flag, a, b) if name == "select" else (a, b, c)[: function.arity]
+                args = (flag, a, b) if name == "select" else (a, b, c, a)[: function.arity]
+                if name == "nearest":  # defined only within the range of its result
+                    args = (tensor.where(elementwise("abs", a) < 2**31, a, 0),)
                 results[f"{name} {short_name(a.dtype)}"] = elementwise(name, *args)
     return results
 
@@ -79,12 +82,21 @@ def wrong_elements(name, got, want, is_exact):
     return ~(same | (np.isnan(got) & np.isnan(want)))
 
 
+def flushed(x):
+    if x.dtype not in (F32, F64):
+        return x
+    return np.where(np.abs(x) < np.finfo(x.dtype).tiny, np.copysign(0, x), x)
+
+
 def faults(model, inputs, target, excused=lambda name: False, is_exact=lambda name: True):
-    (found,) = harness.executed(harness.compiled(model, target), [inputs], CHECKED)
-    (expected,) = harness.interpreted(model, [inputs])
+    settle = flushed if targets.find(target).flush_denormals else np.asarray
+    runs = [list(map(settle, inputs))]
+    (found,) = harness.executed(harness.compiled(model, target), runs, CHECKED)
+    (expected,) = harness.interpreted(model, runs)
     listed = []
     for name, want in expected.items():
-        wrong = wrong_elements(name, found[name], want, is_exact(name)) & ~np.asarray(excused(name))
+        wrong = wrong_elements(name, settle(found[name]), settle(want), is_exact(name))
+        wrong &= ~np.asarray(excused(name))
         for at in np.flatnonzero(wrong)[:2]:
             listed.append(f"{name}: {found[name][at]!r} at {at} is not {want[at]!r}")
     return listed
@@ -146,7 +158,7 @@ def test_literals(target):
         results = {}
         for x in inputs:
             low, high = limits(x.dtype)
-            numbers = (np.nan, low, -0.0, 1e-45, 0.1) if x.type.is_float else (low, high)
+            numbers = (np.nan, low, -0.0, 1.2e-38, 0.1) if x.type.is_float else (low, high)
             for number, name in itertools.product(numbers, ("min", "max", "mul", "lt")):
                 if x.dtype in FUNCTIONS[name].dtypes:
                     y = elementwise(name, x, literal(number, x.dtype))
@@ -161,7 +173,7 @@ def test_literals(target):
 ULP = None
 ACCURACY = {
     "exp": (np.exp, (-86.98, 88.72), 3, ULP),
-    "log": (np.log, (1e-45, 3.4e38), 3, ULP),
+    "log": (np.log, (1.2e-38, 3.4e38), 3, ULP),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), (-86.98, 3e38), 4, ULP),
     "tanh": (np.tanh, (-3e38, 3e38), 1, 4e-7),
     "erf": (np.vectorize(math.erf), (-3e38, 3e38), 1, 4e-7),
@@ -174,7 +186,8 @@ def samples():
     random = np.random.default_rng(0)
     patterns = random.integers(0, 2**32, 100_000, np.uint32).view(F32)
     usual = [random.uniform(-reach, reach, 100_000) for reach in (2, 10, 89)]
-    return np.concatenate([patterns[np.isfinite(patterns)], *usual]).astype(F32)
+    is_normal = np.isfinite(patterns) & (np.abs(patterns) > 2 * np.finfo(F32).tiny)
+    return np.concatenate([patterns[is_normal], *usual]).astype(F32)
 
 
 @pytest.mark.parametrize("target", harness.TARGETS[:3])
@@ -188,7 +201,11 @@ def test_stated_accuracy(target):
         unit = np.spacing(np.abs(want).astype(F32)).astype(F64)
         unit = np.maximum(unit, relative * np.abs(want)) if relative else unit
         assert (np.abs(found[name][inside] - want) / unit).max() <= most, name
-    assert max(np.abs(found[name]).max() for name in ("sigmoid", "tanh", "erf")) <= 1
+    assert max(np.abs(found[name]).max() for name in ("sigmoid", "tanh")) <= 1
+    # Far out they are exact, or a GELU's error would grow with its operand.
+    far = np.abs(x) > 100
+    for name, low in (("sigmoid", 0), ("tanh", -1), ("erf", -1)):
+        assert (found[name][far] == np.where(x[far] > 0, 1, low)).all(), name
 
 
 @pytest.mark.parametrize("target", harness.TARGETS[:3])

@@ -75,6 +75,14 @@ def real(x, scale=0.25):
     return x.astype(F32) * scale
 
 
+def quantized(x, zero):
+    return (elementwise("rint", x) + zero).astype(I8)
+
+
+def scaled(x):
+    return elementwise("mul_shr", x, 1_518_500_250, 31)
+
+
 def recoded(x):
     return apply(dots.Recode(U8, 128), x)
 
@@ -321,6 +329,25 @@ INTEGERS = {
     rescaling.expand_rounding_shift: (
         [lambda x=BYTES: rounded(x, constant([[0, 1, 2, 3, 7, 31]], I32))],
         [lambda x=WORDS: rounded(x), lambda x=BYTES: rounded(x, x.astype(I32))],
+    ),
+    rescaling.clamp_before_rounding: (
+        [
+            lambda x=WORDS: quantized(real(x, 1e-7), -3),
+            lambda x=BYTES: quantized(tensor.clip(real(x, 1.5), 0.5, 150), 100),
+        ],
+        [lambda x=X: quantized(x, 3), lambda x=BYTES: quantized(real(x), 0.5)],
+    ),
+    rescaling.rescale_in_one: (
+        [lambda x=BYTES: (scaled(x.astype(I32) + weights(1, 6, dtype=I32)) + 4) >> 3],
+        [lambda x=BYTES: scaled(x.astype(I32)) >> constant([[0, 1, 2, 3, 4, 5]], I32)],
+    ),
+    rescaling.recode_as_offset: (
+        [lambda x=WORDS: recoded(tensor.clip(x, -128, 127).astype(I8))],
+        [lambda x=WORDS: recoded(tensor.clip(x, -128, 128).astype(I8))],
+    ),
+    rescaling.raise_offset: (
+        [lambda x=BYTES: tensor.maximum(x.astype(I32), 3) + 128],
+        [lambda x=WORDS: tensor.minimum(x, 3) + 128],
     ),
 }
 

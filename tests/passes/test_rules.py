@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from backend import harness
 from core.graphs import argument, traced
-from passes.cases import CASES, VNNI, weights
+from nnkiln.passes.streaming import stream_for_memory
+from passes.cases import CASES, VNNI, conv, framed, weights
 
 from nnkiln import passes
 from nnkiln.ir import ops
@@ -81,3 +82,15 @@ def test_bodies_are_rewritten():
     (body,) = next(n.op.bodies for n in optimized.graph.nodes if isinstance(n.op, Loop))
     assert count(body, ops.Map) == 1
     assert_same_meaning(model, optimized, runs)
+
+
+@pytest.mark.parametrize(("batch", "is_streamed"), [(1, True), (2, False)])
+def test_a_chain_of_windows_is_streamed_by_rows(batch, is_streamed):
+    def block(x=(F32, (batch, 31, 9, 2))):
+        wide = conv(framed(x), weights(3, 3, 2, 16))
+        return conv(framed(wide, 1), weights(3, 3, 16, 2)) + x
+
+    model, runs = model_and_runs(block)
+    streamed = stream_for_memory(model.graph)
+    assert count(streamed, Loop) == is_streamed
+    assert_same_meaning(model, model.with_graph(streamed), runs)
