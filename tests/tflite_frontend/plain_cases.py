@@ -13,10 +13,7 @@ COMPARISONS = ["EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_E
 def unary(net):
     names = "ABS CEIL COS ELU EXP FLOOR HARD_SWISH LOGISTIC NEG RELU RELU6 RELU_0_TO_1"
     x = net.input((3, 11), low=-8, high=8)
-    for name in [
-        *names.split(),
-        *["RELU_N1_TO_1", "ROUND", "SIGN", "SIN", "SQUARE", "TANH", "ZEROS_LIKE"],
-    ]:
+    for name in f"{names} RELU_N1_TO_1 ROUND SIGN SIN SQUARE TANH ZEROS_LIKE".split():
         net.op(name, [x])
     for name in ("LOG", "SQRT", "RSQRT"):
         net.op(name, [net.input((9,), low=0.01, high=9)])
@@ -346,7 +343,16 @@ def boxes(net):
         net.op("NON_MAX_SUPPRESSION_V5", [*inputs, 0.0], outputs=outputs)
 
 
+def spectra(net):
+    for shape, lengths in (((3, 1, 100), [1, 128]), ((2, 5, 7), [4, 8])):
+        y = net.op("RFFT2D", [net.input(shape), lengths], dtype=np.dtype("complex64"), shown=False)
+        y = net.op("RESHAPE", [y, [-1, lengths[1] // 2 + 1]], shown=False)
+        for name in ("REAL", "IMAG", "COMPLEX_ABS"):
+            net.op(name, [y], dtype=F32)
+
+
 GROUPS = [
+    spectra,
     boxes,
     unary,
     binary,

@@ -123,7 +123,7 @@ def integer_svdf(net, state_type=I16):
             bias,
             net.variable((BATCH, 16 * memory), **coding),
         ]
-        net.graph.outputs.append(inputs[-1].index)
+        net.graph.outputs += [inputs[-1].index] * (rank - 1)
         table = options("SVDF", rank=rank, fusedActivationFunction=RELU)
         net.op("SVDF", inputs, table, shape=(BATCH, 16 // rank), **encoding(net, I8, 10))
 

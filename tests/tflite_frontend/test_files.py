@@ -199,6 +199,14 @@ def test_a_scale_has_to_be_positive(scale, tmp_path):
     assert "tensor 'x' has the scale" in refusal(net, tmp_path)
 
 
+def test_complex_numbers_stay_inside_a_model(tmp_path):
+    net = Net()
+    y = net.op("RFFT2D", [net.input((1, 8)), [1, 8]], dtype=np.dtype("complex64"))
+    assert "is complex" in refusal(net, tmp_path)
+    net.op("MUL", [y, y])
+    assert "complex MUL" in refusal(net, tmp_path)
+
+
 def test_an_unknown_rounding(tmp_path):
     net = Net()
     net.op("NEG", [net.input((1,))])
@@ -215,4 +223,4 @@ def test_a_subgraph_may_not_call_itself(tmp_path):
 def test_a_huge_tensor_is_refused_before_it_exists(tmp_path):
     net = Net()
     net.op("SUM", [net.op("FILL", [[2**20, 2**20], 1.0], dtype=F32, shown=False), [0, 1]])
-    assert "2 GiB" in refusal(net, tmp_path)
+    assert "too large" in refusal(net, tmp_path)

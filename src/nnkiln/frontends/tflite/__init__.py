@@ -8,7 +8,7 @@ from nnkiln.frontends.options import Options
 from nnkiln.frontends.tflite import operators, quantised  # noqa: F401 (they register the rules)
 from nnkiln.frontends.tflite.importer import Importer
 from nnkiln.frontends.tflite.reader import read
-from nnkiln.frontends.tflite.rules import PLAIN, QUANTISED
+from nnkiln.frontends.tflite.rules import FORMS
 from nnkiln.ir.model import Model
 
 
@@ -25,8 +25,5 @@ def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
 
 
 def supported() -> dict[str, str]:
-    forms = {"plain": PLAIN, "quantised": QUANTISED}
-    return {
-        name: ", ".join(form for form, rules in forms.items() if name in rules)
-        for name in sorted(PLAIN | QUANTISED)
-    }
+    names = sorted({name for rules in FORMS.values() for name in rules})
+    return {name: ", ".join(form for form in FORMS if name in FORMS[form]) for name in names}

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.builder import Declared, Result, Variables, build_model
 from nnkiln.frontends.options import ROUNDINGS, Options
-from nnkiln.frontends.tflite.rules import PLAIN, Operand, Site, invoke, rule_for
-from nnkiln.frontends.tflite.schema import MOST_BYTES, File, Operator, Subgraph, Tensor
+from nnkiln.frontends.tflite.rules import FORMS, Operand, Site, form_of, invoke
+from nnkiln.frontends.tflite.schema import File, Operator, Subgraph, Tensor
 from nnkiln.frontends.tflite.state import Store
 from nnkiln.ir import tracing
 from nnkiln.ir.model import Model
@@ -22,6 +23,8 @@ _MOST_OPERATORS, _DEEPEST = 200_000, 32
 
 class Importer:
     store: Store
+    mentions: Counter[Tensor]
+    """How often each tensor is an input or an output, of an operator or of a subgraph."""
 
     def __init__(self, file: File, options: Options) -> None:
         self.file, self.options = file, options
@@ -35,24 +38,21 @@ class Importer:
         require(rounding in ROUNDINGS, f"--rounding is {' or '.join(ROUNDINGS)}, not '{rounding}'")
         main = self._entry()
         subgraphs = self.reachable(main)
-        _refuse_unsupported(subgraphs)
+        self.mentions = Counter(tensor for graph in subgraphs for tensor in _tensors(graph))
+        _refuse_unsupported(subgraphs, self.mentions)
 
         def compute(inputs: list[Value], variables: Variables) -> list[Result]:
             self.store = Store(variables)
-            for tensor in dict.fromkeys(t for graph in subgraphs for t in _tensors(graph)):
+            for tensor in self.mentions:
                 if tensor.is_variable and tensor not in main.inputs:
-                    self.store.declare_blank(tensor, tensor)
+                    self.store.declare_blank(tensor, tensor, tensor.shape)
             outputs = zip(main.outputs, self.call(main, inputs), strict=True)
             self.store.finish()
             return [Result(t.name, value, *_port_encoding(t)) for t, value in outputs]
 
         declared = [Declared(t.name, t.dtype, t.shape, *_port_encoding(t)) for t in main.inputs]
         with np.errstate(all="ignore"):
-            model = build_model(declared, self.options, compute)
-        for node in model.graph.nodes:
-            with located(f"node '{node.origin[0]}'" if node.origin else "an input"):
-                _check_sizes(node.results)
-        return model
+            return build_model(declared, self.options, compute)
 
     def subgraph(self, number: int) -> Subgraph:
         count = len(self.file.subgraphs)
@@ -74,7 +74,6 @@ class Importer:
         given, wanted = len(arguments), len(graph.inputs)
         require(given == wanted, f"a subgraph with {wanted} inputs is given {given}")
         require(self._depth < _DEEPEST, "subgraphs call themselves, or nest too deeply")
-        _check_sizes(arguments)
         values = dict(zip(graph.inputs, arguments, strict=True))
         self._depth += 1
         for position, operator in enumerate(graph.operators):
@@ -87,15 +86,13 @@ class Importer:
     def _apply(self, operator: Operator, values: dict[Tensor, Value]) -> list[Value]:
         self._applied += 1
         require(self._applied <= _MOST_OPERATORS, f"the model exceeds {_MOST_OPERATORS} operators")
-        rule = rule_for(operator)
-        assert rule is not None
+        rule = FORMS[form_of(operator)][operator.name]
         operands = [Operand.of(t, self._value(t, values)) if t else None for t in operator.inputs]
         results = invoke(rule, operands, Site(operator, self))
         found, wanted = len(results), len(operator.outputs)
         require(found == wanted, f"it gives {found} outputs, but the file lists {wanted}")
         for tensor, value in zip(operator.outputs, results, strict=True):
             require(value.dtype == tensor.dtype, f"it gives {value.type}, not {tensor.dtype}")
-        _check_sizes(results)
         return results
 
     def _value(self, tensor: Tensor, values: dict[Tensor, Value]) -> Value:
@@ -125,15 +122,16 @@ def _tensors(graph: Subgraph) -> Iterator[Tensor]:
         yield from filter(None, (*operator.inputs, *operator.outputs))
 
 
-def _refuse_unsupported(subgraphs: Sequence[Subgraph]) -> None:
+def _refuse_unsupported(subgraphs: Sequence[Subgraph], tensors: Iterable[Tensor]) -> None:
     """Name everything that is missing, at once."""
+    known = {name for rules in FORMS.values() for name in rules}
     operators = {
-        f"quantised {operator.name}" if operator.name in PLAIN else operator.name
+        f"{form_of(operator)} {operator.name}" if operator.name in known else operator.name
         for graph in subgraphs
         for operator in graph.operators
-        if not rule_for(operator)
+        if operator.name not in FORMS[form_of(operator)]
     }
-    examples = {t.unsupported: t.name for g in subgraphs for t in _tensors(g) if t.unsupported}
+    examples = {t.unsupported: t.name for t in tensors if t.unsupported}
     missing = [f"operators {', '.join(sorted(operators))}"] if operators else []
     missing += [f"{kind} (tensor '{name}')" for kind, name in examples.items()]
     if missing:
@@ -144,12 +142,9 @@ def _refuse_unsupported(subgraphs: Sequence[Subgraph]) -> None:
 
 
 def _port_encoding(tensor: Tensor) -> tuple[float | None, int | None]:
+    require(
+        not tensor.is_complex, f"'{tensor.name}' is complex, which an input or an output cannot be"
+    )
     if tensor.dtype.kind in "iu" and tensor.scales.size == 1 and tensor.scales[0] != 0:
         return float(tensor.scale), tensor.zero_point
     return None, None
-
-
-def _check_sizes(values: Sequence[Value]) -> None:
-    for value in values:
-        if value.type.max_bytes > MOST_BYTES:
-            raise NnkilnError(f"{value.type} exceeds the 2 GiB that a tensor may have")

@@ -14,13 +14,12 @@ import numpy as np
 import tflite
 
 from nnkiln.errors import NnkilnError, located, require
-from nnkiln.frontends.tflite.schema import MOST_BYTES, File, Operator, Subgraph, Tensor
+from nnkiln.frontends.tflite.schema import File, Operator, Subgraph, Tensor
 from nnkiln.frontends.tflite.sparse import Level, densify
-from nnkiln.ir.types import DTYPES, F32, I8, I32, I64, Array, DType
+from nnkiln.ir.types import DTYPES, F32, I8, I32, I64, U64, Array, DType
+from nnkiln.limits import MOST_RANK
 
 T = TypeVar("T")
-
-_MOST_AXES = 16
 
 
 def _names(enumeration: type) -> dict[int, str]:
@@ -31,8 +30,9 @@ _OPERATORS, _TYPES = _names(tflite.BuiltinOperator), _names(tflite.TensorType)
 _OPTIONS, _MORE_OPTIONS = _names(tflite.BuiltinOptions), _names(tflite.BuiltinOptions2)
 _INDEX_VECTORS = _names(tflite.SparseIndexVector)
 
-# A resource is held as the number of its variable, and 4-bit weights are widened.
-_DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES} | {"RESOURCE": I32, "INT4": I8}
+# A resource is held as the number of its variable, and a complex number as its bits.
+_STAND_INS = {"RESOURCE": I32, "COMPLEX64": U64, "INT4": I8}
+_DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES} | _STAND_INS
 
 
 def read(data: bytes) -> File:
@@ -113,7 +113,7 @@ class _Reader:
         if _unknown_fields(table):
             unsupported = "data in another file, or a field of a newer schema"
         with located(f"tensor '{name}'"):
-            require(len(shape) <= _MOST_AXES, f"it has {len(shape)} axes")
+            require(len(shape) <= MOST_RANK, f"it has {len(shape)} axes")
             raw = _entry(buffers, table.Buffer(), "buffer") if table.Buffer() else buffers[:0]
             data = None
             if not (unsupported or table.IsVariable()) and (len(raw) or 0 in shape):
@@ -124,13 +124,21 @@ class _Reader:
         )
         axis = quantisation.QuantizedDimension() if quantisation else 0
         return Tensor(
-            name, dtype, scales, zero_points, axis, shape, data, table.IsVariable(), unsupported
+            name,
+            dtype,
+            scales,
+            zero_points,
+            axis,
+            shape,
+            data,
+            table.IsVariable(),
+            kind == "COMPLEX64",
+            unsupported,
         )
 
     def contents(self, table: Any, raw: Array, kind: str, shape: tuple[int, ...]) -> Array:
         dtype, count = _DTYPES[kind], math.prod(shape)
-        fits = min(shape, default=0) >= 0 and count * dtype.itemsize <= MOST_BYTES
-        require(fits, f"{list(shape)} is not the shape of a constant")
+        require(min(shape, default=0) >= 0, f"{list(shape)} is not the shape of a constant")
         if kind == "INT4":
             raw = np.stack([raw << 4, raw], axis=-1).ravel().view(I8) >> 4
         elif kind == "BOOL":

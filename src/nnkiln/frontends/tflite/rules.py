@@ -29,6 +29,8 @@ R = TypeVar("R", bound=Rule)
 PLAIN: dict[str, Rule] = {}
 QUANTISED: dict[str, Rule] = {}
 """For operators that have a quantised input or output."""
+COMPLEX: dict[str, Rule] = {}
+FORMS = {"plain": PLAIN, "quantised": QUANTISED, "complex": COMPLEX}
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,11 +74,15 @@ def _registrar(*tables: dict[str, Rule]) -> Callable[..., Callable[[R], R]]:
 
 
 plain, quantised, either = _registrar(PLAIN), _registrar(QUANTISED), _registrar(PLAIN, QUANTISED)
+complex_, any_form = _registrar(COMPLEX), _registrar(*FORMS.values())
 
 
-def rule_for(operator: Operator) -> Rule | None:
-    tensors = (*operator.inputs, *operator.outputs)
-    return (QUANTISED if any(t and t.is_quantised for t in tensors) else PLAIN).get(operator.name)
+def form_of(operator: Operator) -> str:
+    """Which of `FORMS` has to have its rule."""
+    tensors = [tensor for tensor in (*operator.inputs, *operator.outputs) if tensor]
+    if any(tensor.is_complex for tensor in tensors):
+        return "complex"
+    return "quantised" if any(tensor.is_quantised for tensor in tensors) else "plain"
 
 
 def invoke(rule: Rule, operands: Sequence[Operand | None], site: Site) -> list[Value]:
@@ -119,8 +125,13 @@ def _unknown() -> NnkilnError:
     )
 
 
+def _require_few_integers(x: Operand) -> None:
+    fits = x.dtype.kind in "iu" and x.value.type.max_size <= 2**16
+    require(fits, f"it is {x.value.type}, and not a short list of integers")
+
+
 def _sizes(x: Operand) -> list[Size]:
-    require(x.dtype.kind in "iu", f"it is {x.value.type}, not integers")
+    _require_few_integers(x)
     sizes = known_sizes(x.value)
     if sizes is None:
         raise _unknown()
@@ -128,7 +139,7 @@ def _sizes(x: Operand) -> list[Size]:
 
 
 def _integers(x: Operand) -> list[int]:
-    require(x.dtype.kind in "iu", f"it is {x.value.type}, not integers")
+    _require_few_integers(x)
     return list(numbers(x.value).ravel().tolist())
 
 

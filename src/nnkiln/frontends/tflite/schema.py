@@ -11,9 +11,6 @@ import numpy as np
 from nnkiln.errors import require
 from nnkiln.ir.types import Array, DType, limits
 
-MOST_BYTES = 2**31 - 1
-"""Of one tensor."""
-
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
@@ -74,6 +71,7 @@ class Tensor(Encoding):
     shape: tuple[int, ...]
     data: Array | None
     is_variable: bool
+    is_complex: bool
     unsupported: str | None
     """What nnkiln cannot hold about it. The other fields mean nothing then."""
 

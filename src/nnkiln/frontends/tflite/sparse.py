@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from nnkiln.errors import require
 from nnkiln.ir.types import I64, Array
+from nnkiln.limits import MOST_EVALUATED_BYTES
 
 Level: TypeAlias = int | tuple[Array, Array]
 """One axis of the traversal: its size if it is dense, else its CSR segments and indices."""
@@ -24,14 +26,15 @@ def densify(
     blocked: Sequence[int],
 ) -> Array:
     """`levels` walk the axes in `order`. Axes past the rank lie within blocks of `blocked` ones."""
-    rank = len(shape)
+    rank, count = len(shape), math.prod(shape)
+    require(count * elements.itemsize <= MOST_EVALUATED_BYTES, f"it is too large: {list(shape)}")
     require(rank and len(levels) == len(order) == rank + len(blocked), _DAMAGED)
     require(sorted(order) == list(range(len(order))), _DAMAGED)
     require(all(0 <= axis < rank for axis in blocked), _DAMAGED)
     paths = np.zeros((1, 0), I64)
     for level in levels:
         if isinstance(level, int):
-            require(0 < level * len(paths) <= np.prod(shape), _DAMAGED)
+            require(0 < level * len(paths) <= count, _DAMAGED)
             counts, indices = np.full(len(paths), level), np.tile(np.arange(level), len(paths))
         else:
             counts, indices = np.diff(level[0]), level[1]

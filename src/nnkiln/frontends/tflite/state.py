@@ -10,13 +10,13 @@ import numpy as np
 from nnkiln.errors import require
 from nnkiln.frontends.builder import Variables
 from nnkiln.frontends.tflite.schema import Tensor
-from nnkiln.ir.types import I8, Array
+from nnkiln.ir.sizes import fixed_all
+from nnkiln.ir.types import I8, Array, Shape, TensorType
 from nnkiln.ir.values import Value
+from nnkiln.limits import MOST_EVALUATED_BYTES
 
 Key: TypeAlias = Tensor | tuple[str, str]
 """A variable tensor, or the container and the name of a resource variable."""
-
-_MOST_ELEMENTS = 2**26
 
 
 class Store:
@@ -33,14 +33,13 @@ class Store:
         start = self.variables.declare(name or f"state{len(self.starts)}", initial)
         self.starts[key] = self.values[key] = start
 
-    def declare_blank(self, key: Key, like: Tensor) -> None:
+    def declare_blank(self, key: Key, like: Tensor, shape: Shape) -> None:
         """As the runtimes reset a variable: int8 to its zero point, and all else to 0."""
-        fits = (
-            min(like.shape, default=0) >= 0 and np.prod(like.shape, dtype=float) <= _MOST_ELEMENTS
-        )
-        require(fits, f"variable '{like.name}' cannot have the shape {list(like.shape)}")
+        type = TensorType(like.dtype, shape)
+        fits = type.is_fixed and type.max_bytes <= MOST_EVALUATED_BYTES
+        require(fits, f"variable '{like.name}' cannot be {type}")
         fill = like.zero_point if like.dtype == I8 else 0
-        self.declare(key, np.full(like.shape, fill, like.dtype))
+        self.declare(key, np.full(fixed_all(shape), fill, like.dtype))
 
     def write(self, key: Key, value: Value) -> None:
         require(key in self.values, "it keeps its state in a tensor that is not a variable")

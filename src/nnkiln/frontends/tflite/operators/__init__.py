@@ -11,4 +11,5 @@ from nnkiln.frontends.tflite.operators import (  # noqa: F401 (importing them re
     movement,
     recurrent,
     reductions,
+    spectra,
 )

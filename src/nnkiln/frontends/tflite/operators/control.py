@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from nnkiln.errors import require
 from nnkiln.frontends.builder import Variables
-from nnkiln.frontends.tflite.rules import Site, either, numbers
+from nnkiln.frontends.tflite.rules import Operand, Site, either, numbers
 from nnkiln.frontends.tflite.schema import Subgraph
 from nnkiln.frontends.tflite.state import Key, Store
 from nnkiln.ir import control, ops, sizes, tensor
@@ -164,16 +162,16 @@ def var_handle(*, site: Site, container: str | None, shared_name: str | None) ->
 def read_variable(handle: int, *, site: Site) -> Value:
     store, key = site.importer.store, _resource(handle, site)
     if key not in store.values:
-        store.declare_blank(key, site.output)
+        store.declare_blank(key, site.output, site.output.shape)
     return store.values[key]
 
 
 @either("ASSIGN_VARIABLE")
-def assign_variable(handle: int, value: Value, *, site: Site) -> list[Value]:
+def assign_variable(handle: int, x: Operand, *, site: Site) -> list[Value]:
     store, key = site.importer.store, _resource(handle, site)
     if key not in store.values:
-        store.declare(key, np.zeros(sizes.fixed_all(value.shape), value.dtype))
-    store.write(key, value)
+        store.declare_blank(key, x.tensor, x.value.shape)
+    store.write(key, x.value)
     return []
 
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.errors import require
-from nnkiln.frontends.tflite.rules import Operand, Site, either, numbers, plain, require_rank
+from nnkiln.frontends.tflite.rules import (
+    Operand,
+    Site,
+    any_form,
+    either,
+    numbers,
+    plain,
+    require_rank,
+)
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.scalars import identity
 from nnkiln.ir.sizes import Size, at_most
@@ -16,7 +24,7 @@ from nnkiln.ir.values import Value, conformed, constant, size_value
 # Slices
 
 
-@either("SLICE")
+@any_form("SLICE")
 def slice_(x: Value, begin: Value, counts: list[Size]) -> Value:
     """A count of -1 takes the rest."""
     require(len(counts) == x.rank, f"the sizes {counts} do not fit {x.type}")
@@ -34,7 +42,7 @@ def slice_(x: Value, begin: Value, counts: list[Size]) -> Value:
     return x
 
 
-@either("STRIDED_SLICE")
+@any_form("STRIDED_SLICE")
 def strided_slice(
     x: Value,
     begin: Value,
@@ -124,7 +132,7 @@ def _pick(x: Value, axis: int, position: Size | Value) -> Value:
 # Gathering
 
 
-@either("GATHER")
+@any_form("GATHER")
 def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
     axis, batched = x.axis(axis), batch_dims + indices.rank * (batch_dims < 0)
     fits = 0 <= batched <= min(axis, indices.rank) and x.shape[:batched] == indices.shape[:batched]

@@ -9,7 +9,7 @@ from tflite import MirrorPadMode
 
 from nnkiln.errors import require
 from nnkiln.frontends.tflite.fused import NONE, activate
-from nnkiln.frontends.tflite.rules import Site, either, numbers, plain, require_rank
+from nnkiln.frontends.tflite.rules import Site, any_form, either, numbers, plain, require_rank
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
@@ -20,7 +20,7 @@ from nnkiln.layers import resize, windows
 # Shapes
 
 
-@either("SHAPE")
+@any_form("SHAPE")
 def shape_of(x: Value, *, site: Site, out_type: int = 0) -> Value:
     return tensor.size_vector(x.shape).astype(site.output.dtype)
 
@@ -35,7 +35,7 @@ def broadcast_args(a: list[Size], b: list[Size], *, site: Site) -> Value:
     return tensor.size_vector(common_shape(tuple(a), tuple(b))).astype(site.output.dtype)
 
 
-@either("RESHAPE")
+@any_form("RESHAPE")
 def reshape(
     x: Value, shape: list[Size] | None = None, *, site: Site, new_shape: Sequence[int] = ()
 ) -> Value:
@@ -46,12 +46,12 @@ def reshape(
     return x.reshape(() if new_shape == (0,) else new_shape or site.output.shape)
 
 
-@either("SQUEEZE")
+@any_form("SQUEEZE")
 def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
     return tensor.squeeze(x, *(squeeze_dims or (at for at, n in enumerate(x.shape) if n == 1)))
 
 
-@either("EXPAND_DIMS")
+@any_form("EXPAND_DIMS")
 def expand_dims(x: Value, axis: int) -> Value:
     return tensor.unsqueeze(x, axis)
 
@@ -93,7 +93,7 @@ def arange(start: Value, limit: Value, delta: Value) -> Value:
 # Rearranging
 
 
-@either("TRANSPOSE")
+@any_form("TRANSPOSE")
 def transpose(x: Value, perm: list[int]) -> Value:
     return x.transpose(perm)
 

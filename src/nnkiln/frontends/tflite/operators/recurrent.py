@@ -18,6 +18,7 @@ from nnkiln.frontends.tflite.fused import activate_cell
 from nnkiln.frontends.tflite.products import MATRIX, Weights, integer_sums, real_sums
 from nnkiln.frontends.tflite.rules import Operand, Site, either, require_rank
 from nnkiln.ir import tensor
+from nnkiln.ir.sizes import Size
 from nnkiln.ir.values import Value, conformed
 from nnkiln.layers import recurrent
 
@@ -137,16 +138,31 @@ def svdf(
         newest = plus(newest, state.zero_point).astype(state.dtype)
     else:
         newest = dense(x, [feature_w], asymmetric_quantize_inputs)
-    older = tensor.narrow(state.value.reshape((batch, filters, memory)), 2, 1, memory - 1)
-    history = tensor.concat([older, tensor.unsqueeze(newest, 2)], 2)
-    site.importer.store.write(state.tensor, history.reshape(state.value.shape))
+    history = _remember(state, conformed(newest, (batch, filters)), memory, site)
 
     if x.is_quantised:
-        terms = centred(Operand.of(state.tensor, history)) * centred(time_w)
+        terms = centred(Operand.of(state.tensor, history)) * centred(time_w).mT
     else:
-        terms = history * real_values(time_w)
-    y = tensor.reduce("add", terms.reshape((batch, filters // rank, rank * memory)), [2])
+        terms = history * real_values(time_w).mT
+    y = tensor.reduce("add", terms, [1]).reshape((batch, filters // rank, rank))
+    y = tensor.reduce("add", y, [2])
     y = y if bias is None else y + conformed(bias, y.shape[1:])
     if x.is_quantised:  # the runtimes leave the activation to the output's range
         return encode(scaled(y, gain(state, time_w, site.output)), site.output)
     return activate_cell(y, fused_activation_function)
+
+
+def _remember(state: Operand, newest: Value, memory: Size, site: Site) -> Value:
+    """The history `[batch, memory, filters]`, with `newest` at its end.
+
+    The file has the filters before the memory. A state that nothing else reads is kept in our
+    order, in which both the shift and the sums run over whole vectors.
+    """
+    batch, filters = newest.shape
+    private = site.importer.mentions[state.tensor] == 1
+    old = state.value.reshape((batch, memory, filters) if private else (batch, filters, memory))
+    older = tensor.narrow(old if private else old.mT, 1, 1, memory - 1)
+    history = tensor.concat([older, tensor.unsqueeze(newest, 1)], 1)
+    kept = history if private else history.mT
+    site.importer.store.write(state.tensor, kept.reshape(state.value.shape))
+    return history

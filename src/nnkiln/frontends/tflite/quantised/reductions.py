@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, plus, ratio, scaled
 from nnkiln.frontends.tflite.quantised import tables
 from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantised, require_type
@@ -49,6 +50,7 @@ def l2_normalization(x: Operand, *, site: Site) -> Value:
 def softmax(x: Operand, *, site: Site, beta: float) -> Value:
     """The output's range always stands for 0..1."""
     require_type(x, I8, U8, I16)
+    require(beta > 0, f"its beta is {beta}")
     dtype = site.output.dtype
     require_type(site.output, x.dtype, I16)
     if x.dtype == I16:
