@@ -35,11 +35,9 @@ def softplus(x: Value) -> Value:
 
 
 def gelu(x: Value, approximate: bool = False) -> Value:
-    if approximate:
-        curve = elementwise("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x)))
-    else:
-        curve = elementwise("erf", x * math.sqrt(0.5))
-    return 0.5 * x * (1 + curve)
+    if approximate:  # (1 + tanh(u)) / 2 as sigmoid(2 u), which does not cancel below zero
+        return x * elementwise("sigmoid", math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x)))
+    return 0.5 * x * (1 + elementwise("erf", x * math.sqrt(0.5)))
 
 
 def softmax(x: Value, axis: int) -> Value:
