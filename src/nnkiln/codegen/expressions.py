@@ -155,14 +155,7 @@ class Cell:
     def located(self, access: Access) -> tuple[str, Size]:
         """A C pointer, and the offset from it. What is fixed within a tile is added to it once."""
         context, (name, address, _) = self.context, self.context.pointers[access]
-        bindings = dict(self.bindings)
-        for lookup in lookups(address):
-            position = Symbol("at", 0, lookup.high)
-            found = f"(ptrdiff_t){replace(self, lanes=None)._scalar(lookup.element)}"
-            context.names[position] = context.c.let("ptrdiff_t", "at", found)
-            context.inner.add(position)
-            bindings[lookup] = position.size
-        address = sizes.substitute(address, bindings)
+        address = self._bound(address)
         fixed = sizes.separate(address, context.inner)[1]
         fixed -= sizes.constant_term(fixed)
         if fixed == 0 or not context.names_pointers or sizes.lower(address - fixed) < 0:
@@ -170,6 +163,17 @@ class Cell:
         c_type = f"{'' if isinstance(access, Store) else 'const '}{C_TYPES[access.buffer.dtype]} *"
         base = context.c.let(c_type, f"{name}_", offset_text(name, fixed, context.names))
         return base, address - fixed
+
+    def _bound(self, size: Size) -> Size:
+        """The formula at this cell, with each position that it reads from data given a name."""
+        context, bindings = self.context, dict(self.bindings)
+        for lookup in lookups(size):
+            position = Symbol("at", 0, lookup.high)
+            found = f"(ptrdiff_t){replace(self, lanes=None)._scalar(lookup.element)}"
+            context.names[position] = context.c.let("ptrdiff_t", "at", found)
+            context.inner.add(position)
+            bindings[lookup] = position.size
+        return sizes.substitute(size, bindings)
 
     # One element
 
@@ -184,7 +188,7 @@ class Cell:
     def _spell_scalar(self, element: Element) -> str:
         match element:
             case Count(dtype, size):
-                position = self.context.text(sizes.substitute(size, self.bindings))
+                position = self.context.text(self._bound(size))
                 return f"(({C_TYPES[dtype]})({position}))"
             case Load():
                 return self._subscript(element)

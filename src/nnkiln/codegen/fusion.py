@@ -22,6 +22,8 @@ from nnkiln.ir.values import Node, Value, types_of
 
 _DEEPEST = 48
 """Ops in a row within one kernel. Longer chains gain nothing, and expressions are recursive."""
+_MOST_REGROUPINGS = 4
+"""Reshapes in a row that split or join axes. Each may double the length of an address."""
 _WORTH_A_COPY = 8
 """Reads of each element from which it pays to lay an operand out afresh."""
 
@@ -86,7 +88,7 @@ def fuse(graph: Graph) -> Fusion:
 
 
 def _epilogues(graph: Graph) -> set[Value]:
-    """The values that follow an anchor by steps which its kernel could take, and nothing else does."""
+    """The values that follow an anchor by steps that its kernel could take, and by no others."""
     others = set(graph.outputs)
     for node in graph.nodes:
         is_alone = isinstance(node.op, ops.Rearrangement) and graph.uses[node.args[0]] == 1
@@ -106,6 +108,9 @@ def _can_inline(value: Value, ways: dict[Reading, int], ends_kernel: bool, fusio
         return True
     if max(ways.values()) > _DEEPEST:
         return False
+    regroupings = (sum(_regroups(node) for node, _ in reading.route) for reading in ways)
+    if _regroups(value.node) and max(regroupings) >= _MOST_REGROUPINGS:
+        return False
     if isinstance(value.op, ops.View):
         return not ends_kernel
     is_free = isinstance(value.op, ops.Elementwise) and value.op.is_free(*types_of(value.args))
@@ -118,6 +123,13 @@ def _can_inline(value: Value, ways: dict[Reading, int], ends_kernel: bool, fusio
         return len(ways) == 1 and first.is_exact and first.root not in fusion.anchors
     in_one_kernel = all(reading.root is first.root for reading in ways)
     return in_one_kernel and sum(reading.count for reading in ways) <= value.type.max_size
+
+
+def _regroups(node: Node) -> bool:
+    if not isinstance(node.op, ops.Reshape):
+        return False
+    old, new = ([size for size in x.shape if size != 1] for x in (*node.args, *node.results))
+    return old != new
 
 
 def _is_splat(reading: Reading) -> bool:

@@ -233,9 +233,10 @@ class _Emitter:
             operands = dot_operands(fold)
             assert operands is not None
             data, weights = map(cell.pointer, operands)
-            words = self.c.let(kind, "v", call(f"{kind}_{self.tiling.dot.load}", weights))
-            word = self.c.let(kind, "v", call(f"{kind}_splat_word", data))
-            return call(f"{kind}_{self.tiling.dot.helper}", word, words, total)
+            family = kind.replace("int32_t", "i32")
+            words = self.c.let(kind, "v", call(f"{family}_{self.tiling.dot.load}", weights))
+            word = self.c.let(kind, "v", call(f"{family}_splat_word", data))
+            return call(f"{family}_{self.tiling.dot.helper}", word, words, total)
         if self.tiling.is_horizontal and cell.lanes and cell.lanes.active != self.width:
             first = f"boolx{self.width}_first((int)({self.context.text(cell.lanes.active)}))"
             combined = cell.combine(fold.function, fold.dtype, cell.value(fold.term), total)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from nnkiln.codegen import library
+from collections.abc import Iterable
+
+from nnkiln.codegen import libc, library
 from nnkiln.codegen.c import C_TYPES, identifier
 from nnkiln.codegen.entry import Entry
 from nnkiln.codegen.memory import plan_memory
@@ -15,6 +17,18 @@ from nnkiln.ir.elements import Operand
 from nnkiln.ir.model import Model
 from nnkiln.targets import Target
 from nnkiln.tuning import DEFAULT, Tuning
+
+_INTRINSICS = """\
+/* Some versions of g++ warn about the undefined vectors in their own intrinsics. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+{}
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic pop
+#endif"""
 
 _PRELUDE = """\
 #if defined(__GNUC__)
@@ -102,16 +116,23 @@ def lower(model: Model, target: Target, tuning: Tuning = DEFAULT) -> Program:
 
 
 def _source(target: Target, functions: list[str], quantises: bool) -> str:
-    headers = ("math.h", "stddef.h", "stdint.h", "string.h", *target.includes)
+    helpers = library.needed_by("\n".join(functions), target)
+    library_c = libc.stand_ins("\n".join((helpers, *functions))) if target.freestanding else ""
     features = f', target("{",".join(target.features)}")' if target.features else ""
     parts = (
-        "\n".join(f"#include <{header}>" for header in headers),
+        _included(("stddef.h", "stdint.h")),
+        library_c or _included(("math.h", "string.h")),
+        _INTRINSICS.format(_included(target.includes)) if target.includes else "",
         _PRELUDE.format(features=features),
         _EXACT_ROUNDING if quantises else "",
-        library.needed_by("\n".join(functions), target),
+        helpers,
         *functions,
     )
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _included(headers: Iterable[str]) -> str:
+    return "\n".join(f"#include <{header}>" for header in headers)
 
 
 class _Names:

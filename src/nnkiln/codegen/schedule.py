@@ -176,7 +176,7 @@ class _Scheduler:
                 self.declined[node].append((part, shape, places))
 
     def _own_place(self, value: Value) -> Place:
-        """Long rows of a matrix each start on a cache line, unless a reshape will run across them."""
+        """Long rows each start on a cache line, unless a reshape will run across them."""
         length, line = value.shape[-1] if value.rank > 1 else 0, _LINE_BYTES // value.dtype.itemsize
         is_computed = isinstance(value.op, ops.Formulaic)
         if upper(length) < _LONG_ROW_LINES * line or not is_computed or value in self.reshaped:

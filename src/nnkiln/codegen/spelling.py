@@ -65,10 +65,10 @@ def scalar(function: str, source: DType, result: DType, args: Sequence[str]) -> 
         return call(f"{short_name(source)}_{function}", *args)
     if operator := (_OPERATORS | _TESTS).get(function):
         return f"({args[0]} {operator} {args[1]})"
-    return f"(-{args[0]})" if function == "neg" else call(_libm(function, source), *args)
+    return f"(-{args[0]})" if function == "neg" else call(libm_name(function, source), *args)
 
 
-def _libm(function: str, dtype: DType) -> str:
+def libm_name(function: str, dtype: DType) -> str:
     return _LIBM_NAMES.get(function, function) + ("f" if dtype == F32 else "")
 
 
@@ -109,7 +109,7 @@ def vector(function: str, element: Apply, args: Sequence[str], lanes: int, targe
     name = _vector_name(function, I32 if function == "nearest" else source, lanes)
     if not library.has(target, name):
         each = "each" if len(args) == 1 else "each2"
-        return call(f"f32x{lanes}_{each}", _libm(function, source), *args)
+        return call(f"f32x{lanes}_{each}", libm_name(function, source), *args)
     return _wrapped(call(name, *args), element, lanes)
 
 

@@ -30,7 +30,7 @@ _LATENCY = 4
 _LOOP = 0.3
 _TILE = 12
 """Cycles that one iteration of a loop, and one tile, cost beyond their work."""
-_FURTHER_SHAPE = 0.007
+_FURTHER_SHAPE, _FURTHER_SHAPE_IN_SMALL_CODE = 0.007, 0.2
 """The share of its time that a kernel may lose to do without one more shape of tile."""
 _FIRST_LEVEL_BYTES = 24 * 1024
 _FROM_SECOND_LEVEL = 2.5
@@ -74,7 +74,8 @@ def choose_tiling(nest: Nest, target: Target) -> Tiling:
             for tiling in prices.tilings() if prices.at_least < least else ():
                 if (cycles := prices.cycles(tiling)) < least:
                     least, best = cycles, tiling
-    nest = best.nest.rewritten(_unsigned_sum) if best.vector.lanes == 1 else best.nest
+    is_plain = best.vector.lanes == 1 and not best.dot
+    nest = best.nest.rewritten(_unsigned_sum) if is_plain else best.nest
     return replace(best, nest=nest, cycles=least)
 
 
@@ -179,6 +180,7 @@ class _Prices:
                 if cells + held + self.temporaries > self.vector.registers and cells > 1:
                     continue
                 can_split = not (slides or self.plain.is_horizontal) and self.taps >= 16
+                can_split = can_split and not self.target.single_issue
                 ways = min(4, max(1, 2 * _LATENCY // cells)) if can_split else 1
                 yield replace(
                     self.plain, vectors=vectors, across=across, rows=rows, ways=ways, slides=slides
@@ -203,7 +205,8 @@ class _Prices:
             for rows, down in _tiles(tiling.across, tiling.rows, 1)
             for vectors, over in _tiles(tiling.columns, tiling.vectors, self.vector.lanes)
         ]
-        return outer * sum(shapes) * (1 + _FURTHER_SHAPE * (len(shapes) - 1))
+        further = _FURTHER_SHAPE_IN_SMALL_CODE if self.target.small_code else _FURTHER_SHAPE
+        return outer * sum(shapes) * (1 + further * (len(shapes) - 1))
 
     def _tile_cycles(self, tiling: Tiling, rows: int, vectors: int) -> float:
         fold = self.nest.fold
@@ -231,6 +234,8 @@ class _Prices:
                 count = (rows - 1) * tiling.slides / self.taps + 1
             loading += count * (vectors if self.along in read.load.symbols else 1) * read.cycles
         computing = rows * vectors * self.term_cycles
+        if self.target.single_issue:
+            return computing + loading + self.vector.cycles
         waiting = _LATENCY / tiling.ways
         return (
             max(computing, loading, waiting) + 0.1 * min(computing, loading) + _LOOP / tiling.ways

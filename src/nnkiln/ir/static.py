@@ -14,6 +14,7 @@ from nnkiln.ir.scalars import FUNCTIONS, UndecidedError
 from nnkiln.ir.sizes import Formula, Size, lower, upper
 from nnkiln.ir.types import BOOL, Array, limits
 from nnkiln.ir.values import Node, Value, in_order
+from nnkiln.limits import MOST_EVALUATED_BYTES
 
 _MOST_FORMULAS = 256
 """Formulas are for shape arithmetic; a larger tensor of them is data, and left to run time."""
@@ -51,6 +52,8 @@ def _evaluate_node(node: Node, operands: Sequence[Array]) -> Array | None:
     if isinstance(node.op, ops.SizeOf):
         return node.op.evaluate()
     if node.op.symbols or not result.type.is_fixed:
+        return None
+    if result.type.max_bytes > MOST_EVALUATED_BYTES + 8 * sum(x.nbytes for x in operands):
         return None
     if all(operand.dtype != object for operand in operands):
         return run_node(node, operands, {})[0]

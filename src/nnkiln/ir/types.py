@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from nnkiln.errors import require
 from nnkiln.ir.sizes import Size, at_most, product, upper
+from nnkiln.limits import MOST_ELEMENTS, MOST_RANK
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -47,6 +48,9 @@ class TensorType:
             if not at_most(0, size):
                 hints = () if isinstance(size, int) else ("raise the lower bound given with --dim",)
                 require(False, f"the shape of {self} would be negative", *hints)
+        if self.rank > MOST_RANK or max((self.max_size, *map(upper, self.shape))) > MOST_ELEMENTS:
+            limit = f"a tensor has at most {MOST_RANK} axes and {MOST_ELEMENTS} elements"
+            require(False, f"{self} is too large", limit)
 
     @property
     def rank(self) -> int:
@@ -64,7 +68,7 @@ class TensorType:
     def is_fixed(self) -> bool:
         return all(isinstance(size, int) for size in self.shape)
 
-    @property
+    @cached_property
     def max_size(self) -> int:
         return upper(product(map(upper, self.shape)))
 

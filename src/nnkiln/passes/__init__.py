@@ -47,7 +47,8 @@ def _specific(target: Target, tuning: Tuning) -> list[tuple[str, Pass]]:
     passes: list[tuple[str, Pass]] = [
         ("decompose", partial(rewrite, rules=(*final, decompose))),
         ("dots", partial(rewrite, rules=(*final, *RESCALING), once=[fit_products(target)])),
-        ("shifts", partial(rewrite, rules=(*final, expand_rounding_shift, rescale_in_one))),
+        ("shifts", partial(rewrite, rules=(*final, expand_rounding_shift))),
+        ("rescale", partial(rewrite, rules=(*final, rescale_in_one))),
         ("merge", merge_common),
         ("recode", partial(rewrite, rules=(), once=[share_recoded])),
         ("offsets", partial(rewrite, rules=OFFSETS)),

@@ -25,21 +25,17 @@ def fits(span: Range, dtype: DType) -> bool:
 
 
 def range_of(value: Value, depth: int = _DEEPEST) -> Range:
+    if (data := known(value)) is not None and data.size:
+        return int(data.min()), int(data.max())
     span = exact_range(value, depth)
     return span if span and fits(span, value.dtype) else type_range(value.dtype)
 
 
 def exact_range(value: Value, depth: int = _DEEPEST) -> Range | None:
     """The range that the value would have if its last op did not wrap; None if unknown."""
-    if (data := known(value)) is not None:
-        return (int(data.min()), int(data.max())) if data.size else None
-    match value:
-        case Value(
-            ops.Map("nearest"), (Value(ops.Map("min"), (Value(ops.Map("max"), (_, a)), b)),)
-        ):
-            if isinstance(a.op, ops.Literal) and isinstance(b.op, ops.Literal):
-                return round(min(a.op.value, b.op.value)), round(b.op.value)
-    if not depth or not value.args or any(arg.type.is_float for arg in value.args):
+    if value.op == ops.Map("nearest"):
+        return _clip_range(value.args[0])
+    if not depth or any(arg.type.is_float for arg in value.args):
         return None
     spans = [range_of(arg, depth - 1) for arg in value.args]
     match value.op, spans:
@@ -70,6 +66,14 @@ def exact_range(value: Value, depth: int = _DEEPEST) -> Range | None:
             axes = -2 if isinstance(value.op, ops.MatMul) else tuple(range(weights.ndim - 1))
             most = int(np.abs(weights.astype(I64)).sum(axes).max(initial=0)) * max(map(abs, span))
             return -most, most
+    return None
+
+
+def _clip_range(x: Value) -> Range | None:
+    match x:
+        case Value(ops.Map("min"), (Value(ops.Map("max"), (_, low)), high)):
+            if isinstance(low.op, ops.Literal) and isinstance(high.op, ops.Literal):
+                return round(min(low.op.value, high.op.value)), round(high.op.value)
     return None
 
 

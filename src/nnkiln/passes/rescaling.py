@@ -136,7 +136,9 @@ def rescale_in_one(value: Value, uses: Uses) -> Value | None:
         return None
     (scaled, half), places = _offset_by_constant(value.args[0]), value.args[1]
     match scaled:
-        case Value(ops.Map("mul_shr"), (total, m, shift)) if number_in(shift) == 31:
+        case Value(ops.Map("mul_shr"), (total, m, shift)) if number_in(shift) == 31 and uses.once(
+            scaled
+        ):
             (x, bias), multiplier = _offset_by_constant(total), known(m)
             least, most = range_of(places)
             if multiplier is not None and 1 <= least <= most <= 31 and _cannot_wrap(scaled):

@@ -16,13 +16,14 @@ from nnkiln.ir.graph import Graph
 from nnkiln.ir.ops.base import Reach
 from nnkiln.ir.sizes import Size, fixed
 from nnkiln.ir.types import replaced
-from nnkiln.ir.values import Node, Value
+from nnkiln.ir.values import Node, Value, types_of
 from nnkiln.passes.banding import grown, reaches_of
 from nnkiln.passes.rewriting import Uses, rewrite
 from nnkiln.targets import Target
 
 _ROWS = 1
 """The axis that is streamed."""
+_SMALL_BYTES = 32 * 1024
 _MOST_ANCHORS = 10
 """With more, the first members run so far ahead that the rows before the loop are most of them."""
 
@@ -43,8 +44,14 @@ def stream_for_cache(graph: Graph, target: Target) -> Graph:
 
 def stream_for_memory(graph: Graph) -> Graph:
     read = (node.args[0] for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Pool))
-    largest = max((value.type.max_bytes for value in read), default=0)
-    return _stream(graph, _Budget(large=largest // 2, band=0, weights=float("inf")))
+    largest = max((value.type.max_bytes for value in read if not _is_free(value)), default=0)
+    # Every chain adds code, so a small model streams only what sets its peak.
+    large = min(largest // 2, max(largest // 8, _SMALL_BYTES))
+    return _stream(graph, _Budget(large, band=0, weights=float("inf")))
+
+
+def _is_free(value: Value) -> bool:
+    return isinstance(value.op, ops.Elementwise) and value.op.is_free(*types_of(value.args))
 
 
 def _stream(graph: Graph, budget: _Budget) -> Graph:
@@ -58,7 +65,7 @@ def _stream(graph: Graph, budget: _Budget) -> Graph:
 
 
 def _reaches(value: Value) -> list[Reach | None] | None:
-    """As the op's own, for images of one fixed size; padding and joining channels work by rows too."""
+    """As the op's own, for one image of a fixed size. Pads and joins work by rows too."""
     if not (value.rank > 2 and value.type.is_fixed and value.shape[0] == 1 != value.shape[_ROWS]):
         return None
     match value.op:
@@ -83,7 +90,9 @@ def _chains(graph: Graph, budget: _Budget) -> Iterator[_Chain]:
     order = {node: at for at, node in enumerate(graph.nodes)}
     for node in reversed(graph.nodes):
         root = node.results[0] if len(node.results) == 1 else None
-        if root is None or root in taken or isinstance(root.op, ops.Pad) or not _reaches(root):
+        if root is None or root in taken or not _reaches(root):
+            continue
+        if isinstance(root.op, ops.Pad) or _is_free(root):
             continue
         anchors: list[Node] = []
 

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from nnkiln.errors import require
-from nnkiln.targets import x86
+from nnkiln.targets import arm, wasm, x86
 from nnkiln.targets.description import Dot, Target, Vector
 
 __all__ = ["NAMES", "Dot", "Target", "Vector", "find"]
 
 GENERIC = Target("generic", (Vector(1, 16),))
 
-_SLOWEST_FIRST = {
-    target.name: target for target in (GENERIC, x86.AVX2, x86.AVX512, x86.AVX512_VNNI)
-}
-NAMES = ("native", *_SLOWEST_FIRST)
+_SLOWEST_FIRST = (GENERIC, x86.AVX2, x86.AVX512, x86.AVX512_VNNI, arm.NEON, arm.NEON_DOT)
+_BY_NAME = {target.name: target for target in (*_SLOWEST_FIRST, wasm.WASM, arm.CORTEX_M4)}
+NAMES = ("native", *_BY_NAME)
 
 
 def find(name: str) -> Target:
     """The target of this name. `native` is the best one that this processor runs."""
     require(name in NAMES, f"there is no target '{name}'", f"choose from {', '.join(NAMES)}")
     if name == "native":
-        return next(target for target in reversed(_SLOWEST_FIRST.values()) if target.runs_here())
-    return _SLOWEST_FIRST[name]
+        return next(target for target in reversed(_SLOWEST_FIRST) if target.runs_here())
+    return _BY_NAME[name]

@@ -189,6 +189,7 @@ _AVX512_VECTORS = tuple(
 AVX2 = Target(
     "avx2",
     _AVX2_VECTORS,
+    architecture="x86_64",
     includes=("immintrin.h",),
     flush_denormals=(
         "const unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8040);",

@@ -65,18 +65,17 @@ def needed_by(code: str, target: Target) -> str:
 
 @cache
 def _definitions(target: Target) -> dict[str, str]:
-    definitions = {name: str(helper) for name, helper in _helpers("scalar.h")}
-    for vector in target.vectors:
-        if vector.lanes > 1:
-            for name, text in _vector_definitions(vector):
-                definitions[_for_lanes(name, vector.lanes)] = _for_lanes(text, vector.lanes)
-    return definitions
+    return {
+        _for_lanes(name, vector.lanes): _for_lanes(text, vector.lanes)
+        for vector in target.vectors
+        for name, text in _vector_definitions(vector)
+    }
 
 
 def _vector_definitions(vector: Vector) -> Iterator[tuple[str, str]]:
     for name, c_type in vector.types.items():
         yield name, f"typedef {c_type} {name};"
-    for name, helper in _helpers("vector.h"):
+    for name, helper in _helpers("vector.h" if vector.lanes > 1 else "scalar.h"):
         body = vector.spellings.get(name)
         if body is not None:
             if not body.endswith(";"):
@@ -89,10 +88,12 @@ def _vector_definitions(vector: Vector) -> Iterator[tuple[str, str]]:
 
 def _for_lanes(text: str, lanes: int) -> str:
     def each(match: re.Match[str]) -> str:
-        return ",\n        ".join(match[1].replace("LANE", str(lane)) for lane in range(lanes))
+        return (", " if len(match[1]) < 16 else ",\n        ").join(
+            match[1].replace("LANE", str(lane)) for lane in range(lanes)
+        )
 
     text = re.sub(r"(?<=[2l])xN", f"x{lanes}", text).replace("LANES", str(lanes))
-    return re.sub(r"EACH\((.*)\)", each, text)
+    return re.sub(r"EACH\((.*)\)(?=})", each, text)
 
 
 @cache

@@ -247,6 +247,17 @@ int32_t i32_clz(int32_t a)
     return zeros;
 }
 
+/* ---- Dot products in one register, which a target spells if it has them ---- */
+
+int32_t i32_splat_word(const void *p);
+int32_t i32_load_words(const void *p);
+/* Two int8, each widened to int16. */
+int32_t i32_load_pairs(const void *p);
+/* c plus the two products of the int16 halves. */
+int32_t i32_dot2(int32_t a, int32_t b, int32_t c);
+/* c plus the four products of the bytes. */
+int32_t i32_dot4(int32_t a, int32_t b, int32_t c);
+
 /* ---- Sorting ---- */
 
 /* Whether x[a] sorts after x[b]. NaN is highest, and ties keep their order. */

@@ -110,6 +110,12 @@ class Windowed(Anchor):
             along = zip(tap, self.dilations, self.strides, counts, strict=True)
             yield tap, x[:, *(slice(k * d, k * d + n * s, s) for k, d, s, n in along)]
 
+    def reach(self, axis: int, window: Shape) -> Reach | None:
+        if not 0 < axis <= len(window):
+            return None if axis else Reach(0)
+        span = (fixed(window[axis - 1]) - 1) * self.dilations[axis - 1] + 1
+        return Reach(axis, self.strides[axis - 1], span)
+
     def under(self, index: Index, tap: Index, channel: Size) -> Index:
         """The index of `x` under one place of the window at `index` of the result."""
         along = zip(index[1:-1], self.strides, tap, self.dilations, strict=True)
@@ -160,10 +166,8 @@ class Conv(Windowed):
         return product(w.shape[:-1])
 
     def reaches(self, axis: int, x: TensorType, w: TensorType) -> list[Reach | None] | None:
-        if not 0 < axis < x.rank - 1:
-            return None if axis else [Reach(0), None]
-        span = (fixed(w.shape[axis - 1]) - 1) * self.dilations[axis - 1] + 1
-        return [Reach(axis, self.strides[axis - 1], span), None]
+        reach = self.reach(axis, w.shape[:-2])
+        return [reach, None] if reach else None
 
 
 @op
@@ -187,3 +191,7 @@ class Pool(Windowed):
 
     def terms(self, x: TensorType) -> Size:
         return product(self.window)
+
+    def reaches(self, axis: int, x: TensorType) -> list[Reach | None] | None:
+        reach = self.reach(axis, self.window)
+        return [reach] if reach else None
