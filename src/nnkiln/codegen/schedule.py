@@ -133,11 +133,20 @@ class _Scheduler:
             self.copies[value] += self._offer(value, places)
         for node in reversed(self.graph.nodes):
             self._place(node)
-        for node in self.graph.nodes:
+        for node in self._views_first():
             self._emit(node)
             for value in node.results:
                 self.statements += _copy(value, self._operand(value), self.copies[value])
         return self.statements
+
+    def _views_first(self) -> list[Node]:
+        """The nodes, with each fixed view that needs no kernel right after what it is a view of."""
+        times: dict[Node, int] = {}
+        for now, node in enumerate(self.graph.nodes):
+            is_fixed_view = isinstance(node.op, ops.View) and not node.op.symbols
+            can_move = is_fixed_view and node.results[0] not in self.fusion.stored
+            times[node] = times[node.args[0].node] if can_move else now
+        return sorted(times, key=times.__getitem__)
 
     def _offer(self, value: Value, places: Sequence[Place]) -> list[Place]:
         """Have a value written straight to these places. Returns those that need a copy."""
