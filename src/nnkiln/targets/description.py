@@ -46,6 +46,18 @@ class Vector:
 
 
 @dataclass(frozen=True, eq=False)
+class Choice:
+    """Targets that share one file, in which the code finds the best that its processor runs."""
+
+    families: tuple[tuple[Target, ...], ...]
+    """Best first. The members of a family have vectors of the same widths."""
+    probe: str
+    """C statements that ask the processor."""
+    tests: Mapping[str, str]
+    """For each feature, the C condition that tells, after `probe`, whether it can be used."""
+
+
+@dataclass(frozen=True, eq=False)
 class Target:
     name: str
     vectors: tuple[Vector, ...]
@@ -70,10 +82,18 @@ class Target:
     """Whether the code has to build without the headers of a C library too."""
     flush_denormals: tuple[str, str] | None = None
     """C statements that turn denormals off, keeping what they replace in `mode`, and restore it."""
+    choice: Choice | None = None
+    """With one, the other fields describe the last and least of its targets."""
 
     @property
     def lanes(self) -> int:
         return self.vectors[0].lanes
+
+    def picked_here(self) -> Target:
+        """The target whose code this processor would run."""
+        families = self.choice.families if self.choice else ()
+        members = [member for family in families for member in family]
+        return next((member for member in members[:-1] if member.runs_here()), self)
 
     def runs_here(self) -> bool:
         present: Mapping[str, bool] = _multiarray_umath.__cpu_features__  # type: ignore[attr-defined]

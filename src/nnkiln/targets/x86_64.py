@@ -1,0 +1,127 @@
+"""Any x86-64 processor: one file with variants for AVX-512, AVX2 and SSE2."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from nnkiln.targets import portable
+from nnkiln.targets.description import Choice
+from nnkiln.targets.x86 import AVX2, AVX512, AVX512_VNNI
+
+_SSE2 = {
+    "f32xN_sqrt": "_mm_sqrt_ps(a)",
+    "f32xN_least": "_mm_min_ps(a, b)",
+    "f32xN_greatest": "_mm_max_ps(a, b)",
+    "i32xN_truncate": "(i32xN)_mm_cvttps_epi32(a)",
+    "i32xN_nearest": "(i32xN)_mm_cvtps_epi32(a)",
+    "i32xN_load_pairs": """const __m128i bytes = _mm_loadl_epi64((const __m128i *)p);
+        return (i32xN)_mm_srai_epi16(_mm_unpacklo_epi8(bytes, bytes), 8);""",
+    "i32xN_dot2": "i32xN_add(c, (i32xN)_mm_madd_epi16((__m128i)a, (__m128i)b))",
+}
+
+# Eight lanes are two registers. For each kind of result, the functions that treat both alike.
+_BY_PARAMETERS = {
+    "f32xN": {
+        "a": "sqrt rint floor ceil trunc from_bits from_i32",
+        "a b": "add sub mul div least greatest",
+        "a b c": "fma",
+        "mask a b": "select",
+        "x": "splat",
+    },
+    "i32xN": {
+        "a": "abs from_bits truncate nearest",
+        "a b": "add sub mul min max and or xor shl shr mul_shr31",
+        "a b c": "mul_shr dot2",
+        "a b low high": "mul_add_high",
+        "x": "splat",
+    },
+    "boolxN": {"a": "not", "a b": "and or xor"},
+}
+_TESTS = ("f32xN_eq", "f32xN_ne", "f32xN_lt", "f32xN_le", "i32xN_eq", "i32xN_lt")
+_LOADS = ("f32xN_load", "f32xN_load_f16", "i32xN_load")
+_LOADS += tuple(f"i32xN_load_{narrow}" for narrow in ("i8", "u8", "i16", "u16"))
+_STORES = dict.fromkeys(("f32xN_store", "f32xN_store_16", "i32xN_store"), "p + 4")
+_STORES |= {"i32xN_store_8": "(char *)p + 4", "i32xN_store_16": "(char *)p + 8"}
+
+
+def _half(name: str) -> str:
+    return name.replace("xN", "x4")
+
+
+def _pair(kind: str, name: str, first: str, second: str) -> str:
+    return f"const {kind} both = {{{_half(name)}({first}), {_half(name)}({second})}};\nreturn both;"
+
+
+def _on_both(kind: str, name: str, parameters: str) -> str:
+    halves = (
+        [x if x == "x" else f"{x}.{half}" for x in parameters.split()] for half in ("lo", "hi")
+    )
+    return _pair(kind, name, *map(", ".join, halves))
+
+
+_TWO_REGISTERS = {
+    **{
+        f"{kind}_{name}": _on_both(kind, f"{kind}_{name}", parameters)
+        for kind, functions in _BY_PARAMETERS.items()
+        for parameters, names in functions.items()
+        for name in names.split()
+    },
+    **{name: _on_both("boolxN", name, "a b") for name in _TESTS},
+    **{name: _pair(name[:5], name, "p", "p + 4") for name in _LOADS},
+    **{
+        name: f"{_half(name)}(p, a.lo);\n{_half(name)}({rest}, a.hi);"
+        for name, rest in _STORES.items()
+    },
+    "i32xN_load_pairs": _pair("i32xN", "i32xN_load_pairs", "p", "(const char *)p + 8"),
+    "f32xN_load_strided": _pair(
+        "f32xN", "f32xN_load_strided", "p, stride, n", "n > 4 ? p + 4 * stride : p, stride, n - 4"
+    ),
+    "f32xN_swap": f"""const f32xN crossed = {{a.hi, a.lo}};
+        if (distance == 4) return crossed;
+        {_pair("f32xN", "f32xN_swap", "a.lo, distance", "a.hi, distance")}""",
+    "f32xN_head": "f32x4_head(a.lo)",
+}
+
+_EIGHT, _FOUR, _ONE = AVX2.vectors
+_SSE2_ONLY = dataclasses.replace(
+    AVX2,
+    name="sse2",
+    vectors=(
+        dataclasses.replace(
+            _EIGHT,
+            types={kind: f"struct {{ {_half(kind)} lo, hi; }}" for kind in _BY_PARAMETERS},
+            spellings=_TWO_REGISTERS,
+        ),
+        dataclasses.replace(_FOUR, types=portable.TYPES, spellings=portable.SPELLINGS | _SSE2),
+        _ONE,
+    ),
+    includes=("cpuid.h", "immintrin.h"),
+    features={},
+)
+"""It has the widths of AVX2, so that it can run the same kernels on the same weights."""
+
+_PROBE = """\
+unsigned basic[4] = {0}, extended[4] = {0}, saved = 0;
+__get_cpuid(1, &basic[0], &basic[1], &basic[2], &basic[3]);
+__get_cpuid_count(7, 0, &extended[0], &extended[1], &extended[2], &extended[3]);
+/* Wide registers are of use only if the operating system saves them. */
+if (basic[2] >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");"""
+
+X86_64 = dataclasses.replace(
+    _SSE2_ONLY,
+    name="x86-64",
+    choice=Choice(
+        ((AVX512_VNNI, AVX512), (AVX2, _SSE2_ONLY)),
+        _PROBE,
+        {
+            "avx2": "(saved & 0x06) == 0x06 && (extended[1] >> 5 & 1)",
+            "fma": "(basic[2] >> 12 & 1)",
+            "f16c": "(basic[2] >> 29 & 1)",
+            "avx512f": "(saved & 0xE0) == 0xE0 && (extended[1] >> 16 & 1)",
+            "avx512vl": "(extended[1] >> 31 & 1)",
+            "avx512bw": "(extended[1] >> 30 & 1)",
+            "avx512dq": "(extended[1] >> 17 & 1)",
+            "avx512vnni": "(extended[2] >> 11 & 1)",
+        },
+    ),
+)
