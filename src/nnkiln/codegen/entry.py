@@ -31,6 +31,7 @@ class Entry:
         target: Target,
         tuning: Tuning,
         plan: Plan,
+        weights: Weights,
         shared: Collection[Repeat],
         arguments: Sequence[Argument],
         sizes: dict[Symbol, str],
@@ -38,7 +39,7 @@ class Entry:
     ) -> None:
         """`sizes` has the C value of each given size. `flushes` turns denormals off."""
         self.tuning, self.plan, self.shared, self.sizes = tuning, plan, shared, sizes
-        self.kernels, self.weights = KernelTable(target), Weights(target.alignment)
+        self.kernels, self.weights = KernelTable(target), weights
         self.steps: list[Step] = []
         self.c, self._tasks = Writer(), Tasks()
         self._enter, self._leave = (flushes and target.flush_denormals) or ("", "")

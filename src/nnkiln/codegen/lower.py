@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 
 from nnkiln.codegen import libc, library
 from nnkiln.codegen.c import C_TYPES, identifier
@@ -13,6 +14,7 @@ from nnkiln.codegen.program import Argument, Program, Region
 from nnkiln.codegen.schedule import row_major, schedule
 from nnkiln.codegen.statements import Call, flattened
 from nnkiln.codegen.threads import shared_loops
+from nnkiln.codegen.weights import Weights
 from nnkiln.ir.elements import Operand
 from nnkiln.ir.model import Model
 from nnkiln.targets import Target
@@ -55,8 +57,10 @@ _EXACT_ROUNDING = """\
 #endif"""
 
 
-def lower(model: Model, target: Target, tuning: Tuning = DEFAULT) -> Program:
-    """`model` has been through `passes.optimize` for the same target."""
+def lower(
+    model: Model, target: Target, tuning: Tuning = DEFAULT, weights: Weights | None = None
+) -> Program:
+    """`model` has been through `passes.optimize` for the same target. It adds to `weights`."""
     graph, names = model.graph, _Names()
     inputs = [row_major(p.type, Space.ARGUMENT, names.new("in", p.name)) for p in model.inputs]
     outputs = [row_major(p.type, Space.ARGUMENT, names.new("out", p.name)) for p in model.outputs]
@@ -88,7 +92,8 @@ def lower(model: Model, target: Target, tuning: Tuning = DEFAULT) -> Program:
     arguments += (Argument("size_t", name) for name in given.values())
     arguments += (Argument("size_t *", name) for name in measured.values())
     sizes = {symbol: f"(ptrdiff_t){name}" for symbol, name in given.items()}
-    entry = Entry(target, tuning, plan, shared, arguments, sizes, flushes=bool(on_floats))
+    weights = weights or Weights(target.alignment)
+    entry = Entry(target, tuning, plan, weights, shared, arguments, sizes, flushes=bool(on_floats))
     entry.emit(statements)
     for symbol, name in measured.items():
         entry.c.line(f"*{name} = (size_t){sizes[symbol]};")
@@ -101,10 +106,12 @@ def lower(model: Model, target: Target, tuning: Tuning = DEFAULT) -> Program:
         )
         for state, place in zip(model.states, states, strict=True)
     )
+    quantises = any(x.dtype.kind in "iu" for x in on_floats)
+    spelled_for = partial(_source, functions=entry.functions(), quantises=quantises)
     return Program(
         model,
         target,
-        _source(target, entry.functions(), any(x.dtype.kind in "iu" for x in on_floats)),
+        spelled_for(target),
         tuple(arguments),
         tuple(entry.steps),
         tuple(entry.weights.blocks.values()),
@@ -112,6 +119,7 @@ def lower(model: Model, target: Target, tuning: Tuning = DEFAULT) -> Program:
         plan.size,
         regions,
         tuning,
+        spelled_for,
     )
 
 

@@ -89,3 +89,8 @@ class Program:
     arena_bytes: int
     states: tuple[Region, ...]
     tuning: Tuning = DEFAULT
+    spelled_for: Callable[[Target], str] | None = None
+    """`code`, with the helpers of another target whose vectors have the same widths."""
+    variants: tuple[str, ...] = ()
+    """The targets that `code` holds, if several; `steps` are then those of the first. It defines
+    `int nk_pick_variant(void)`, which numbers one, and `run_steps` takes that number first."""

@@ -27,14 +27,15 @@ def shared_loops(statements: Sequence[Statement], threads: int) -> Iterator[Repe
 
 def _shares_well(loop: Repeat, threads: int) -> bool:
     inside, trips = list(flattened(loop.body)), upper(extent(loop.counter))
-    macs = sum(naming.macs(step) for step in inside if isinstance(step, Call))
+    calls = [step for step in inside if isinstance(step, Call)]
+    work = sum(naming.macs(call) + call.result.type.max_size for call in calls)
     return (
         loop.is_independent
         and not any(isinstance(step, Guard) for step in inside)
         # The last band may overlap the one before it, so one thread has to make both.
         and trips > threads
         and busy_share(trips, threads) >= WELL_SHARED
-        and trips * macs >= WORTH_SHARING * _MACS_A_CYCLE
+        and trips * work >= WORTH_SHARING * _MACS_A_CYCLE
     )
 
 

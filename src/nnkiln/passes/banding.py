@@ -130,11 +130,7 @@ def band_products(target: Target) -> Rule:
         if rows.type.max_bytes <= max(budget, value.type.max_bytes):
             return None
 
-        def is_between(member: Value) -> bool:
-            is_alike = member.shape in (rows.shape, (*rows.shape[:-1], 1))
-            return member in run or (is_alike and reaches_of(member, member.rank - 2) is not None)
-
-        chain = grown(value, uses, is_between)
+        chain = grown(value, uses, lambda member: member in run or _is_row_wise(member, rows))
         products = [member for member in chain if isinstance(member.op, ops.MatMul)]
         weights = sum(x.args[1].type.max_bytes for x in products if x.args[1].node.is_static)
         if len(products) < 2 or weights > budget or rows.shape[:-1] != value.shape[:-1]:
@@ -142,6 +138,37 @@ def band_products(target: Target) -> Rule:
         return in_bands(value, dict.fromkeys(chain), _cuts(rows, budget))
 
     return band_products
+
+
+def band_norms(target: Target) -> Rule:
+    budget = target.cache_bytes // 32
+
+    def band_norms(value: Value, uses: Uses) -> Value | None:
+        """A norm or a softmax, in whatever pieces it came, makes all its passes over a few rows."""
+        is_last = isinstance(value.op, ops.Elementwise) and not _epilogue_goes_on(value, uses)
+        if not (is_last and value.rank > 1 and value.type.max_bytes > target.cache_bytes // 2):
+            return None
+        near = grown(
+            value, uses, lambda member: _is_row_wise(member, value) and not member.node.macs
+        )
+        # What comes before the first pass is better off in the kernel that makes the rows.
+        chain: list[Value] = []
+        for member in reversed(near):
+            if isinstance(member.op, ops.Reduce):
+                chain += (x for x in member.args if x in near and uses.once(x))
+            if isinstance(member.op, ops.Reduce) or any(arg in chain for arg in member.args):
+                chain.append(member)
+        reductions = [member.op for member in chain if isinstance(member.op, ops.Reduce)]
+        if not reductions or any(op.axes != (value.rank - 1,) for op in reductions):
+            return None
+        return in_bands(value, dict.fromkeys(chain), _cuts(value, budget))
+
+    return band_norms
+
+
+def _is_row_wise(value: Value, rows: Value) -> bool:
+    is_alike = value.shape in (rows.shape, (*rows.shape[:-1], 1))
+    return is_alike and reaches_of(value, value.rank - 2) is not None
 
 
 def _cuts(rows: Value, budget: int) -> list[tuple[int, int]]:

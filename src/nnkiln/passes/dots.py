@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nnkiln.ir import ops, tensor
-from nnkiln.ir.elements import Apply, Element, Index, Number, Operand, cast
+from nnkiln.ir.ops import Recode
 from nnkiln.ir.sizes import fixed, upper
-from nnkiln.ir.types import I8, I16, I32, Array, DType, TensorType
+from nnkiln.ir.types import I8, I16, I32, DType
 from nnkiln.ir.values import Liftable, Value, apply, lift
 from nnkiln.passes.ranges import exact_range, fits, range_of, type_range
 from nnkiln.passes.rewriting import Rule, Uses
@@ -21,30 +21,6 @@ from nnkiln.targets import Dot, Target
 
 _FEW_ROWS = 16
 """With fewer rows than this, a product waits for its weights, and they stay narrow."""
-
-
-@ops.op
-class Recode(ops.Elementwise):
-    """The same small integers with `offset` added, in a type that holds them."""
-
-    dtype: DType
-    offset: int
-    is_inverse: bool = False
-
-    def infer(self, x: TensorType) -> TensorType:
-        return x.with_dtype(self.dtype)
-
-    def evaluate(self, x: Array) -> Array:
-        return x.astype(I32) + self.offset
-
-    def element(self, index: Index, x: Operand) -> Element:
-        wide = cast(x[index], I32)
-        return cast(
-            Apply(I32, "add", (wide, Number(I32, self.offset))) if self.offset else wide, self.dtype
-        )
-
-    def is_free(self, x: TensorType) -> bool:
-        return self.is_inverse
 
 
 class _Shifted(NamedTuple):

@@ -41,6 +41,8 @@ def exact_range(value: Value, depth: int = _DEEPEST) -> Range | None:
     match value.op, spans:
         case ops.View() | ops.Cast() | ops.Gather(), [span, *_]:
             return span
+        case ops.Recode(_, offset), [(low, high)]:
+            return low + offset, high + offset
         case ops.Assembly(), _:
             return min(low for low, _ in spans), max(high for _, high in spans)
         case ops.Map("add"), [(a, b), (c, d)]:

@@ -9,7 +9,6 @@ from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, I8, I16, I32, I64, U8, U16, Array
 from nnkiln.ir.values import Value, constant, elementwise
 from nnkiln.passes.algebra import drop_neutral
-from nnkiln.passes.dots import Recode
 from nnkiln.passes.folding import FOLDING, number_in
 from nnkiln.passes.ranges import exact_range, fits, range_of, type_range
 from nnkiln.passes.rewriting import Rule, Uses
@@ -151,7 +150,7 @@ def rescale_in_one(value: Value, uses: Uses) -> Value | None:
 def recode_as_offset(value: Value, uses: Uses) -> Value | None:
     """A recoding of what was just narrowed is an offset before the narrowing."""
     match value:
-        case Value(Recode(dtype, offset, False), (Value(ops.Cast(), (x,)) as narrow,)):
+        case Value(ops.Recode(dtype, offset, False), (Value(ops.Cast(), (x,)) as narrow,)):
             if x.dtype == I32 and _cannot_wrap(narrow) and uses.once(narrow):
                 return (x + offset).astype(dtype)
     return None

@@ -3,11 +3,12 @@
 A convolution becomes a transform of each input tile, one matrix product for each point of a tile,
 and a transform back, which takes over the epilogue. The three run in bands of tile rows. Where
 tiles do not divide an axis, the last one overlaps its neighbour, so no store needs a test.
+
+F(2x2) is exact in integers, with the weights taken four times, and serves int16 dot products.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -17,12 +18,13 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from nnkiln.ir import ops
-from nnkiln.ir.elements import Apply, Element, Index, Number, Operand, Sweep, new_axes
+from nnkiln.ir.elements import Apply, Element, Index, Number, Operand, Sweep, cast, new_axes
 from nnkiln.ir.sizes import Size, ceil_div, fixed_all, flatten, minimum, product
 from nnkiln.ir.tracing import origin
-from nnkiln.ir.types import F32, F64, Array, Shape, TensorType
-from nnkiln.ir.values import Value, apply, constant
+from nnkiln.ir.types import F32, F64, I16, I32, Array, Shape, TensorType
+from nnkiln.ir.values import Value, apply, constant, matmul
 from nnkiln.passes.banding import even_band, in_bands, run_ending_at
+from nnkiln.passes.ranges import fits, range_of
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.targets import Target
 
@@ -57,13 +59,14 @@ def _weighted(weights: Sequence[float], terms: Sequence[Element]) -> Element:
         ((w, t) for w, t in zip(weights, terms, strict=True) if w), key=lambda p: p[0] != 1
     )
     (weight, total), *rest = pairs
+    dtype = total.dtype
     if weight != 1:
-        total = Apply(F32, "mul", (Number(F32, weight), total))
+        total = Apply(dtype, "mul", (Number(dtype, weight), total))
     for weight, term in rest:
         if abs(weight) == 1:
-            total = Apply(F32, "add" if weight > 0 else "sub", (total, term))
+            total = Apply(dtype, "add" if weight > 0 else "sub", (total, term))
         else:
-            total = Apply(F32, "fma", (Number(F32, weight), term, total))
+            total = Apply(dtype, "fma", (Number(dtype, weight), term, total))
     return total
 
 
@@ -127,13 +130,18 @@ class WinogradInput(_Tiled):
         tiles = np.stack(
             [x[n, top : top + side, left : left + side] for n, top, left in self.corners()]
         )
-        return (np.kron(matrix, matrix) @ tiles.reshape(len(tiles), side * side, -1)).astype(F32)
+        return np.kron(matrix, matrix) @ tiles.reshape(len(tiles), side * side, -1)
 
     def sweep(self, result: TensorType, x: Operand) -> Sweep:
         axes, (*position, channel) = new_axes("i", (*self.grid, result.shape[-1]))
         (top, left), side = self.corner(tuple(position)), range(self.tile + 2)
-        square = [[x[position[0], top + i, left + j, channel] for j in side] for i in side]
-        points = enumerate(itertools.chain(*_both_ways(_forward, square)))
+        wide = result.dtype if result.is_float else I32
+        square = [
+            [cast(x[position[0], top + i, left + j, channel], wide) for j in side] for i in side
+        ]
+        points = enumerate(
+            cast(e, result.dtype) for row in _both_ways(_forward, square) for e in row
+        )
         tile = flatten(position, self.grid)
         return Sweep(axes, tuple(((tile, point, channel), element) for point, element in points))
 
@@ -145,7 +153,7 @@ class WinogradOutput(_Tiled):
 
     def evaluate(self, m: Array) -> Array:
         side, matrix = self.tile, _matrices(self.tile).outputs
-        result = np.empty(fixed_all(self.shape), F32)
+        result = np.empty(fixed_all(self.shape), m.dtype)
         for (n, top, left), tile in zip(self.corners(), np.kron(matrix, matrix) @ m, strict=True):
             result[n, top : top + side, left : left + side] = tile.reshape(side, side, -1)
         return result
@@ -167,7 +175,8 @@ def _transformed(w: Value, tile: int) -> Value:
     assert isinstance(w.op, ops.Constant)
     filters = _matrices(tile).filters
     taps = w.op.data.reshape(9, -1).astype(F64)
-    weights = np.stack([(row @ taps).astype(F32) for row in np.kron(filters, filters)])
+    scale, dtype = (1, F32) if w.type.is_float else (4, I16)
+    weights = np.stack([(row @ taps).astype(dtype) for row in scale * np.kron(filters, filters)])
     return constant(weights.reshape(-1, *w.op.data.shape[2:]))
 
 
@@ -175,8 +184,9 @@ def _as_winograd(conv: Value, tile: int, transformed: Callable[[Value, int], Val
     x, w = conv.args
     with origin(*conv.node.origin):
         points = apply(WinogradInput(tile, conv.shape), x).transpose((1, 0, 2))
-        sums = points @ transformed(w, tile)
-        return apply(WinogradOutput(tile, conv.shape), sums.transpose((1, 0, 2)))
+        sums = matmul(points, transformed(w, tile), None if conv.type.is_float else I32)
+        result = apply(WinogradOutput(tile, conv.shape), sums.transpose((1, 0, 2)))
+        return result if conv.type.is_float else result >> 2
 
 
 @dataclass(frozen=True)
@@ -192,30 +202,47 @@ def _choose(conv: Value, target: Target) -> _Choice:
     channels, vector = fixed_all(conv.args[1].shape)[2], target.vectors[0]
     inward, outward = (-(-count // vector.lanes) * vector.cycles for count in (channels, filters))
 
+    multiplying, itemsize, tiles_of = outward, 4, tuple(_POINTS)
+    if not conv.type.is_float:
+        dot = next((dot for dot in vector.dots if dot.data == dot.weights == I16), None)
+        if dot is None or channels % dot.depth:
+            return _Choice(0)
+        multiplying, itemsize, tiles_of = outward * dot.cycles / dot.depth, 2, (2,)
+
     def with_weights(cycles: float, points: int, passes: int) -> float:
         """Weights beyond the cache come from memory once, and from the shared cache after that."""
-        size = points * channels * filters * 4
+        size = points * channels * filters * itemsize
         waiting = size / 5 + (passes - 1) * size / 16 if size > target.cache_bytes * 3 // 4 else 0
         return max(cycles, waiting) + 0.25 * min(cycles, waiting)
 
-    choices = [_Choice(with_weights(batch * height * width * 9 * channels * outward, 9, 1))]
-    for tile in (tile for tile in _POINTS if min(height, width) >= tile):
+    choices = [_Choice(with_weights(batch * height * width * 9 * channels * multiplying, 9, 1))]
+    for tile in (tile for tile in tiles_of if min(height, width) >= tile):
         points, across = (tile + 2) ** 2, -(-width // tile)
         fitting = target.cache_bytes // 3 // (points * (channels + filters) * 4)
         rows = min(height, even_band(-(-height // tile), max(fitting, 48) // across) * tile)
         bands = batch * -(-height // rows)
         tiles = bands * -(-rows // tile) * across
         transforms = (4 + tile) * inward + (3 + tile) * outward
-        cycles = tiles * points * (1.1 * channels * outward + 2 * outward + transforms)
+        cycles = tiles * points * (1.1 * channels * multiplying + 2 * outward + transforms)
         choices.append(_Choice(1.1 * with_weights(cycles, points, bands), tile, rows))
     return min(choices, key=lambda choice: choice.cycles)
 
 
 def _applies(conv: Value) -> bool:
     match conv:
-        case Value(ops.Conv((1, 1), (1, 1), 1), (_, Value(ops.Constant()) as w)):
-            return w.shape[:2] == (3, 3) and w.dtype == F32 and conv.type.is_fixed
+        case Value(ops.Conv((1, 1), (1, 1), 1), (x, Value(ops.Constant()) as w)):
+            if w.shape[:2] == (3, 3) and conv.type.is_fixed and conv.type.max_size:
+                return conv.dtype == F32 or _is_exact(conv, x, w)
     return False
+
+
+def _is_exact(conv: Value, x: Value, w: Value) -> bool:
+    """A point sums four inputs, a weight nine taps, and the result comes out four times as large."""
+    if (x.dtype, conv.dtype) != (I16, I32):
+        return False
+    growths = ((x, 4), (w, 9), (conv, 4))
+    most = [(factor * max(map(abs, range_of(value)))) for value, factor in growths]
+    return all(fits((-n, n), dtype) for n, dtype in zip(most, (I16, I16, I32), strict=True))
 
 
 def use_winograd(target: Target) -> Rule:

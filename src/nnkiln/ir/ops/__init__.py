@@ -3,7 +3,7 @@
 from nnkiln.ir.ops.base import Anchor, Formulaic, Op, Routine, Update, op
 from nnkiln.ir.ops.contractions import Conv, MatMul, Pool
 from nnkiln.ir.ops.effects import Check, Effect, Fault, Measure
-from nnkiln.ir.ops.elementwise import Bitcast, Cast, Elementwise, Map
+from nnkiln.ir.ops.elementwise import Bitcast, Cast, Elementwise, Map, Recode
 from nnkiln.ir.ops.indexing import ArgSort, Gather, Scatter, Suppress
 from nnkiln.ir.ops.movement import (
     Assembly,
@@ -23,6 +23,6 @@ __all__ = [
     "Anchor", "ArgSort", "Assembly", "Bitcast", "Broadcast", "Cast", "Check", "Concat", "Constant",
     "Conv", "Cumulate", "Effect", "Elementwise", "Fault", "Formulaic", "Gather", "Input", "Iota",
     "Literal", "Map", "MatMul", "Measure", "Op", "Pad", "Pool", "Rearrangement",
-    "Reduce", "Reshape", "Routine", "Scatter", "SizeOf", "Slice", "Suppress", "Transpose", "Update",
-    "View", "op",
+    "Recode", "Reduce", "Reshape", "Routine", "Scatter", "SizeOf", "Slice", "Suppress", "Transpose",
+    "Update", "View", "op",
 ]  # fmt: skip

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from nnkiln.errors import require
-from nnkiln.ir.elements import Apply, Element, Index, Operand, cast
+from nnkiln.ir.elements import Apply, Element, Index, Number, Operand, cast
 from nnkiln.ir.ops.base import Formulaic, Reach, broadcast_shape, op
 from nnkiln.ir.scalars import FUNCTIONS, convert
-from nnkiln.ir.types import BOOL, Array, DType, TensorType
+from nnkiln.ir.types import BOOL, I32, Array, DType, TensorType
 
 
 @op
@@ -89,3 +89,28 @@ class Bitcast(Elementwise):
 
     def element(self, index: Index, x: Operand) -> Element:
         return Apply(self.dtype, "bitcast", (x[index],))
+
+
+@op
+class Recode(Elementwise):
+    """The same small integers with `offset` added, in a type that holds them."""
+
+    dtype: DType
+    offset: int
+    is_inverse: bool = False
+    """Whether it undoes another, for the readers of a value that is kept only as recoded."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x.with_dtype(self.dtype)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.astype(I32) + self.offset
+
+    def element(self, index: Index, x: Operand) -> Element:
+        wide = cast(x[index], I32)
+        return cast(
+            Apply(I32, "add", (wide, Number(I32, self.offset))) if self.offset else wide, self.dtype
+        )
+
+    def is_free(self, x: TensorType) -> bool:
+        return self.is_inverse
