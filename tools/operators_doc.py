@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from nnkiln.frontends import caffe, onnx, tflite
+from nnkiln.frontends import caffe, gnam, onnx, tflite
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
 
@@ -18,7 +18,7 @@ that is missing. `python tools/operators_doc.py` writes this page.
 
 
 def page() -> str:
-    formats = {"ONNX": onnx, "TFLite": tflite, "Caffe": caffe}
+    formats = {"ONNX": onnx, "TFLite": tflite, "Caffe": caffe, "GNAM": gnam}
     sections = (section(title, frontend.supported()) for title, frontend in formats.items())
     return "\n".join((_INTRODUCTION, *sections))
 

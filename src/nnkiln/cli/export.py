@@ -66,7 +66,7 @@ def export(
             "give nothing but -o and --gnam-version",
         )
         with located(source.label):
-            written, report = file.write(file.read(source.data), version), []
+            written, report = file.write(file.read(source.data), version), list[str]()
     elif calibration is None:
         raise NnkilnError(
             "a float model needs calibration data",
@@ -82,7 +82,7 @@ def export(
 
 
 def _input_scales(given: Sequence[str], model: Model) -> dict[str, float]:
-    names, scales = [port.name for port in model.inputs], {}
+    names, scales = [port.name for port in model.inputs], dict[str, float]()
     for text in given:
         name, _, number = text.rpartition("=")
         require(

@@ -12,7 +12,7 @@ def stored(form: Form, order: Array | None = None, curve: Curve | None = None) -
     """A signal with `curve(form[i])` at position `order[i]`, or else at `i`."""
     order = np.arange(form.size) if order is None else order
     pick = form.selection
-    if pick and curve is None and np.array_equal(pick.index, order):
+    if pick and curve is None and np.array_equal(pick.places, order):
         return pick.signal
     rows = np.full(order.max() + 1, -1)
     rows[order] = np.arange(form.size)
@@ -47,24 +47,24 @@ def minimum(a: Form, b: Form) -> Form:
 
 
 def into_convolution(form: Form, curve: Curve | None) -> Form | None:
-    """`curve(form)` from a convolution layer, if the form scales and shifts one filter by filter."""
+    """`curve(form)` from a convolution layer, if the form only scales and shifts its filters."""
     pick = form.lone_pick
     layer = pick.signal.recipe if pick and pick.signal.curve is None else None
     if not (pick and isinstance(layer, Filtering)):
         return None
-    filters = pick.index % len(layer.bias)
+    filters = pick.places % len(layer.bias)
     gains, shifts = np.zeros((2, len(layer.bias)))
     gains[filters], shifts[filters] = pick.gain, form.bias
     fits = np.array_equal(gains[filters], pick.gain) and np.array_equal(shifts[filters], form.bias)
     if not fits or (layer.pooling and np.any(gains < 0)):
         return None
     layer = layer._replace(weights=layer.weights * gains[:, None], bias=layer.bias * gains + shifts)
-    return Form.of(Signal(pick.signal.size, layer, curve, pick.index), pick.index)
+    return Form.of(Signal(pick.signal.size, layer, curve, pick.places), pick.places)
 
 
 def _cheapest_order(form: Form) -> Array:
     """That of a signal which the form reads, since a diagonal layer cannot move elements."""
-    for _, index, gain in form.picks:
-        if gain.all() and len(np.unique(index)) == form.size:
-            return index
+    for _, places, gain in form.picks:
+        if gain.all() and len(np.unique(places)) == form.size:
+            return places
     return np.arange(form.size)

@@ -120,7 +120,7 @@ def _output(name: str, form: Form, lowered: Lowered, version: Version) -> _End:
     # The plugin that reads version 1.1 misreads a last convolution's int16.
     is_misread = pick and version.major == 1 and isinstance(pick.signal.recipe, Filtering)
     if pick and pick.signal.recipe and not is_misread:
-        rotation = _as_rotation(pick.index) if version.major > 1 and lowered.vectors == 1 else ()
+        rotation = _as_rotation(pick.places) if version.major > 1 and lowered.vectors == 1 else ()
         if pick.is_in_place or rotation:
             return _End(pick.signal, rotation)
     return _End(Signal(form.size, form, origin=(name,)), wide=form)
@@ -143,17 +143,17 @@ def _input(
         return _End(source)
     first = next(signal for signal in signals if signal.recipe and signal is not reader)
     is_allowed = settings.version.major > 1 or isinstance(first.recipe, Filtering)
-    rotation = _as_rotation(pick.index) if is_allowed else ()
+    rotation = _as_rotation(pick.places) if is_allowed else ()
     return _End(reader if rotation else source, rotation)
 
 
-def _as_rotation(index: Array) -> tuple[Fragment, ...]:
+def _as_rotation(places: Array) -> tuple[Fragment, ...]:
     """The transposition that takes these elements, if there is one."""
-    columns = int(index[1]) if len(index) > 1 else 0
-    if columns < 2 or len(index) % columns:
+    columns = int(places[1]) if len(places) > 1 else 0
+    if columns < 2 or len(places) % columns:
         return ()
-    matrix = np.arange(len(index)).reshape(-1, columns)
-    return (Fragment(*matrix.shape),) if np.array_equal(matrix.T.ravel(), index) else ()
+    matrix = np.arange(len(places)).reshape(-1, columns)
+    return (Fragment(*matrix.shape),) if np.array_equal(matrix.T.ravel(), places) else ()
 
 
 def _scales(

@@ -61,8 +61,8 @@ def gather(
         first = sum(form.size for form in forms)
         if isinstance(operand, Batch):
             outer, rest = np.divmod(np.arange(math.prod(operand.shape)), vectors * operand.inner)
-            owners, inner = np.divmod(rest, operand.inner)
-            form, rows = operand.form, outer * operand.inner + inner
+            owners, within = np.divmod(rest, operand.inner)
+            form, rows = operand.form, outer * operand.inner + within
         else:
             numbers, rows = np.unique(operand.astype(F64), return_inverse=True)
             form, owners = Form(numbers), np.array(vectors)  # a constant belongs to no vector

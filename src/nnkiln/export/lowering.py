@@ -48,7 +48,7 @@ def lower(model: Model, version: Version) -> Lowered:
     """Everything that cannot be lowered is refused at once."""
     vectors = _count_vectors(model)
     lowering = _Lowering(vectors, version)
-    names = [each.name for each in (*model.inputs, *model.states)]
+    names = [port.name for port in model.inputs] + [state.name for state in model.states]
     sources = [lowering.declare(*pair) for pair in zip(names, model.graph.inputs, strict=True)]
     problems: dict[str, None] = {}
     for node in model.graph.nodes[len(sources) :]:

@@ -25,13 +25,13 @@ def of_signal(signal: Signal, seen: Statistics, peak: float) -> float:
     if signal.curve:
         sums = np.linspace(-1, 1, 1025) * CURVE_HEADROOM * (seen.sum_peak or 1)
         with np.errstate(all="ignore"):
-            highest = np.nan_to_num(np.abs(signal.curve(sums))).max()
+            highest = min(np.nan_to_num(np.abs(signal.curve(sums))).max(), limit)
         limit = min(limit, max(highest * _NARROW / (_NARROW - 1), peak) or limit)
     return float(F32.type(_NARROW / limit))
 
 
 def of_sums(terms: Sequence[tuple[Array, int]], bias: Array, peak: float) -> float:
-    """For `bias` plus each `weights[rows, n]` times int16 inputs. Each comes with its highest value.
+    """For `bias` plus each `weights[rows, n]` times inputs. Each comes with its type's limit.
 
     Where the weights keep enough bits, no input at all can take a sum out of int32. Wide layers
     would lose too many, so they leave room for several times `peak` instead.

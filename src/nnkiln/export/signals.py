@@ -51,20 +51,20 @@ class Signal:
 
 
 class Pick(NamedTuple):
-    """`gain * signal[index]`. Where the gain is zero, the index says nothing."""
+    """`gain * signal[places]`. Where the gain is zero, the place says nothing."""
 
     signal: Signal
-    index: Array  # type: ignore[assignment]  # hides `tuple.index`
+    places: Array
     gain: Array
 
     @property
     def is_in_place(self) -> bool:
         """Whether each element comes from the same position of the signal."""
-        return bool(np.all((self.index == np.arange(len(self.index))) | (self.gain == 0)))
+        return bool(np.all((self.places == np.arange(len(self.places))) | (self.gain == 0)))
 
     def matrix(self) -> Array:
-        matrix = zero_matrix(len(self.index), self.signal.size)
-        matrix[np.arange(len(self.index)), self.index] = self.gain
+        matrix = zero_matrix(len(self.places), self.signal.size)
+        matrix[np.arange(len(self.places)), self.places] = self.gain
         return matrix
 
 
@@ -77,9 +77,9 @@ class Form:
     matrices: Mapping[Signal, Array] = field(default_factory=dict)
 
     @staticmethod
-    def of(signal: Signal, index: Array | None = None) -> Form:
-        index = np.arange(signal.size) if index is None else index
-        return Form(np.zeros(len(index)), (Pick(signal, index, np.ones(len(index))),))
+    def of(signal: Signal, places: Array | None = None) -> Form:
+        places = np.arange(signal.size) if places is None else places
+        return Form(np.zeros(len(places)), (Pick(signal, places, np.ones(len(places))),))
 
     @property
     def size(self) -> int:
@@ -102,7 +102,7 @@ class Form:
     def take(self, rows: Array) -> Form:
         """These elements. A negative position gives zero."""
         kept, rows = rows >= 0, np.maximum(rows, 0)
-        picks = (Pick(p.signal, p.index[rows], p.gain[rows]) for p in self.picks)
+        picks = (Pick(p.signal, p.places[rows], p.gain[rows]) for p in self.picks)
         for signal in self.matrices:
             _check_weights(len(rows), signal.size)
         matrices = {signal: matrix[rows] for signal, matrix in self.matrices.items()}
@@ -123,10 +123,10 @@ class Form:
         picks, matrices = list(self.picks), dict(self.matrices)
         for new in other.picks:
             for at, old in enumerate(picks):
-                agree = (old.index == new.index) | (old.gain == 0) | (new.gain == 0)
+                agree = (old.places == new.places) | (old.gain == 0) | (new.gain == 0)
                 if old.signal is new.signal and agree.all():
-                    index = np.where(old.gain == 0, new.index, old.index)
-                    picks[at] = Pick(old.signal, index, old.gain + new.gain)
+                    places = np.where(old.gain == 0, new.places, old.places)
+                    picks[at] = Pick(old.signal, places, old.gain + new.gain)
                     break
             else:
                 picks.append(new)
@@ -149,14 +149,14 @@ class Form:
     def mixed(self, weights: Array) -> Form:
         """`weights @ self`."""
         matrices = {signal: weights @ matrix for signal, matrix in self.matrices.items()}
-        for signal, index, gain in self.picks:
+        for signal, places, gain in self.picks:
             matrix = matrices.setdefault(signal, zero_matrix(len(weights), signal.size))
             (live,) = np.nonzero(gain)
-            np.add.at(matrix.T, index[live], (weights[:, live] * gain[live].astype(F32)).T)
+            np.add.at(matrix.T, places[live], (weights[:, live] * gain[live].astype(F32)).T)
         return Form(weights @ self.bias, (), matrices)
 
     def evaluate(self, samples: Samples) -> Array:
-        picked = (samples[signal][:, index] * gain for signal, index, gain in self.picks)
+        picked = (samples[signal][:, places] * gain for signal, places, gain in self.picks)
         mixed = (samples[signal] @ matrix.T for signal, matrix in self.matrices.items())
         return np.asarray(sum((*picked, *mixed), self.bias[None]))
 

@@ -38,9 +38,9 @@ def convolved(form: Form, taps: Array, weights: Array, version: Version) -> Form
         gains, shifts = pick.gain[taps], form.bias[taps]
         if np.all(gains == gains[:, :1]) and np.all(shifts == shifts[:, :1]):
             bias, weights = shifts[:, 0] @ weights, weights * gains[:, :1]
-            form = Form.of(pick.signal, pick.index)
+            form = Form.of(pick.signal, pick.places)
     pick = form.selection
-    direct = pick and _layer(pick.signal, pick.index[taps], weights, bias, version)
+    direct = pick and _layer(pick.signal, pick.places[taps], weights, bias, version)
     if direct or not form.sources:
         return direct
     signal, lead = _without_padding(form)
@@ -97,8 +97,8 @@ def _layer(
     np.add.at(filters[:count].T, first_window - start, weights)
     bias = np.pad(bias, (0, len(filters) - count))
     layer = Filtering(source, start, width, filters, bias, stride)
-    index = (starts[:, None] // stride * len(filters) + np.arange(count)).ravel()
-    return Form.of(Signal(layer.positions * len(filters), layer, used=index), index)
+    places = (starts[:, None] // stride * len(filters) + np.arange(count)).ravel()
+    return Form.of(Signal(layer.positions * len(filters), layer, used=places), places)
 
 
 def _pooled(form: Form, taps: Array) -> Form | None:
@@ -111,16 +111,16 @@ def _pooled(form: Form, taps: Array) -> Form | None:
     if not (pick and isinstance(layer, Filtering) and layer.pooling is None):
         return None
     window, count = len(taps), len(layer.bias)
-    addresses = pick.index.reshape(taps.shape)
+    addresses = pick.places.reshape(taps.shape)
     starts, filters = np.divmod(addresses[0], count)
     neighbours = np.minimum(starts + np.arange(window)[:, None], layer.positions - 1)
     if not (np.array_equal(addresses, neighbours * count + filters) and _rises(pick.signal.curve)):
         return None
     step = max(n for n in range(1, window + 1) if not np.any(starts % n))
     layer = layer._replace(pooling=Pooling("max", window, step))
-    index = starts // step * count + filters
+    places = starts // step * count + filters
     size = layer.positions * count
-    return Form.of(dataclasses.replace(pick.signal, size=size, recipe=layer, used=index), index)
+    return Form.of(dataclasses.replace(pick.signal, size=size, recipe=layer, used=places), places)
 
 
 def _rises(curve: Curve | None) -> bool:

@@ -51,6 +51,8 @@ def check_network(network: Network) -> None:
     for state in network.states:
         end = state.offset + state.size
         _check_inside(f"state '{state.name}'", state.offset, end, len(network.image))
+    total = sum(state.size for state in network.states)
+    require(total <= len(network.image), "its states together are larger than its image", DAMAGED)
 
 
 def _check_endpoint(endpoint: Endpoint, image_bytes: int) -> None:

@@ -44,6 +44,7 @@ def _read_header(cursor: Cursor) -> Header:
         f"GNAM version {preamble.version} is not supported",
         f"nnkiln reads 1.0, 1.1 and {version2.READ[0]} to {version2.READ[-1]}",
     )
-    header = (version1 if preamble.version.major == 1 else version2).read_header(cursor, preamble)
+    read_rest = version1.read_header if preamble.version.major == 1 else version2.read_header
+    header = read_rest(cursor, preamble)
     checks.check_header(header)
     return header

@@ -124,8 +124,9 @@ def _biases(layer: Weighted, memory: Memory) -> tuple[Bounded, Bounded | None]:
 
 
 def _store(layer: Weighted, memory: Memory, sums: Value) -> None:
-    table = layer.activation and _as_pairs(layer.activation, memory)
-    memory.write(layer.output.offset, Bounded.of(sums) if table is None else activate(sums, table))
+    table = layer.activation
+    y = activate(sums, _as_pairs(table, memory)) if table else Bounded.of(sums)
+    memory.write(layer.output.offset, y)
 
 
 def _as_pairs(place: Tensor, memory: Memory) -> Value:
