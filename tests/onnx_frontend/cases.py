@@ -98,7 +98,7 @@ def resizes(data, opset):
     for mode in modes:
         for transform in [*transforms, "align_corners"]:
             options = {"coordinate_transformation_mode": transform, **mode}
-            for scales in [(2, 2), (0.5, 3)] + [(0.7, 1.3)] * (transform in transforms):
+            for scales in [(2, 2), (0.5, 3), (0.7, 1.3)]:
                 yield Node("Resize", data(1, 2, 10, 6), None, floats(1, 1, *scales), **options)
             yield Node("Resize", data(1, 2, 5, 6), None, None, ints(1, 2, 8, 4), **options)
     crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}

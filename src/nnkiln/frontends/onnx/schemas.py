@@ -24,7 +24,8 @@ def find_schema(name: str, domain: str, opset: int) -> OpSchema | None:
 
 @cache
 def attribute_types(schema: OpSchema) -> dict[str, int]:
-    return {name: attribute.type.value for name, attribute in schema.attributes.items()}
+    found = schema.attributes.items()
+    return {name: attribute.type.value for name, attribute in found}  # type: ignore[attr-defined]
 
 
 def check_node(schema: OpSchema, node: NodeProto, attributes: Sequence[AttributeProto]) -> None:

@@ -79,7 +79,7 @@ def upsample(x: Value, scales: Floats, *, mode: str = "nearest") -> Value:
     return x
 
 
-@onnx_op("Resize", since=11, limits="align_corners needs scales that give whole sizes")
+@onnx_op("Resize", since=11)
 def resize_axes(
     x: Value,
     roi: Value | None = None,
@@ -105,8 +105,7 @@ def resize_axes(
     if sizes:
         targets = _to_sizes(old, sizes, keep_aspect_ratio_policy)
     else:
-        whole = coordinate_transformation_mode == "align_corners"
-        targets = [_scaled(n, scale, whole) for n, scale in zip(old, scales, strict=True)]
+        targets = [_scaled(n, scale) for n, scale in zip(old, scales, strict=True)]
     crops = transform is _cropped and roi is not None and roi.type.size != 0
     region = conformed(roi, (2 * len(axes),)).astype(F32) if crops and roi is not None else None
 
@@ -135,25 +134,14 @@ def resize_axes(
     return (y if x.type.is_float or mode == "nearest" else elementwise("rint", y)).astype(x.dtype)
 
 
-def _scaled(size: Size, scale: float, whole: bool) -> tuple[Size, Value]:
+def _scaled(size: Size, scale: float) -> tuple[Size, Value]:
     """The new size and the scale of an axis for which the scale is given."""
     require(0 < scale < 2**31, f"{scale} is not a scale")
-    count: Size
     if isinstance(size, int):
-        exact = float(np.float32(scale) * np.float32(size))
-        count, is_whole = math.floor(exact), exact.is_integer()
-    else:
-        ratio = Fraction(scale).limit_denominator(1000)
-        require(np.float32(ratio) == np.float32(scale), f"size {size} cannot be scaled by {scale}")
-        count = size * ratio.numerator // ratio.denominator
-        is_whole = count * ratio.denominator == size * ratio.numerator
-    require(
-        is_whole or not whole,
-        f"size {size} times {scale} is not whole, and for align_corners the standard's reference "
-        "and the runtimes then disagree",
-        "export it with sizes in place of scales",
-    )
-    return count, literal(scale, F32)
+        return math.floor(np.float32(scale) * np.float32(size)), literal(scale, F32)
+    ratio = Fraction(scale).limit_denominator(1000)
+    require(np.float32(ratio) == np.float32(scale), f"size {size} cannot be scaled by {scale}")
+    return size * ratio.numerator // ratio.denominator, literal(scale, F32)
 
 
 def _to_sizes(old: Sequence[Size], wanted: Sizes, policy: str) -> list[tuple[Size, Value]]:
