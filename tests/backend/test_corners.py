@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from backend import harness
 
-from nnkiln.ir import tensor
+from nnkiln.ir import ops, tensor
 from nnkiln.ir.composites import Softmax
 from nnkiln.ir.control import branch, loop
 from nnkiln.ir.scalars import FUNCTIONS, REDUCTIONS
@@ -60,12 +60,18 @@ def test_banded_attention_at_every_kind_of_length():
     assert_agrees(model, [[floats(2, n, 4)] for n in (0, 1, 95, 96, 97, 108, 109, 216, 299, 300)])
 
 
-def test_rows_whose_address_is_not_known_before_the_sum():
-    def product(x):
-        rows = tensor.pad(x, (0, 0, 0), (0, 0, 1)).reshape((9, -1))
-        return [matmul(rows, constant(np.arange(rows.shape[1] * 35).reshape(-1, 35), I8), I32)]
+def test_a_product_that_reads_its_rows_from_inside_a_padding():
+    """No part of their addresses is known before the sum, so no pointer may be left unused."""
 
-    x = (floats(2, 9, 31) * 50).astype(I8)
+    def product(x):
+        padded = tensor.pad(x, (0, 0, 1, 0), (0, 1, 1, 0), -7)
+        conv = ops.Conv((2, 1), (1, 1), 1, I32)
+        return [
+            matmul(x.reshape((9, -1)), constant(floats(196, 35) * 30, I8), I32),
+            apply(conv, padded, constant(floats(1, 3, 7, 35) * 30, I8)),
+        ]
+
+    x = (floats(2, 9, 14, 7) * 30).astype(I8)
     assert_agrees(harness.model_of(product, x), [[x]])
 
 

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from backend import generator, harness
 
-from nnkiln import targets
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.composites import Softmax
 from nnkiln.ir.tracing import origin
@@ -34,10 +33,10 @@ def varied(target):
 
 
 @pytest.mark.parametrize(("compiler", "language", "level"), BUILDS)
-@pytest.mark.parametrize("target", targets.NAMES[1:])
+@pytest.mark.parametrize("target", harness.TARGETS)
 def test_builds_cleanly_and_needs_little(target, compiler, language, level, tmp_path):
-    if not shutil.which(compiler) or target not in harness.TARGETS:
-        pytest.skip(f"{compiler} or {target} is not to be had here")
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
     harness.write(varied(target), tmp_path)
     flags = (level, *LANGUAGES[language], "-fPIC", "-fstack-usage")
     harness.output_of(compiler, *flags, "-c", "net.c", cwd=tmp_path)

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from backend import harness
 from core.graphs import argument, traced
-from nnkiln.passes.streaming import stream_for_memory
 from passes.cases import CASES, VNNI, conv, framed, weights
 
 from nnkiln import passes
@@ -14,6 +13,7 @@ from nnkiln.ir.types import F32, limits
 from nnkiln.ir.values import Value
 from nnkiln.passes.folding import merge_common
 from nnkiln.passes.rewriting import rewrite
+from nnkiln.passes.streaming import stream_for_memory
 
 EACH = [
     pytest.param(rule, graph, fires, id=f"{rule.__name__}-{'fires' if fires else 'stays'}-{number}")
