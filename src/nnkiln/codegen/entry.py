@@ -137,7 +137,7 @@ class Entry:
             self.c.line(f"{kernel.name}({', '.join(arguments)});")
         about = (naming.operation(call), kernel.name, naming.layers(call))
         types = (types_of(naming.operands(call)), call.result.type)
-        work = (tuple(self._blocks), naming.macs(call) * repeats, self.plan.live_bytes[call])
+        work = (tuple(self._blocks), naming.macs(call) * repeats, *self._memory(call))
         self._add_step(Step(*about, *types, *naming.window(call), *work))
 
     def _routine(self, call: RoutineCall) -> None:
@@ -148,7 +148,10 @@ class Entry:
         self.c.line(comment(f"{', '.join(node.origin)}: {node.args[0].type} -> {result.type}"))
         self.c.line(f"{name}({', '.join((*pointers, *numbers))});")
         about = (node.op.name, name, node.origin, types_of(node.args), result.type)
-        self._add_step(Step(*about, (), (), tuple(self._blocks), 0, self.plan.live_bytes[call]))
+        self._add_step(Step(*about, (), (), tuple(self._blocks), 0, *self._memory(call)))
+
+    def _memory(self, call: Statement) -> tuple[int, tuple[tuple[int, int], ...]]:
+        return self.plan.live_bytes[call], tuple(self.plan.occupied[call])
 
     def _add_step(self, step: Step) -> None:
         if self.tuning.timed:

@@ -15,6 +15,8 @@ class Plan:
     offsets: dict[Buffer, int]
     size: int
     live_bytes: dict[Statement, int]
+    occupied: dict[Statement, list[tuple[int, int]]]
+    """Where each scratch buffer that is live at a statement starts and ends."""
     private: dict[Buffer, int]
     """The buffers that each thread has a copy of, and how far apart the copies are."""
 
@@ -56,7 +58,9 @@ def plan_memory(
         for statement, tick in timeline.ticks.items()
     }
     size = max((offset + room(buffer) for buffer, offset in offsets.items()), default=0)
-    return Plan(offsets, size, live, {buffer: room(buffer) // n for buffer, n in copies.items()})
+    occupied = {statement: taken[tick] for statement, tick in timeline.ticks.items()}
+    private = {buffer: room(buffer) // n for buffer, n in copies.items()}
+    return Plan(offsets, size, live, occupied, private)
 
 
 def round_up(size: int, alignment: int) -> int:

@@ -51,6 +51,8 @@ class Step:
     """The multiply-accumulates that it stands for in one run, at the sizes' upper bounds."""
     live_bytes: int
     """How much of the arena holds something while it runs."""
+    occupied: tuple[tuple[int, int], ...] = ()
+    """Where in the arena each of those buffers starts and ends, less the states."""
 
 
 @dataclass(frozen=True)
