@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -9,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from nnkiln.errors import NnkilnError, located, require
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import EVERY_TENSOR, Options
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model, Port, State
@@ -41,6 +42,10 @@ class Result:
     value: Value
     scale: float | None = None
     zero_point: int | None = None
+
+
+class Inner(Result):
+    """A tensor that a layer computes. It is an output only if `output_tensors` asks for it."""
 
 
 class Variables:
@@ -96,7 +101,8 @@ def build_model(
             inputs.append(Port(name, type, entry.scale, entry.zero_point))
 
     with collecting_effects() as effects:
-        results = compute(list(values.values()), variables)
+        computed = compute(list(values.values()), variables)
+        results = [result for result in computed if not isinstance(result, Inner)]
         named = dict(zip(unique_names((r.name for r in results), "output"), results, strict=True))
         require(named, "the model has no outputs")
         _check_names("--state", options.state.values(), list(named), "output")
@@ -104,6 +110,8 @@ def build_model(
             variables.assign(values[name], named[source].value)
 
     shown = {name: r for name, r in named.items() if name not in options.state.values()}
+    if options.output_tensors:
+        shown |= _exposed(options.output_tensors, named, computed)
     graph = Graph(
         (*(values[port.name] for port in inputs), *variables.entries),
         (*(r.value for r in shown.values()), *(end for _, end in variables.entries.values())),
@@ -112,6 +120,27 @@ def build_model(
     outputs = (Port(name, r.value.type, r.scale, r.zero_point) for name, r in shown.items())
     states = (state for state, _ in variables.entries.values())
     return Model(graph, tuple(inputs), tuple(outputs), tuple(states))
+
+
+def _exposed(
+    wanted: Sequence[str], outputs: dict[str, Result], computed: Sequence[Result]
+) -> dict[str, Result]:
+    """An output keeps its name; of inner tensors that share one, the last has it."""
+    offered = {result.name: result for result in computed if result.name} | outputs
+    exposed = {}
+    for name in wanted:
+        if name in offered:
+            exposed[name] = offered[name]
+        elif name == EVERY_TENSOR:
+            exposed |= offered
+        else:
+            near = difflib.get_close_matches(name, offered, n=5, cutoff=0.3) or list(offered)[:5]
+            raise NnkilnError(
+                f"--output-tensor names '{name}', but the model computes no such tensor",
+                f"it has {', '.join(map(repr, near))}",
+                "`nnkiln inspect MODEL --output-tensor '*'` lists them all",
+            )
+    return exposed
 
 
 def unique_names(names: Iterable[str], kind: str) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+EVERY_TENSOR = "*"
 ROUNDINGS = ("litert", "tflite-micro")
 
 
@@ -20,6 +21,8 @@ class Options:
     """Inputs that are pinned to a value."""
     state: Mapping[str, str] = field(default_factory=dict)
     """For each input that is state, the output that is fed back into it."""
+    output_tensors: Sequence[str] = ()
+    """Inner tensors that are to be outputs too, or `EVERY_TENSOR`."""
     prototxt: Path | None = None
     """Caffe: the network's definition."""
     signature: str | None = None

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from nnkiln.errors import located, require
-from nnkiln.frontends.builder import Declared, Result, Variables, build_model
+from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.caffe.deploy import deployed, tested_layers
 from nnkiln.frontends.caffe.reader import Blobs, Layer, Net, check_known
 from nnkiln.frontends.caffe.registry import RULES
@@ -31,7 +31,8 @@ def import_net(net: Net, stored: Mapping[str, list[Blobs]], options: Options) ->
                 bottoms = [values[blob] for blob in step.bottoms]
                 tops = _build(step.layer, bottoms, Weights(blobs.get(step.layer, ())), variables)
             values.update(zip(step.tops, tops, strict=True))
-        return [Result(blob.name, values[blob]) for blob in deployment.outputs]
+        inner = (Inner(top.name, values[top]) for step in deployment.steps for top in step.tops)
+        return [*(Result(blob.name, values[blob]) for blob in deployment.outputs), *inner]
 
     declared = [Declared(blob.name, F32, shape) for blob, shape in deployment.inputs.items()]
     return build_model(declared, options, compute)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkiln.errors import located, require
-from nnkiln.frontends.builder import Declared, Result, Variables, build_model, unique_names
+from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model, unique_names
 from nnkiln.frontends.gnam import reordering, rules
 from nnkiln.frontends.gnam.memory import Bounded, Memory
 from nnkiln.frontends.options import Options
@@ -40,12 +40,14 @@ def _build(network: Network, states: Sequence[State], memory: Memory, options: O
         for endpoint, x in zip(network.inputs, inputs, strict=True):
             with tracing.origin(endpoint.name), located(f"input '{endpoint.name}'"):
                 memory.write(endpoint.tensor.offset, Bounded.of(_stored_input(endpoint, x)))
+        inner = []
         for number, layer in enumerate(network.layers):
-            with tracing.origin(f"{layer.kind}{number}"), located(layer.label(number)):
-                rules.run(layer, memory)
+            name = f"{layer.kind}{number}"
+            with tracing.origin(name), located(layer.label(number)):
+                inner.append(Inner(name, rules.run(layer, memory)))
         for region, start in zip(regions, starts, strict=True):
             variables.assign(start, memory.read(region).value)
-        return [_output(endpoint, memory) for endpoint in network.outputs]
+        return [*(_output(endpoint, memory) for endpoint in network.outputs), *inner]
 
     declared = [Declared(endpoint.name, F32, endpoint.tensor.shape) for endpoint in network.inputs]
     return build_model(declared, options, compute)

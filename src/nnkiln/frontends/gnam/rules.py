@@ -32,20 +32,22 @@ _BUFFERED = (12288, 12288, 12096, 12288, 12000, 12096, 12096, 12288)
 """For 1 to 8 vectors, how many inputs of all of them an affine layer sums before it saturates."""
 
 
-def run(layer: Layer, memory: Memory) -> None:
-    """All of a layer's reads come before its writes."""
+def run(layer: Layer, memory: Memory) -> Value:
+    """What a layer writes. All of its reads come before its writes."""
     match layer:
         case Affine():
-            _store(layer, memory, _affine(layer, memory).mT)
+            return _store(layer, memory, _affine(layer, memory).mT)
         case Diagonal():
-            _store(layer, memory, _diagonal(layer, memory))
+            return _store(layer, memory, _diagonal(layer, memory))
         case Convolution():
-            _store(layer, memory, _convolution(layer, memory))
+            return _store(layer, memory, _convolution(layer, memory))
         case Copy():
-            _copy(layer, memory)
+            return _copy(layer, memory)
         case Transpose():
             x, peak = memory.read(layer.input)
             memory.write(layer.output.offset, Bounded(x.mT, peak))
+            return x.mT
+    raise AssertionError(f"there is no rule for {layer.kind}")
 
 
 def _affine(layer: Affine, memory: Memory) -> Value:
@@ -102,7 +104,7 @@ def _convolution(layer: Convolution, memory: Memory) -> Value:
     return sums.mapped(lambda y: windows.sum_pool(y, *geometry), window).saturated().value
 
 
-def _copy(layer: Copy, memory: Memory) -> None:
+def _copy(layer: Copy, memory: Memory) -> Value:
     def row(matrix: Tensor, number: int) -> Tensor:
         offset = matrix.offset + number * matrix.shape[1] * matrix.dtype.itemsize
         return Tensor(offset, (layer.columns,), matrix.dtype)
@@ -110,6 +112,7 @@ def _copy(layer: Copy, memory: Memory) -> None:
     rows = [memory.read(row(layer.input, number)) for number in range(layer.rows)]
     for number, copied in enumerate(rows):
         memory.write(row(layer.output, number).offset, copied)
+    return tensor.stack([copied.value for copied in rows], 0)
 
 
 def _biases(layer: Weighted, memory: Memory) -> tuple[Bounded, Bounded | None]:
@@ -123,10 +126,11 @@ def _biases(layer: Weighted, memory: Memory) -> tuple[Bounded, Bounded | None]:
     return Bounded.of(constant(known(biases))), Bounded.of(constant(known(gains)))
 
 
-def _store(layer: Weighted, memory: Memory, sums: Value) -> None:
+def _store(layer: Weighted, memory: Memory, sums: Value) -> Value:
     table = layer.activation
     y = activate(sums, _as_pairs(table, memory)) if table else Bounded.of(sums)
     memory.write(layer.output.offset, y)
+    return y.value
 
 
 def _as_pairs(place: Tensor, memory: Memory) -> Value:

@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from nnkiln.errors import NnkilnError, require
-from nnkiln.frontends.builder import Declared, Result, Variables, build_model
+from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.onnx import graphs, support
 from nnkiln.frontends.onnx.arguments import NotConstantError
 from nnkiln.frontends.onnx.importer import Scope
@@ -67,15 +67,17 @@ def _imported(proto: onnx.ModelProto, storage: Storage, options: Options) -> Mod
     # An input that has an initialiser is a weight, unless the user has another use for it.
     weights = graphs.initializers(graph).keys() - options.constants.keys() - options.state.keys()
     inputs = [entry for entry in graph.input if entry.name not in weights]
+    inner = graphs.computed_names(graph, options.output_tensors) if options.output_tensors else []
 
     def compute(values: list[Value], _: Variables) -> Sequence[Result]:
         given = {entry.name: value for entry, value in zip(inputs, values, strict=True)}
         try:
-            results = Scope.of_model(proto, storage).run_graph(graph, given)
+            results = Scope.of_model(proto, storage).run_graph(graph, given, inner)
         except NotConstantError as error:
             error.blame(given)
             raise
-        return [Result(str(out.name), x) for out, x in zip(graph.output, results, strict=True)]
+        outputs = (Result(str(out.name), x) for out, x in zip(graph.output, results, strict=False))
+        return [*outputs, *map(Inner, map(str, inner), results[len(graph.output) :])]
 
     return build_model([_declared(entry) for entry in inputs], options, compute)
 

@@ -87,6 +87,12 @@ def needed_nodes(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[Nod
     return [listed[at] for at in done]
 
 
+def computed_names(graph: GraphProto, wanted: Iterable[str]) -> list[str]:
+    """The results of the nodes that the outputs and `wanted` depend on, constants aside."""
+    nodes = needed_nodes(graph.node, [*(entry.name for entry in graph.output), *wanted])
+    return [name for node in nodes if node.op_type != "Constant" for name in node.output if name]
+
+
 def _reads(node: NodeProto) -> Iterator[str]:
     """A node's inputs, and the outer names that its subgraphs use."""
     yield from node.input

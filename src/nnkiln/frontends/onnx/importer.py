@@ -55,9 +55,13 @@ class Scope:
     def of_model(cls, model: ModelProto, storage: Storage) -> Scope:
         return cls(storage, graphs.functions(model), graphs.opsets(model), ChainMap(), {})
 
-    def run_graph(self, graph: GraphProto, inputs: Mapping[str, Value]) -> list[Value]:
+    def run_graph(
+        self, graph: GraphProto, inputs: Mapping[str, Value], inner: Iterable[str] = ()
+    ) -> list[Value]:
+        """The graph's outputs, then the tensors that `inner` names."""
         names = self.names.new_child({**graphs.initializers(graph), **inputs})
-        return self._nested(names=names)._run(graph.node, [entry.name for entry in graph.output])
+        wanted = [*(entry.name for entry in graph.output), *inner]
+        return self._nested(names=names)._run(graph.node, wanted)
 
     def _run_body(self, graph: GraphProto, inputs: Sequence[Value]) -> list[Value]:
         weights = graphs.initializers(graph)

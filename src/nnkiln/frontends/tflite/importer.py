@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from nnkiln.errors import NnkilnError, located, require
-from nnkiln.frontends.builder import Declared, Result, Variables, build_model
+from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.options import ROUNDINGS, Options
 from nnkiln.frontends.tflite.rules import FORMS, Operand, Site, form_of, invoke
 from nnkiln.frontends.tflite.schema import File, Operator, Subgraph, Tensor
@@ -46,9 +46,13 @@ class Importer:
             for tensor in self.mentions:
                 if tensor.is_variable and tensor not in main.inputs:
                     self.store.declare_blank(tensor, tensor, tensor.shape)
-            outputs = zip(main.outputs, self.call(main, inputs), strict=True)
+            values = self._run(main, inputs)
+            outputs = [
+                Result(t.name, self._value(t, values), *_port_encoding(t)) for t in main.outputs
+            ]
             self.store.finish()
-            return [Result(t.name, value, *_port_encoding(t)) for t, value in outputs]
+            inner = (tensor for operator in main.operators for tensor in operator.outputs)
+            return [*outputs, *(Inner(t.name, values[t], *_port_encoding(t)) for t in inner)]
 
         declared = [Declared(t.name, t.dtype, t.shape, *_port_encoding(t)) for t in main.inputs]
         with np.errstate(all="ignore"):
@@ -71,6 +75,10 @@ class Importer:
         return found
 
     def call(self, graph: Subgraph, arguments: Sequence[Value]) -> list[Value]:
+        values = self._run(graph, arguments)
+        return [self._value(tensor, values) for tensor in graph.outputs]
+
+    def _run(self, graph: Subgraph, arguments: Sequence[Value]) -> dict[Tensor, Value]:
         given, wanted = len(arguments), len(graph.inputs)
         require(given == wanted, f"a subgraph with {wanted} inputs is given {given}")
         require(self._depth < _DEEPEST, "subgraphs call themselves, or nest too deeply")
@@ -81,7 +89,7 @@ class Importer:
             with tracing.origin(name), located(f"node '{name}' ({operator.name})"):
                 values.update(zip(operator.outputs, self._apply(operator, values), strict=True))
         self._depth -= 1
-        return [self._value(tensor, values) for tensor in graph.outputs]
+        return values
 
     def _apply(self, operator: Operator, values: dict[Tensor, Value]) -> list[Value]:
         self._applied += 1
