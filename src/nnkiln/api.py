@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from nnkiln.request import ModelLike, ModelOptions, PathLike, Request
 from nnkiln.runtime.runner import Runner
@@ -17,24 +18,28 @@ def compile(
     threads: int = 1,
     winograd: bool = True,
     weights: str = "float32",
+    optimize: str | None = None,
     **options: Unpack[ModelOptions],
 ) -> Runner:
     """Compile a model to C, build that, and load it into this process. Builds are cached.
 
     `model` is the path of an ONNX, TFLite, Caffe or GNAM file, or an `onnx.ModelProto`. Large
     steps are split among `threads`. `winograd=False` keeps convolutions direct, and
-    `weights="float16"` stores float weights at half their size. The model's options:
+    `weights="float16"` stores float weights at half their size. `optimize` is "speed" or "memory".
+    The model's options:
 
     - `input_shapes={"x": (1, 3, 224, 224)}` overrides the file's shapes; a string names a size.
     - `dims={"seq": (1, 512)}` lets a named size vary within bounds; a number fixes it.
     - `constants={"sr": 16000}` pins an input to a value.
     - `state={"h": "h_next"}` feeds an output back into an input, starting from zeros.
+    - `output_tensors=["pool5"]` makes inner tensors outputs too.
     - `prototxt` is a Caffe model's definition, and `signature` chooses one of a TFLite model's.
     - `rounding="tflite-micro"` matches that runtime's integer kernels instead of LiteRT's.
     """
     from nnkiln.runtime.compiled import CompiledRunner
 
-    return CompiledRunner(Request.of(model, options), target, Tuning(threads, winograd, weights))
+    tuning = Tuning(threads, winograd, weights, optimize)
+    return CompiledRunner(Request.of(model, options), target, tuning)
 
 
 def interpret(model: ModelLike, **options: Unpack[ModelOptions]) -> Runner:
@@ -53,22 +58,29 @@ def generate(
     threads: int = 1,
     winograd: bool = True,
     weights: str = "float32",
+    optimize: str | None = None,
+    lang: str = "c",
     embed: bool = False,
+    max_ram: int | None = None,
+    cmake: bool = False,
+    library: str | None = None,
+    self_test: bool | Mapping[str, Any] = False,
     dump_ir: PathLike | None = None,
     **options: Unpack[ModelOptions],
 ) -> list[Path]:
     """Write `<name>.h`, `<name>.c` and `<name>.params` into `out_dir`, and give their paths.
 
-    With `embed` the weights are in the C file, and there is no parameter file. `dump_ir` is a
-    folder for the graph after each pass. The other arguments are those of `compile`.
+    `lang="c++"` makes the code `<name>.cpp`, with a class. With `embed` the weights are in the
+    code, and there is no parameter file. It fails if the arena, the inputs and the outputs take
+    more than `max_ram` bytes. `cmake` adds a CMakeLists.txt, `library` a "shared" or a "static"
+    one, and `self_test` a program that checks stored vectors: seeded ones, or the inputs given.
+    `dump_ir` is a folder for the graph after each pass. The other arguments are those of `compile`.
     """
-    from nnkiln import targets
-    from nnkiln.artifacts import unit, writing
-    from nnkiln.pipeline import compile_program
+    from nnkiln.runtime import shipping
 
-    unit.check_name(name)
-    request, chosen = Request.of(model, options), targets.find(target)
+    inputs = (lambda _: self_test) if isinstance(self_test, Mapping) else bool(self_test)
     dumps = None if dump_ir is None else Path(dump_ir)
-    tuning = Tuning(threads, winograd, weights)
-    program = compile_program(request.open(), request.options, chosen, tuning, dumps)
-    return writing.write(unit.Unit(program, name, embed), Path(out_dir))
+    order = shipping.Order(name, lang, embed, cmake, library, inputs, max_ram, dumps)
+    tuning = Tuning(threads, winograd, weights, optimize)
+    bundle = shipping.prepare(Request.of(model, options), target, tuning, order)
+    return shipping.deliver(bundle, Path(out_dir), library)

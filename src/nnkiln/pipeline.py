@@ -23,11 +23,11 @@ def compile_program(
 ) -> Program:
     model = source.load(options)
     with located(source.label):
-        observe = _dumper(dump_ir) if dump_ir else None
+        observe = dumper(dump_ir) if dump_ir else None
         return lower(passes.optimize(model, target, observe, tuning), target, tuning)
 
 
-def _dumper(folder: Path) -> Callable[[str, Graph], None]:
+def dumper(folder: Path) -> Callable[[str, Graph], None]:
     """Writes each graph at once, so that those before a failing pass are there to look at."""
     numbers = itertools.count()
 

@@ -29,6 +29,7 @@ class ModelOptions(TypedDict, total=False):
     dims: Mapping[str, int | tuple[int, int]] | None
     constants: Mapping[str, Any] | None
     state: Mapping[str, str] | None
+    output_tensors: Iterable[str] | None
     prototxt: PathLike | None
     signature: str | None
     rounding: str | None
@@ -52,6 +53,7 @@ class Request:
             dims=_entries(given, "dims", _bounds, "{'seq': (1, 512)}"),
             constants=_entries(given, "constants", lambda value: value, "{'sr': 16000}"),
             state=_entries(given, "state", str, "{'h': 'h_next'}"),
+            output_tensors=_names(given.get("output_tensors") or ()),
             prototxt=None if prototxt is None else Path(prototxt),
             signature=given.get("signature"),
             rounding=given.get("rounding") or Options.rounding,
@@ -74,6 +76,13 @@ def _entries(
         return {name: convert(value) for name, value in dict(entries).items()}
     except (TypeError, ValueError) as error:
         raise NnkilnError(f"{option} is {entries!r}", f"write it like {example}") from error
+
+
+def _names(given: object) -> tuple[str, ...]:
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    are_names = all(isinstance(name, str) for name in names)
+    require(are_names, f"output_tensors is {given!r}", "write it like ['conv1', 'pool5']")
+    return tuple(map(str, names))
 
 
 def _shape(sizes: Iterable[Any]) -> tuple[int | str, ...]:

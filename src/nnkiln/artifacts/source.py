@@ -18,14 +18,14 @@ _BYTES_A_LINE = 32
 _BYTES_AT_ONCE = 1 << 20
 
 
-def source(unit: Unit) -> Iterator[bytes]:
-    """In pieces, since embedded weights may be large."""
-    yield _functions(unit).encode()
+def source(unit: Unit, header: str) -> Iterator[bytes]:
+    """In pieces, since embedded weights may be large. `header` is the name of that file."""
+    yield _functions(unit, header).encode()
     if unit.embed:
         yield from _embedded_weights(unit)
 
 
-def _functions(unit: Unit) -> str:
+def _functions(unit: Unit, header: str) -> str:
     loading = unit.fill(
         "embedded.c" if unit.embed else "from_file.c",
         weights_bytes=unit.layout.preamble.weights_bytes,
@@ -36,6 +36,7 @@ def _functions(unit: Unit) -> str:
     return unit.fill(
         "net.c",
         banner=unit.banner,
+        header=header,
         faults="\n".join(f"#define NK_{fault.name} {unit.macro(fault.name)}" for fault in Fault),
         parallel_for=unit.if_threaded("parallel_for.c"),
         threads=unit.if_threaded("threads.c"),

@@ -1,28 +1,22 @@
-"""The `nnkiln` command, and how it reports mistakes."""
+"""The `nnkiln` command."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
 import nnkiln
+from nnkiln.cli.application import launch, new_app
 from nnkiln.cli.bench import bench
 from nnkiln.cli.compile import compile
 from nnkiln.cli.export import export
 from nnkiln.cli.inspect import inspect
 from nnkiln.cli.quantize import quantize
 from nnkiln.cli.run import run
-from nnkiln.errors import NnkilnError
 
-app = typer.Typer(
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+app = new_app()
 for command in (compile, run, inspect, bench, quantize, export):
     app.command()(command)
 
@@ -39,15 +33,4 @@ def top(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    try:
-        status = app(arguments, prog_name="nnkiln", standalone_mode=False)
-    except NnkilnError as error:
-        _fail(str(error), 1)
-    except typer.TyperException as error:
-        _fail(f"{error.format_message()}\n  see `nnkiln --help` and `nnkiln COMMAND --help`", 2)
-    sys.exit(status or 0)
-
-
-def _fail(message: str, status: int) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
-    sys.exit(status)
+    launch(app, "nnkiln", arguments, "see `nnkiln --help` and `nnkiln COMMAND --help`")

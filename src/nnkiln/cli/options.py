@@ -45,6 +45,9 @@ def parse_options(
     state: Annotated[
         Repeated, option("INPUT=OUTPUT", "Feed an output back into an input, starting from zeros.")
     ] = None,
+    output_tensor: Annotated[
+        Repeated, option("NAME", "Make an inner tensor an output too; '*' is all of them.")
+    ] = None,
     prototxt: Annotated[
         Path | None, option("FILE", "Caffe: the definition, if it is not beside the model.")
     ] = None,
@@ -58,6 +61,7 @@ def parse_options(
         dims=_pairs("--dim", dim, _bounds, "seq=128 or seq=1..512"),
         constants=_pairs("--constant", constant, _value, "sr=16000, v=[1,2] or v=values.npy"),
         state=_pairs("--state", state, str, "h=h_next"),
+        output_tensors=output_tensor,
         prototxt=prototxt,
         signature=signature,
         rounding=rounding,
@@ -70,8 +74,11 @@ def parse_tuning(
         bool, typer.Option(help="Whether convolutions may use Winograd's algorithm.")
     ] = True,
     weights: Annotated[str, option("float32|float16", "How to store float weights.")] = "float32",
+    optimize: Annotated[
+        str | None, option("speed|memory", "What to favour. Microcontrollers default to memory.")
+    ] = None,
 ) -> Tuning:
-    return Tuning(threads, winograd, weights)
+    return Tuning(threads, winograd, weights, optimize)
 
 
 def tuning_arguments(tuning: Tuning) -> dict[str, Any]:

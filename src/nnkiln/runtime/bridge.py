@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnkiln.ir.sizes import Atom, Formula, Minimum, Quotient, Symbol, text
+from nnkiln.artifacts import c_sizes
+from nnkiln.ir.sizes import Formula
 from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import TensorInfo
 
@@ -39,9 +40,7 @@ _BRIDGE = """\
 
 static const int64_t bridge_shapes[] = {{{shapes}}};
 
-static inline int64_t bridge_min(int64_t a, int64_t b) {{ return a < b ? a : b; }}
-/* Rounds down, as in `ir.sizes`. */
-static inline int64_t bridge_div(int64_t a, int64_t b) {{ return b ? a / b - (a % b < 0) : a; }}
+{size_helpers}
 
 size_t bridge_model_bytes(void) {{ return sizeof(net_model); }}
 #ifdef NET_THREADS
@@ -110,13 +109,14 @@ def source(program: Program) -> str:
         for size in (port.type.rank, *port.type.shape)
     )
     axes = [size for port in model.outputs for size in port.type.shape if isinstance(size, Formula)]
-    formulas = (text(size, partial(_spelled, given | measured)) for size in axes)
+    formulas = (c_sizes.in_c(size, given | measured) for size in axes)
     return _BRIDGE.format(
         clock=_CLOCK.format(steps=len(program.steps)) if program.tuning.timed else "",
         header_words=HEADER_WORDS,
         results=len(model.outputs) + bool(axes),
         given=len(given),
         shapes=", ".join(map(str, shapes)) or 0,
+        size_helpers=c_sizes.HELPERS,
         measured=len(measured),
         arguments=",\n        ".join(arguments),
         axes="\n".join(
@@ -145,13 +145,3 @@ def function(
     )
     call: Callable[[object], Any] = _MakeFunction(("bridge_function", library))(look_up, context)
     return call
-
-
-def _spelled(names: dict[Symbol, str], atom: Atom) -> str:
-    inner = partial(text, name_of=partial(_spelled, names))
-    if isinstance(atom, Quotient):
-        return f"bridge_div({inner(atom.numerator)}, {inner(atom.denominator)})"
-    if isinstance(atom, Minimum):
-        return f"bridge_min({inner(atom.a)}, {inner(atom.b)})"
-    assert isinstance(atom, Symbol)
-    return f"(int64_t){names[atom]}"

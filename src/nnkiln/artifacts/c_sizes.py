@@ -1,0 +1,28 @@
+"""Sizes as C expressions, for the code that calls a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+from nnkiln.ir.sizes import Atom, Minimum, Quotient, Size, Symbol, text
+
+HELPERS = """\
+#define NK_SIZE_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define NK_SIZE_FLOOR(a, b) ((a) / (b) - ((a) % (b) < 0))
+#define NK_SIZE_DIV(a, b) NK_SIZE_FLOOR(a, (b) + ((b) == 0))"""
+"""What the expressions need. Division rounds down and takes 0 for 1, as in `ir.sizes`."""
+
+
+def in_c(size: Size, names: Mapping[Symbol, str]) -> str:
+    """`names` has a variable for each symbol."""
+    return text(size, partial(_spelled, names))
+
+
+def _spelled(names: Mapping[Symbol, str], atom: Atom) -> str:
+    if isinstance(atom, Quotient):
+        return f"NK_SIZE_DIV({in_c(atom.numerator, names)}, {in_c(atom.denominator, names)})"
+    if isinstance(atom, Minimum):
+        return f"NK_SIZE_MIN({in_c(atom.a, names)}, {in_c(atom.b, names)})"
+    assert isinstance(atom, Symbol)
+    return f"(int64_t){names[atom]}"

@@ -1,0 +1,114 @@
+"""A program that checks a build of the model against stored inputs and outputs."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln.artifacts import c_sizes
+from nnkiln.artifacts.unit import WIDTH, Unit, call, indented
+from nnkiln.codegen import c
+from nnkiln.ir.model import Model
+from nnkiln.ir.sizes import Symbol
+from nnkiln.ir.types import F16, Array
+
+_EMBEDDED_MAIN = """\
+int main(void)
+{{
+    const char *fault = {name}_self_test(NULL, 0);"""
+
+_HALF = """
+static double nk_half(uint16_t bits)
+{
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const double size = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
+    return exponent == 31 && fraction ? (double)NAN : bits >> 15 ? -size : size;
+}"""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Inputs, and the outputs of each of several runs on them, which differ by the state."""
+
+    inputs: Sequence[Array]
+    sizes: Mapping[Symbol, int]
+    runs: Sequence[Sequence[Array]]
+
+
+def self_test(unit: Unit, trial: Trial, stem: str) -> str:
+    """`stem` starts the names of the header and the parameter file."""
+    model = unit.program.model
+    has_halves = any(port.type.dtype == F16 for port in model.outputs)
+    stored = (*trial.inputs, *(y for outputs in trial.runs for y in outputs))
+    # Firmware may have no C library, so this goes without one where it can.
+    needs_math = has_halves or not all(np.isfinite(x).all() for x in stored)
+    return unit.fill(
+        "self_test.c",
+        banner=unit.banner,
+        header=f"{stem}.h",
+        includes="\n#include <math.h>" * needs_math,
+        tolerance="2e-2" if has_halves else "1e-3",
+        helpers=c_sizes.HELPERS * bool(model.measured_sizes) + _HALF * has_halves,
+        arrays="\n".join(_arrays(model, trial)),
+        runs=indented(_runs(unit, trial)),
+        main=(
+            _EMBEDDED_MAIN.format(name=unit.name)
+            if unit.embed
+            else unit.fill("self_test_main.c", params=f"{stem}.params").rstrip()
+        ),
+    )
+
+
+def _arrays(model: Model, trial: Trial) -> Iterator[str]:
+    for number, x in enumerate(trial.inputs):
+        yield _stored(f"nk_input{number}", x)
+    for run, outputs in enumerate(trial.runs):
+        yield from (_stored(f"nk_run{run}_output{n}", y) for n, y in enumerate(outputs) if y.size)
+    for number, port in enumerate(model.outputs):
+        count = max(port.type.max_size, 1)
+        yield f"static {c.C_TYPES[port.type.dtype]} nk_output{number}[{count}];"
+
+
+def _stored(name: str, x: Array) -> str:
+    numbers = ", ".join(c.number(element, x.dtype) for element in x.ravel().tolist())
+    lines = textwrap.wrap(numbers or "0", WIDTH - 4, break_on_hyphens=False)
+    return f"static const {c.C_TYPES[x.dtype]} {name}[] = {{\n{indented(lines)}\n}};"
+
+
+def _runs(unit: Unit, trial: Trial) -> Iterator[str]:
+    model = unit.program.model
+    given = {symbol: str(trial.sizes[symbol]) for symbol in model.given_sizes}
+    measured = {symbol: f"size{n}" for n, symbol in enumerate(model.measured_sizes)}
+    arguments = (
+        "&m",
+        *(f"nk_input{number}" for number in range(len(model.inputs))),
+        *(f"nk_output{number}" for number in range(len(model.outputs))),
+        *given.values(),
+        *(f"&{name}" for name in measured.values()),
+    )
+    yield from (f"size_t {name} = 0;" for name in measured.values())
+    for run, outputs in enumerate(trial.runs):
+        yield ""
+        yield f"{call(f'status = {unit.name}_run', arguments)};"
+        yield f"if (status != {unit.macro('OK')}) return {unit.name}_status_text(status);"
+        for number, (port, y) in enumerate(zip(model.outputs, outputs, strict=True)):
+            failure = f'return "output {number} is wrong in run {run}";'
+            if measured and not port.type.is_fixed:
+                yield f"if ({c_sizes.in_c(port.type.size, given | measured)} != {y.size}) {failure}"
+            if y.size:
+                yield f"for (size_t i = 0; i < {y.size}; i++)"
+                differs = _differs(f"nk_output{number}[i]", f"nk_run{run}_output{number}[i]", y)
+                yield f"    if ({differs})\n        {failure}"
+
+
+def _differs(found: str, wanted: str, y: Array) -> str:
+    if y.dtype.kind != "f":
+        return f"{found} != {wanted}"
+    if y.dtype == F16:
+        found, wanted = f"nk_half({found})", f"nk_half({wanted})"
+    # An output of all but zeros is no reason to be stricter than float32 can be.
+    largest = float(np.abs(y[np.isfinite(y)]).max(initial=1e-3))
+    return f"!NK_NEAR({found}, {wanted}, {largest:.3e})"

@@ -1,0 +1,39 @@
+"""What `nnkiln compile` prints when it is done."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import typer
+
+from nnkiln.artifacts.bundle import Bundle
+from nnkiln.artifacts.footprint import ram_in_words
+from nnkiln.runtime.recipes import Recipes
+
+
+def as_text(bundle: Bundle, written: Sequence[Path], library: str | None) -> str:
+    return typer.format_filename("\n".join(_lines(bundle, written, library)))
+
+
+def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iterator[str]:
+    layout, recipes = bundle.unit.layout, Recipes(bundle, written[0].parent)
+    yield from (f"wrote {path} ({path.stat().st_size:,} bytes)" for path in written)
+    yield f"target: {layout.description.target}"
+    yield f"RAM:    {ram_in_words(layout.description)}"
+    if bundle.unit.embed:
+        yield f"flash:  {layout.preamble.weights_bytes:,} bytes of weights, plus the code"
+    else:
+        yield f"flash:  {layout.preamble.total_bytes:,} bytes of parameters, plus the code"
+    if not library:
+        yield "build it with:"
+        yield f"  {recipes.object()}"
+    linked = recipes.library_file(library) if library else recipes.object_file
+    yield f"link your program with: {shlex.join((str(linked), *recipes.link_flags))}"
+    if bundle.trial and recipes.has_system:
+        yield "test it with:"
+        yield f"  {recipes.self_test()}"
+    elif bundle.trial:
+        name, macro = bundle.unit.name, bundle.unit.macro("SELF_TEST_NO_MAIN")
+        yield f"to test it, add {bundle.names['self-test']} with -D{macro}; call {name}_self_test"

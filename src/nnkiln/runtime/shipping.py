@@ -1,0 +1,120 @@
+"""Compiles a model to the files that a user takes away, and builds a library of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from nnkiln import files, targets
+from nnkiln.artifacts import cmake, cpp, footprint
+from nnkiln.artifacts.bundle import Bundle
+from nnkiln.artifacts.description import Endpoint, given_sizes
+from nnkiln.artifacts.self_test import Trial
+from nnkiln.artifacts.unit import Unit, check_name
+from nnkiln.errors import NnkilnError, located, require
+from nnkiln.ir.model import Model
+from nnkiln.pipeline import compile_program
+from nnkiln.request import Request
+from nnkiln.runtime.inputs import TensorInfo, checked
+from nnkiln.runtime.profiling import seeded_inputs
+from nnkiln.runtime.recipes import Recipes
+from nnkiln.tuning import Tuning
+
+InputsFor: TypeAlias = Callable[[Sequence[TensorInfo]], Mapping[str, Any]]
+
+_RUNS_WITH_STATE = 3
+
+
+@dataclass(frozen=True)
+class Order:
+    """What a user can choose about the files."""
+
+    name: str = "net"
+    lang: str = "c"
+    embed: bool = False
+    cmake: bool = False
+    library: str | None = None
+    self_test: bool | InputsFor = False
+    """A function gives the inputs, in place of seeded ones."""
+    max_ram: int | None = None
+    dump_ir: Path | None = None
+
+    def __post_init__(self) -> None:
+        check_name(self.name)
+        require(self.lang in ("c", "c++"), f"there is no language {self.lang!r}", "choose c or c++")
+        if self.lang == "c++":
+            cpp.check_namespace(self.name)
+        is_kind = self.library in (None, "shared", "static")
+        require(is_kind, f"a library is shared or static, not {self.library!r}")
+        is_size = self.max_ram is None or (isinstance(self.max_ram, int) and self.max_ram >= 0)
+        require(is_size, f"max_ram is {self.max_ram!r}", "give a whole number of bytes")
+
+
+def prepare(request: Request, target_name: str, tuning: Tuning, order: Order) -> Bundle:
+    target, source = targets.find(target_name), request.open()
+    program = compile_program(source, request.options, target, tuning, order.dump_ir)
+    unit, wrapper = Unit(program, order.name, order.embed), None
+    with located(source.label):
+        if order.max_ram is not None:
+            is_frugal = tuning.optimize == "memory" or (target.small_memory and not tuning.optimize)
+            footprint.check_ram(unit.layout.description, order.max_ram, is_frugal)
+        if order.lang == "c++":
+            names = [port.name for port in program.model.outputs]
+            own = [name for name in names if name not in request.options.output_tensors]
+            wrapper = cpp.Wrapper(unit, names[0] if names and len(own) <= 1 else None, order.name)
+    trial = _trial(program.model, order.self_test) if order.self_test else None
+    return Bundle(unit, order.name, wrapper, trial, order.cmake)
+
+
+def deliver(bundle: Bundle, folder: Path, library: str | None = None) -> list[Path]:
+    """The files written. Files that were there are replaced only once all are complete."""
+    names = list(bundle.names.values())
+    with files.staged(folder) as stage:
+        if bundle.cmake:
+            _check_is_ours(folder / bundle.names["cmake"], bundle.unit.name)
+        bundle.write(stage)
+        if library:
+            names.append(_build(Recipes(bundle, stage), library).name)
+    return [folder / name for name in names]
+
+
+def _trial(model: Model, given: bool | InputsFor) -> Trial:
+    """`model` is optimised: its integers are those that the code has to give, bit for bit."""
+    infos = [TensorInfo.of(Endpoint.of(port)) for port in model.inputs]
+    states, runs = [state.initial for state in model.states], []
+    with located("the self-test"):
+        inputs = (given if callable(given) else seeded_inputs)(infos)
+        arrays, values = checked(inputs, infos, given_sizes(model))
+        sizes = dict(zip(model.given_sizes, values, strict=True))
+        for _ in range(_RUNS_WITH_STATE if states else 1):
+            try:
+                results = model.graph.run([*arrays, *states], dict(sizes))
+            except NnkilnError as error:
+                raise NnkilnError(str(error), "give it valid inputs with --input-dir") from error
+            runs.append(results[: len(model.outputs)])
+            states = results[len(model.outputs) :]
+    return Trial(arrays, sizes, runs)
+
+
+def _check_is_ours(lists: Path, name: str) -> None:
+    require(
+        not lists.is_file() or files.read(lists).startswith(cmake.signature(name).encode()),
+        f"{lists} exists, and nnkiln did not write it for '{name}'",
+        "give the model a folder of its own, and take that in with add_subdirectory",
+    )
+
+
+def _build(recipes: Recipes, kind: str) -> Path:
+    require(
+        kind == "static" or recipes.has_system,
+        f"the target '{recipes.bundle.unit.program.target.name}' has no shared libraries",
+        "use --library static",
+    )
+    for task in recipes.library(kind):
+        task.run()
+    recipes.object_file.unlink(missing_ok=True)
+    library = recipes.library_file(kind)
+    require(library.is_file(), "the compiler wrote no library", "check CC, CXX and AR")
+    return library
