@@ -37,6 +37,8 @@ class Model:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     states: tuple[State, ...] = ()
+    identity: int = 0
+    """Tells the user's model from any other, however it is compiled. It marks saved states."""
 
     @property
     def given_sizes(self) -> tuple[Symbol, ...]:

@@ -39,7 +39,7 @@ class _Budget:
 
 def stream_for_cache(graph: Graph, target: Target) -> Graph:
     cache = target.cache_bytes
-    return _stream(graph, _Budget(large=cache, band=cache // 5, weights=cache // 2))
+    return _stream(graph, _Budget(large=2 * cache, band=cache // 5, weights=cache // 2))
 
 
 def stream_for_memory(graph: Graph) -> Graph:

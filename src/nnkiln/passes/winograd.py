@@ -237,7 +237,7 @@ def _applies(conv: Value) -> bool:
 
 
 def _is_exact(conv: Value, x: Value, w: Value) -> bool:
-    """A point sums four inputs, a weight nine taps, and the result comes out four times as large."""
+    """A point sums four inputs, a weight nine taps, and the result is four times too large."""
     if (x.dtype, conv.dtype) != (I16, I32):
         return False
     growths = ((x, 4), (w, 9), (conv, 4))
