@@ -42,8 +42,8 @@ def test_every_call_and_status(compiler, tmp_path):
     program = handmade.program(bytes(range(1, 256)) + b'\x001\x077??/"\\n' * 500)
     write(Unit(program, "net", embed=False), tmp_path)
     write(Unit(program, "rom", embed=True), tmp_path)
-    preamble = params.read(memoryview((tmp_path / "net.params").read_bytes())).preamble
-    identity = saved_state.Identity(preamble.model_hash, preamble.weights_checksum)
+    about = params.read(memoryview((tmp_path / "net.params").read_bytes())).description
+    identity = about.identity
     (tmp_path / "given").write_bytes(saved_state.pack(identity, struct.pack("<fi", 100, 7)))
 
     driver = Path(__file__).with_name("interface.c")

@@ -131,6 +131,7 @@ class Description:
     given_sizes: tuple[VaryingSize, ...]
     states: tuple[StateRegion, ...]
     steps: tuple[Step, ...]
+    identity: int
 
     @staticmethod
     def of(program: program.Program) -> Description:
@@ -155,6 +156,7 @@ class Description:
             given_sizes(model),
             tuple(states),
             tuple(map(Step.of, program.steps)),
+            model.identity,
         )
 
 

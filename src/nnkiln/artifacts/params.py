@@ -28,7 +28,7 @@ _COPY_AGAIN = "copy the file again, or make it anew with `nnkiln compile`"
 
 
 class Preamble(NamedTuple):
-    """The start of the header: all that the generated C reads."""
+    """The start of the header. The generated C reads this, and the description's identity."""
 
     magic: bytes
     version: int
@@ -129,7 +129,7 @@ def _model_hash(program: Program, description: Description) -> int:
     code = re.sub(r"/\*.*?\*/", " ", program.code, flags=re.DOTALL).split()
     unnamed = (dataclasses.replace(state, name="") for state in description.states)
     assumed = (
-        dataclasses.replace(description, states=tuple(unnamed), steps=()),
+        dataclasses.replace(description, states=tuple(unnamed), steps=(), identity=0),
         [(block.offset, block.size) for block in program.blocks],
         [region.initial and region.initial.offset for region in program.states],
         program.weights_bytes,

@@ -4,38 +4,29 @@ from __future__ import annotations
 
 import struct
 import zlib
-from typing import NamedTuple
 
 from nnkiln.errors import require
 
 MAGIC = b"NNMS"
 VERSION = 1
-HEADER = struct.Struct("<4sIIII")
-"""The magic, the version, the `Identity`, and the CRC-32 of the states, which follow."""
+HEADER = struct.Struct("<4sIqI")
+"""The magic, the version, the model's identity, and the CRC-32 of the states, which follow."""
 
 
-class Identity(NamedTuple):
-    """Tells one model from another."""
-
-    model_hash: int
-    checksum: int
-    """Of the parameters: a state means nothing to retrained weights."""
+def pack(identity: int, states: bytes) -> bytes:
+    return HEADER.pack(MAGIC, VERSION, identity, zlib.crc32(states)) + states
 
 
-def pack(identity: Identity, states: bytes) -> bytes:
-    return HEADER.pack(MAGIC, VERSION, *identity, zlib.crc32(states)) + states
-
-
-def unpack(saved: bytes, identity: Identity, size: int) -> bytes:
+def unpack(saved: bytes, identity: int, size: int) -> bytes:
     """The `size` bytes of state that `pack` was given."""
     is_state = len(saved) >= HEADER.size and saved.startswith(MAGIC)
     require(is_state, "this is not a saved state", "give the bytes that save_state() returned")
-    _, version, *owner, crc = HEADER.unpack_from(saved)
+    _, version, owner, crc = HEADER.unpack_from(saved)
     require(version == VERSION, f"the saved state has version {version}, not {VERSION}")
     require(
-        Identity(*owner) == identity,
+        owner == identity,
         "the state was saved by another model",
-        "restore it with the model, weights, options, engine and target that saved it",
+        "restore it with the same model files, state pairs and constants that saved it",
     )
     states = saved[HEADER.size :]
     whole = HEADER.size + size

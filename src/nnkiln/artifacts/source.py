@@ -90,7 +90,10 @@ def _state_places(unit: Unit) -> Iterator[tuple[str, str, int]]:
 
 def _embedded_weights(unit: Unit) -> Iterator[bytes]:
     def around_literal(crc: int) -> list[bytes]:
-        return unit.fill("weights.c", literal="\0", checksum=f"{crc:#010x}u").encode().split(b"\0")
+        identity = unit.program.model.identity
+        words = {"checksum": crc, "identity_low": identity, "identity_high": identity >> 32}
+        holes = {name: f"{word % 2**32:#010x}u" for name, word in words.items()}
+        return unit.fill("weights.c", literal="\0", **holes).encode().split(b"\0")
 
     crc = 0
     yield around_literal(crc)[0]

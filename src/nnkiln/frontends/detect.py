@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import importlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
 from nnkiln.errors import NnkilnError, located, require
+from nnkiln.frontends.identity import identity
 from nnkiln.frontends.options import Options
 
 if TYPE_CHECKING:
@@ -100,7 +101,10 @@ class Source:
             ):
                 fits = value is None or self.format == owner
                 require(fits, f"{flag} is for {owner.title} models; this is {self.format.title}")
-            return self.format.frontend.load(self.data, self.path, options)
+            frontend = self.format.frontend
+            model = frontend.load(self.data, self.path, options)
+            companions = frontend.companions(self.data, self.path, options)
+            return replace(model, identity=identity(self.data, companions, options, model.states))
 
     def companions(self, options: Options) -> list[Path]:
         """The other files that `load` would read."""

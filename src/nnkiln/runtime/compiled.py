@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from nnkiln import targets
-from nnkiln.artifacts.saved_state import Identity
 from nnkiln.artifacts.status import MEANINGS, Status
 from nnkiln.errors import NnkilnError, require
 from nnkiln.ir.types import Array
@@ -34,7 +33,7 @@ class CompiledRunner(Runner):
         about = self._library.layout.description
         self._arena = memory.allocate(about.arena_bytes)
         states = [self._arena[state.offset :][: state.bytes] for state in about.states]
-        super().__init__(about.inputs, about.outputs, about.given_sizes, states)
+        super().__init__(about.inputs, about.outputs, about.given_sizes, states, about.identity)
         self._handle = self._new_instance()
         if tuning.threads > 1:
             self._pool = Pool(self._library.functions, self._handle, self._lock)
@@ -82,10 +81,6 @@ class CompiledRunner(Runner):
 
     def _reset(self) -> None:
         self._library.functions.net_reset(self._handle.ctypes)
-
-    def _identity(self) -> Identity:
-        preamble = self._library.layout.preamble
-        return Identity(preamble.model_hash, preamble.weights_checksum)
 
     def _arguments(self) -> tuple[Request, str, Tuning]:
         return self._recipe

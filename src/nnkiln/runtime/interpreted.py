@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from nnkiln.artifacts.description import Endpoint, given_sizes
-from nnkiln.artifacts.saved_state import Identity
-from nnkiln.ir import dump, ops
-from nnkiln.ir.control import Control
-from nnkiln.ir.graph import Graph
 from nnkiln.ir.types import Array
 from nnkiln.request import Request
 from nnkiln.runtime.inputs import checked
@@ -23,12 +18,12 @@ class InterpretedRunner(Runner):
     def __init__(self, request: Request) -> None:
         self._request = request
         self._model = model = request.open().load(request.options)
-        self._known_identity: Identity | None = None
         super().__init__(
             map(Endpoint.of, model.inputs),
             map(Endpoint.of, model.outputs),
             given_sizes(model),
             [state.initial.copy() for state in model.states],
+            model.identity,
         )
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
@@ -46,21 +41,5 @@ class InterpretedRunner(Runner):
         for array, state in zip(self._states, self._model.states, strict=True):
             array[...] = state.initial
 
-    def _identity(self) -> Identity:
-        if self._known_identity is None:
-            graph = self._model.graph
-            self._known_identity = Identity(zlib.crc32(dump.as_text(graph).encode()), _crc(graph))
-        return self._known_identity
-
     def _arguments(self) -> tuple[Request]:
         return (self._request,)
-
-
-def _crc(graph: Graph, crc: int = 0) -> int:
-    """Of the weights."""
-    for node in graph.nodes:
-        if isinstance(node.op, ops.Constant):
-            crc = zlib.crc32(node.op.data.tobytes(), crc)
-        for body in node.op.bodies if isinstance(node.op, Control) else ():
-            crc = _crc(body, crc)
-    return crc

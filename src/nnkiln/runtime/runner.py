@@ -27,11 +27,12 @@ class Runner(ABC):
         outputs: Iterable[Endpoint],
         sizes: Sequence[VaryingSize],
         states: Sequence[Array],
+        identity: int,
     ) -> None:
         """`states` are the arrays in which the engine keeps its state, changing them in place."""
         self.inputs = tuple(map(TensorInfo.of, inputs))
         self.outputs = tuple(map(TensorInfo.of, outputs))
-        self._sizes, self._states = sizes, states
+        self._sizes, self._states, self._identity = sizes, states, identity
         self._lock = threading.Lock()
 
     @abstractmethod
@@ -44,15 +45,15 @@ class Runner(ABC):
             self._reset()
 
     def save_state(self) -> bytes:
-        """The state, marked with the model's hash."""
+        """The state, marked with the model's identity."""
         with self._lock:
             states = b"".join(state.tobytes() for state in self._states)
-        return saved_state.pack(self._identity(), states)
+        return saved_state.pack(self._identity, states)
 
     def restore_state(self, saved: bytes) -> None:
         """Go back to what `save_state` gave. If that is refused, the present state is kept."""
         size = sum(state.nbytes for state in self._states)
-        data, offset = saved_state.unpack(bytes(memoryview(saved)), self._identity(), size), 0
+        data, offset = saved_state.unpack(bytes(memoryview(saved)), self._identity, size), 0
         with self._lock:
             for state in self._states:
                 state[...] = np.ndarray(state.shape, state.dtype, data, offset)
@@ -70,9 +71,6 @@ class Runner(ABC):
 
     @abstractmethod
     def _reset(self) -> None: ...
-
-    @abstractmethod
-    def _identity(self) -> saved_state.Identity: ...
 
     @abstractmethod
     def _arguments(self) -> tuple[Any, ...]:

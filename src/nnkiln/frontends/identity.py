@@ -1,0 +1,42 @@
+"""The number that marks a model's saved states.
+
+A saved state has to open in every later release, with any engine and target. So nothing that the
+compiler decides goes into the number, and its recipe, in `docs/generated-c.md`, may never change.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnkiln import files
+from nnkiln.frontends.options import Options
+
+if TYPE_CHECKING:
+    from nnkiln.ir.model import State
+
+
+def identity(
+    data: bytes, companions: Iterable[Path], options: Options, states: Iterable[State]
+) -> int:
+    """Shapes and signatures count only through the `states` that they lead to."""
+    pinned = {name: np.asarray(value, "<f8").tobytes() for name, value in options.constants.items()}
+    facts = [
+        hashlib.sha256(data).hexdigest(),
+        sorted(map(_file_digest, companions)),
+        sorted(options.state.items()),
+        sorted((name, hashlib.sha256(numbers).hexdigest()) for name, numbers in pinned.items()),
+        [(state.name, state.initial.dtype.name, state.initial.shape) for state in states],
+    ]
+    digest = hashlib.sha256(json.dumps(facts, separators=(",", ":")).encode()).digest()
+    return int.from_bytes(digest[:8], "little", signed=True)
+
+
+def _file_digest(path: Path) -> str:
+    with files.attempting(f"read {path}"), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

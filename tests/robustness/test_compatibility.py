@@ -1,0 +1,113 @@
+"""What one release wrote opens in all later ones. The files in `golden` may never be made anew."""
+
+import dataclasses
+import hashlib
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from runtime import models
+
+import nnkiln
+from nnkiln.artifacts import params
+from nnkiln.gnam import file
+
+GOLDEN = Path(__file__).with_name("golden")
+EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
+MODEL, PAIRS = GOLDEN / "accumulator.onnx", {"h": "h_next"}
+SAVED = (GOLDEN / "accumulator.state").read_bytes()
+"""h is [1, 2, 3]."""
+X = {"x": np.ones(3, np.float32)}
+
+RESUME = r"""
+#include <stdio.h>
+#include "net.h"
+static unsigned char arena[NET_ARENA_BYTES] __attribute__((aligned(NET_ALIGN)));
+int main(void)
+{
+    unsigned char saved[NET_STATE_BYTES];
+    float x[3] = {1, 1, 1}, y[3];
+    net_model m;
+    return fread(saved, sizeof saved, 1, stdin) != 1 ||
+           net_init(&m, NULL, 0, arena, sizeof arena) ||
+           net_restore_state(&m, saved, sizeof saved) || net_run(&m, x, y) ||
+           net_save_state(&m, saved, sizeof saved) || fwrite(saved, sizeof saved, 1, stdout) != 1;
+}
+"""
+
+
+def test_a_state_moves_between_releases_engines_and_targets(tmp_path):
+    nnkiln.generate(MODEL, tmp_path, state=PAIRS, target="generic", embed=True)
+    (tmp_path / "main.c").write_text(RESUME)
+    subprocess.run(["cc", "main.c", "net.c", "-lm", "-o", "resume"], cwd=tmp_path, check=True)
+    saved = subprocess.check_output([tmp_path / "resume"], input=SAVED)
+    runners = (
+        nnkiln.compile(MODEL, state=PAIRS, threads=2, weights="float16"),
+        nnkiln.interpret(MODEL, state=PAIRS, output_tensors=["y"]),
+        nnkiln.compile(MODEL, state=PAIRS, target="generic"),
+    )
+    for runs, runner in enumerate(runners, 2):
+        runner.restore_state(saved)
+        assert runner.run(X)["y"].tolist() == [2 * (h + runs) for h in (1, 2, 3)]
+        saved = runner.save_state()
+
+
+@pytest.mark.parametrize("model", EXPECTED["resumed"])
+def test_the_states_that_models_keep_inside_still_open(model):
+    runner = nnkiln.interpret(GOLDEN / model)
+    runner.restore_state((GOLDEN / model).with_suffix(".state").read_bytes())
+    outputs = runner.run({x.name: np.ones(x.shape, x.dtype) for x in runner.inputs})
+    for name, wanted in EXPECTED["resumed"][model].items():
+        np.testing.assert_allclose(outputs[name], wanted, 1e-5, 1e-6)
+
+
+def test_the_identity_follows_the_documented_recipe():
+    digest = hashlib.sha256(MODEL.read_bytes()).hexdigest()
+    facts = f'["{digest}",[],[["h","h_next"]],[],[["h","float32",[3]]]]'
+    assert SAVED[8:16] == hashlib.sha256(facts.encode()).digest()[:8]
+
+
+def test_constants_count_by_their_values():
+    def pinned(x):
+        return nnkiln.interpret(MODEL, state=PAIRS, constants={"x": x})
+
+    saved = pinned([1, 1, 1]).save_state()
+    pinned(X["x"]).restore_state(saved)
+    with pytest.raises(nnkiln.NnkilnError, match="another model"):
+        pinned([1, 1, 2]).restore_state(saved)
+
+
+def test_external_weights_count(tmp_path):
+    path = tmp_path / "net.onnx"
+    onnx.save(
+        models.accumulator(), path, save_as_external_data=True, location="w", size_threshold=0
+    )
+    saved = nnkiln.interpret(path, state=PAIRS).save_state()
+    (tmp_path / "w").write_bytes(bytes(12))
+    with pytest.raises(nnkiln.NnkilnError, match="another model"):
+        nnkiln.interpret(path, state=PAIRS).restore_state(saved)
+
+
+def test_retraining_changes_the_identity_but_not_the_code(tmp_path):
+    codes, identities = set(), set()
+    for gain in (2, 3):
+        nnkiln.generate(models.accumulator(gain), tmp_path, state=PAIRS, target="generic")
+        layout = params.read(memoryview((tmp_path / "net.params").read_bytes()))
+        codes.add(((tmp_path / "net.c").read_text(), layout.preamble.model_hash))
+        identities.add(layout.description.identity)
+    assert (len(codes), len(identities)) == (1, 2)
+
+
+def test_a_parameter_file_still_opens():
+    data = (GOLDEN / "accumulator.params").read_bytes()
+    layout = params.read(memoryview(data))
+    assert json.loads(json.dumps(dataclasses.asdict(layout.description))) == EXPECTED["params"]
+    assert np.frombuffer(data, "<f4", 3, layout.preamble.weights_offset).tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("version", ["1.1", "2.7"])
+def test_a_gnam_file_keeps_its_version(version):
+    assert str(file.read_header((GOLDEN / f"speech-{version}.gna").read_bytes()).version) == version
