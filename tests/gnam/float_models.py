@@ -110,6 +110,13 @@ def convolutions(n, batch=1):
     return n.dense(n.Flatten(x), 30, 5)
 
 
+def gated_and_padded(n, batch=1):
+    """The product's padding is not zero, but the convolution's has to be."""
+    x = n.input(batch, 7, 3)
+    x = n.Mul(n.Sigmoid(x), n.Sigmoid(n.Mul(x, n.weights(3))))
+    return n.conv(n.Transpose(x, perm=[0, 2, 1]), 4, 3, 3, pads=[1, 1])
+
+
 def channels_first_output(n, batch=1):
     x = n.Mul(n.input(batch, 8, 1, 31), n.weights(8, 1, 1))
     x = n.Relu(n.conv(x, 16, 8, 1, 7))

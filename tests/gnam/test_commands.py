@@ -61,7 +61,7 @@ def test_export_a_stream_and_score_utterances_with_it(nnkiln):
     assert scale == pytest.approx(16384 / max(np.abs(x).max() for x in features.values()))
 
     nnkiln(f"run {model} --input-dir . -o float --engine interpreter")
-    nnkiln("run 'new/mod\u00e8le 1.gna' --input-dir . -o fixed")
+    nnkiln("run 'new/mod\u00e8le 1.gna' --input-dir . -o fixed --engine interpreter")
     expected, found = (dict(kaldiio.load_ark(str(*Path(d).iterdir()))) for d in ("float", "fixed"))
     assert list(found) == ["b", "a"]
     misses = np.concatenate([found[key] - expected[key] for key in features])
@@ -148,7 +148,7 @@ def test_frames_go_in_groups(kind, nnkiln):
     b.output(b.affine(b.input(8, 4), 5))
     b.save(Path("model.gna"))
     kaldiio.save_ark("x0.ark", features) if kind == "ark" else np.savez("x0.npz", **features)
-    nnkiln(f"run model.gna {INTERPRET}")
+    nnkiln("run model.gna --input-dir . -o out")
     scores = dict(kaldiio.load_ark("out/y0.ark") if kind == "ark" else np.load("out/y0.npz"))
     assert list(scores) == (list if kind == "ark" else sorted)(features)
     for key, frames in features.items():

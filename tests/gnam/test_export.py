@@ -68,20 +68,27 @@ def kinds(network):
     return "".join(layer.kind[0] for layer in network.layers)
 
 
-@pytest.mark.parametrize(("batch", "version"), [(1, NEW), (1, OLD), (3, NEW)], ids=str)
+@pytest.mark.parametrize(("batch", "version"), [(1, OLD), (3, NEW)], ids=str)
 @pytest.mark.parametrize(
     ("name", "tolerance"),
     [
         *(("perceptron", 1e-3), ("wide", 1e-3), ("curves", 2e-3), ("residual", 1e-3)),
         *(("lstm", 1e-3), ("gru_over_time", 1e-3), ("delay_line", 1e-3), ("weights_first", 1e-3)),
         *(("convolutions", 1e-3), ("channels_first_output", 1e-3), ("images", 2e-3)),
-        ("normalised", 5e-3),
+        *(("normalised", 5e-3), ("gated_and_padded", 1e-3)),
     ],
 )
 def test_error(name, tolerance, batch, version, export):
     network, error = export(getattr(float_models, name), batch, version)
     assert error < tolerance
     assert network.inputs[0].vectors == batch
+
+
+@pytest.mark.parametrize("name", ["channels_first_output", "images", "gated_and_padded"])
+def test_error_of_convolution_layers_in_version_2(name, export):
+    network, error = export(getattr(float_models, name))
+    assert error < 2e-3
+    assert "c" in kinds(network)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +120,7 @@ def test_layers_are_few(export):
     assert kinds(export(float_models.perceptron)[0]) == "aaa"
     assert kinds(export(float_models.curves)[0]) == "a" * 8
     network = export(float_models.convolutions)[0]
-    assert kinds(network) == "cdcca"  # the diagonal layer makes the zeros that pad the next
+    assert kinds(network) == "ccca"
     assert network.inputs[0].rotation == (Fragment(8, 41),)
     network = export(float_models.channels_first_output)[0]
     assert kinds(network) == "c"

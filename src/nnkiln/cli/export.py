@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MOST_COMPARED = 2000
 """The samples over which the error is measured."""
+_LARGE_ERROR = 0.05
 _SCALES = (1e-30, 1e30)
 
 
@@ -120,6 +121,11 @@ def _quantised(
     for name, rms, largest, size in errors:
         share = f" ({rms / size:.3%} of the output's)" if size else ""
         lines.append(f"  output {name!r}: RMS {rms:.4g}{share}, largest {largest:.4g}")
+    if any(error.rms > _LARGE_ERROR * error.float_rms for error in errors):
+        lines.append(
+            "warning: that is a large error. A tensor has one scale factor and 16 bits, so look "
+            "for one whose small elements matter, such as a power spectrum, and compute it outside"
+        )
     return written, lines
 
 

@@ -9,7 +9,9 @@ import numpy as np
 
 from nnkiln.errors import require
 from nnkiln.export import scales, segments
+from nnkiln.export.batches import as_vectors
 from nnkiln.export.image import Image
+from nnkiln.export.lowering import Kept
 from nnkiln.export.signals import Filtering, Form, Pick, Product, Signal, zero_matrix
 from nnkiln.export.statistics import Statistics
 from nnkiln.gnam import records
@@ -19,6 +21,7 @@ from nnkiln.gnam.records import (
     Convolution,
     Diagonal,
     Layer,
+    State,
     Tensor,
     Weighted,
     round_up,
@@ -35,11 +38,11 @@ def split_form(form: Form) -> Form:
     return form.with_matrices(lambda pick: pick.signal in dense)
 
 
-def padded(count: int) -> int:
+def _padded(count: int) -> int:
     return round_up(count, records.WIDTH_STEP)
 
 
-def rounded(x: Array, dtype: DType) -> Array:
+def _rounded(x: Array, dtype: DType) -> Array:
     return convert(np.rint(x), dtype)
 
 
@@ -72,9 +75,17 @@ class Emitter:
         scale = self._sum(signal, split_form(form), is_stored=False)
         return self.layers[-1].output.offset, scale
 
-    def copy(self, source: int, target: int, count: int) -> None:
+    def keep(self, state: Kept) -> State:
+        """Give a state its first value, and copy its next one to it. All else comes before."""
+        home, scale = self._image.homes[state.signal], self._scale[state.signal]
+        self._copy(self._image.homes[state.following], home, state.signal.size)
+        initial = as_vectors(state.initial.ravel(), self._vectors, state.inner).T
+        self._image.fill(home, _rounded(initial * scale, I16))
+        return State(state.name, home, self.layers[-1].output.size * I16.itemsize, scale)
+
+    def _copy(self, source: int, target: int, count: int) -> None:
         """Exactly. Version 1.1 has no copy layer, and a diagonal one serves both."""
-        ones = (np.arange(padded(count)) < count).astype(I16)
+        ones = (np.arange(_padded(count)) < count).astype(I16)
         x, y = (self._columns(offset, len(ones)) for offset in (source, target))
         constants = map(self._image.constant, (ones, np.zeros(len(ones), I32), segments.IDENTITY))
         self.layers.append(Diagonal(x, y, *constants))
@@ -85,7 +96,7 @@ class Emitter:
             zeros = zero_matrix(form.size, (anything := next(iter(self._image.homes))).size)
             form = Form(form.bias, (), {anything: zeros})
         if form.picks:
-            rows = np.arange(padded(form.size))
+            rows = np.arange(_padded(form.size))
             form = form.take(np.where(rows < form.size, rows, -1))
         terms = [((p.gain / self._scale[p.signal])[:, None], _MOST_I16) for p in form.picks]
         if form.matrices:
@@ -102,7 +113,7 @@ class Emitter:
             weights, biases = self._affine_constants(matrix * scale, form.bias * scale, mean)
             biases = self._append(Affine, x, weights, biases, None if last else target, scale)
         else:
-            biases = self._image.constant(rounded(form.bias * scale, I32))
+            biases = self._image.constant(_rounded(form.bias * scale, I32))
         for number, pick in enumerate(form.picks, 1):
             operands = self._diagonal_operands(pick, scale, biases)
             biases = self._append(Diagonal, *operands, target if number == last else None, scale)
@@ -137,11 +148,11 @@ class Emitter:
         places = self._image.groups[group]
         start = min(places.values())
         columns = {s: (at - start) // (I16.itemsize * self._vectors) for s, at in places.items()}
-        width = padded(max(column + signal.size for signal, column in columns.items()))
+        width = _padded(max(column + signal.size for signal, column in columns.items()))
         joined, mean = zero_matrix(len(matrices[next(iter(places))]), width), np.zeros(width)
         for signal, column in columns.items():
             if group not in self._joined and places[signal] != self._image.homes[signal]:
-                self.copy(self._image.homes[signal], places[signal], signal.size)
+                self._copy(self._image.homes[signal], places[signal], signal.size)
             part = slice(column, column + signal.size)
             joined[:, part] = matrices[signal] / self._scale[signal]
             mean[part] = self._seen[signal].mean * self._scale[signal]
@@ -153,8 +164,8 @@ class Emitter:
         multipliers = np.ones(len(real))
         if self._weight_bits == 8:
             multipliers = np.ceil(np.abs(real).max(axis=1) / _MOST_I8).clip(1, _MOST_MULTIPLIER)
-        weights = rounded(real / multipliers[:, None], I8 if self._weight_bits == 8 else I16)
-        biases = rounded(bias + (real - weights * multipliers[:, None]) @ mean, I32)
+        weights = _rounded(real / multipliers[:, None], I8 if self._weight_bits == 8 else I16)
+        biases = _rounded(bias + (real - weights * multipliers[:, None]) @ mean, I32)
         if self._weight_bits == 8:
             plain, biases = biases, np.zeros(len(real), COMPOUND_BIAS)
             biases["bias"], biases["multiplier"] = plain, multipliers
@@ -164,14 +175,14 @@ class Emitter:
         self, pick: Pick, scale: float, biases: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Biases that differ between vectors make one long vector of the batch."""
-        weights = rounded(pick.gain * scale / self._scale[pick.signal], I16)
+        weights = _rounded(pick.gain * scale / self._scale[pick.signal], I16)
         x = self._columns(self._image.homes[pick.signal], len(weights))
         if biases.size != len(weights):
             weights, x = weights.repeat(self._vectors), _reshaped(x, x.size, 1)
         return x, self._image.constant(weights), _reshaped(biases, biases.size)
 
     def _product(self, signal: Signal, product: Product) -> None:
-        count = padded(product.size) * self._vectors
+        count = _padded(product.size) * self._vectors
         a, b = (self._image.homes[source] for source in product.sources)
         x, zeros = Tensor(a, (count, 1), I16), self._image.constant(np.zeros(count, I32))
         scale = self._scale[product.a] * self._scale[product.b]
@@ -186,8 +197,8 @@ class Emitter:
             Convolution(
                 Tensor(start, (1, layer.width), I16),
                 Tensor(self._image.homes[signal], (1, layer.positions, len(real)), I16),
-                self._image.constant(rounded(real * scale, I16)),
-                self._image.constant(rounded(layer.bias * scale, I32)),
+                self._image.constant(_rounded(real * scale, I16)),
+                self._image.constant(_rounded(layer.bias * scale, I32)),
                 self._activation(signal, scale),
                 layer.stride,
                 layer.pooling,

@@ -27,21 +27,23 @@ from nnkiln.ir.values import Value
 _MOST_LISTED = 10
 
 
-class Source(NamedTuple):
-    """An input or a state."""
+class Kept(NamedTuple):
+    """A state."""
 
+    name: str
     signal: Signal
+    following: Signal
+    """Its value in the next run."""
     inner: int
     """As in `Batch`."""
+    initial: Array
 
 
 class Lowered(NamedTuple):
     vectors: int
-    sources: list[Source]
-    """The inputs, and then the states."""
+    inputs: list[Signal]
     outputs: list[Batch]
-    following: list[Signal]
-    """Each state's next value."""
+    states: list[Kept]
 
 
 def lower(model: Model, version: Version) -> Lowered:
@@ -65,15 +67,17 @@ def lower(model: Model, version: Version) -> Lowered:
     require(not problems, "GNAM cannot hold this model", *listed)
 
     results = [lowering.batch(value) for value in model.graph.outputs]
+    inputs, starts = sources[: len(model.inputs)], sources[len(model.inputs) :]
     outputs, ends = results[: len(model.outputs)], results[len(model.outputs) :]
-    following = []
-    for state, start, end in zip(model.states, sources[len(model.inputs) :], ends, strict=True):
-        is_alike = vectors == 1 or start.inner == end.inner
+    states = []
+    for state, (signal, inner), end in zip(model.states, starts, ends, strict=True):
+        is_alike = vectors == 1 or inner == end.inner
         require(is_alike, f"state '{state.name}' and its next value differ in their batch axis")
-        signal = arithmetic.stored(end.form)
+        following = arithmetic.stored(end.form)
         # States are all written at the very end, so none may be the next value of another.
-        following.append(signal if signal.recipe else Signal(end.form.size, end.form))
-    return Lowered(vectors, sources, outputs, following)
+        following = following if following.recipe else Signal(signal.size, end.form)
+        states.append(Kept(state.name, signal, following, inner, state.initial))
+    return Lowered(vectors, [signal for signal, _ in inputs], outputs, states)
 
 
 def _count_vectors(model: Model) -> int:
@@ -106,13 +110,13 @@ class _Lowering:
         self._batches: dict[Value, Batch] = {}
         self._curves = Curves()
 
-    def declare(self, name: str, value: Value) -> Source:
-        """The batch is on the first axis that has its size."""
+    def declare(self, name: str, value: Value) -> tuple[Signal, int]:
+        """A new signal, and its `inner`: the batch is on the first axis that has its size."""
         shape = fixed_all(value.shape)
         inner = math.prod(shape[shape.index(self._vectors) + 1 :]) if self._vectors > 1 else 1
         signal = Signal(math.prod(shape) // self._vectors, origin=(name,))
         self._batches[value] = Batch(Form.of(signal), shape, inner)
-        return Source(signal, inner)
+        return signal, inner
 
     def stand_in(self, value: Value) -> None:
         """For a value that was refused, so that what follows it can be looked at too."""

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from nnkiln.errors import require
-from nnkiln.gnam.records import Pooling, count_positions
+from nnkiln.gnam.records import Fragment, Pooling, count_positions
 from nnkiln.ir.tracing import current_origin
 from nnkiln.ir.types import F32, Array
 
@@ -61,6 +61,15 @@ class Pick(NamedTuple):
     def is_in_place(self) -> bool:
         """Whether each element comes from the same position of the signal."""
         return bool(np.all((self.places == np.arange(len(self.places))) | (self.gain == 0)))
+
+    @property
+    def rotation(self) -> tuple[Fragment, ...]:
+        """The transposition with which an endpoint would take these places, if there is one."""
+        columns = int(self.places[1]) if len(self.places) > 1 else 0
+        if columns < 2 or len(self.places) % columns:
+            return ()
+        matrix = np.arange(len(self.places)).reshape(-1, columns)
+        return (Fragment(*matrix.shape),) if np.array_equal(matrix.T.ravel(), self.places) else ()
 
     def matrix(self) -> Array:
         matrix = zero_matrix(len(self.places), self.signal.size)

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from nnkiln.export import arithmetic
-from nnkiln.export.signals import Curve, Filtering, Form, Signal, zero_matrix
+from nnkiln.export.signals import Curve, Filtering, Form, Product, Signal, zero_matrix
 from nnkiln.gnam import records, version1
 from nnkiln.gnam.records import Pooling, Version, round_up
 from nnkiln.ir.types import F32, Array
@@ -40,9 +40,13 @@ def convolved(form: Form, taps: Array, weights: Array, version: Version) -> Form
             bias, weights = shifts[:, 0] @ weights, weights * gains[:, :1]
             form = Form.of(pick.signal, pick.places)
     pick = form.selection
-    direct = pick and _layer(pick.signal, pick.places[taps], weights, bias, version)
-    if direct or not form.sources:
-        return direct
+    # An input is rotated for free, and then needs shorter filters than where it is.
+    if pick and (pick.signal.recipe or not pick.rotation):
+        layer = _layer(pick.signal, pick.places[taps], weights, bias, version)
+        if layer is not None:
+            return layer
+    if not form.sources:
+        return None
     signal, lead = _without_padding(form)
     return _layer(signal, taps - lead, weights, bias, version)
 
@@ -66,8 +70,9 @@ def _without_padding(form: Form) -> tuple[Signal, int]:
     live = np.flatnonzero(np.any((form.bias, *terms), axis=0))
     count = live[-1] + 1 - live[0]
     signal = arithmetic.stored(form.take(live[0] + np.arange(count)))
-    # A layer fills up its width with what its activation makes of zero.
-    is_followed_by_zeros = signal.curve is None or count % records.WIDTH_STEP == 0
+    # A diagonal layer also writes the rest of its padded width, and only a linear one with zeros.
+    is_linear = signal.curve is None and not isinstance(signal.recipe, Product)
+    is_followed_by_zeros = is_linear or count % records.WIDTH_STEP == 0
     if live[-1] + 1 < form.size and not (signal.size == count and is_followed_by_zeros):
         signal = Signal(count, Form.of(signal, np.arange(count)))
     return signal, int(live[0])

@@ -41,10 +41,12 @@ def measure(
 ) -> dict[Signal, Statistics]:
     """`signals` are in order, and start with the inputs and the states."""
     found = {signal: Statistics(np.zeros(signal.size)) for signal in signals}
+    sources = [(signal, signal.size) for signal in lowered.inputs]
+    sources += ((state.signal, state.inner) for state in lowered.states)
     runs = _sources(model, data)
     while chunk := list(itertools.islice(runs, _SAMPLES_AT_ONCE)):
         count, samples = len(chunk) * lowered.vectors, {}
-        for (signal, inner), arrays in zip(lowered.sources, zip(*chunk, strict=True), strict=True):
+        for (signal, inner), arrays in zip(sources, zip(*chunk, strict=True), strict=True):
             flat = np.reshape(arrays, (len(chunk), -1))
             samples[signal] = as_vectors(flat, lowered.vectors, inner).reshape(count, -1)
         for signal, seen in found.items():

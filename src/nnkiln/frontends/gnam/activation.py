@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import numpy as np
 
 from nnkiln.errors import require
@@ -10,9 +13,14 @@ from nnkiln.gnam.records import SEGMENT
 from nnkiln.ir import tensor
 from nnkiln.ir.static import known
 from nnkiln.ir.types import I16, I32, I64, Array
-from nnkiln.ir.values import Value, constant
+from nnkiln.ir.values import Value, constant, literal
 
 _LOWEST, _HIGHEST = -(2**15), 2**15 - 1
+_FEW_SEGMENTS = 4
+"""Up to so many, as in a ReLU, it is quicker to compare with each than to look in a table."""
+
+_Chooser: TypeAlias = Callable[[Array], Value]
+"""From a number for each segment, that of the last one that starts at or below each element."""
 
 
 def activate(x: Value, table: Value) -> Bounded:
@@ -22,10 +30,7 @@ def activate(x: Value, table: Value) -> Bounded:
     segments = np.ascontiguousarray(words, "<i4").view(SEGMENT).ravel()
     starts, shifts = segments["x"] & ~3, 8 * ((segments["x"] & 3) + 1)
     require(np.all(starts[:-1] <= starts[1:]), "the segments of its activation are out of order")
-    found = _search(x, starts)
-
-    def chosen(column: Array) -> Value:
-        return tensor.take(constant(column, I32), found, 0)
+    chosen = (_by_comparing if len(starts) <= _FEW_SEGMENTS else _by_bisecting)(x, starts)
 
     # The distance has 32 bits and no sign, so it is multiplied by the slope in two halves.
     distance, slope, shift = x - chosen(starts), chosen(segments["slope"]), chosen(shifts)
@@ -43,12 +48,24 @@ def activate(x: Value, table: Value) -> Bounded:
     return Bounded(y.astype(I16), min(peak, -_LOWEST))
 
 
-def _search(x: Value, starts: Array) -> Value:
-    """The last segment that starts at or below each element, or else the first, by bisection."""
+def _by_comparing(x: Value, starts: Array) -> _Chooser:
+    reached = [x >= start for start in starts[1:].tolist()]
+
+    def chosen(column: Array) -> Value:
+        found = literal(column[0], I32)
+        for flag, number in zip(reached, column[1:].tolist(), strict=True):
+            found = tensor.where(flag, number, found)
+        return found
+
+    return chosen
+
+
+def _by_bisecting(x: Value, starts: Array) -> _Chooser:
     last = len(starts) - 1
     steps = [1 << bit for bit in reversed(range(last.bit_length()))]
     padded = constant(np.pad(starts, (0, 2 * steps[0] - len(starts)), "edge"), I32)
     found = (x >= int(starts[steps[0]])).astype(I32) * steps[0]
     for step in steps[1:]:
         found = tensor.where(x >= tensor.take(padded, found + step, 0), found + step, found)
-    return tensor.minimum(found, last)
+    found = tensor.minimum(found, last)
+    return lambda column: tensor.take(constant(column, I32), found, 0)
