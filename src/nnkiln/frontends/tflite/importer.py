@@ -51,7 +51,7 @@ class Importer:
                 Result(t.name, self._value(t, values), *_port_encoding(t)) for t in main.outputs
             ]
             self.store.finish()
-            inner = (tensor for operator in main.operators for tensor in operator.outputs)
+            inner = (t for operator in main.operators for t in operator.outputs if not t.is_complex)
             return [*outputs, *(Inner(t.name, values[t], *_port_encoding(t)) for t in inner)]
 
         declared = [Declared(t.name, t.dtype, t.shape, *_port_encoding(t)) for t in main.inputs]
