@@ -12,7 +12,7 @@ import nnkiln
 from nnkiln.frontends.builder import Declared, Result, build_model
 from nnkiln.frontends.options import Options
 from nnkiln.ir import tensor
-from nnkiln.ir.scalars import FUNCTIONS, REDUCTIONS
+from nnkiln.ir.scalars import FUNCTIONS, REDUCTIONS, WORD
 from nnkiln.ir.types import BOOL, F32, I8, I32, U8
 from nnkiln.ir.values import elementwise
 
@@ -56,8 +56,9 @@ def test_scalar_functions(dtype):
     if dtype != BOOL:
         feeds = {"a": a.astype(F32 if dtype == F32 else I32), "b": abs(b) % 3 + 1}
     feeds = {name: x.astype(dtype) for name, x in feeds.items()}
-    fixed_point = {"mul_shr", "mul_high", "shr_round", "clz", *("shl", "shr") * (dtype != U8)}
-    names = [n for n, f in FUNCTIONS.items() if dtype in f.dtypes and n not in fixed_point]
+    # ONNX has no fixed-point functions, and shifts only unsigned integers.
+    names = [name for name, f in FUNCTIONS.items() if dtype in f.dtypes and f.dtypes != WORD]
+    names = [name for name in names if dtype == U8 or name not in ("shl", "shr")]
 
     def compute(a, b, _):
         for name in names:

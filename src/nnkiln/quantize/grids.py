@@ -75,7 +75,7 @@ def weight_grid(weights: Array, axis: int | None, least: Array | float = 0.0) ->
 
 def least_weight_scale(bias: Array, data: Grid) -> Array:
     """For each filter, the scale of its weights below which its bias would overflow."""
-    return np.asarray(np.abs(bias), F64) / (float(data.scale) * _LARGEST_BIAS)
+    return np.asarray(np.abs(bias.astype(F64)) / (float(data.scale) * _LARGEST_BIAS))
 
 
 def bias_grid(data: Grid, weights: Grid, filters: int) -> Grid:
