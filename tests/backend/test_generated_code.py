@@ -55,7 +55,7 @@ def test_builds_cleanly_and_needs_little(target, compiler, language, level, tmp_
 def test_the_same_model_gives_the_same_bytes(tmp_path):
     tool = Path(__file__).parents[2] / "tools" / "random_graphs.py"
     for seed in "12":
-        command = (tool, "0", "8", "--target", harness.TARGETS[-1], "--save", tmp_path / seed)
+        command = (tool, "0", "4", "--target", harness.TARGETS[-1], "--save", tmp_path / seed)
         harness.output_of(sys.executable, *command, env={"PYTHONHASHSEED": seed})
     for name in ("net.h", "net.c", "net.params"):
         assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()

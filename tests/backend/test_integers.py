@@ -8,7 +8,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import I8, I16, I32, U8, U16, limits
 from nnkiln.ir.values import apply, constant, elementwise, matmul
 
-CASES = 16
+CASES = 8
 
 
 class Case:

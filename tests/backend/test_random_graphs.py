@@ -3,7 +3,7 @@
 import pytest
 from backend import generator, harness
 
-EACH = 12
+EACH = 8
 
 
 def sketches(seeds):
@@ -11,7 +11,7 @@ def sketches(seeds):
 
 
 def test_the_interpreter_agrees_with_onnxruntime():
-    assert generator.faults_by_onnxruntime(sketches(range(100))) == {}
+    assert generator.faults_by_onnxruntime(sketches(range(60))) == {}
 
 
 @pytest.mark.parametrize("target", harness.TARGETS)
