@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from nnkiln import files, passes
 from nnkiln.codegen.lower import lower
 from nnkiln.codegen.program import Program
+from nnkiln.codegen.variants import lower_variants
 from nnkiln.errors import located
 from nnkiln.frontends.detect import Source
 from nnkiln.frontends.options import Options
 from nnkiln.ir import dump
 from nnkiln.ir.graph import Graph
+from nnkiln.limits import within_memory
 from nnkiln.targets import Target
 from nnkiln.tuning import Tuning
 
@@ -22,9 +25,13 @@ def compile_program(
     source: Source, options: Options, target: Target, tuning: Tuning, dump_ir: Path | None = None
 ) -> Program:
     model = source.load(options)
-    with located(source.label):
+    with located(source.label), within_memory():
         observe = dumper(dump_ir) if dump_ir else None
-        return lower(passes.optimize(model, target, observe, tuning), target, tuning)
+        optimize = partial(passes.optimize, model, observe=observe, tuning=tuning)
+        # Each variant has steps of its own, so only one can be timed.
+        if target.choice and not tuning.timed:
+            return lower_variants(optimize, target, tuning)
+        return lower(optimize(target), target, tuning)
 
 
 def dumper(folder: Path) -> Callable[[str, Graph], None]:

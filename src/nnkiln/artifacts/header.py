@@ -25,6 +25,7 @@ def header(unit: Unit) -> str:
         for s in unit.statuses
     )
     prototypes = "\n".join(f"{function.signature};" for function in conversions(unit))
+    variants = ", ".join(f"{number} {name}" for number, name in enumerate(unit.program.variants))
     return unit.fill(
         "net.h",
         banner=unit.banner,
@@ -37,6 +38,7 @@ def header(unit: Unit) -> str:
         ),
         run=unit.run_signature,
         thread_includes=unit.if_threaded("thread_includes.h"),
+        variant=variants and f"    int variant; /* for this processor: {variants} */",
         thread_members=unit.if_threaded("thread_members.h"),
         threads=unit.if_threaded("threads.h"),
         conversions=prototypes and f"{_CONVERSIONS}{prototypes}",

@@ -42,6 +42,7 @@ def _functions(unit: Unit, header: str) -> str:
         threads=unit.if_threaded("threads.c"),
         kernels=unit.program.code.strip(),
         loading=loading.strip(),
+        pick_variant="    m->variant = nk_pick_variant();" if unit.program.variants else "",
         run=unit.run_signature,
         run_body="\n".join(_run_body(unit)),
         reset=indented(_reset(unit)),
@@ -68,7 +69,8 @@ def _run_body(unit: Unit) -> Iterator[str]:
         yield f"    if (!{name}) return {bad_argument};"
     start = f"    return ({unit.name}_status)run_steps"
     threads = ("m",) if unit.program.tuning.threads > 1 else ()
-    yield f"{call(start, ('m->weights', 'm->arena', *threads, *names))};"
+    variant = ("m->variant",) if unit.program.variants else ()
+    yield f"{call(start, (*variant, 'm->weights', 'm->arena', *threads, *names))};"
 
 
 def _reset(unit: Unit) -> Iterator[str]:

@@ -48,9 +48,9 @@ def measure(
     plain = CompiledRunner(request, target_name, tuning)
     inputs = inputs_for(plain.inputs)
     latencies = list(profiling.timed_runs(plain, inputs, seconds / 2))
-    clocked = StepClock(request, target_name, dataclasses.replace(tuning, timed=True))
+    target = targets.find(target_name).picked_here()
+    clocked = StepClock(request, target.name, dataclasses.replace(tuning, timed=True))
     samples = [clocked.last_run() for _ in profiling.timed_runs(clocked, inputs, seconds / 2)]
-    target = targets.find(target_name)
     return Measurement(
         target.name,
         tuning.threads,

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from nnkiln.errors import require
-from nnkiln.targets import arm, wasm, x86
-from nnkiln.targets.description import Dot, Target, Vector
+from nnkiln.targets import arm, wasm, x86, x86_64
+from nnkiln.targets.description import Choice, Dot, Target, Vector
 
-__all__ = ["NAMES", "Dot", "Target", "Vector", "find"]
+__all__ = ["NAMES", "Choice", "Dot", "Target", "Vector", "find"]
 
 GENERIC = Target("generic", (Vector(1, 16),))
 
 _SLOWEST_FIRST = (GENERIC, x86.AVX2, x86.AVX512, x86.AVX512_VNNI, arm.NEON, arm.NEON_DOT)
-_BY_NAME = {target.name: target for target in (*_SLOWEST_FIRST, wasm.WASM, arm.CORTEX_M4)}
+_NEVER_NATIVE = (x86_64.X86_64, wasm.WASM, arm.CORTEX_M4)
+_BY_NAME = {target.name: target for target in (*_SLOWEST_FIRST, *_NEVER_NATIVE)}
 NAMES = ("native", *_BY_NAME)
 
 
