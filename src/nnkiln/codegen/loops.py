@@ -15,7 +15,7 @@ from nnkiln.codegen.nests import Access
 from nnkiln.codegen.packing import PANEL_START, PANEL_WIDTH
 from nnkiln.codegen.spelling import call
 from nnkiln.codegen.tiling import Tiling, dot_operands, factors, multiplies_halves
-from nnkiln.codegen.traversal import Stage, Traversal, traverse
+from nnkiln.codegen.traversal import Stage, Traversal, cold_accesses, traverse
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Element, Fold, Number, extent, lookups
 from nnkiln.ir.scalars import FUNCTIONS, identity
@@ -76,6 +76,7 @@ class _Emitter:
     def __init__(self, tiling: Tiling, traversal: Traversal, context: Context) -> None:
         self.tiling, self.nest, self.context, self.c = tiling, tiling.nest, context, context.c
         self.traversal, self.width, self.columns = traversal, tiling.vector.lanes, tiling.columns
+        self.cold = cold_accesses(tiling, context.target)
 
     def emit(self) -> None:
         stages = self.traversal.stages
@@ -123,6 +124,7 @@ class _Emitter:
         rows = tile[self.tiling.across] if self.tiling.across else [None]
         vectors = tile[self.columns] if self.columns else [None]
         cells = list(itertools.product(range(len(rows)), range(len(vectors))))
+        self._warm(tile)
         sums = self._emit_fold(self.nest.fold, tile, cells) if self.nest.fold else {}
         if self.nest.fold and len(rows) > 2 and self._has_long_epilogue(self.nest.fold):
             self._finish_by_rows(self.nest.fold, tile, sums)
@@ -130,6 +132,23 @@ class _Emitter:
             for row, vector in cells:
                 self._finish(self._cell(tile, row, vector, folded=sums.get((row, vector), "")))
         self.c.forget()
+
+    def _warm(self, tile: Tile) -> None:
+        """Ask for the lines that the epilogue will touch, so that they come while the fold runs."""
+        if not self.cold:
+            return
+        assert self.columns is not None
+        for one, _ in self._each_row(tile):
+            for access, vector in itertools.product(self.cold, range(len(tile[self.columns]))):
+                if vector * self.width * access.buffer.dtype.itemsize % _CACHE_LINE == 0:
+                    self.c.line(f"NK_PREFETCH({self._cell(one, 0, vector).pointer(access)});")
+
+    def _each_row(self, tile: Tile) -> Iterator[tuple[Tile, str]]:
+        """In a C loop over the rows: the tile of one of them, and its number."""
+        assert self.tiling.across is not None
+        rows = tile[self.tiling.across]
+        with self.context.loop("row", len(rows)) as at:
+            yield tile | {self.tiling.across: [Run(rows[0].start + at, 1)]}, self.context.text(at)
 
     def _finish(self, cell: Cell) -> None:
         # A store over an operand comes last, when nothing is left to read it.
@@ -154,11 +173,9 @@ class _Emitter:
         for row in range(len(rows)):
             self.c.line(f"    {{{', '.join(sums[row, vector] for vector in vectors)}}},")
         self.c.line("};")
-        with self.context.loop("row", len(rows)) as at:
-            one = tile | {self.tiling.across: [Run(rows[0].start + at, 1)]}
+        for one, at in self._each_row(tile):
             for vector in vectors:
-                folded = f"{name}[{self.context.text(at)}][{vector}]"
-                self._finish(self._cell(one, 0, vector, folded=folded))
+                self._finish(self._cell(one, 0, vector, folded=f"{name}[{at}][{vector}]"))
 
     def _cell(
         self, tile: Tile, row: int, vector: int, step: int | None = None, folded: str = ""

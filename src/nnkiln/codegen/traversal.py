@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nnkiln.codegen.nests import Buffer
+from nnkiln.codegen.nests import Access, Buffer
 from nnkiln.codegen.packing import can_pack
 from nnkiln.codegen.tiling import Tiling
 from nnkiln.ir import sizes
@@ -85,6 +85,20 @@ def _in_cache(tiling: Tiling, target: Target) -> Traversal:
     step = panel * panels.dtype.itemsize * (tiling.dot.depth if tiling.dot else 1)
     distance = (groups[0].width if groups else upper(length)) * column_bytes
     return Traversal(stages, Prefetch(panels, distance, -(-step // passes)))
+
+
+def cold_accesses(tiling: Tiling, target: Target) -> list[Access]:
+    """What the epilogue of a product touches that is too large to be in the cache by itself."""
+    nest, columns = tiling.nest, tiling.columns
+    if not (columns and tiling.across and tiling.vector.lanes > 1) or tiling.slides:
+        return []
+    return [
+        access
+        for access in nest.accesses
+        if access not in nest.fold_loads
+        and access.buffer.size * access.buffer.dtype.itemsize > target.cache_bytes // 2
+        and sizes.stride(access.address, columns) == 1
+    ]
 
 
 def _uses_up_lines(tiling: Tiling, axis: Symbol) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.composites import ConvTranspose
+from nnkiln.ir.types import F32
 from nnkiln.ir.values import Node, Value, elementwise
 from nnkiln.passes.folding import number_in
 from nnkiln.passes.rewriting import Rule, Uses
@@ -60,6 +61,19 @@ def multiply_by_reciprocal(value: Value, uses: Uses) -> Value | None:
     return None
 
 
+def scale_argument(value: Value, uses: Uses) -> Value | None:
+    """erf(x / c) -> erf(x * (1 / c)), as in GELU: the function's own error is the larger."""
+    match value:
+        case Value(ops.Map("erf"), (Value(ops.Map("div"), (x, divisor)) as quotient,)):
+            if (
+                value.dtype == F32
+                and uses.once(quotient)
+                and 0.1 < (n := number_in(divisor) or 0) < 10
+            ):
+                return value.with_args(x * (1 / n))
+    return None
+
+
 def merge_casts(value: Value, uses: Uses) -> Value | None:
     """A cast that loses nothing is not needed before another."""
     match value:
@@ -87,6 +101,7 @@ ALGEBRA: tuple[Rule, ...] = (
     decide_select,
     expand_power,
     multiply_by_reciprocal,
+    scale_argument,
     merge_casts,
 )
 
