@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from nnkiln.codegen import naming
+from nnkiln.codegen import naming, sharing
 from nnkiln.codegen.c import C_TYPES, Writer, comment, declaration, words_in
 from nnkiln.codegen.expressions import index_text, loop_header, offset_text
 from nnkiln.codegen.kernels import KernelTable
@@ -59,7 +59,8 @@ class Entry:
         body += ["    nk_frame frame;"] if tasks else []
         body += [*self._without_denormals(self.c.lines), "    return 0;"]
         run = "\n".join((f"NK_KERNEL int run_steps(\n    {declared})", "{", *body, "}"))
-        return [*map(str, self.kernels.kernels.values()), *tasks, run]
+        kernels, is_small = self.kernels.kernels.values(), self.kernels.target.small_code
+        return [*(sharing.shared(kernels) if is_small else map(str, kernels)), *tasks, run]
 
     def _without_denormals(self, lines: list[str]) -> list[str]:
         return [f"    {self._enter}", *lines, f"    {self._leave}"] if self._enter else lines

@@ -90,6 +90,8 @@ class Context:
         self.names[counter] = name
         if stem != OUTER:
             self.inner.add(counter)
+        if self.target.small_code:
+            self.c.line("NK_ROLLED")
         with self.c.block(loop_header(name, count, parts, self.names)):
             yield counter.size
 

@@ -220,7 +220,7 @@ class _Emitter:
             innermost = Stage(last, sizes.fixed(extent(last)))
         else:
             depth = self.width if tiling.is_horizontal else tiling.dot.depth if tiling.dot else 1
-            innermost = Stage(last, ways, depth)
+            innermost = Stage(last, ways * self._unrolling(last), depth)
         for inner in self._descend(INNER, [*map(Stage, outer), innermost], tile):
             self._prefetch(len(inner[last]))
             for row, vector, step in self._updates(inner, cells):
@@ -228,6 +228,13 @@ class _Emitter:
                 added = self._accumulated(fold, self._cell(inner, row, vector, step), name)
                 c.line(f"{name} = {bare(added)};")
         return {cell: self._total(fold, sample, names) for cell, names in sums.items()}
+
+    def _unrolling(self, last: Symbol) -> int:
+        """Where instructions run one by one, a few steps of a dot product share the loop's."""
+        dot, length = self.tiling.dot, extent(last)
+        if not (dot and self.context.target.single_issue and isinstance(length, int)):
+            return 1
+        return max(steps for steps in (1, 2, 3, 4) if length % (steps * dot.depth) == 0)
 
     def _prefetch(self, steps: int) -> None:
         if prefetch := self.traversal.prefetch:

@@ -39,12 +39,14 @@ _PRELUDE = """\
 #define NK_RESTRICT __restrict__
 #define NK_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
 #define NK_UNROLL _Pragma("GCC unroll 16")
+#define NK_ROLLED _Pragma("GCC unroll 1")
 #else
 #define NK_INLINE static inline
 #define NK_KERNEL static
 #define NK_RESTRICT
 #define NK_PREFETCH(address) ((void)(address))
 #define NK_UNROLL
+#define NK_ROLLED
 #endif"""
 
 

@@ -13,6 +13,8 @@ from nnkiln.ir.elements import Load, extent
 from nnkiln.ir.sizes import Minimum, Symbol, upper
 from nnkiln.targets import Target
 
+_MOST_PASSES = 64
+"""With more passes over a group of weights, waiting for it in the first costs next to nothing."""
 WELL_SHARED = 0.9
 """The share of the threads' time that has to be work for a loop to be split without looking on."""
 
@@ -78,10 +80,10 @@ def _in_cache(tiling: Tiling, target: Target) -> Traversal:
 
     # Large weights come from memory: the next group is fetched while this one is being used.
     is_large = panels.buffer.size * panels.dtype.itemsize > target.cache_bytes * 3 // 4
-    if not (is_large and can_pack(panels, nest) and vectors.width > 1):
-        return Traversal(stages)
     passes = upper(sizes.product(extent(stage.axis) for stage in repeats))
     passes *= -(-upper(extent(across)) // tiling.rows)
+    if not (is_large and passes <= _MOST_PASSES and can_pack(panels, nest) and vectors.width > 1):
+        return Traversal(stages)
     step = panel * panels.dtype.itemsize * (tiling.dot.depth if tiling.dot else 1)
     distance = (groups[0].width if groups else upper(length)) * column_bytes
     return Traversal(stages, Prefetch(panels, distance, -(-step // passes)))
