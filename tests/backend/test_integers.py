@@ -83,3 +83,12 @@ def faults(seeds, target):
 def test_products_are_exact(target):
     first = CASES * harness.TARGETS.index(target)
     assert faults(range(first, first + CASES), target) == {}
+
+
+@pytest.mark.parametrize("target", harness.TARGETS[1::2])
+def test_short_batched_weights_are_no_sliding_window(target):
+    """Their rows follow each other like the taps of a filter, but a dot takes several at once."""
+    x, w = Case(0).data((40, 1, 4), U8), Case(1).data((40, 4, 3), U8)
+    model = harness.model_of(lambda x: [matmul(x, constant(w), I32)], x)
+    found = harness.executed(harness.compiled(model, target), [[x]])
+    assert harness.differences(found, harness.interpreted(model, [[x]])) == {}
