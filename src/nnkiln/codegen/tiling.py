@@ -353,7 +353,7 @@ class _Prices:
     def _slides(self, across: Symbol | None) -> int:
         assert self.nest.fold is not None
         last = self.nest.fold.axes[-1]
-        if across is None or self.window is None or self.plain.is_horizontal:
+        if across is None or self.window is None or self.plain.is_horizontal or self.plain.dot:
             return 0
         row, tap = (sizes.stride(self.window.load.address, axis) for axis in (across, last))
         if not (isinstance(row, int) and isinstance(tap, int) and tap and row % tap == 0):

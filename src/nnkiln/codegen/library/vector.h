@@ -325,7 +325,7 @@ i32xN i32xN_shr_round(i32xN a, i32xN b)
     return i32xN_select(i32xN_lt(half, i32xN_and(a, mask)), i32xN_add(down, one), down);
 }
 
-/* Within 3 ulp; 0 below -87. With x = n ln 2 + r, it is 2^(n-1) times a polynomial for 2 e^r. */
+/* Within 3 ulp; 0 below -86.9. With x = n ln 2 + r, it is 2^(n-1) times a polynomial for 2 e^r. */
 f32xN f32xN_exp(f32xN x)
 {
     const f32xN shifter = f32xN_splat(12583038.0f); /* 1.5 * 2^23 + 126 */
