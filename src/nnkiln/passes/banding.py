@@ -26,27 +26,32 @@ _ROW_MULTIPLE = 12
 
 def run_ending_at(value: Value, uses: Uses, is_anchor: Callable[[Value], bool]) -> list[Value]:
     """An anchor and its elementwise epilogue, if that ends at `value`; else nothing."""
-    if _epilogue_goes_on(value, uses):
+
+    def is_epilogue(member: Value) -> bool:
+        return isinstance(member.op, ops.Elementwise) and member.shape == value.shape
+
+    if _goes_on(uses, is_epilogue):
         return []
     if not isinstance(value.op, ops.Elementwise):
         return [value] if is_anchor(value) else []
-    run = grown(value, uses, lambda x: _is_epilogue(x.node, value))
+    run = grown(value, uses, is_epilogue)
     inside = Counter(arg for member in run for arg in member.args if arg.shape == value.shape)
     anchors = [arg for arg, count in inside.items() if count >= uses.counts[arg] and is_anchor(arg)]
     return [anchors[0], *run] if anchors else []
 
 
-def _is_epilogue(node: Node | None, of: Value) -> bool:
-    return bool(node and isinstance(node.op, ops.Elementwise) and node.results[0].shape == of.shape)
+def _goes_on(uses: Uses, admits: Callable[[Value], bool]) -> bool:
+    """Whether all users are admitted and meet again, as those of `x * sigmoid(x)` do."""
 
+    def is_admitted(node: Node | None) -> bool:
+        return node is not None and len(node.results) == 1 and admits(node.results[0])
 
-def _epilogue_goes_on(value: Value, uses: Uses) -> bool:
-    """Whether all users are elementwise and meet again, as those of `x * sigmoid(x)` do."""
-    users = [user for user in uses.users if user and _is_epilogue(user, value)]
+    users = [user for user in uses.users if user and is_admitted(user)]
     if not users or len(users) < len(uses.users):
         return False
-    earlier = in_order(users[-1:], skip=lambda node: not _is_epilogue(node, value))
-    return set(users) <= set(earlier)
+    first = min(user.serial for user in users)
+    between = in_order(users[-1:], skip=lambda node: node.serial < first or not is_admitted(node))
+    return set(users) <= set(between)
 
 
 def grown(root: Value, uses: Uses, admits: Callable[[Value], bool]) -> list[Value]:
@@ -145,12 +150,15 @@ def band_norms(target: Target) -> Rule:
 
     def band_norms(value: Value, uses: Uses) -> Value | None:
         """A norm or a softmax, in whatever pieces it came, makes all its passes over a few rows."""
-        is_last = isinstance(value.op, ops.Elementwise) and not _epilogue_goes_on(value, uses)
-        if not (is_last and value.rank > 1 and value.type.max_bytes > target.cache_bytes // 2):
+        if not (value.rank > 1 and value.type.max_bytes > target.cache_bytes // 2):
             return None
-        near = grown(
-            value, uses, lambda member: _is_row_wise(member, value) and not member.node.macs
-        )
+
+        def is_pass(member: Value) -> bool:
+            return _is_row_wise(member, value) and not member.node.macs
+
+        if not isinstance(value.op, ops.Elementwise) or _goes_on(uses, is_pass):
+            return None
+        near = grown(value, uses, is_pass)
         # What comes before the first pass is better off in the kernel that makes the rows.
         chain: list[Value] = []
         for member in reversed(near):
