@@ -109,6 +109,14 @@ def test_libraries(compile):
     assert ctypes.CDLL(str(library.resolve())).net_check_params(None, ctypes.c_size_t(0)) == 0
 
 
+def test_the_command_for_another_processor_builds(compile):
+    pytest.importorskip("ziglang")
+    [build] = commands_in(compile("dense.onnx -o out --target cortex-m4 --self-test"))
+    sh(build)
+    assert Path("out/net.o").read_bytes()[18] == 40  # ELF's number for 32-bit Arm
+    sh(build.replace("net.c", "net_self_test.c -DNET_SELF_TEST_NO_MAIN"))
+
+
 def test_a_failing_compiler_leaves_the_old_files(compile, monkeypatch):
     compile("dense.onnx -o out")
     before = {path: path.read_bytes() for path in Path("out").iterdir()}
@@ -146,6 +154,8 @@ def test_max_ram_names_the_step_that_sets_the_peak(compile):
         ("--stdout params --embed", "in the code"),
         ("--stdout code --cmake", "need -o"),
         ("-o out --input-dir .", "add --self-test"),
+        ("-o out --target cortex-m4 --library shared", "use --library static"),
+        ("-o out --target wasm --library static --lang c++", "use --lang c"),
         ("-o out --max-ram lots", "like 65536"),
         ("-o out --optimize size", "speed or memory"),
     ],

@@ -26,7 +26,9 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
         yield f"flash:  {layout.preamble.weights_bytes:,} bytes of weights, plus the code"
     else:
         yield f"flash:  {layout.preamble.total_bytes:,} bytes of parameters, plus the code"
-    if not library:
+    if not recipes.can_build:
+        yield "build it with a C++ compiler for the target that has a heap and exceptions"
+    elif not library:
         yield "build it with:"
         yield f"  {recipes.object()}"
     linked = recipes.library_file(library) if library else recipes.object_file

@@ -16,7 +16,7 @@ from nnkiln.frontends import detect
 from nnkiln.request import ModelOptions, Request
 from nnkiln.tuning import Tuning
 
-_CPUS = {"x86-c++": "native", "arm-c++": "generic"}
+_CPUS = {"x86-c++": "x86-64", "arm-c++": "generic"}
 """A build script says nothing of its processor, and nnc's Arm code also ran on 32-bit ones."""
 
 app = new_app()

@@ -68,6 +68,11 @@ class Recipes:
         return not self.bundle.unit.program.target.freestanding
 
     @property
+    def can_build(self) -> bool:
+        """Without a system, zig has no exceptions for the class."""
+        return self.has_system or not self.bundle.wrapper
+
+    @property
     def _cross_flags(self) -> Command:
         target = self.bundle.unit.program.target
         return () if target.runs_here() else target.zig_flags

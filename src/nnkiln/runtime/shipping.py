@@ -107,11 +107,10 @@ def _check_is_ours(lists: Path, name: str) -> None:
 
 
 def _build(recipes: Recipes, kind: str) -> Path:
-    require(
-        kind == "static" or recipes.has_system,
-        f"the target '{recipes.bundle.unit.program.target.name}' has no shared libraries",
-        "use --library static",
-    )
+    target = f"the target '{recipes.bundle.unit.program.target.name}'"
+    require(recipes.can_build, f"nnkiln cannot build C++ for {target}", "use --lang c")
+    is_possible = kind == "static" or recipes.has_system
+    require(is_possible, f"{target} has no shared libraries", "use --library static")
     for task in recipes.library(kind):
         task.run()
     recipes.object_file.unlink(missing_ok=True)
