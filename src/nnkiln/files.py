@@ -9,13 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from nnkiln.errors import NnkilnError, require
+from nnkiln.limits import within_memory
 
 
 @contextmanager
 def attempting(action: str, *hints: str) -> Iterator[None]:
     """Report an `OSError` raised inside as "cannot <action>: <the system's reason>"."""
     try:
-        yield
+        with within_memory():
+            yield
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
         raise NnkilnError(f"cannot {action}: {reason}", *hints) from error

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol, cast
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.identity import identity
 from nnkiln.frontends.options import Options
+from nnkiln.limits import within_memory
 
 if TYPE_CHECKING:
     from nnkiln.ir.model import Model
@@ -94,7 +95,7 @@ class Source:
         return str(self.path or "the model")
 
     def load(self, options: Options) -> Model:
-        with located(self.label):
+        with located(self.label), within_memory():
             for flag, value, owner in (
                 ("--prototxt", options.prototxt, CAFFE),
                 ("--signature", options.signature, TFLITE),

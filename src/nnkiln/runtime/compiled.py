@@ -12,6 +12,7 @@ from nnkiln import targets
 from nnkiln.artifacts.status import MEANINGS, Status
 from nnkiln.errors import NnkilnError, require
 from nnkiln.ir.types import Array
+from nnkiln.limits import out_of_memory
 from nnkiln.request import Request
 from nnkiln.runtime import bridge, library, memory
 from nnkiln.runtime.inputs import checked
@@ -57,9 +58,12 @@ class CompiledRunner(Runner):
         return handle
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        result = self._call(inputs)
-        if type(result) is not dict or self._varying:
-            return self._completed(inputs, result)
+        try:  # `within_memory` would take longer than a small model does
+            result = self._call(inputs)
+            if type(result) is not dict or self._varying:
+                return self._completed(inputs, result)
+        except MemoryError as error:
+            raise out_of_memory() from error
         return result
 
     def _completed(self, inputs: Mapping[str, Any], result: Any) -> dict[str, Array]:

@@ -9,12 +9,14 @@ import numpy as np
 
 from nnkiln.artifacts.description import Endpoint, given_sizes
 from nnkiln.ir.types import Array
+from nnkiln.limits import within_memory
 from nnkiln.request import Request
 from nnkiln.runtime.inputs import checked
 from nnkiln.runtime.runner import Runner
 
 
 class InterpretedRunner(Runner):
+    @within_memory()
     def __init__(self, request: Request) -> None:
         self._request = request
         self._model = model = request.open().load(request.options)
@@ -26,6 +28,7 @@ class InterpretedRunner(Runner):
             model.identity,
         )
 
+    @within_memory()
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         arrays, sizes = checked(inputs, self.inputs, self._sizes)
         bindings = dict(zip(self._model.given_sizes, sizes, strict=True))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from nnkiln import limits
 from nnkiln.errors import located, require
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.caffe.deploy import deployed, tested_layers
@@ -20,6 +21,7 @@ from nnkiln.ir.values import Value
 
 def import_net(net: Net, stored: Mapping[str, list[Blobs]], options: Options) -> Model:
     layers = tested_layers(net)
+    limits.check_nodes(len(layers))
     blobs = _matched(layers, stored)
     deployment = deployed(net, layers, blobs)
     _check_supported([step.layer for step in deployment.steps])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
@@ -14,6 +15,7 @@ from onnx import (
     TensorProto,
 )
 
+from nnkiln import limits
 from nnkiln.errors import require
 
 FunctionKey: TypeAlias = tuple[str, str, str]
@@ -51,6 +53,23 @@ def initializers(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def check_size(model: ModelProto) -> None:
+    """Count the nodes a level of nesting at a time, which is far quicker than expanding them."""
+    known, total, depth = functions(model), 0, 0
+    level: list[tuple[GraphProto | FunctionProto, int]] = [(model.graph, 1)]
+    while level:
+        depth += 1
+        total += sum(len(body.node) * times for body, times in level)
+        limits.check_nesting(depth)
+        limits.check_nodes(total)
+        nodes = [(node, times) for body, times in level for node in body.node]
+        calls = Counter[FunctionKey]()
+        for node, times in nodes:
+            calls[called(node)] += times
+        level = [(graph, times) for node, times in nodes for graph in subgraphs(node)]
+        level += [(known[key], times) for key, times in calls.items() if key in known]
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
+from nnkiln import limits
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.onnx import graphs, schemas
 from nnkiln.frontends.onnx.arguments import Site
@@ -20,11 +21,6 @@ from nnkiln.frontends.onnx.registry import find_rule
 from nnkiln.frontends.onnx.tensors import Storage
 from nnkiln.ir import tracing
 from nnkiln.ir.values import Value, constant
-
-_DEEPEST = 48
-"""How deep subgraphs and calls may nest."""
-_MOST_NODES = 250_000
-"""How many nodes a model may have once its functions are expanded."""
 
 
 class Attribute(NamedTuple):
@@ -53,6 +49,7 @@ class Scope:
 
     @classmethod
     def of_model(cls, model: ModelProto, storage: Storage) -> Scope:
+        graphs.check_size(model)
         return cls(storage, graphs.functions(model), graphs.opsets(model), ChainMap(), {})
 
     def run_graph(
@@ -70,13 +67,12 @@ class Scope:
         return self.run_graph(graph, dict(zip(names, inputs, strict=True)))
 
     def _nested(self, **changes: Any) -> Scope:
-        require(self.depth < _DEEPEST, f"subgraphs and functions nest more than {_DEEPEST} deep")
+        limits.check_nesting(self.depth + 1)
         return dataclasses.replace(self, depth=self.depth + 1, **changes)
 
     def _run(self, nodes: Iterable[NodeProto], outputs: Sequence[str]) -> list[Value]:
         for node in graphs.needed_nodes(nodes, outputs):
-            if next(self.nodes_run) > _MOST_NODES:
-                raise NnkilnError(f"the model expands to more than {_MOST_NODES:,} nodes")
+            limits.check_nodes(next(self.nodes_run) + 1)
             label = graphs.label(node)
             layer = self.caller if self.is_standard else f"{self.caller}/{label}"
             layer = layer if self.caller else label

@@ -12,11 +12,10 @@ from onnx import SparseTensorProto, TensorProto
 
 from nnkiln.errors import NnkilnError, require
 from nnkiln.ir.types import DTYPES, Array, DType
+from nnkiln.limits import MOST_EVALUATED_BYTES
 
 ELEMENT_TYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(t): t for t in DTYPES}
 TYPES_HINT = "nnkiln computes with tensors of bool, integers of 8 to 64 bits, and float16, 32 or 64"
-
-_MOST_SPARSE_ELEMENTS = 2**28
 
 
 def type_name(code: int) -> str:
@@ -100,7 +99,8 @@ class Storage:
     def _densified(self, sparse: SparseTensorProto) -> Array:
         values, indices, shape = self.read(sparse.values), self.read(sparse.indices), sparse.dims
         about = f"sparse tensor '{sparse.values.name}' of shape {list(shape)}"
-        require(math.prod(shape) <= _MOST_SPARSE_ELEMENTS, f"{about} is too large to store densely")
+        fits = math.prod(shape) * values.itemsize <= MOST_EVALUATED_BYTES
+        require(fits, f"{about} is too large to store densely")
         try:
             dense = np.zeros(tuple(shape), values.dtype)
             if indices.ndim == 1:
