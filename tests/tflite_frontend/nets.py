@@ -166,6 +166,16 @@ class Net:
         handle.table.type = schema.TensorType.RESOURCE
         return handle
 
+    def keep_only(self, outputs):
+        """Drop the operators that these outputs do not need. Gives the tensors still in use."""
+        needed, kept = set(outputs), []
+        for operator in reversed(self.graph.operators):
+            if needed & set(operator.outputs) or not operator.outputs:
+                kept.insert(0, operator)
+                needed |= {*operator.inputs, *operator.outputs, *operator.intermediates}
+        self.graph.operators, self.graph.outputs = kept, list(outputs)
+        return needed - {-1}
+
     def give(self, *outputs):
         self.graph.outputs = [y.index for y in outputs]
         return self.number

@@ -20,15 +20,11 @@ def one_operator(net):
     """Leave one operator at random, with those that it needs, so that a mutant is quick to try."""
     graph = net.graph
     last = net.pick(*(operator for operator in graph.operators if operator.outputs))
-    needed, kept = set(last.outputs), []
-    for operator in reversed(graph.operators):
-        if needed & set(operator.outputs) or not operator.outputs:
-            kept.insert(0, operator)
-            needed |= {*operator.inputs, *operator.outputs, *operator.intermediates}
-    used = sorted(needed - {-1})
+    needed = net.keep_only(last.outputs)
+    used, kept = sorted(needed), graph.operators
     number = {index: at for at, index in enumerate(used)} | {-1: -1}
-    graph.operators, graph.tensors = kept, [graph.tensors[index] for index in used]
-    graph.inputs, graph.outputs = [index for index in graph.inputs if index in needed], last.outputs
+    graph.tensors = [graph.tensors[index] for index in used]
+    graph.inputs = [index for index in graph.inputs if index in needed]
     for table in (graph, *kept):
         for field in {"inputs", "outputs", "intermediates"} & set(vars(table)):
             setattr(table, field, [number[index] for index in getattr(table, field)])

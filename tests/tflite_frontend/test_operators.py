@@ -58,13 +58,14 @@ COMPILED = {
 @pytest.mark.parametrize("family", COMPILED)
 def test_a_share_compiled(family, tmp_path):
     def fill(net):
+        chosen = []
         for name in COMPILED[family]:
-            before = len(net.graph.outputs)
+            before = len(net.graph.operators)
             CASES[name][0](net)
-            count = 1 if "lstm" in name else 2
-            net.graph.outputs[before:] = net.rng.permutation(net.graph.outputs[before:])[
-                :count
-            ].tolist()
+            results = [y for operator in net.graph.operators[before:] for y in operator.outputs]
+            shown = [y for y in results if y in net.graph.outputs]
+            chosen += net.rng.permutation(shown)[: 1 if "lstm" in name else 2].tolist()
+        net.keep_only(chosen)
 
     runtime = CASES[COMPILED[family][0]][1]
     assert differences(Net.of(fill, family), tmp_path, "compile", runtime) == []
