@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from nnkiln.codegen import naming, sharing
 from nnkiln.codegen.c import C_TYPES, Writer, comment, declaration, words_in
@@ -136,10 +137,18 @@ class Entry:
         self.c.line(comment(description))
         with self._task(kernel.parts):
             self.c.line(f"{kernel.name}({', '.join(arguments)});")
-        about = (naming.operation(call), kernel.name, naming.layers(call))
-        types = (types_of(naming.operands(call)), call.result.type)
-        work = (tuple(self._blocks), naming.macs(call) * repeats, *self._memory(call))
-        self._add_step(Step(*about, *types, *naming.window(call), *work))
+        strides, pads = naming.window(call)
+        self._add_step(
+            call,
+            operation=naming.operation(call),
+            kernel=kernel.name,
+            layers=naming.layers(call),
+            operands=types_of(naming.operands(call)),
+            result=call.result.type,
+            strides=strides,
+            pads=pads,
+            macs=naming.macs(call) * repeats,
+        )
 
     def _routine(self, call: RoutineCall) -> None:
         node, (result,) = call.node, call.node.results
@@ -148,17 +157,25 @@ class Entry:
         numbers = (index_text(size, self.sizes) for size in call.arguments)
         self.c.line(comment(f"{', '.join(node.origin)}: {node.args[0].type} -> {result.type}"))
         self.c.line(f"{name}({', '.join((*pointers, *numbers))});")
-        about = (node.op.name, name, node.origin, types_of(node.args), result.type)
-        self._add_step(Step(*about, (), (), tuple(self._blocks), 0, *self._memory(call)))
+        self._add_step(
+            call,
+            operation=node.op.name,
+            kernel=name,
+            layers=node.origin,
+            operands=types_of(node.args),
+            result=result.type,
+            strides=(),
+            pads=(),
+            macs=0,
+        )
 
-    def _memory(self, call: Statement) -> tuple[int, tuple[tuple[int, int], ...]]:
-        return self.plan.live_bytes[call], tuple(self.plan.occupied[call])
-
-    def _add_step(self, step: Step) -> None:
+    def _add_step(self, call: Statement, **about: Any) -> None:
         if self.tuning.timed:
             mark = f"NK_STEP_DONE({len(self.steps)});"
             self.c.line(f"if (part == 0) {{ {mark} }}" if self._is_in_task else mark)
-        self.steps.append(step)
+        live, occupied = self.plan.live_bytes[call], tuple(self.plan.occupied[call])
+        blocks = tuple(self._blocks)
+        self.steps.append(Step(blocks=blocks, live_bytes=live, occupied=occupied, **about))
 
     def _at(self, load: Load[Buffer]) -> str:
         return self._pointer(load.buffer.memory, load.address)

@@ -13,9 +13,9 @@ from nnkiln.codegen.expressions import Pointer
 from nnkiln.codegen.loops import emit_nest
 from nnkiln.codegen.nests import Access, Buffer, Nest, Space, Store, normalized
 from nnkiln.codegen.packing import Packing, can_pack, packed
+from nnkiln.codegen.prices import choose_tiling
 from nnkiln.codegen.statements import Call
 from nnkiln.codegen.threads import WORTH_SHARING
-from nnkiln.codegen.tiling import choose_tiling
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import Apply, Count, Element, Fold, Load, Lookup, Number, extent, lookups
 from nnkiln.ir.sizes import Atom, Size, Symbol

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from nnkiln.codegen.expansion import Expansion
 from nnkiln.codegen.fusion import fuse
 from nnkiln.codegen.nests import Buffer, Nest, Space, Store
 from nnkiln.codegen.statements import (
@@ -26,7 +27,7 @@ from nnkiln.codegen.statements import (
 )
 from nnkiln.ir import ops
 from nnkiln.ir.control import If, Loop
-from nnkiln.ir.elements import Element, Index, Load, Operand, Sweep, new_axes
+from nnkiln.ir.elements import Index, Load, Operand, Sweep, new_axes
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.sizes import Size, ceil_div, flatten, symbols_in, upper
 from nnkiln.ir.types import Shape, TensorType, replaced
@@ -192,13 +193,13 @@ class _Scheduler:
             return row_major(value.type)
         return row_major(value.type.with_shape((*value.shape[:-1], ceil_div(length, line) * line)))
 
-    def _operand(self, value: Value, kernel: _Expansion | None = None) -> Operand:
+    def _operand(self, value: Value, kernel: Expansion | None = None) -> Operand:
         """A value as a function of its index: a load if it is stored, else its expression."""
         if value in self.given:
             return self.given[value]
         if value in self.fusion.stored:
             return Operand(value.type, self.places[value][0].load)
-        return (kernel or _Expansion(self._operand)).operand(value)
+        return (kernel or Expansion(self._operand)).operand(value)
 
     def _emit(self, node: Node) -> None:
         operands = [self._operand(arg) for arg in node.args]
@@ -247,7 +248,7 @@ class _Scheduler:
     def _emit_kernel(self, root: Value) -> None:
         if not root.type.max_size:
             return
-        kernel = _Expansion(self._operand)
+        kernel = Expansion(self._operand)
         anchor, route = self.fusion.anchors.get(root, (None, []))
         if anchor is None:
             axes, index = new_axes("i", root.shape)
@@ -294,37 +295,3 @@ class _Scheduler:
         place = row_major(value.type)
         self.statements += _copy(value, self._operand(value), [place])
         return place.load((0,) * value.rank)
-
-
-class _Expansion:
-    """The expressions of the values inside one kernel. Each is built once for each index."""
-
-    def __init__(self, operand_of: Callable[[Value, _Expansion], Operand]) -> None:
-        self.operand_of = operand_of
-        self.nodes: dict[Node, None] = {}
-        self.built: dict[tuple[Value, Index], Element] = {}
-        self.pinned: dict[Value, Element] = {}
-
-    def operand(self, value: Value) -> Operand:
-        return Operand(value.type, lambda index: self.expand(value, index))
-
-    def expand(self, value: Value, index: Index) -> Element:
-        if value in self.pinned:
-            return self.pinned[value]
-        if (value, index) not in self.built:
-            assert isinstance(value.op, ops.Formulaic)
-            self.nodes[value.node] = None
-            operands = (self.operand_of(arg, self) for arg in value.args)
-            self.built[value, index] = value.op.element(index, *operands)
-        return self.built[value, index]
-
-    def finish(
-        self, root: Value, anchor: Value, route: Sequence[Node], index: Index, element: Element
-    ) -> tuple[Index, Element]:
-        """Carry one element of the anchor, and its index, up through the epilogue to the root."""
-        self.pinned = {anchor: element}
-        for node in route:
-            assert isinstance(node.op, ops.Rearrangement)
-            self.pinned[node.results[0]] = self.expand(node.args[0], index)
-            index = node.op.result_index(index, node.args[0].type)
-        return index, self.expand(root, index)

@@ -80,9 +80,9 @@ def optimize(
 
 
 def _run(model: Model, passes: Iterable[tuple[str, Pass]], observe: Observer | None) -> Model:
-    graph = model.graph
-    for name, run in [("import", lambda graph: graph), *passes]:
+    graph, observe = model.graph, observe or (lambda name, graph: None)
+    observe("import", graph)
+    for name, run in passes:
         graph = run(graph)
-        if observe:
-            observe(name, graph)
+        observe(name, graph)
     return model.with_graph(graph)

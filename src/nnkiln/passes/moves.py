@@ -131,7 +131,7 @@ def _as_box(indices: Array, size: int) -> tuple[list[int], tuple[int, ...], list
     """A shape for `size` rows, and the corner and sides of the box in it that the indices list."""
     if not indices.size:
         return None
-    strides, sides, rest = [1], [], indices
+    strides, sides, rest = [1], list[int](), indices
     while True:
         breaks = np.flatnonzero(np.diff(rest) != strides[0])
         sides.insert(0, int(breaks[0]) + 1 if breaks.size else rest.size)
@@ -144,7 +144,8 @@ def _as_box(indices: Array, size: int) -> tuple[list[int], tuple[int, ...], list
         strides.insert(0, stride)
     grid = [outer // inner for outer, inner in zip([size, *strides], strides, strict=False)]
     corner = fixed_all(unflatten(int(indices[0]), grid))
-    box = np.arange(size).reshape(grid)[tuple(map(slice, corner, np.add(corner, sides)))]
+    spans = tuple(slice(at, at + side) for at, side in zip(corner, sides, strict=True))
+    box = np.arange(size).reshape(grid)[spans]
     return (grid, corner, sides) if np.array_equal(box.ravel(), indices) else None
 
 

@@ -187,8 +187,10 @@ class _Chain:
     @staticmethod
     def _has_tiles(member: Value) -> bool:
         """Whether it may become a Winograd convolution, whose tiles are four rows high."""
-        is_dense = isinstance(member.op, ops.Conv) and member.op.groups == 1
-        return is_dense and member.args[1].shape[:2] == (3, 3) and member.op.strides == (1, 1)
+        match member:
+            case Value(ops.Conv(strides=(1, 1), groups=1), (_, w)):
+                return w.shape[:2] == (3, 3)
+        return False
 
     def _is_steady(self, rows: int) -> bool:
         """Whether, with so many rows of the root, no member is in its top or bottom padding."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from numpy._core import _multiarray_umath
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from nnkiln.ir.types import DType
 
@@ -96,6 +96,7 @@ class Target:
         return next((member for member in members[:-1] if member.runs_here()), self)
 
     def runs_here(self) -> bool:
-        present: Mapping[str, bool] = _multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
         family = [_ALWAYS_PRESENT.get(self.architecture, "")] if self.architecture else []
-        return all(present.get(feature, False) for feature in (*family, *self.features.values()))
+        return all(
+            __cpu_features__.get(feature, False) for feature in (*family, *self.features.values())
+        )

@@ -103,7 +103,7 @@ class Recode(Elementwise):
     def infer(self, x: TensorType) -> TensorType:
         return x.with_dtype(self.dtype)
 
-    def evaluate(self, x: Array) -> Array:
+    def evaluate(self, x: Array) -> Any:
         return x.astype(I32) + self.offset
 
     def element(self, index: Index, x: Operand) -> Element:
