@@ -41,7 +41,7 @@ class Machine(ABC):
         sources = (str(folder / "net.c"), str(_SOURCES / "driver.c"), *self.support)
         options = ("-O2", "-g0", "-DNDEBUG", "-I", str(folder), "-o", str(folder / PROGRAM))
         flags = target.zig_flags if self.flags is None else self.flags
-        replace(C_COMPILER, is_cross=True).run(self.compiler, *options, *flags, *sources, "-lm")
+        replace(C_COMPILER, is_cross=True).run(self.compiler, *options, *flags, *sources)
 
     @abstractmethod
     def load(self, folder: Path) -> Callable[[], None]:

@@ -1,0 +1,53 @@
+"""Runs the back end's test models on other processors."""
+
+import dataclasses
+import os
+import platform
+import shutil
+
+import pytest
+from backend import harness
+
+from nnkiln.runtime.emulation.machines import Qemu, machine_for
+from nnkiln.runtime.emulation.runner import EmulatedRunner
+
+
+def need(*, missing=(), programs=()):
+    """Skip for want of a tool, unless all of them are meant to be there."""
+    lacking = [*missing, *(f"install {name}" for name in programs if not shutil.which(name))]
+    if lacking:
+        stop = pytest.fail if os.environ.get("NNKILN_TESTS_NEED_TOOLS") else pytest.skip
+        stop("; ".join(lacking))
+
+
+def old_x86(cpu, compiler="gcc"):
+    """The system's compiler is used, which spares zig the building of one more C library."""
+    need(missing=["use an x86-64 machine"] * (platform.machine() != "x86_64"), programs=[compiler])
+    machine = Qemu(harness.C99, (compiler,), command=("qemu-x86_64", "-cpu", cpu))
+    return dataclasses.replace(machine, support=(*machine.support, "-lm"))
+
+
+def strict_machine(target):
+    """It has no more than the target may assume, and its compiler allows no warning."""
+    if target.name == "x86-64":
+        return old_x86("Nehalem")
+    machine = dataclasses.replace(machine_for(target), flags=(*target.zig_flags, *harness.C99))
+    if target.name == "neon":
+        return dataclasses.replace(machine, command=("qemu-aarch64", "-cpu", "cortex-a53"))
+    return machine
+
+
+def runner_for(program, machine=None):
+    machine = machine or strict_machine(program.target)
+    need(missing=machine.missing())
+    return EmulatedRunner(program, machine)
+
+
+def results(runner, runs):
+    names = [info.name for info in runner.inputs]
+    return [runner.run(dict(zip(names, inputs, strict=True))) for inputs in runs]
+
+
+def executed(program, runs, compiler=None):
+    """As `harness.executed`."""
+    return results(runner_for(program), runs)

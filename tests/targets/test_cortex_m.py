@@ -1,0 +1,75 @@
+"""What a microcontroller can afford: instructions, stack and flash."""
+
+import re
+import subprocess
+
+import pytest
+from backend import harness
+from targets import emulated, networks
+
+from nnkiln.codegen import sharing
+from nnkiln.codegen.kernels import Kernel
+from nnkiln.runtime.toolchain import ZIG
+
+
+@pytest.fixture(scope="module")
+def residual():
+    model, runs = networks.residual_int8()
+    program = harness.compiled(model, "cortex-m4")
+    runner = emulated.runner_for(program)
+    faults = harness.differences(emulated.results(runner, runs), harness.interpreted(model, runs))
+    return program, runner, faults
+
+
+def test_a_residual_network_is_exact_and_lean(residual):
+    program, runner, faults = residual
+    macs = sum(step.macs for step in program.steps)
+    assert faults == {}
+    # One SMLAD makes two products, so a count below a half would be a broken counter.
+    assert macs / 2 < runner.cost.instructions <= 2 * macs
+    assert 0 < runner.cost.stack_bytes < 1024
+
+
+def test_its_code_is_small_and_needs_no_library(residual):
+    program, runner, _ = residual
+    emulated.need(programs=["size", "nm"])
+    build = (*ZIG, "cc", *program.target.zig_flags, "-O2", "-g0", "-c", "net.c", "-o", "net.o")
+    subprocess.run(build, cwd=runner.folder, check=True)
+    code, data, zeroed = harness.output_of("size", runner.folder / "net.o").split()[6:9]
+    assert int(code) < 24 * 1024
+    assert int(data) == int(zeroed) == 0
+    needed = harness.output_of("nm", "-uj", runner.folder / "net.o").decode().split()
+    assert [name for name in needed if not re.match("mem|__aeabi_", name)] == []
+
+
+def test_its_weights_stay_one_byte_each(residual):
+    program, *_ = residual
+    filters = {b: step.operands[1] for step in program.steps if step.macs for b in step.blocks[:1]}
+    assert filters
+    assert {operand.dtype.itemsize for operand in filters.values()} == {1}
+
+
+def test_without_dsp_instructions_the_same_file_is_plain_c():
+    model, runs = networks.residual_int8(6, (4, 8))
+    found = harness.executed(harness.compiled(model, "cortex-m4"), runs, harness.SANITIZED)
+    assert harness.differences(found, harness.interpreted(model, runs)) == {}
+
+
+def shared(*bodies):
+    kernels = (Kernel(f"f{at}", [], ["float *y"], [body], 1) for at, body in enumerate(bodies))
+    return "\n".join(sharing.shared(kernels))
+
+
+def test_kernels_share_all_but_the_numbers_that_differ():
+    code = shared("y[3] = y[7] + y[3] * 2;", "y[4] = y[8] + y[4] * 2;")
+    assert code.count("NK_KERNEL") == 1
+    assert "y[table[0]] = y[table[1]] + y[table[0]] * 2;" in code
+    assert re.findall(r"table\[\] = {(.*)}", code) == ["3, 7", "4, 8"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["y[0] = 1.{}f;", "y[0] = 1e-{};", "y[0] = {}000000000;", "float sums[{}];", "y[k0 * {}] = 0;"],
+)
+def test_numbers_that_have_to_be_literals_keep_kernels_apart(line):
+    assert shared(line.format(3), line.format(4)).count("NK_KERNEL") == 2

@@ -1,0 +1,45 @@
+"""The runner for other processors behaves as the other runners do."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from backend import harness
+from runtime import models
+from targets import emulated
+
+import nnkiln
+from nnkiln import targets
+from nnkiln.ir.types import F32
+from nnkiln.pipeline import compile_program
+from nnkiln.request import Request
+from nnkiln.runtime.emulation.machines import machine_for
+from nnkiln.runtime.emulation.runner import EmulatedRunner
+from nnkiln.tuning import DEFAULT
+
+
+def test_state_is_carried_and_reset():
+    model = models.accumulator()
+    state = {model.graph.input[-1].name: model.graph.output[-1].name}
+    request, reference = Request.of(model, {"state": state}), nnkiln.interpret(model, state=state)
+    program = compile_program(request.open(), request.options, targets.find("wasm"), DEFAULT)
+    runner = emulated.runner_for(program)
+    inputs = {info.name: np.ones(info.max_shape, info.dtype) for info in runner.inputs}
+    expected = [reference.run(inputs) for _ in range(2)]
+    found = [runner.run(inputs) for _ in range(2)]
+    runner.reset()
+    assert harness.differences([*found, runner.run(inputs)], [*expected, expected[0]]) == {}
+    assert harness.differences(expected[:1], expected[1:]) != {}
+
+
+def test_a_missing_emulator_is_named():
+    program = harness.compiled(harness.model_of(lambda x: [x + x], (F32, (4,))), "neon")
+    machine = dataclasses.replace(machine_for(program.target), command=("qemu-absent",))
+    with pytest.raises(nnkiln.NnkilnError, match=r"install qemu-absent.* qemu-user"):
+        EmulatedRunner(program, machine)
+
+
+@pytest.mark.parametrize("target", ["wasm", "cortex-m4"])
+def test_code_for_another_processor_is_not_loaded_here(target):
+    with pytest.raises(nnkiln.NnkilnError, match="cannot run code for the target"):
+        nnkiln.compile(models.dense(), target=target)

@@ -1,0 +1,85 @@
+"""One file for every x86-64: it picks the best variant that it can run, and each is right."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from backend import harness
+from targets import emulated, networks
+
+from nnkiln import passes, targets
+from nnkiln.codegen.variants import lower_variants
+from nnkiln.ir.types import F32
+from nnkiln.ir.values import constant
+from nnkiln.tuning import Tuning
+
+X86_64 = targets.find("x86-64")
+PRINT_VARIANT = """
+#include <stdio.h>
+#include "net.c"
+int main(void) { return printf("%d", nk_pick_variant()) < 0; }
+"""
+
+
+def with_variants(model, **choices):
+    tuning = Tuning(**choices)
+    return lower_variants(partial(passes.optimize, model, tuning=tuning), X86_64, tuning)
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    model, runs = networks.mixed()
+    return with_variants(model), runs, harness.interpreted(model, runs)
+
+
+def test_it_is_right_on_an_old_processor(mixed):
+    program, runs, expected = mixed
+    found = emulated.results(emulated.runner_for(program, emulated.old_x86("Nehalem")), runs)
+    assert harness.differences(found, expected) == {}
+
+
+def test_it_is_right_here(mixed):
+    program, runs, expected = mixed
+    emulated.old_x86("max", "clang")
+    assert (
+        harness.differences(harness.executed(program, runs, ("clang", *harness.C99)), expected)
+        == {}
+    )
+
+
+def test_each_processor_gets_the_best_that_it_has(mixed, tmp_path):
+    program, *_ = mixed
+    emulated.need(missing=emulated.old_x86("max", "g++").missing())
+    harness.write(program, tmp_path)
+    (tmp_path / "main.cpp").write_text(PRINT_VARIANT)
+    harness.output_of("g++", "-std=c++11", *harness.WARNINGS, "main.cpp", cwd=tmp_path)
+
+    def picked(*emulator):
+        return program.variants[int(harness.output_of(*emulator, tmp_path / "a.out"))]
+
+    for cpu in ("qemu64", "Nehalem", "SandyBridge", "Haswell,-fma", "Haswell,-xsave"):
+        assert picked("qemu-x86_64", "-cpu", cpu) == "sse2", cpu
+    assert picked("qemu-x86_64", "-cpu", "Haswell") == "avx2"
+    runnable = (name for name in program.variants[:-1] if targets.find(name).runs_here())
+    assert picked() == next(runnable, "sse2")
+
+
+def test_only_dot_products_of_bytes_ask_for_vnni(mixed):
+    w = constant(np.eye(32, dtype=F32) + 1)
+    floats = with_variants(harness.model_of(lambda x: [x @ w], (F32, (16, 32))), threads=2)
+    assert floats.variants == ("avx512", "avx2", "sse2")
+    assert mixed[0].variants == ("avx512-vnni", "avx2", "sse2")
+
+
+def test_weights_are_stored_once_for_each_layout():
+    random = np.random.default_rng(0)
+    w, table = (constant(random.normal(size=(64, 64)).astype(F32)) for _ in range(2))
+    program = with_variants(harness.model_of(lambda x: [x @ w, x * table], (F32, (64, 64))))
+    assert program.weights_bytes == 3 * 64 * 64 * 4
+
+
+@pytest.mark.parametrize("name", ["avx512-vnni", "avx2"])
+def test_a_variant_has_the_very_code_of_its_own_target(mixed, name):
+    own = harness.compiled(networks.mixed()[0], name).code
+    kernels = own[: own.index("NK_KERNEL int run_steps")]
+    assert kernels in mixed[0].code.replace(f"{name.replace('-', '_')}_", "")
