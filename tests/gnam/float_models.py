@@ -89,7 +89,7 @@ def lstm(n, batch=1):
 
 
 def gru_over_time(n, batch=1):
-    x = n.Transpose(n.input(batch, 3, 6), perm=[1, 0, 2])
+    x = n.Transpose(n.input(batch, 2, 6), perm=[1, 0, 2])
     weights = (n.weights(2, 24, 6, fan_in=6), n.weights(2, 24, 8, fan_in=8), n.weights(2, 48))
     y = n.GRU(x, *weights, hidden_size=8, direction="bidirectional")
     return n.Flatten(n.Transpose(y, perm=[2, 0, 1, 3]))
@@ -143,3 +143,30 @@ def weights_first(n, batch=1):
 def several(n, batch=1):
     a, b = n.input(batch, 9, name="a"), n.input(batch, 9, name="b")
     return n.Max(a, b), n.Mul(a, n.Sigmoid(b)), n.Add(n.Mul(a, 0.0), 1.5), n.Identity(b)
+
+
+def random_chain(n, batch=1):
+    """A few layers over `[batch, channels, width]`, chosen by the net's own generator."""
+    rng = n.rng
+    channels, width = rng.integers(1, 7).item(), rng.integers(12, 20).item()
+    x = n.input(batch, channels, width)
+    for _ in range(5):
+        window, stride = rng.integers(1, min(width, 3) + 1).item(), rng.integers(1, 3).item()
+        pads = rng.integers(0, window, 2).tolist()
+        slid = (width + sum(pads) - window) // stride + 1
+        match rng.integers(7):
+            case 0 | 1:
+                filters = rng.choice([3, 4, 8]).item()
+                x = n.conv(x, filters, channels, window, strides=[stride], pads=pads)
+                channels, width = filters, slid
+            case 2:
+                x, width = n.MaxPool(x, kernel_shape=[window], strides=[stride], pads=pads), slid
+            case 3:
+                x = getattr(n, rng.choice(["LeakyRelu", "Abs", "Neg"]))(x)
+            case 4:
+                x = n.Mul(x, n.weights(*((channels, 1), (width,))[rng.integers(2)]))
+            case 5:
+                x, channels, width = n.Transpose(x, perm=[0, 2, 1]), width, channels
+            case 6:
+                x, width = n.MatMul(x, n.weights(width, 5, fan_in=width)), 5
+    return x

@@ -20,8 +20,8 @@ from nnkiln.gnam.records import Affine, Convolution, Fragment
 def export(tmp_path):
     """Gives the network as read back from its file, and the RMS errors relative to float."""
 
-    def run(build, batch=1, version=NEW, bits=16, gain=1):
-        net = float_models.Net()
+    def run(build, batch=1, version=NEW, bits=16, gain=1, seed=0):
+        net = float_models.Net(seed)
         path = net.save(tmp_path / "model.onnx", build(net, batch))
         model = onnx.load(path.read_bytes(), path, Options(state=net.state))
         shapes = {name: shape for name, shape in net.shapes.items() if name not in net.state}
@@ -98,6 +98,12 @@ def test_error_with_8_bits(name, batch, export):
     network, error = export(getattr(float_models, name), batch, OLD, bits=8)
     assert error < 0.015
     assert {x.weights.dtype.name for x in network.layers if isinstance(x, Affine)} == {"int8"}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_chains(seed, export):
+    version, batch = (OLD, NEW)[seed % 2], 1 + (seed % 3 == 0)
+    assert export(float_models.random_chain, batch, version, seed=seed)[1] < 2e-3
 
 
 @pytest.mark.parametrize("gain", [1e-6, 1e6])

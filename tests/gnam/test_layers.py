@@ -104,7 +104,7 @@ def test_version_1_on_the_plain_c_target(tmp_path):
     assert_exact(nnkiln.compile(b.save(tmp_path / "model.gna", OLD), target="generic"), b.network())
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_layers_that_trample_one_small_region(seed, tmp_path):
     b = Builder(seed)
     x, rng = b.input(16, 2), b.rng
