@@ -62,6 +62,7 @@ def _imported(proto: onnx.ModelProto, storage: Storage, options: Options) -> Mod
         "the ONNX model lacks its graph or its opset version",
         "the file may be truncated; download or export it again",
     )
+    graphs.check_size(proto)
     support.check(proto)
     graph = proto.graph
     # An input that has an initialiser is a weight, unless the user has another use for it.

@@ -49,7 +49,6 @@ class Scope:
 
     @classmethod
     def of_model(cls, model: ModelProto, storage: Storage) -> Scope:
-        graphs.check_size(model)
         return cls(storage, graphs.functions(model), graphs.opsets(model), ChainMap(), {})
 
     def run_graph(
