@@ -38,8 +38,8 @@ _BY_PARAMETERS = {
     "boolxN": {"a": "not", "a b": "and or xor"},
 }
 _TESTS = ("f32xN_eq", "f32xN_ne", "f32xN_lt", "f32xN_le", "i32xN_eq", "i32xN_lt")
-_LOADS = ("f32xN_load", "f32xN_load_f16", "i32xN_load")
-_LOADS += tuple(f"i32xN_load_{narrow}" for narrow in ("i8", "u8", "i16", "u16"))
+_LOADS = ["f32xN_load", "f32xN_load_f16", "i32xN_load"]
+_LOADS += (f"i32xN_load_{narrow}" for narrow in ("i8", "u8", "i16", "u16"))
 _STORES = dict.fromkeys(("f32xN_store", "f32xN_store_16", "i32xN_store"), "p + 4")
 _STORES |= {"i32xN_store_8": "(char *)p + 4", "i32xN_store_16": "(char *)p + 8"}
 
