@@ -32,6 +32,8 @@ _INTRINSICS = """\
 #pragma GCC diagnostic pop
 #endif"""
 
+_UNLESS_ENABLED = "#if defined({})\n#define NK_FEATURES\n#else\n#define NK_FEATURES {}\n#endif"
+
 _PRELUDE = """\
 #if defined(__GNUC__)
 #define NK_INLINE static inline __attribute__((unused{features}))
@@ -128,17 +130,24 @@ def lower(
 def _source(target: Target, functions: list[str], quantises: bool) -> str:
     helpers = library.needed_by("\n".join(functions), target)
     library_c = libc.stand_ins("\n".join((helpers, *functions))) if target.freestanding else ""
-    features = f', target("{",".join(target.features)}")' if target.features else ""
     parts = (
         _included(("stddef.h", "stdint.h")),
         library_c or _included(("math.h", "string.h")),
         _INTRINSICS.format(_included(target.includes)) if target.includes else "",
-        _PRELUDE.format(features=features),
+        _prelude(target),
         _EXACT_ROUNDING if quantises else "",
         helpers,
         *functions,
     )
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _prelude(target: Target) -> str:
+    features = f', target("{",".join(target.features)}")' if target.features else ""
+    if target.features_macro is None:
+        return _PRELUDE.format(features=features)
+    choice = _UNLESS_ENABLED.format(target.features_macro, features)
+    return f"{choice}\n{_PRELUDE.format(features=' NK_FEATURES')}"
 
 
 def _included(headers: Iterable[str]) -> str:

@@ -107,6 +107,7 @@ NEON_DOT = dataclasses.replace(
     name="neon-dot",
     vectors=(dataclasses.replace(NEON.vectors[0], dots=(_QUADS, *_PAIRS)), _SCALAR),
     features={"arch=armv8.2-a+dotprod": "ASIMDDP"},
+    features_macro="__ARM_FEATURE_DOTPROD",
 )
 
 

@@ -70,6 +70,8 @@ class Target:
     includes: tuple[str, ...] = ()
     features: Mapping[str, str] = field(default_factory=dict)
     """The instruction sets that it needs: the C compiler's name for each, and NumPy's."""
+    features_macro: str | None = None
+    """A macro that says they are on already, where not every compiler can be asked for them."""
     cache_bytes: int = 512 * 1024
     """The size of a core's own cache, on the small side for its family."""
     small_memory: bool = False
