@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -90,7 +91,7 @@ def build_model(
     inputs = []
     for name, entry in zip(names, declared, strict=True):
         if name in options.constants:
-            values[name] = _pinned(name, entry, options)
+            values[name] = constant(pinned_array(dataclasses.replace(entry, name=name), options))
             continue
         type = TensorType(entry.dtype, shapes.resolve(name, entry))
         if name in options.state:
@@ -207,7 +208,9 @@ class _Shapes:
         )
 
 
-def _pinned(name: str, entry: Declared, options: Options) -> Value:
+def pinned_array(entry: Declared, options: Options) -> Array:
+    """The constant for an input, in its type and shape."""
+    name = entry.name
     with located(f"the constant for input '{name}'"), np.errstate(all="ignore"):
         try:
             given = np.asarray(options.constants[name])
@@ -219,14 +222,14 @@ def _pinned(name: str, entry: Declared, options: Options) -> Value:
         require(fits, f"its values do not fit {entry.dtype}")
         shape = options.input_shapes.get(name, entry.shape)
         if shape is None:
-            return constant(data)
+            return data
         sizes = [size if isinstance(size, int) and size >= 0 else None for size in shape]
         if data.size == 1 and data.ndim != len(sizes):
             data = np.full([1 if size is None else size for size in sizes], data.item(), data.dtype)
         fits = data.ndim == len(sizes)
         fits = fits and all(a in (None, b) for a, b in zip(sizes, data.shape, strict=True))
         require(fits, f"its shape {list(data.shape)} does not fit {_spelled(entry.dtype, shape)}")
-        return constant(data)
+        return data
 
 
 def _check_names(flag: str, given: Iterable[str], names: Sequence[str], kind: str) -> None:

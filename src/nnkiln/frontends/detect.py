@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import importlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
+from nnkiln import progress
 from nnkiln.errors import NnkilnError, located, require
-from nnkiln.frontends.identity import identity
 from nnkiln.frontends.options import Options
+from nnkiln.frontends.outline import Outline
 from nnkiln.limits import within_memory
 
 if TYPE_CHECKING:
@@ -24,6 +26,8 @@ class Frontend(Protocol):
     def recognises(self, data: bytes, /) -> bool: ...
 
     def load(self, data: bytes, path: Path | None, options: Options, /) -> Model: ...
+
+    def outline(self, data: bytes, path: Path | None, options: Options, /) -> Outline: ...
 
     def companions(self, data: bytes, path: Path | None, options: Options, /) -> list[Path]: ...
 
@@ -50,17 +54,25 @@ FORMATS = (GNAM, TFLITE, ONNX, CAFFE)
 
 _FROM_TORCH = "export the model with torch.onnx.export"
 _FROM_KERAS = "export the model with model.export(path, format='onnx'), or convert it to TFLite"
-_FOREIGN = (
+_STAND_INS = (
     (rb"version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"),
     (
         rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml-stylesheet|!--)",
         "a web page",
         "download the file itself, through the site's 'raw' or 'download' link",
     ),
+)
+"""What a download gives in place of the file."""
+_FOREIGN = (
+    *_STAND_INS,
     (rb"PK\x03\x04.{26,200}data\.pkl|\x80[\x02-\x05]", "a PyTorch or pickle file", _FROM_TORCH),
     (rb".{2}\0{6}\{\s*\"", "a safetensors file, which has weights but no graph", _FROM_TORCH),
     (rb"PK\x03\x04.{26}(metadata|config)\.json|\x89HDF", "a Keras or HDF5 file", _FROM_KERAS),
+    (rb"PK\x03\x04.{26,200}\.npy", "NumPy arrays", "the model comes first; give data with --input"),
     (rb"PK\x03\x04|\x1f\x8b|\xfd7zXZ|BZh\d|.{257}ustar", "an archive", "unpack it first"),
+    (rb"GGUF", "a GGUF file, which has weights but no graph", _FROM_TORCH),
+    (rb"\x93NUMPY", "a NumPy array", "the model comes first; give data with --input"),
+    (rb"\s*(<\?xml[^>]*>\s*)?<net\b", "an OpenVINO graph", "give the model that it was made from"),
     (rb"NNMP", "a parameter file", "give the model that it was compiled from"),
     (
         rb"[\t\n\r -~]*?\blayers?\s*:?\s*\{",
@@ -83,6 +95,12 @@ class Source:
         if self.path is None:
             return ONNX
         require(self.data, "the file is empty", "copy or download it again")
+        # A SavedModel starts as an ONNX model does.
+        require(
+            self.path.name.lower() != "saved_model.pb",
+            "this is a TensorFlow SavedModel",
+            "convert its folder with tf.lite.TFLiteConverter.from_saved_model",
+        )
         # The suffix only saves time: it says which frontend to import first.
         suffix = self.path.suffix.lower()
         for format in sorted(FORMATS, key=lambda format: format.suffix != suffix):
@@ -95,7 +113,10 @@ class Source:
         return str(self.path or "the model")
 
     def load(self, options: Options) -> Model:
-        with located(self.label), within_memory():
+        # It brings NumPy, which `nnkiln --help` should not wait for.
+        from nnkiln.frontends.identity import identity
+
+        with located(self.label), within_memory(), progress.stage(f"importing {self.label}"):
             for flag, value, owner in (
                 ("--prototxt", options.prototxt, CAFFE),
                 ("--signature", options.signature, TFLITE),
@@ -107,16 +128,34 @@ class Source:
             companions = frontend.companions(self.data, self.path, options)
             return replace(model, identity=identity(self.data, companions, options, model.states))
 
+    def outline(self, options: Options) -> Outline:
+        with located(self.label):
+            return self.format.frontend.outline(self.data, self.path, options)
+
     def companions(self, options: Options) -> list[Path]:
         """The other files that `load` would read."""
         with located(self.label):
             return self.format.frontend.companions(self.data, self.path, options)
 
 
-def _diagnosis(data: bytes, suffix: str) -> NnkilnError:
-    for start, what, way_out in _FOREIGN:
+def refuse_stand_in(data: bytes, wanted: str) -> None:
+    """Refuse a Git LFS pointer or a web page, where there should be `wanted`."""
+    if error := _mistaken(data, wanted, _STAND_INS):
+        raise error
+
+
+def _mistaken(
+    data: bytes, wanted: str, kinds: Iterable[tuple[bytes, str, str]]
+) -> NnkilnError | None:
+    for start, what, way_out in kinds:
         if re.match(start, data[:4096], re.DOTALL):
-            return NnkilnError(f"this is not a model but {what}", way_out)
+            return NnkilnError(f"this is not {wanted} but {what}", way_out)
+    return None
+
+
+def _diagnosis(data: bytes, suffix: str) -> NnkilnError:
+    if error := _mistaken(data, "a model", _FOREIGN):
+        return error
     for format in FORMATS:
         if suffix == format.suffix:
             return NnkilnError(

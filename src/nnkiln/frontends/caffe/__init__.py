@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from nnkiln import files
 from nnkiln.errors import located
-from nnkiln.frontends.caffe import reader, rules
-from nnkiln.frontends.caffe.importer import import_net
+from nnkiln.frontends.caffe import listing, reader, rules
+from nnkiln.frontends.caffe.importer import deployment_of, import_net
 from nnkiln.frontends.caffe.registry import RULES
 from nnkiln.frontends.options import Options
+from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
 
-__all__ = ["companions", "load", "recognises", "rules", "supported"]
+__all__ = ["companions", "load", "outline", "recognises", "rules", "supported"]
 
 
 def recognises(data: bytes) -> bool:
@@ -21,11 +24,26 @@ def recognises(data: bytes) -> bool:
 
 def load(data: bytes, path: Path | None, options: Options) -> Model:
     weights = reader.read_weights(data)
-    for prototxt in companions(data, path, options):
-        text = files.read(prototxt)
-        with located(prototxt.name):
-            return import_net(reader.read_prototxt(text), weights, options)
-    return import_net(reader.read_caffemodel(data), weights, options)
+    with _definition(data, path, options) as net:
+        return import_net(net, weights, options)
+
+
+def outline(data: bytes, path: Path | None, options: Options) -> Outline:
+    weights = reader.read_weights(data)
+    with _definition(data, path, options) as net:
+        return listing.outline_of(deployment_of(net, weights)[0])
+
+
+@contextmanager
+def _definition(data: bytes, path: Path | None, options: Options) -> Iterator[reader.Net]:
+    """The net. Errors raised inside name the prototxt, if it comes from one."""
+    match companions(data, path, options):
+        case [prototxt]:
+            text = files.read(prototxt)
+            with located(prototxt.name):
+                yield reader.read_prototxt(text)
+        case _:
+            yield reader.read_caffemodel(data)
 
 
 def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from nnkiln import limits
 from nnkiln.errors import located, require
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
-from nnkiln.frontends.caffe.deploy import deployed, tested_layers
+from nnkiln.frontends.caffe.deploy import Deployment, deployed, tested_layers
 from nnkiln.frontends.caffe.reader import Blobs, Layer, Net, check_known
 from nnkiln.frontends.caffe.registry import RULES
 from nnkiln.frontends.caffe.weights import Weights
@@ -19,11 +19,18 @@ from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value
 
 
-def import_net(net: Net, stored: Mapping[str, list[Blobs]], options: Options) -> Model:
+def deployment_of(
+    net: Net, stored: Mapping[str, list[Blobs]]
+) -> tuple[Deployment, dict[Layer, Blobs]]:
+    """What inference runs, and each layer's weights."""
     layers = tested_layers(net)
     limits.check_nodes(len(layers))
     blobs = _matched(layers, stored)
-    deployment = deployed(net, layers, blobs)
+    return deployed(net, layers, blobs), blobs
+
+
+def import_net(net: Net, stored: Mapping[str, list[Blobs]], options: Options) -> Model:
+    deployment, blobs = deployment_of(net, stored)
     _check_supported([step.layer for step in deployment.steps])
 
     def compute(inputs: list[Value], variables: Variables) -> list[Result]:

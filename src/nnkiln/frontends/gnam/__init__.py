@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from nnkiln.frontends.gnam import listing
 from nnkiln.frontends.gnam.importer import import_network
 from nnkiln.frontends.options import Options
+from nnkiln.frontends.outline import Outline
 from nnkiln.gnam import binary, file
 from nnkiln.ir.model import Model
 
-__all__ = ["companions", "import_network", "load", "recognises", "supported"]
+__all__ = ["companions", "import_network", "load", "outline", "recognises", "supported"]
 
 
 def recognises(data: bytes) -> bool:
@@ -18,6 +20,10 @@ def recognises(data: bytes) -> bool:
 
 def load(data: bytes, path: Path | None, options: Options) -> Model:
     return import_network(file.read(data), options)
+
+
+def outline(data: bytes, path: Path | None, options: Options) -> Outline:
+    return listing.outline_of(file.read(data))
 
 
 def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:

@@ -10,16 +10,17 @@ from google.protobuf.message import DecodeError
 
 from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
-from nnkiln.frontends.onnx import graphs, support
+from nnkiln.frontends.onnx import graphs, listing, support
 from nnkiln.frontends.onnx.arguments import NotConstantError
 from nnkiln.frontends.onnx.importer import Scope
 from nnkiln.frontends.onnx.support import supported
 from nnkiln.frontends.onnx.tensors import Storage, element_type
 from nnkiln.frontends.options import Options
+from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value
 
-__all__ = ["companions", "load", "load_proto", "recognises", "supported"]
+__all__ = ["companions", "load", "load_proto", "outline", "recognises", "supported"]
 
 
 def recognises(data: bytes) -> bool:
@@ -35,6 +36,12 @@ def load(data: bytes, path: Path | None, options: Options) -> Model:
 def load_proto(proto: onnx.ModelProto, folder: Path | None, options: Options) -> Model:
     """`folder` is where the model's external data is, if it has any."""
     return _imported(proto, Storage(() if folder is None else (folder,)), options)
+
+
+def outline(data: bytes, path: Path | None, options: Options) -> Outline:
+    proto = _parsed(data)
+    _check_form(proto)
+    return listing.outline_of(proto.graph)
 
 
 def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
@@ -56,13 +63,17 @@ def _parsed(data: bytes) -> onnx.ModelProto:
     return proto
 
 
-def _imported(proto: onnx.ModelProto, storage: Storage, options: Options) -> Model:
+def _check_form(proto: onnx.ModelProto) -> None:
     require(
         proto.HasField("graph") and proto.opset_import,
         "the ONNX model lacks its graph or its opset version",
         "the file may be truncated; download or export it again",
     )
     graphs.check_size(proto)
+
+
+def _imported(proto: onnx.ModelProto, storage: Storage, options: Options) -> Model:
+    _check_form(proto)
     support.check(proto)
     graph = proto.graph
     # An input that has an initialiser is a weight, unless the user has another use for it.
@@ -84,10 +95,5 @@ def _imported(proto: onnx.ModelProto, storage: Storage, options: Options) -> Mod
 
 
 def _declared(entry: onnx.ValueInfoProto) -> Declared:
-    type = entry.type.tensor_type
-    shape = [
-        size.dim_value if size.HasField("dim_value") else str(size.dim_param) or None
-        for size in type.shape.dim
-    ]
-    dtype = element_type(type.elem_type)
-    return Declared(str(entry.name), dtype, shape if type.HasField("shape") else None)
+    dtype = element_type(entry.type.tensor_type.elem_type)
+    return Declared(str(entry.name), dtype, listing.declared_shape(entry))

@@ -101,7 +101,7 @@ def needed_nodes(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[Nod
             if at in entered:
                 require(False, f"node '{label(listed[at])}' depends on its own output")
             entered.add(at)
-            sources = [producers[name] for name in _reads(listed[at]) if name in producers]
+            sources = [producers[name] for name in reads(listed[at]) if name in producers]
             stack += [(at, True), *((source, False) for source in reversed(sources))]
     return [listed[at] for at in done]
 
@@ -112,13 +112,13 @@ def computed_names(graph: GraphProto, wanted: Iterable[str]) -> list[str]:
     return [name for node in nodes if node.op_type != "Constant" for name in node.output if name]
 
 
-def _reads(node: NodeProto) -> Iterator[str]:
+def reads(node: NodeProto) -> Iterator[str]:
     """A node's inputs, and the outer names that its subgraphs use."""
     yield from node.input
     for graph in subgraphs(node):
         own = {entry.name for entry in graph.input}.union(
             initializers(graph), *(inner.output for inner in graph.node)
         )
-        used = [name for inner in graph.node for name in _reads(inner)]
+        used = [name for inner in graph.node for name in reads(inner)]
         used += [entry.name for entry in graph.output]
         yield from (name for name in used if name not in own)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from nnkiln.frontends.options import Options
-from nnkiln.frontends.tflite import operators, quantised  # noqa: F401 (they register the rules)
+from nnkiln.frontends.outline import Outline
+from nnkiln.frontends.tflite import listing, operators, quantised  # noqa: F401 (they register the rules)
 from nnkiln.frontends.tflite.importer import Importer
 from nnkiln.frontends.tflite.reader import read
 from nnkiln.frontends.tflite.rules import FORMS
@@ -18,6 +19,10 @@ def recognises(data: bytes) -> bool:
 
 def load(data: bytes, path: Path | None, options: Options) -> Model:
     return Importer(read(data), options).model()
+
+
+def outline(data: bytes, path: Path | None, options: Options) -> Outline:
+    return listing.outline_of(read(data).entry(options.signature))
 
 
 def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:

@@ -36,7 +36,7 @@ class Importer:
     def model(self) -> Model:
         rounding = self.options.rounding
         require(rounding in ROUNDINGS, f"--rounding is {' or '.join(ROUNDINGS)}, not '{rounding}'")
-        main = self._entry()
+        main = self.file.entry(self.options.signature)
         subgraphs = self.reachable(main)
         self.mentions = Counter(tensor for graph in subgraphs for tensor in _tensors(graph))
         _refuse_unsupported(subgraphs, self.mentions)
@@ -85,7 +85,7 @@ class Importer:
         values = dict(zip(graph.inputs, arguments, strict=True))
         self._depth += 1
         for position, operator in enumerate(graph.operators):
-            name = (operator.outputs and operator.outputs[0].name) or f"#{position}"
+            name = operator.label(position)
             with tracing.origin(name), located(f"node '{name}' ({operator.name})"):
                 values.update(zip(operator.outputs, self._apply(operator, values), strict=True))
         self._depth -= 1
@@ -112,16 +112,6 @@ class Importer:
         if tensor not in self._constants:
             self._constants[tensor] = constant(tensor.data)
         return self._constants[tensor]
-
-    def _entry(self) -> Subgraph:
-        name, signatures = self.options.signature, self.file.signatures
-        if name is None:
-            return self.file.subgraphs[0]
-        listed = ", ".join(f"'{key}'" for key in signatures) or "none"
-        require(
-            name in signatures, f"the model has no signature '{name}'", f"its signatures: {listed}"
-        )
-        return signatures[name]
 
 
 def _tensors(graph: Subgraph) -> Iterator[Tensor]:

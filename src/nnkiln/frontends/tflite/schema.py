@@ -87,6 +87,10 @@ class Operator:
     changed: frozenset[str]
     """The options that differ from their defaults."""
 
+    def label(self, position: int) -> str:
+        """Operators have no names of their own."""
+        return (self.outputs and self.outputs[0].name) or f"#{position}"
+
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
@@ -99,3 +103,14 @@ class Subgraph:
 class File:
     subgraphs: tuple[Subgraph, ...]
     signatures: Mapping[str, Subgraph]
+
+    def entry(self, signature: str | None) -> Subgraph:
+        if signature is None:
+            return self.subgraphs[0]
+        listed = ", ".join(f"'{key}'" for key in self.signatures) or "none"
+        require(
+            signature in self.signatures,
+            f"the model has no signature '{signature}'",
+            f"its signatures: {listed}",
+        )
+        return self.signatures[signature]

@@ -1,0 +1,42 @@
+"""A model as its file lists it. That much can be told of one that cannot be imported."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Listed:
+    """An input or an output. What the file does not say is None."""
+
+    name: str
+    dtype: str | None
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    """As the nodes and the steps that come from it have it."""
+    operator: str
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    """A name that is written again stands for the later tensor from then on."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    inputs: tuple[Listed, ...]
+    outputs: tuple[Listed, ...]
+    layers: tuple[Layer, ...]
+    """Those of the main graph, in the file's order."""
+
+    @property
+    def writers(self) -> dict[str, Layer]:
+        """The last layer to write each tensor, in the order of those layers."""
+        found: dict[str, Layer] = {}
+        for layer in self.layers:
+            for name in layer.writes:
+                found.pop(name, None)
+                found[name] = layer
+        return found
