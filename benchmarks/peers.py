@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ from benchmarks.cases import Case
 from nnkiln import targets
 from nnkiln.frontends import detect
 from nnkiln.ir.types import Array
+from nnkiln.verify import runtimes
 
 Call: TypeAlias = Callable[[], object]
 Loaded: TypeAlias = tuple[list[Array], list[Call]]
@@ -49,14 +50,9 @@ def _saturates_here() -> bool:
 
 
 def _onnxruntime(case: Case, threads: int, precise: bool = False) -> Loaded:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
+    session = runtimes.onnxruntime_session(case.path, threads, precise=precise)
+    import onnxruntime  # only now, when it has been told not to report its use
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.x64quantprecision", str(int(precise)))
-    session = onnxruntime.InferenceSession(case.path, options, ["CPUExecutionProvider"])
     names, binding = list(case.outputs), session.io_binding()
     outputs = session.run(names, case.inputs)
     for name, x in case.inputs.items():
@@ -97,27 +93,16 @@ def _openvino(case: Case, threads: int) -> Loaded:
 
 
 def _litert(case: Case, threads: int) -> Loaded:
-    from ai_edge_litert.interpreter import Interpreter
-
-    interpreter = Interpreter(str(case.path), num_threads=threads)  # XNNPACK is its default
-    inputs = list(zip(interpreter.get_input_details(), case.inputs.values(), strict=True))
-    for details, x in inputs:
-        if tuple(details["shape"]) != x.shape:
-            interpreter.resize_tensor_input(details["index"], x.shape)
-    interpreter.allocate_tensors()
-    for details, x in inputs:
-        interpreter.set_tensor(details["index"], x)
+    interpreter = runtimes.litert_interpreter(case.path, threads)
+    runtimes.feed_litert(interpreter, case.inputs.values())
     interpreter.invoke()
     outputs = [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
     return outputs, [interpreter.invoke]
 
 
 def _opencv(case: Case, threads: int) -> Loaded:
-    import cv2
-
-    cv2.setNumThreads(threads)
     prototxt = case.options.get("prototxt") or case.path.with_suffix(".prototxt")
-    net = cv2.dnn.readNetFromCaffe(str(prototxt), str(case.path))
+    net = runtimes.opencv_net(case.path, Path(prototxt), threads)
     for name, x in case.inputs.items():
         net.setInput(x, name)
     # OpenCV names an output after its layer, and Caffe after its blob.

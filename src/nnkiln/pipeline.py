@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from nnkiln import files, passes
+from nnkiln import files, passes, progress
 from nnkiln.codegen.lower import lower
 from nnkiln.codegen.program import Program
 from nnkiln.codegen.variants import lower_variants
@@ -25,7 +25,7 @@ def compile_program(
     source: Source, options: Options, target: Target, tuning: Tuning, dump_ir: Path | None = None
 ) -> Program:
     model = source.load(options)
-    with located(source.label), within_memory():
+    with located(source.label), within_memory(), progress.stage(f"compiling for {target.name}"):
         observe = dumper(dump_ir) if dump_ir else None
         optimize = partial(passes.optimize, model, observe=observe, tuning=tuning)
         # Each variant has steps of its own, so only one can be timed.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
 
@@ -61,6 +61,14 @@ class Request:
         if isinstance(model, str | os.PathLike):
             return Request(Path(model), options)
         return Request(_serialised(model), options)
+
+    def anchored(self) -> Request:
+        """The same from any working folder, as in another process."""
+        model, prototxt = self.model, self.options.prototxt
+        return Request(
+            model.absolute() if isinstance(model, Path) else model,
+            replace(self.options, prototxt=prototxt and prototxt.absolute()),
+        )
 
     def open(self) -> detect.Source:
         if isinstance(self.model, Path):

@@ -1,7 +1,6 @@
 """The `nnkiln` command, as a user calls it."""
 
 import json
-import shlex
 import shutil
 import subprocess
 import sys
@@ -14,27 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from runtime import models
 
-from nnkiln.cli.main import main
-
 X = np.arange(8, dtype=np.float32).reshape(2, 4)
-
-
-@pytest.fixture
-def nnkiln(tmp_path, monkeypatch, capsys):
-    """Runs a command in a folder with some models. Gives stdout, or stderr if it is to fail."""
-    monkeypatch.chdir(tmp_path)
-    for name in ("dense", "varying", "accumulator"):
-        onnx.save(getattr(models, name)(), f"{name}.onnx")
-
-    def run(line, fails=False):
-        with pytest.raises(SystemExit) as exit:
-            main(shlex.split(line))
-        out, err = capsys.readouterr()
-        assert bool(exit.value.code) == fails, err
-        assert err.startswith("error: ") if fails else not err
-        return err if fails else out
-
-    return run
 
 
 def names_in(folder):
@@ -47,7 +26,7 @@ def test_help_loads_nothing_slow():
     assert all(name in done.stdout for name in ("compile", "run", "inspect"))
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"numpy", "onnx", "h5py"}
+    assert not imported & {"numpy", "onnx", "h5py", "rich"}
 
 
 def test_compile_then_inspect_the_parameters(nnkiln):

@@ -8,7 +8,9 @@ from typing import NoReturn
 
 import typer
 
+from nnkiln.cli.feedback import printable
 from nnkiln.errors import NnkilnError
+from nnkiln.limits import out_of_memory
 
 
 def new_app() -> typer.Typer:
@@ -26,11 +28,13 @@ def launch(app: typer.Typer, name: str, arguments: Sequence[str] | None, usage: 
         status = app(arguments, prog_name=name, standalone_mode=False)
     except NnkilnError as error:
         _fail(str(error), 1)
+    except MemoryError:
+        _fail(str(out_of_memory()), 1)
     except typer.TyperException as error:
         _fail(f"{error.format_message()}\n  {usage}", 2)
     sys.exit(status or 0)
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     sys.exit(status)

@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from nnkiln.cli import feedback
 from nnkiln.cli.options import AsJson, ModelFile, TargetName, option, with_model_options
 from nnkiln.request import ModelOptions, Request
 from nnkiln.tuning import Tuning
@@ -37,7 +38,7 @@ def bench(
 
     given = partial(tensor_files.read_inputs, folder=input_dir) if input_dir else seeded_inputs
     result = measure(Request.of(model, options), target, tuning, seconds, given)
-    print(
+    feedback.answer(
         json.dumps(dataclasses.asdict(result), indent=2)
         if as_json
         else timing_report.as_text(result)

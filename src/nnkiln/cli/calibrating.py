@@ -1,15 +1,12 @@
-"""What the commands share that run a model over a data set and write one file."""
+"""A check for the commands that read some files and write others."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
 
 from nnkiln import files
 from nnkiln.errors import require
-
-T = TypeVar("T")
 
 
 def check_output(output: Path, sources: Iterable[Path]) -> None:
@@ -22,12 +19,3 @@ def check_output(output: Path, sources: Iterable[Path]) -> None:
             require(
                 not output.samefile(source), f"-o would overwrite {source}", "give another name"
             )
-
-
-def tracked(items: Sequence[T], stage: str) -> Iterable[T]:
-    """The items, with a progress bar if there is a terminal to show it."""
-    from rich.console import Console
-    from rich.progress import track
-
-    console = Console(stderr=True)
-    return track(items, stage, console=console, transient=True) if console.is_terminal else items

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from nnkiln.cli import feedback
 from nnkiln.cli.options import ModelFile, TargetName, option, with_model_options
 from nnkiln.errors import require
 from nnkiln.files import attempting
@@ -85,7 +86,7 @@ def compile(
     bundle = shipping.prepare(Request.of(model, options), target, tuning, order)
     if output_dir:
         written = shipping.deliver(bundle, output_dir, library)
-        print(compile_report.as_text(bundle, written, library))
+        feedback.say(compile_report.as_text(bundle, written, library))
     elif stdout:
         _print(bundle, stdout)
 

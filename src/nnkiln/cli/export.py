@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from nnkiln import files
-from nnkiln.cli.calibrating import check_output, tracked
+from nnkiln.cli.calibrating import check_output
+from nnkiln.cli.feedback import say, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_model_options
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends import detect
@@ -79,7 +80,7 @@ def export(
     with files.staged(output.parent) as stage:
         (stage / output.name).write_bytes(written)
     name = typer.format_filename(output)
-    print(*report, f"wrote {name} (GNAM {version}, {len(written):,} bytes)", sep="\n")
+    say("\n".join((*report, f"wrote {name} (GNAM {version}, {len(written):,} bytes)")))
 
 
 def _input_scales(given: Sequence[str], model: Model) -> dict[str, float]:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from nnkiln.cli.options import AsJson, TargetName, with_model_options
+from nnkiln import files
+from nnkiln.cli import feedback
+from nnkiln.cli.options import AsJson, TargetName, option, with_model_options
 from nnkiln.errors import located
-from nnkiln.frontends.detect import Source
-from nnkiln.frontends.options import Options
 from nnkiln.request import ModelOptions, Request
 from nnkiln.tuning import Tuning
-
-if TYPE_CHECKING:
-    from nnkiln.artifacts.params import Layout
 
 
 @with_model_options
@@ -25,36 +22,40 @@ def inspect(
     options: ModelOptions,
     tuning: Tuning,
     as_json: AsJson = False,
+    html: Annotated[
+        Path | None, option("OUT", "Write a page with the graph, the memory plan and the cost.")
+    ] = None,
     target: TargetName = "native",
 ) -> None:
     """Show a model's inputs, outputs, state, memory and steps.
 
-    Example: nnkiln inspect model.onnx --target avx2
-    """
-    from nnkiln.cli import gnam_report, report
+    Of a model that cannot be compiled, it shows what the file lists, and what is missing.
 
-    request = Request.of(file, options)
-    source, extra = request.open(), {}
+    Example: nnkiln inspect model.onnx --target avx2 --html model.html
+    """
+    from nnkiln import targets
+    from nnkiln.cli import findings, gnam_report, page, report
+    from nnkiln.cli.calibrating import check_output
+
+    request, chosen = Request.of(file, options), targets.find(target)
+    source, extra, as_text = request.open(), {}, not (as_json or html)
+    if html:
+        check_output(html, filter(None, (file, request.options.prototxt)))
     if source.data.startswith(b"GNAM"):
         with located(source.label):
-            if as_json:
-                extra["gnam"] = gnam_report.as_data(source.data)
-            else:
+            if as_text:
                 # One after the other, so that a file which is cut short still shows its header.
-                print(gnam_report.header_text(source.data), end="\n\n")
-                print(gnam_report.body_text(source.data), end="\n\n")
-    layout = _layout(source, request.options, target, tuning)
-    print(
-        json.dumps(report.as_data(layout) | extra, indent=2) if as_json else report.as_text(layout)
-    )
+                feedback.answer(f"{gnam_report.header_text(source.data)}\n")
+                feedback.answer(f"{gnam_report.body_text(source.data)}\n")
+            extra["gnam"] = gnam_report.as_data(source.data)
 
-
-def _layout(source: Source, options: Options, target: str, tuning: Tuning) -> Layout:
-    from nnkiln import targets
-    from nnkiln.artifacts import params
-    from nnkiln.pipeline import compile_program
-
-    if source.data.startswith(params.MAGIC):
-        with located(source.label):
-            return params.read(memoryview(source.data))
-    return params.Layout.of(compile_program(source, options, targets.find(target), tuning))
+    found = findings.examine(source, request.options, chosen, tuning)
+    if html:
+        with files.staged(html.parent) as stage:
+            (stage / html.name).write_bytes(page.as_html(file.name, found))
+    if as_json:
+        feedback.answer(json.dumps(report.as_data(found) | extra, indent=2))
+    elif html:
+        feedback.say(f"wrote {typer.format_filename(html)}")
+    else:
+        feedback.answer(report.as_text(found))

@@ -30,6 +30,9 @@ TargetName: TypeAlias = Annotated[
 ]
 AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Repeated: TypeAlias = list[str] | None
+InputFiles: TypeAlias = Annotated[
+    Repeated, option("[NAME=]FILE", "An input's file, or one for all inputs.", "--input", "-i")
+]
 
 
 def parse_options(
@@ -137,6 +140,6 @@ def _bounds(text: str) -> tuple[int, int]:
 
 
 def _value(text: str) -> object:
-    from nnkiln.cli.tensor_files import read_npy
+    from nnkiln.cli.tensor_formats import read_one
 
-    return read_npy(Path(text)) if text.lower().endswith(".npy") else json.loads(text)
+    return read_one(Path(text)) if text.lower().endswith(".npy") else json.loads(text)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from nnkiln import files
-from nnkiln.cli.calibrating import check_output, tracked
+from nnkiln.cli.calibrating import check_output
+from nnkiln.cli.feedback import say, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_model_options
 from nnkiln.errors import located
 from nnkiln.request import ModelOptions, Request
@@ -60,12 +61,12 @@ def quantize(
         size = (stage / output.name).write_bytes(outcome.written.proto.SerializeToString())
 
     for line in _report(outcome, len(data)):
-        print(line)
-    print(f"\nwrote {typer.format_filename(output)} ({size:,} bytes)")
+        say(line)
+    say(f"\nwrote {typer.format_filename(output)} ({size:,} bytes)")
     flags = [f"--dim {shlex.quote(f'{x.name}={x.low}..{x.high}')}" for x in loaded.given_sizes]
     flags += [f"--state {shlex.quote('='.join(pair))}" for pair in outcome.written.state.items()]
     if flags:
-        print(f"use it with {' '.join(flags)}")
+        say(f"use it with {' '.join(flags)}")
 
 
 def _report(outcome: Outcome, samples: int) -> Iterator[str]:

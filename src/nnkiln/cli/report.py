@@ -3,15 +3,73 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from nnkiln.artifacts.description import Endpoint, Step, Tensor
 from nnkiln.artifacts.params import Layout
+from nnkiln.cli.feedback import printable
+from nnkiln.cli.findings import Findings
+from nnkiln.frontends.outline import Listed, Outline
 from nnkiln.runtime.inputs import spelled
 
 
-def as_data(layout: Layout) -> dict[str, Any]:
+class Table(NamedTuple):
+    rows: Sequence[Sequence[str]]
+    alignments: str
+
+
+def as_text(found: Findings) -> str:
+    parts = [table(*each) for each in tables(found)]
+    if found.problem:
+        lines = map(printable, found.problem.splitlines())
+        parts.append("nnkiln cannot compile this as it is:\n" + "\n".join(f"  {x}" for x in lines))
+    return "\n\n".join(filter(None, parts))
+
+
+def tables(found: Findings) -> tuple[Table, Table, Table]:
+    """A summary, the interface, and the steps or else the operators. The last has a heading."""
+    if found.layout:
+        return _layout_tables(found.layout)
+    assert found.outline and found.format
+    return _outline_tables(found.format, found.outline)
+
+
+def as_data(found: Findings) -> dict[str, Any]:
+    if found.layout:
+        return {"problem": None, **_layout_data(found.layout)}
+    assert found.outline
+    return {
+        "problem": found.problem,
+        **dict.fromkeys(("arena_bytes", "input_bytes", "output_bytes", "params_bytes")),
+        "operators": _operators(found.outline),
+        **dataclasses.asdict(found.outline),
+    }
+
+
+def _outline_tables(format: str, outline: Outline) -> tuple[Table, Table, Table]:
+    summary = (("format", format), ("layers", f"{len(outline.layers):,}"))
+    interface = [
+        (side, listed.name, _declared(listed))
+        for side, endpoints in (("input", outline.inputs), ("output", outline.outputs))
+        for listed in endpoints
+    ]
+    counts = ((name, f"{count:,}") for name, count in _operators(outline).items())
+    operators = [("operator", "layers"), *counts]
+    return Table(summary, "<<"), Table(interface, "<<<"), Table(operators, "<>")
+
+
+def _operators(outline: Outline) -> dict[str, int]:
+    return dict(Counter(layer.operator for layer in outline.layers).most_common())
+
+
+def _declared(listed: Listed) -> str:
+    shape = ["..."] if listed.shape is None else ["?" if n is None else n for n in listed.shape]
+    return spelled(listed.dtype or "?", shape)
+
+
+def _layout_data(layout: Layout) -> dict[str, Any]:
     preamble, description = layout.preamble, layout.description
     return {
         "model_hash": f"{preamble.model_hash:#010x}",
@@ -36,7 +94,7 @@ def _endpoint_data(endpoint: Endpoint) -> dict[str, Any]:
     }
 
 
-def as_text(layout: Layout) -> str:
+def _layout_tables(layout: Layout) -> tuple[Table, Table, Table]:
     preamble, about = layout.preamble, layout.description
     summary = (
         ("target", about.target),
@@ -55,10 +113,10 @@ def as_text(layout: Layout) -> str:
         *(("size", s.name, f"{s.low}..{s.high}", "", "") for s in about.given_sizes),
     )
     steps = (
-        ("step", "operation", "result", "MACs", "weights", "at", "live", "layers"),
+        ("step", "operation", "operands", "result", "MACs", "weights", "at", "live", "layers"),
         *(_step_row(number, step) for number, step in enumerate(about.steps)),
     )
-    return "\n\n".join((table(summary, "<<"), table(interface, "<<<><"), table(steps, "><<>>>><")))
+    return Table(summary, "<<"), Table(interface, "<<<><"), Table(steps, "><<<>>>><")
 
 
 def _endpoint_row(kind: str, endpoint: Endpoint) -> tuple[str, ...]:
@@ -76,6 +134,7 @@ def _step_row(number: int, step: Step) -> tuple[str, ...]:
     return (
         str(number),
         step.operation,
+        tensors(step.operands[:2]) + ", ..." * (len(step.operands) > 2),
         tensors(step.results),
         f"{step.macs:,}" if step.macs else "",
         f"{sum(block.bytes for block in blocks):,}" if blocks else "",
@@ -90,8 +149,7 @@ def tensors(types: Iterable[Tensor]) -> str:
 
 
 def table(rows: Iterable[Sequence[str]], alignments: str) -> str:
-    """Names come from the model, so their control characters are kept from the terminal."""
-    cells = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     line = "  ".join(f"{{:{side}{width}}}" for side, width in zip(alignments, widths, strict=False))
     return "\n".join(line.format(*row).rstrip() for row in cells)

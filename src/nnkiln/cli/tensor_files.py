@@ -1,20 +1,22 @@
-"""Tensors in files, named as nnc's interpreter names them."""
+"""Finds the files of a model's inputs and writes those of its outputs, named as nnc names them."""
 
 from __future__ import annotations
 
-import io
 import math
 import re
-import tokenize
-import zipfile
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from nnkiln import files
+from nnkiln.cli import tensor_formats
+from nnkiln.cli.samples import Samples, as_samples
+from nnkiln.cli.tensor_formats import DECODERS, ENCODERS, format_of
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.builder import unique_names
+from nnkiln.frontends.detect import refuse_stand_in
 from nnkiln.ir.types import BOOL, Array
 from nnkiln.runtime.inputs import TensorInfo
 
@@ -29,35 +31,104 @@ def stems(names: Iterable[str]) -> list[str]:
 
 
 def read_inputs(inputs: Sequence[TensorInfo], folder: Path) -> dict[str, Array]:
-    arrays = {}
-    for info, stem in zip(inputs, stems(info.name for info in inputs), strict=True):
-        raw, typed = folder / f"{stem}.dat", folder / f"{stem}.npy"
-        with files.attempting(f"look in {folder}"):
-            has_raw, has_typed = raw.exists(), typed.exists()
-        require(
-            has_raw or has_typed,
-            f"input {info}, but there is no file for it",
-            f"write its raw elements to {raw}, or save it with np.save as {typed}",
-        )
-        require(has_raw != has_typed, f"both {raw} and {typed} exist", "remove one of them")
-        arrays[info.name] = _read_raw(raw, info) if has_raw else read_npy(typed)
-    return arrays
+    """The first sample in a folder."""
+    return read_samples(inputs, locate(inputs, folder)).each[0]
 
 
-def read_npy(path: Path) -> Array:
-    try:
-        return np.lib.format.read_array(io.BytesIO(files.read(path)))
-    except (
-        ValueError,
-        TypeError,
-        SyntaxError,
-        OverflowError,
-        MemoryError,
-        tokenize.TokenError,
-    ) as error:
+def locate(
+    inputs: Sequence[TensorInfo], folder: Path, given: Iterable[str] = ()
+) -> list[Path | None]:
+    """For each input, the file that `given` has as `[NAME=]FILE`, or else the folder's, if any."""
+    named, unnamed = {}, []
+    for text in given:
+        starts = (info.name for info in inputs if text.startswith(f"{info.name}="))
+        if name := max(starts, key=len, default=None):
+            require(name not in named, f"--input is given twice for '{name}'")
+            named[name] = Path(text[len(name) + 1 :])
+        else:
+            unnamed.append(Path(text))
+    require(len(unnamed) <= 1, "only one --input can go without NAME=", _listing(inputs))
+    return [
+        named.get(info.name) or (unnamed[0] if unnamed else _found(folder, info, stem, position))
+        for position, (info, stem) in enumerate(_with_stems(inputs))
+    ]
+
+
+def are_utterances(inputs: Sequence[TensorInfo], paths: Sequence[Path | None]) -> bool:
+    """Whether the files have matrices of frames under keys of their own, rather than tensors."""
+
+    def has_keys(path: Path | None, names: set[str]) -> bool:
+        if path and format_of(path) == "npz":
+            keys = tensor_formats.read(path).keys()
+            return names.isdisjoint(keys) and keys != {"arr_0"}
+        return path is not None and format_of(path) == "ark"
+
+    names = {name for info, stem in _with_stems(inputs) for name in (info.name, stem)}
+    count = sum(has_keys(path, names) for path in paths)
+    require(
+        count in (0, len(inputs)),
+        f"the model has {len(inputs)} inputs, but has utterances for {count}",
+        "give each input an .ark or .npz file, or take it away with --state or --constant",
+        "in an .npz file, a tensor has to have its input's name",
+    )
+    return count > 0
+
+
+def read_samples(inputs: Sequence[TensorInfo], paths: Sequence[Path | None]) -> Samples:
+    arrays = []
+    for (info, stem), path in zip(_with_stems(inputs), paths, strict=True):
+        if path is None:
+            raise NnkilnError(
+                f"input {info}, but there is no file for it",
+                f"put {stem}.npy, .npz, .hdf5, .pb or raw {stem}.dat in the --input-dir folder",
+            )
+        is_raw = format_of(path) == "dat"
+        arrays.append((path, _read_raw(path, info) if is_raw else _read_typed(path, info, stem)))
+    return as_samples(inputs, arrays)
+
+
+def _with_stems(inputs: Sequence[TensorInfo]) -> list[tuple[TensorInfo, str]]:
+    return list(zip(inputs, stems(info.name for info in inputs), strict=True))
+
+
+def _listing(inputs: Sequence[TensorInfo]) -> str:
+    return f"the model's inputs: {'; '.join(map(str, inputs)) or 'none'}"
+
+
+def _found(folder: Path, info: TensorInfo, stem: str, position: int) -> Path | None:
+    """The file that has the input's name; else one that holds it; else ONNX's `input_0.pb`."""
+
+    def holds_it(path: Path) -> bool:
+        with suppress(NnkilnError):
+            return not {info.name, stem}.isdisjoint(tensor_formats.read(path))
+        return False
+
+    with files.attempting(f"look in {folder}", "--input-dir takes a folder, and --input a file"):
+        paths = sorted(folder.iterdir())
+    typed = [path for path in paths if format_of(path) in DECODERS]
+    untyped = [path for path in paths if format_of(path) in ("dat", "ark")]
+    found = (
+        sorted(path for path in typed + untyped if path.stem == stem)
+        or [path for path in typed if format_of(path) != "npy" and holds_it(path)]
+        or [path for path in typed if path.name.lower() == f"input_{position}.pb"]
+    )
+    if len(found) > 1:
         raise NnkilnError(
-            f"{path}: this is not a whole .npy file of numbers: {error}", "save it with np.save"
-        ) from error
+            f"both {found[0]} and {found[1]} hold '{info.name}'",
+            "remove one of them, or choose with --input",
+        )
+    return found[0] if found else None
+
+
+def _read_typed(path: Path, info: TensorInfo, stem: str) -> Array:
+    arrays = tensor_formats.read(path)
+    for name in (info.name, stem, *(arrays if len(arrays) == 1 else ())):
+        if name in arrays:
+            return arrays[name]
+    raise NnkilnError(
+        f"{path} has no tensor for input '{info.name}'",
+        f"it has {', '.join(map(repr, arrays)) or 'none'}; name one as the input",
+    )
 
 
 def _read_raw(path: Path, info: TensorInfo) -> Array:
@@ -65,6 +136,8 @@ def _read_raw(path: Path, info: TensorInfo) -> Array:
     fixed = [size for size in info.shape if isinstance(size, int)]
     unit, varying = math.prod(fixed) * info.dtype.itemsize, len(info.shape) - len(fixed)
     with located(str(path)):
+        refuse_stand_in(data, "a tensor")
+        require(not data.startswith(b"\x93NUMPY"), "this is NumPy's format", "rename it to .npy")
         require(
             varying <= 1, f"input {info}, and raw data cannot tell its shape", "give a .npy file"
         )
@@ -74,6 +147,7 @@ def _read_raw(path: Path, info: TensorInfo) -> Array:
             f"the file has {len(data)} bytes, but input {info}, "
             f"which takes {'a multiple of ' * varying}{unit} bytes",
             f"write the raw elements with x.astype(np.{info.dtype}).tofile(path)",
+            "for another type, such as float64, or for many samples, give a .npy file",
         )
     shape = [size if isinstance(size, int) else count for size in info.shape]
     if info.dtype == BOOL:
@@ -96,43 +170,5 @@ def write_groups(
         for stem, arrays in groups.items():
             # "x" catches names that only a file system which ignores case takes for one.
             with (stage / f"{stem}.{format}").open("xb") as file:
-                file.write(_ENCODERS[format](arrays))
+                file.write(ENCODERS[format](arrays))
     return [folder / f"{stem}.{format}" for stem in groups]
-
-
-def _as_hdf5(arrays: Mapping[str, Array]) -> bytes:
-    import h5py
-
-    with h5py.File(buffer := io.BytesIO(), "w") as file:
-        file.update(arrays)
-    return buffer.getvalue()
-
-
-def _as_npz(arrays: Mapping[str, Array]) -> bytes:
-    """Not through `np.savez`, to which a tensor named `file` is an argument."""
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
-    return buffer.getvalue()
-
-
-def _as_raw(arrays: Mapping[str, Array]) -> bytes:
-    return b"".join(array.tobytes() for array in arrays.values())
-
-
-def _as_ark(arrays: Mapping[str, Array]) -> bytes:
-    """Kaldi's binary matrices of float32."""
-    import kaldiio
-
-    buffer = io.BytesIO()
-    for key, array in arrays.items():
-        require(
-            key.split() == [key], f"{key!r} cannot be a key in a Kaldi archive", "use --format npz"
-        )
-        matrix = array.reshape(math.prod(array.shape[:-1]), *array.shape[-1:] or (1,))
-        kaldiio.save_ark(buffer, {key: matrix.astype(np.float32)})
-    return buffer.getvalue()
-
-
-_ENCODERS = {"ark": _as_ark, "hdf5": _as_hdf5, "npz": _as_npz, "dat": _as_raw}

@@ -11,7 +11,9 @@ import numpy as np
 
 from nnkiln import files
 from nnkiln.cli import tensor_files
-from nnkiln.cli.calibrating import check_output, tracked
+from nnkiln.cli.calibrating import check_output
+from nnkiln.cli.feedback import tracked
+from nnkiln.cli.tensor_formats import format_of
 from nnkiln.errors import located, require
 from nnkiln.ir.scalars import convert
 from nnkiln.ir.types import F32, Array
@@ -20,30 +22,9 @@ from nnkiln.runtime.runner import Runner
 
 Utterances: TypeAlias = dict[str, Array]
 
-_SUFFIXES = ("ark", "npz")
 
-
-def find(inputs: Sequence[TensorInfo], folder: Path) -> list[Path]:
-    """A file of utterances for each input, or no files if the inputs are single tensors."""
-    found = []
-    for stem in tensor_files.stems(info.name for info in inputs):
-        candidates = (folder / f"{stem}.{suffix}" for suffix in (*_SUFFIXES, "dat", "npy"))
-        with files.attempting(f"look in {folder}"):
-            paths = [path for path in candidates if path.exists()]
-        if paths and paths[0].suffix[1:] in _SUFFIXES:
-            require(len(paths) == 1, f"both {paths[0]} and {paths[-1]} exist", "remove one of them")
-            found += paths
-    require(
-        len(found) in (0, len(inputs)),
-        f"the model has {len(inputs)} inputs, but {folder} has utterances for {len(found)}",
-        "give each input an .ark or .npz file, or take it away with --state or --constant",
-    )
-    return found
-
-
-def score(runner: Runner, paths: Sequence[Path], folder: Path, format: str | None) -> list[Path]:
-    """Write a file for each output, by default in the format of the first input."""
-    format = format or paths[0].suffix[1:]
+def score(runner: Runner, paths: Sequence[Path], folder: Path, format: str) -> list[Path]:
+    """Write a file for each output."""
     stems = tensor_files.stems(info.name for info in runner.outputs)
     for stem in stems:
         check_output(folder / f"{stem}.{format}", paths)
@@ -69,7 +50,7 @@ def _read(path: Path) -> Utterances:
 
     content, utterances = files.read(path), {}
     with located(str(path)):
-        is_ark = path.suffix == ".ark"
+        is_ark = format_of(path) == "ark"
         listed = ark.read_archive(content) if is_ark else sorted(data.read_arrays(content).items())
         for key, frames in listed:
             require(key not in utterances, f"there are two utterances {key!r}")

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import platformdirs
 
@@ -27,6 +27,12 @@ _MOST_ENTRIES = 1000
 _DEFAULT_MEGABYTES = 2048
 _ENTRY, _UNFINISHED = ".build", ".unfinished"
 _ABANDONED_AFTER = 24 * 60 * 60
+
+
+class Entry(NamedTuple):
+    used: float
+    bytes: int
+    path: Path
 
 
 def folder() -> Path:
@@ -48,7 +54,7 @@ def find(key: str, open: Callable[[Path], T]) -> T | None:
 
 def add(key: str, build: Callable[[Path], None], open: Callable[[Path], T]) -> T:
     """Have `build` fill the entry of `key`, in place of any that is there, and `open` it."""
-    entry, limit = _entry(key), _limit()
+    entry, most_bytes = _entry(key), limit()
     shutil.rmtree(entry, ignore_errors=True)
     hint = "free some space, or set NNKILN_CACHE_DIR to another folder"
     with attempting(f"build the model in {entry.parent}", hint), _workshop() as name:
@@ -56,8 +62,30 @@ def add(key: str, build: Callable[[Path], None], open: Callable[[Path], T]) -> T
         opened = open(Path(name))
         with suppress(OSError):
             Path(name).rename(entry)
-    _evict(limit)
+    _evict(most_bytes)
     return opened
+
+
+def limit() -> int:
+    """In bytes."""
+    text = os.environ.get("NNKILN_CACHE_MB") or str(_DEFAULT_MEGABYTES)
+    require(text.isdecimal(), f"NNKILN_CACHE_MB is '{text}', not a whole number of megabytes")
+    return int(text) << 20
+
+
+def entries() -> list[Entry]:
+    """Those used last come first."""
+    return _listed(_ENTRY)
+
+
+def clear() -> list[Entry]:
+    """Remove every entry, and give them. What is being built stays."""
+    removed = entries()
+    for entry in removed:
+        with attempting(f"remove {entry.path}"), suppress(FileNotFoundError):
+            shutil.rmtree(entry.path)
+    _evict(0)
+    return removed
 
 
 def _entry(key: str) -> Path:
@@ -72,26 +100,24 @@ def _workshop() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(_UNFINISHED, "nnkiln-", ignore_cleanup_errors=True)
 
 
-def _limit() -> int:
-    text = os.environ.get("NNKILN_CACHE_MB") or str(_DEFAULT_MEGABYTES)
-    require(text.isdecimal(), f"NNKILN_CACHE_MB is '{text}', not a whole number of megabytes")
-    return int(text) << 20
-
-
-def _evict(limit: int) -> None:
-    """Remove the entries that were used longest ago, and what killed processes left."""
-    entries = []
+def _listed(suffix: str) -> list[Entry]:
+    found = []
     with suppress(OSError):
-        for path in folder().iterdir():
+        for path in folder().glob(f"*{suffix}"):
             with suppress(OSError):
-                used = path.stat().st_mtime
-                if path.suffix == _ENTRY:
-                    entries.append((used, sum(f.stat().st_size for f in path.iterdir()), path))
-                elif path.suffix == _UNFINISHED and used < time.time() - _ABANDONED_AFTER:
-                    shutil.rmtree(path, ignore_errors=True)
+                size = sum(file.stat().st_size for file in path.iterdir())
+                found.append(Entry(path.stat().st_mtime, size, path))
+    return sorted(found, reverse=True)
+
+
+def _evict(most_bytes: int) -> None:
+    """Remove the entries that were used longest ago, and what killed processes left."""
+    for unfinished in _listed(_UNFINISHED):
+        if unfinished.used < time.time() - _ABANDONED_AFTER:
+            shutil.rmtree(unfinished.path, ignore_errors=True)
     kept_bytes = kept = 0
-    for _, size, path in sorted(entries, reverse=True):
-        if kept_bytes + size <= limit and kept < _MOST_ENTRIES:
-            kept_bytes, kept = kept_bytes + size, kept + 1
+    for entry in entries():
+        if kept_bytes + entry.bytes <= most_bytes and kept < _MOST_ENTRIES:
+            kept_bytes, kept = kept_bytes + entry.bytes, kept + 1
         else:
-            shutil.rmtree(path, ignore_errors=True)
+            shutil.rmtree(entry.path, ignore_errors=True)

@@ -23,7 +23,7 @@ from nnkiln.tuning import Tuning
 
 class CompiledRunner(Runner):
     def __init__(self, request: Request, target_name: str, tuning: Tuning) -> None:
-        self._recipe = (request, target_name, tuning)
+        self._recipe = (request.anchored(), target_name, tuning)
         target = targets.find(target_name)
         require(
             target.runs_here(),

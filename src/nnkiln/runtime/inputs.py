@@ -31,6 +31,11 @@ class TensorInfo:
         dtype = np.dtype(endpoint.dtype)
         return TensorInfo(endpoint.name, dtype, endpoint.axes, endpoint.shape, *quantisation)
 
+    @property
+    def quantising(self) -> str:
+        """What to tell someone who has real numbers for it."""
+        return f"quantise it: round(x / {self.scale}) + {self.zero_point}, clipped to {self.dtype}"
+
     def __str__(self) -> str:
         return f"'{self.name}' is {spelled(self.dtype, self.shape)}"
 
@@ -47,7 +52,7 @@ def checked(
     arrays = [_converted(given[info.name], info) for info in inputs]
     found: dict[str, tuple[int, str]] = {}
     for info, array in zip(inputs, arrays, strict=True):
-        if not _fits(array.shape, info):
+        if not fits(array.shape, info):
             raise _mismatch(array, info, _shape_hint(array.shape, info))
         for axis, size in zip(info.shape, array.shape, strict=True):
             if isinstance(axis, str):
@@ -90,34 +95,46 @@ def _converted(value: Any, info: TensorInfo) -> Array:
             cast = array.astype(info.dtype)
         array = cast if info.dtype.kind == "f" or np.array_equal(cast, array) else array
     if array.dtype != info.dtype and array.dtype != info.dtype.newbyteorder():
-        hint = f"convert it with .astype(np.{info.dtype})"
-        if info.scale and array.dtype.kind == "f":
-            hint = (
-                f"quantise it: round(x / {info.scale}) + {info.zero_point}, clipped to {info.dtype}"
-            )
+        is_real = info.scale and array.dtype.kind == "f"
+        hint = info.quantising if is_real else f"convert it with .astype(np.{info.dtype})"
         raise _mismatch(array, info, hint)
     array = np.asarray(array, info.dtype, order="C")
     return array if array.flags.aligned else array.copy()
 
 
-def _fits(shape: Sequence[int], info: TensorInfo) -> bool:
+def fits(shape: Sequence[int], info: TensorInfo) -> bool:
     return len(shape) == len(info.shape) and all(
         isinstance(axis, str) or axis == size for axis, size in zip(info.shape, shape, strict=True)
     )
 
 
 def _shape_hint(shape: tuple[int, ...], info: TensorInfo) -> str:
-    if _fits((1, *shape), info):
+    rank = len(info.shape)
+    if fits((1, *shape), info):
         return "add the batch axis with x[np.newaxis]"
+    if hint := _channels_hint(shape, info):
+        return hint
+    if hint := _channels_hint((1, *shape), info):
+        return f"add the batch axis with x[np.newaxis]; also, {hint}"
+    if shape and fits(shape[1:], info):
+        return "a run takes one sample: loop over the first axis"
+    if len(shape) != rank:
+        return f"give an array with {rank} axes"
+    return f"give an array of that shape, or {_recompile(shape, info)}"
+
+
+def _channels_hint(shape: tuple[int, ...], info: TensorInfo) -> str | None:
+    """The first axis may count samples."""
     for where, source, place in (("first", -1, 1), ("last", 1, -1)) if len(shape) > 2 else ():
         moved = list(shape)
         moved.insert(place % len(shape), moved.pop(source))
-        if _fits(moved, info):
+        if fits(moved, info) or fits((1, *moved[1:]), info):
             return f"the model takes channels {where}: use np.moveaxis(x, {source}, {place})"
-    if len(shape) != len(info.shape):
-        return f"give an array with {len(info.shape)} axes"
-    sizes = ",".join(map(str, shape))
-    return f"give an array of that shape, or compile with --input-shape {info.name}={sizes}"
+    return None
+
+
+def _recompile(shape: tuple[int, ...], info: TensorInfo) -> str:
+    return f"compile with --input-shape {info.name}={','.join(map(str, shape))}"
 
 
 def _mismatch(array: Array, info: TensorInfo, hint: str) -> NnkilnError:

@@ -18,7 +18,7 @@ from nnkiln.runtime.runner import Runner
 class InterpretedRunner(Runner):
     @within_memory()
     def __init__(self, request: Request) -> None:
-        self._request = request
+        self._request = request.anchored()
         self._model = model = request.open().load(request.options)
         super().__init__(
             map(Endpoint.of, model.inputs),

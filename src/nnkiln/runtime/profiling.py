@@ -23,9 +23,9 @@ _CHAINS = 12
 """Independent sums: enough to hide an FMA's latency, and few enough for 16 registers."""
 
 
-def seeded_inputs(inputs: Iterable[TensorInfo]) -> dict[str, Array]:
+def seeded_inputs(inputs: Iterable[TensorInfo], seed: int = 0) -> dict[str, Array]:
     """Plausible data, at the largest sizes."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
 
     def seeded(info: TensorInfo) -> Array:
         if info.dtype.kind == "f":

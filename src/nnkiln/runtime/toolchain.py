@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
+from nnkiln import progress
 from nnkiln.errors import NnkilnError
 from nnkiln.files import attempting
 
@@ -49,7 +50,7 @@ class Tool:
     def run(self, command: Command, *arguments: str) -> str:
         """What it prints."""
         name = f"the {self.title} `{shlex.join(command)}`"
-        with attempting(f"run {name}", self._way_out):
+        with attempting(f"run {name}", self._way_out), progress.stage(f"running {name}"):
             done = subprocess.run(
                 (*command, *arguments),
                 stdin=subprocess.DEVNULL,

@@ -1,0 +1,55 @@
+"""All that `nnkiln inspect` can learn about a file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnkiln.artifacts import params
+from nnkiln.errors import NnkilnError, located
+from nnkiln.frontends.detect import Source
+from nnkiln.frontends.options import Options
+from nnkiln.frontends.outline import Outline
+from nnkiln.pipeline import compile_program
+from nnkiln.targets import Target
+from nnkiln.tuning import Tuning
+
+
+@dataclass(frozen=True)
+class Findings:
+    """A parameter file has only a layout. A model has an outline, and a layout or a problem."""
+
+    format: str | None = None
+    outline: Outline | None = None
+    layout: params.Layout | None = None
+    occupied: Sequence[Sequence[tuple[int, int]]] = ()
+    """For each step, where in the arena its live buffers start and end."""
+    problem: str | None = None
+
+
+def examine(source: Source, options: Options, target: Target, tuning: Tuning) -> Findings:
+    """A file that cannot be read at all is an error, and so is an option that does not fit it."""
+    if source.data.startswith(params.MAGIC):
+        with located(source.label):
+            return Findings(layout=params.read(memoryview(source.data)))
+    outline, format = source.outline(options), source.format.title
+    try:
+        program = compile_program(source, options, target, tuning)
+    except NnkilnError as error:
+        if _is_due_to_options(error, source, options):
+            raise
+        return Findings(format, outline, problem=str(error).removeprefix(f"{source.label}: "))
+    occupied = [step.occupied for step in program.steps]
+    return Findings(format, outline, params.Layout.of(program), occupied)
+
+
+def _is_due_to_options(error: NnkilnError, source: Source, options: Options) -> bool:
+    """Whether options are given, and the model does not fail in the same way without them."""
+    plain = Options(prototxt=options.prototxt, signature=options.signature)
+    if options == plain:
+        return False
+    try:
+        source.load(plain)
+    except NnkilnError as other:
+        return str(other) != str(error)
+    return True

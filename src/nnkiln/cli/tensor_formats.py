@@ -1,0 +1,135 @@
+"""The kinds of file that hold tensors."""
+
+from __future__ import annotations
+
+import io
+import math
+import tokenize
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from nnkiln import files
+from nnkiln.calibration.data import read_arrays
+from nnkiln.errors import NnkilnError, located, require
+from nnkiln.frontends.detect import refuse_stand_in
+from nnkiln.ir.types import Array
+
+
+def format_of(path: Path) -> str:
+    return path.suffix[1:].lower()
+
+
+def read(path: Path) -> dict[str, Array]:
+    """The tensors in a file, by the names that it gives them, if any."""
+    data = files.read(path)
+    with located(str(path)):
+        refuse_stand_in(data, "a tensor")
+        require(
+            format_of(path) in DECODERS,
+            "its suffix names no kind of tensor file",
+            f"nnkiln reads {', '.join(f'.{format}' for format in ('dat', *DECODERS))}",
+        )
+        return DECODERS[format_of(path)](data)
+
+
+def read_one(path: Path) -> Array:
+    arrays = list(read(path).values())
+    require(len(arrays) == 1, f"{path} holds {len(arrays)} tensors, not one")
+    return arrays[0]
+
+
+def _from_npy(data: bytes) -> dict[str, Array]:
+    try:
+        return {"": np.lib.format.read_array(io.BytesIO(data))}
+    except (
+        ValueError,
+        TypeError,
+        SyntaxError,
+        OverflowError,
+        MemoryError,
+        tokenize.TokenError,
+    ) as error:
+        raise NnkilnError(
+            f"this is not a whole .npy file of numbers: {error}", "save it with np.save"
+        ) from error
+
+
+def _from_hdf5(data: bytes) -> dict[str, Array]:
+    """Datasets at any depth. Those whose elements are in other files are passed over."""
+    import h5py
+
+    arrays = {}
+
+    def take(name: str, item: object) -> None:
+        if isinstance(item, h5py.Dataset) and not (item.external or item.is_virtual):
+            arrays[str(name)] = np.asarray(item[()])
+
+    try:
+        with h5py.File(io.BytesIO(data), "r") as file:
+            file.visititems(take)
+    except (OSError, RuntimeError, ValueError, TypeError, KeyError, OverflowError, MemoryError):
+        raise NnkilnError("this is not a whole HDF5 file", "copy or save it again") from None
+    return arrays
+
+
+def _from_protobuf(data: bytes) -> dict[str, Array]:
+    from google.protobuf.message import DecodeError
+    from onnx import TensorProto
+
+    from nnkiln.frontends.onnx.tensors import Storage
+
+    problem = ("this is not a whole ONNX tensor", "save it with onnx.save_tensor")
+    try:
+        proto = TensorProto.FromString(data)
+    except DecodeError as error:
+        raise NnkilnError(*problem) from error
+    require(proto.data_type, *problem)
+    return {str(proto.name): Storage(()).read(proto)}
+
+
+def _as_hdf5(arrays: Mapping[str, Array]) -> bytes:
+    import h5py
+
+    with h5py.File(buffer := io.BytesIO(), "w") as file:
+        file.update(arrays)
+    return buffer.getvalue()
+
+
+def _as_npz(arrays: Mapping[str, Array]) -> bytes:
+    """Not through `np.savez`, to which a tensor named `file` is an argument."""
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
+    return buffer.getvalue()
+
+
+def _as_raw(arrays: Mapping[str, Array]) -> bytes:
+    return b"".join(array.tobytes() for array in arrays.values())
+
+
+def _as_ark(arrays: Mapping[str, Array]) -> bytes:
+    """Kaldi's binary matrices of float32."""
+    import kaldiio
+
+    buffer = io.BytesIO()
+    for key, array in arrays.items():
+        require(
+            key.split() == [key], f"{key!r} cannot be a key in a Kaldi archive", "use --format npz"
+        )
+        matrix = array.reshape(math.prod(array.shape[:-1]), *array.shape[-1:] or (1,))
+        kaldiio.save_ark(buffer, {key: matrix.astype(np.float32)})
+    return buffer.getvalue()
+
+
+DECODERS: dict[str, Callable[[bytes], dict[str, Array]]] = {
+    "npy": _from_npy,
+    "npz": read_arrays,
+    "hdf5": _from_hdf5,
+    "h5": _from_hdf5,
+    "pb": _from_protobuf,
+}
+ENCODERS = {"ark": _as_ark, "hdf5": _as_hdf5, "npz": _as_npz, "dat": _as_raw}

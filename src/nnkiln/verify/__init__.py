@@ -1,0 +1,1 @@
+"""Checks compiled C against the interpreter, and against the format's own runtime."""

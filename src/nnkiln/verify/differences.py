@@ -1,0 +1,92 @@
+"""How far apart two engines' tensors are, and how far they may be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln.ir import ops
+from nnkiln.ir.composites import Composite
+from nnkiln.ir.control import Control
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.types import F16, Array
+from nnkiln.ir.values import Value
+from nnkiln.tuning import Tuning
+
+_FLOAT32, _FLOAT16, _ROUNDED = 1e-4, 2e-2, 0.1
+_LEAST_MAGNITUDE = 0.01
+"""A tensor whose terms cancel is all rounding error, and no measure of what is small."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """As shares of a tensor's largest magnitude."""
+
+    floats: float
+    integers: float = 0
+
+    @staticmethod
+    def of(graph: Graph, tuning: Tuning) -> Tolerance:
+        if _rounds_sums(graph):
+            return Tolerance(_ROUNDED, _ROUNDED)
+        has_halves = any(value.dtype == F16 for value in graph.uses)
+        return Tolerance(_FLOAT16 if has_halves or tuning.weights == "float16" else _FLOAT32)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of one tensor, where it is largest."""
+
+    error: float
+    allowed: float
+    place: str
+
+    @property
+    def is_small(self) -> bool:
+        return self.error <= self.allowed
+
+
+def difference(found: Sequence[Array], right: Sequence[Array], tolerance: Tolerance) -> Difference:
+    """Each has the tensor of every sample. Equal infinities agree, and so do NaNs."""
+    error, magnitude, place = 0.0, _LEAST_MAGNITUDE, ""
+    for sample, (x, y) in enumerate(zip(found, right, strict=True)):
+        # Some runtimes add or drop axes of one element.
+        if x.squeeze().shape != y.squeeze().shape:
+            shapes = f"sample {sample} has the shape {list(x.shape)}, not {list(y.shape)}"
+            return Difference(math.inf, 0, shapes)
+        y = y.reshape(x.shape)
+        errors = _errors(x, y)
+        magnitude = np.abs(y[np.isfinite(y)].astype(np.float64)).max(initial=magnitude)
+        if errors.max(initial=0) > error:
+            at = np.unravel_index(errors.argmax(), x.shape)
+            error = float(errors[at])
+            place = f"sample {sample} has {x[at]!s} at {list(map(int, at))}, not {y[at]!s}"
+    share = tolerance.floats if found[0].dtype.kind == "f" else tolerance.integers
+    return Difference(error, share * float(magnitude), place)
+
+
+def _errors(x: Array, y: Array) -> Array:
+    with np.errstate(all="ignore"):
+        errors = np.abs(x.astype(np.float64) - y.astype(np.float64))
+    if x.dtype.kind != "f":
+        errors = np.maximum(errors, 1)  # float64 cannot tell all integers apart
+    agree = (x == y) | (np.isnan(x) & np.isnan(y))
+    return np.where(agree, 0, np.where(np.isnan(errors), np.inf, errors))
+
+
+def _rounds_sums(graph: Graph) -> bool:
+    """Whether a float sum is quantised, so that the order of its terms can cost a whole step."""
+    inexact: set[Value] = set()
+    for node in graph.nodes:
+        if isinstance(node.op, Control) and any(map(_rounds_sums, node.op.bodies)):
+            return True
+        follows = not inexact.isdisjoint(node.args)
+        if follows and isinstance(node.op, ops.Cast) and node.op.dtype.kind in "iu":
+            return True
+        sums = isinstance(node.op, ops.Anchor | Composite | Control) and not node.is_static
+        if follows or sums:
+            inexact.update(value for value in node.results if value.type.is_float)
+    return False

@@ -1,0 +1,166 @@
+"""Asks the format's own runtime for tensors by name, in a process of its own: it may crash."""
+
+from __future__ import annotations
+
+import importlib.util
+import multiprocessing
+import os
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from nnkiln import progress
+from nnkiln.errors import NnkilnError, require
+from nnkiln.frontends import detect
+from nnkiln.frontends.options import Options
+from nnkiln.frontends.outline import Outline
+from nnkiln.ir.types import Array
+from nnkiln.verify import runtimes
+
+Tensors: TypeAlias = dict[str, Array]
+Run: TypeAlias = Callable[[Tensors], Tensors]
+"""From all the inputs that the file declares to those wanted tensors that the runtime shows."""
+
+
+class NoAnswerError(NnkilnError):
+    """The runtime is missing, or cannot run the model. That says nothing about nnkiln's code."""
+
+
+@dataclass(frozen=True)
+class Question:
+    path: Path
+    companions: Sequence[Path]
+    options: Options
+    outline: Outline
+    start: Tensors
+    """The inputs that samples lack: the constants, and the state at first."""
+    samples: Sequence[Mapping[str, Array]]
+    wanted: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Oracle:
+    name: str
+    module: str
+    package: str
+    open: Callable[[Question, Sequence[str]], Run]
+
+    def answer(self, question: Question) -> list[Tensors]:
+        """The tensors of each sample in turn."""
+        if not importlib.util.find_spec(self.module):
+            raise NoAnswerError(f"it is not installed; `pip install '{self.package}'` brings it")
+        context = multiprocessing.get_context("spawn")
+        with progress.stage(f"running {self.name}"), ProcessPoolExecutor(1, context) as pool:
+            try:
+                return pool.submit(self._answer_here, question).result()
+            except BrokenProcessPool as error:
+                raise NoAnswerError("it crashes on this model") from error
+
+    def _answer_here(self, question: Question) -> list[Tensors]:
+        for stream in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+        feedback, kept, answers = question.options.state, dict(question.start), []
+        try:
+            run = self.open(question, list(dict.fromkeys((*question.wanted, *feedback.values()))))
+            for sample in question.samples:
+                answers.append(run({**kept, **sample}))
+                kept |= {name: answers[-1][source] for name, source in feedback.items()}
+        except Exception as error:  # Each runtime has errors of its own.
+            reason = textwrap.shorten(str(error), 240)
+            raise NoAnswerError(f"it cannot run this: {reason}") from None
+        return answers
+
+
+def oracle_for(format: detect.Format, options: Options) -> Oracle | None:
+    if format == detect.TFLITE and options.rounding == "tflite-micro":
+        return Oracle("tflite-micro", "tflite_micro", "tflite-micro", _tflite_micro)
+    return {
+        detect.ONNX: Oracle("onnxruntime", "onnxruntime", "nnkiln[oracles]", _onnxruntime),
+        detect.TFLITE: Oracle("LiteRT", "ai_edge_litert", "nnkiln[oracles]", _litert),
+        detect.CAFFE: Oracle("OpenCV", "cv2", "nnkiln[oracles]", _opencv),
+    }.get(format)
+
+
+def _onnxruntime(question: Question, wanted: Sequence[str]) -> Run:
+    import onnx
+
+    model = onnx.load(question.path, "protobuf", load_external_data=False)
+    # Shapes may have been overridden, and the runtime would hold the data to the file's.
+    del model.graph.value_info[:], model.graph.output[:]
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
+    for entry in model.graph.input:
+        if entry.name in question.options.input_shapes:
+            for size in entry.type.tensor_type.shape.dim:
+                size.Clear()
+    session = runtimes.onnxruntime_session(
+        model.SerializeToString(),
+        precise=True,
+        as_written=True,
+        model_external_initializers_file_folder_path=str(question.path.absolute().parent),
+    )
+    return lambda inputs: dict(zip(wanted, session.run(wanted, inputs), strict=True))
+
+
+def _litert(question: Question, wanted: Sequence[str]) -> Run:
+    interpreter = runtimes.litert_interpreter(question.path, as_written=True)
+    outline, signature = question.outline, question.options.signature
+    if signature is not None:
+        runner = interpreter.get_signature_runner(signature)
+        takes, gives = runner.get_input_details(), runner.get_output_details()
+
+        def call(inputs: Tensors) -> Tensors:
+            results = runner(**{key: inputs[about["name"]] for key, about in takes.items()})
+            return {about["name"]: results[key] for key, about in gives.items()}
+
+        return call
+
+    places = {about["name"]: about["index"] for about in interpreter.get_tensor_details()}
+    outputs = zip(outline.outputs, interpreter.get_output_details(), strict=True)
+    places |= {listed.name: about["index"] for listed, about in outputs}
+
+    def run(inputs: Tensors) -> Tensors:
+        runtimes.feed_litert(interpreter, (inputs[listed.name] for listed in outline.inputs))
+        interpreter.invoke()
+        return {name: interpreter.get_tensor(places[name]) for name in wanted if name in places}
+
+    return run
+
+
+def _tflite_micro(question: Question, _: Sequence[str]) -> Run:
+    require(question.options.signature is None, "it has no signatures")
+    interpreter, outline = runtimes.tflite_micro_interpreter(question.path), question.outline
+
+    def run(inputs: Tensors) -> Tensors:
+        for at, listed in enumerate(outline.inputs):
+            interpreter.set_input(inputs[listed.name], at)
+        interpreter.invoke()
+        return {
+            listed.name: interpreter.get_output(at) for at, listed in enumerate(outline.outputs)
+        }
+
+    return run
+
+
+def _opencv(question: Question, wanted: Sequence[str]) -> Run:
+    require(question.companions, "it needs a prototxt")
+    net = runtimes.opencv_net(question.path, question.companions[0], as_written=True)
+    # OpenCV knows a tensor by its layer, and Caffe by its blob.
+    writers, known = question.outline.writers, net.getLayerNames()
+    layers = {name: writers[name] for name in wanted if writers[name].name in known}
+
+    def run(inputs: Tensors) -> Tensors:
+        for name, x in inputs.items():
+            net.setInput(x, name)
+        tops = net.forwardAndRetrieve([layer.name for layer in layers.values()])
+        return {
+            name: np.array(blobs[layer.writes.index(name)])
+            for (name, layer), blobs in zip(layers.items(), tops, strict=True)
+        }
+
+    return run

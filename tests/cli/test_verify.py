@@ -1,0 +1,101 @@
+"""`nnkiln verify`."""
+
+import dataclasses
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from caffe_frontend import nets, samples
+from runtime import models
+from tflite_frontend.nets import I8, Net, options
+
+from nnkiln.runtime.interpreted import InterpretedRunner
+from nnkiln.verify import trial
+from nnkiln.verify.differences import Tolerance, difference
+
+CHAIN = """(float[1,64] x) => (float[1,64] y) {
+    [flip] a = Neg(x) [cut] b = Relu(a) [product] c = MatMul(b, w) [bend] d = Tanh(c)
+    [last] y = Neg(d) }"""
+W = np.random.default_rng(0).standard_normal((64, 64), np.float32) / 8
+
+
+@pytest.fixture
+def no_onnxruntime(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+
+
+def test_state_constants_and_sizes_reach_every_engine(nnkiln):
+    text = """(float[n,3] x, float[1,3] h, float[1] gain) => (float[n,3] y, float[1,3] next) {
+        scaled = Mul(x, gain)
+        y = Add(scaled, h)
+        next = ReduceMax<axes=[0]>(y) }"""
+    onnx.save(models.from_text(text), "m.onnx")
+    out = nnkiln("verify m.onnx --dim n=1..5 --state h=next --constant gain=3 --target generic")
+    assert "C for generic, on 3 seeded samples" in out
+    assert "the interpreter: agrees" in out
+    assert "onnxruntime: agrees" in out
+
+
+def test_a_mismatch_names_the_first_layer_that_differs(nnkiln):
+    onnx.save(models.from_text(CHAIN, w=W), "m.onnx")
+    error = nnkiln("verify m.onnx --weights float16 --tolerance 1e-6 --target generic", fails=True)
+    assert "from the interpreter, in output 'y': sample" in error
+    assert "from onnxruntime" in error
+    assert error.count("the first layer that differs is 'product' (MatMul)") == 2
+
+
+def test_a_fault_that_needs_fusion_is_found_too(nnkiln, monkeypatch, no_onnxruntime):
+    def faulty(request, *_):
+        is_fused = "*" not in request.options.output_tensors
+        model = models.from_text(CHAIN, w=W + is_fused).SerializeToString()
+        return InterpretedRunner(dataclasses.replace(request, model=model))
+
+    monkeypatch.setattr(trial, "CompiledRunner", faulty)
+    onnx.save(models.from_text(CHAIN, w=W), "m.onnx")
+    assert "differs is 'product'" in nnkiln("verify m.onnx", fails=True)
+
+
+def test_given_data_and_a_runtime_that_is_missing(nnkiln, no_onnxruntime):
+    np.save("data.npy", np.ones((5, 2, 4)))
+    out = nnkiln("verify dense.onnx -i data.npy --target generic")
+    assert "on 5 given samples" in out
+    assert "onnxruntime: not compared, since it is not installed" in out
+
+
+def test_integers_are_exact_in_an_emulator_and_in_litert(nnkiln):
+    pytest.importorskip("wasmtime")
+    net = Net()
+    x, y = (net.input((3, 20), I8, scale=scale, zero_point=3) for scale in (0.1, 0.07))
+    net.op("ADD", [x, y], options("Add"), dtype=I8, scale=0.13, zero_point=-5)
+    out = nnkiln(f"verify {net.save(Path())} --target wasm")
+    assert "in an emulator" in out
+    assert "LiteRT: agrees" in out
+    assert out.count("exact") == 2
+
+
+def test_caffe_is_checked_against_opencv(nnkiln):
+    path = nets.save(Path(), samples.NET, samples.WEIGHTS)
+    out = nnkiln(f"verify {path} --target generic --output-tensor conv")
+    assert "conv" in out.partition("OpenCV: agrees")[2]
+
+
+@pytest.mark.parametrize(
+    ("found", "right", "agree"),
+    [
+        ([np.nan, np.inf, 1], [np.nan, np.inf, 1.00001], True),
+        ([np.nan], [1.0], False),
+        ([1.0], [np.nan], False),
+        ([np.inf], [-np.inf], False),
+        ([2, np.inf], [1, np.inf], False),
+        ([2**62], [2**62 + 1], False),
+        ([True], [False], False),
+        ([[1.0, 1.0]], [1.0, 1.0], True),
+        ([1.0], [1.0, 1.0], False),
+        (1.0, 1.001, False),
+        ([], [], True),
+    ],
+)
+def test_what_counts_as_a_difference(found, right, agree):
+    assert difference([np.array(found)], [np.array(right)], Tolerance(1e-4)).is_small == agree
