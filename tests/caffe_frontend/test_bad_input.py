@@ -1,13 +1,11 @@
 """Whatever the files hold, the result is a model or an error that gives the place and the cause."""
 
 import contextlib
-import random
 import re
 
 import pytest
-from caffe_frontend.cases import GROUPS
 from caffe_frontend.nets import Case, input_layer, layer, message, save
-from caffe_frontend.samples import NET, OLD_NET, WEIGHTS
+from caffe_frontend.samples import NET, WEIGHTS
 from onnx import helper
 
 import nnkiln
@@ -150,39 +148,3 @@ def test_no_truncation_of_the_weights_loads(tmp_path):
     end = data.index(WEIGHTS["fc"][1][-1].tobytes())
     for length in range(0, end, 3):
         assert load_or_refuse(data[:length], path.with_suffix(".prototxt")) is None
-
-
-def mutated_bytes(data, rng):
-    changed = bytearray(data)
-    for _ in range(rng.randint(1, 3)):
-        at = rng.randrange(len(changed))
-        changed[at : at + rng.choice((0, 1, 1, 1, 4))] = [
-            rng.choice((0, 1, 255, rng.randrange(256)))
-        ]
-    return bytes(changed[: rng.choice((None, None, None, rng.randrange(len(changed))))])
-
-
-def mutated_text(text, rng):
-    """With one value replaced by an extreme one, or one field dropped or doubled."""
-    field = rng.choice(list(re.finditer(r'(\w+: )(-?[\w.]+|"\w*")', text)))
-    values = ("0", "1", "-1", "-2", "3", "7", "2147483647", "-2147483648", "nan", "inf", '"y"')
-    choices = ("", f"{field[0]} {field[0]}", *(field[1] + value for value in values))
-    return text[: field.start()] + rng.choice(choices[:2] * 3 + choices) + text[field.end() :]
-
-
-def mutate_cases(folder, seed, rounds):
-    """How many of the mutated files still load. Any error but an `NnkilnError` escapes."""
-    rng, loaded = random.Random(seed), 0
-    samples = [case.parts("y")[:2] for group in GROUPS.values() for case in group]
-    for text, weights in (*samples, *[(NET, WEIGHTS), (OLD_NET, WEIGHTS)] * 10):
-        data, prototxt = message(text, weights).SerializeToString(), folder / "net.prototxt"
-        for _ in range(rounds):
-            loaded += load_or_refuse(mutated_bytes(data, rng)) is not None
-            for changed in (mutated_text(text, rng).encode(), mutated_bytes(text.encode(), rng)):
-                prototxt.write_bytes(changed)
-                loaded += load_or_refuse(data, prototxt) is not None
-    return loaded
-
-
-def test_mutated_files_load_or_are_refused(tmp_path):
-    assert mutate_cases(tmp_path, seed=0, rounds=5) > 100

@@ -198,21 +198,3 @@ def test_every_truncation_is_refused(version):
     for size in range(len(data)):
         with pytest.raises(NnkilnError, match="truncated"):
             gnam.load(data[:size], None, Options())
-
-
-@pytest.mark.parametrize("kind", ["1.1", "2.7", "2.9"])
-def test_mutated_files_run_or_are_refused(kind):
-    written = {str(version): file.write(speech().network(), version) for version in (OLD, NEW)}
-    original, rng, ran = written.get(kind, version_2(9)), np.random.default_rng(0), 0
-    described = len(original) - file.read_header(original).image_bytes
-    for _ in range(80):
-        data = bytearray(original)
-        data[rng.integers(4, described)] = rng.choice([0, 1, 2, 8, 255, rng.integers(256)])
-        try:
-            model = gnam.load(bytes(data), None, Options())
-        except NnkilnError:
-            continue
-        inputs = [np.ones(port.type.shape, "f4") for port in model.inputs]
-        model.graph.run([*inputs, *(state.initial for state in model.states)], {})
-        ran += 1
-    assert 0 < ran < 80

@@ -1,13 +1,10 @@
 """How models are stored, and what is said of bad ones."""
 
-import random
-
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnx_frontend.cases import FAMILIES, nodes_of
-from onnx_frontend.models import parsed, side_by_side
+from onnx_frontend.models import parsed
 
 import nnkiln
 from nnkiln.frontends import onnx as frontend
@@ -178,20 +175,6 @@ def test_every_truncation_is_refused(tmp_path):
     for length in range(len(data)):
         path.write_bytes(data[:length])
         assert "cut.onnx" in refusal(path)
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-def test_mutated_files_give_a_model_or_a_refusal(name):
-    opset, nodes = nodes_of(name)
-    chance, refused = random.Random(name), 0
-    for _ in range(40):
-        data = bytearray(side_by_side([chance.choice(nodes)], opset)[0].SerializeToString())
-        data[chance.randrange(min(len(data), 200))] = chance.choice([0, 1, 2, 7, 127, 255])
-        try:
-            frontend.load(bytes(data), None, Options())
-        except nnkiln.NnkilnError:
-            refused += 1
-    assert refused
 
 
 def test_the_list_of_operators():

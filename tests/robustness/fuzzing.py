@@ -1,0 +1,113 @@
+"""Gives mutants to nnkiln. Each has to end in a result or an `NnkilnError`, and soon."""
+
+import random
+import signal
+import subprocess
+import tempfile
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from robustness import mutants
+
+import nnkiln
+from nnkiln.artifacts import params
+from nnkiln.frontends.options import Options
+from nnkiln.request import Request
+
+MODEL, PAIRS = mutants.GOLDEN / "accumulator.onnx", {"h": "h_next"}
+TARGETS = ("generic", "avx2", "avx512")
+MOST_CPU_SECONDS = 10
+
+
+def rounds(format, seeds, folder):
+    """For each seed: the mutant's files, and "accepted", "refused" or what else was raised."""
+    with FORMATS[format](folder) as (mutate, attempt):
+        for seed in seeds:
+            rng = random.Random(f"{format} {seed}")
+            files = mutate(rng)
+            try:
+                with _deadline():
+                    attempt(files, rng)
+                outcome = "accepted"
+            except nnkiln.NnkilnError:
+                outcome = "refused"
+            except Exception as error:
+                outcome = error
+            yield seed, files, outcome
+
+
+@contextmanager
+def _deadline():
+    def expire(*_):
+        raise RuntimeError(f"no answer in {MOST_CPU_SECONDS} s of CPU time")
+
+    before = signal.signal(signal.SIGPROF, expire)
+    signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, before)
+
+
+@contextmanager
+def _models(mutate, folder):
+    def attempt(files, rng):
+        with tempfile.TemporaryDirectory(dir=folder) as own:
+            for name, data in files.items():
+                Path(own, name).write_bytes(data)
+            path = Path(own, next(iter(files)))
+            _interpret(Request(path, Options()).open().load(Options()))
+            nnkiln.generate(path, own, target=rng.choice(TARGETS))
+
+    yield mutate, attempt
+
+
+def _interpret(model):
+    """A sound model may ask for any amount of work, so only those that ask for little are run."""
+    nodes = model.graph.nodes
+    sizes = [value.type.max_size for node in nodes for value in node.results]
+    loops = any(getattr(node.op, "bodies", None) for node in nodes)
+    if not loops and max(sizes, default=0) < 2**16 and sum(node.macs for node in nodes) < 2**24:
+        inputs = [np.ones(port.type.shape, port.type.dtype) for port in model.inputs]
+        with suppress(nnkiln.NnkilnError):  # of these inputs, not of the model
+            model.graph.run([*inputs, *(state.initial for state in model.states)], {})
+
+
+@contextmanager
+def _own_files(kind, folder):
+    """Parameters or saved states, in Python and in generated C under ASan and UBSan."""
+    nnkiln.generate(MODEL, folder, state=PAIRS, target="generic")
+    sanitized = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-I.")
+    sources = (Path(__file__).with_name("reader.c"), "net.c", "-lm")
+    subprocess.run(["gcc", *sanitized, *sources, "-o", "reader"], cwd=folder, check=True)
+    runner = nnkiln.interpret(MODEL, state=PAIRS)
+    whole = (folder / "net.params").read_bytes() if kind == "params" else runner.save_state()
+    damage = mutants.parameters if kind == "params" else mutants.state
+    command = [folder / "reader", folder / "net.params", kind]
+
+    def attempt(files, _):
+        (data,) = files.values()
+        reader.stdin.write(len(data).to_bytes(4, "little") + data)
+        reader.stdin.flush()
+        assert reader.stdout.read(1), "the generated C crashed"
+        if kind == "params":
+            params.read(memoryview(data))
+        else:
+            runner.restore_state(data)
+
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        yield (lambda rng: {f"net.{kind}": damage(whole, rng)}), attempt
+    assert reader.returncode == 0
+
+
+FORMATS = {
+    "onnx": partial(_models, mutants.onnx),
+    "tflite": partial(_models, mutants.tflite),
+    "caffe": partial(_models, mutants.caffe),
+    "gnam": partial(_models, mutants.gnam),
+    "params": partial(_own_files, "params"),
+    "state": partial(_own_files, "state"),
+}
