@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnkiln import limits
 from nnkiln.errors import located, require
 from nnkiln.gnam import checks, version1, version2
 from nnkiln.gnam.binary import Cursor, Preamble
@@ -20,6 +21,7 @@ def read(data: bytes) -> Network:
     header = _read_header(cursor)
     is_old = header.version.major == 1
     layout = version1 if is_old else version2
+    limits.check_nodes(header.layer_count)
     layers = []
     for number in range(header.layer_count):
         with located(f"layer {number}"):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from nnkiln import limits
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.options import ROUNDINGS, Options
@@ -17,7 +18,6 @@ from nnkiln.ir import tracing
 from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value, constant
 
-_MOST_OPERATORS, _DEEPEST = 200_000, 32
 """With every call of a subgraph written out."""
 
 
@@ -81,7 +81,8 @@ class Importer:
     def _run(self, graph: Subgraph, arguments: Sequence[Value]) -> dict[Tensor, Value]:
         given, wanted = len(arguments), len(graph.inputs)
         require(given == wanted, f"a subgraph with {wanted} inputs is given {given}")
-        require(self._depth < _DEEPEST, "subgraphs call themselves, or nest too deeply")
+        limits.check_nesting(self._depth + 1)
+        limits.check_nodes(self._applied + len(graph.operators))
         values = dict(zip(graph.inputs, arguments, strict=True))
         self._depth += 1
         for position, operator in enumerate(graph.operators):
@@ -93,7 +94,6 @@ class Importer:
 
     def _apply(self, operator: Operator, values: dict[Tensor, Value]) -> list[Value]:
         self._applied += 1
-        require(self._applied <= _MOST_OPERATORS, f"the model exceeds {_MOST_OPERATORS} operators")
         rule = FORMS[form_of(operator)][operator.name]
         operands = [Operand.of(t, self._value(t, values)) if t else None for t in operator.inputs]
         results = invoke(rule, operands, Site(operator, self))
