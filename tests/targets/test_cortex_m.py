@@ -9,6 +9,7 @@ from targets import emulated, networks
 
 from nnkiln.codegen import sharing
 from nnkiln.codegen.kernels import Kernel
+from nnkiln.ir import ops
 from nnkiln.runtime.toolchain import ZIG
 
 
@@ -42,11 +43,13 @@ def test_its_code_is_small_and_needs_no_library(residual):
     assert [name for name in needed if not re.match("mem|__aeabi_", name)] == []
 
 
-def test_its_weights_stay_one_byte_each(residual):
-    program, *_ = residual
-    filters = {b: step.operands[1] for step in program.steps if step.macs for b in step.blocks[:1]}
-    assert filters
-    assert {operand.dtype.itemsize for operand in filters.values()} == {1}
+def test_weights_take_a_byte_each_and_serve_every_band_of_rows():
+    model, _ = networks.residual_int8(25, (24, 24))
+    program = harness.compiled(model, "cortex-m4")
+    filters = [node.args[1].type for node in model.graph.nodes if isinstance(node.op, ops.Conv)]
+    assert sum(step.macs > 0 for step in program.steps) > len(filters)
+    # The rest is four words for each channel, and the padding of the first layer.
+    assert program.weights_bytes < 1.15 * sum(w.size for w in filters)
 
 
 def test_without_dsp_instructions_the_same_file_is_plain_c():

@@ -284,6 +284,8 @@ class _Prices:
 
     def _vector_counts(self) -> range:
         needed = -(-upper(extent(self.along)) // self.vector.lanes) if self.along else 1
+        if self.target.small_code:  # one width, so that a layer's bands share its packed weights
+            return range(min(needed, 2), min(needed, 2) + 1)
         return range(1, min(needed, 4 if self.plain.is_horizontal else _MOST_VECTORS) + 1)
 
     def _has_even_rows(self, across: Symbol | None) -> bool:
