@@ -7,11 +7,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from caffe_frontend import nets, samples
 from runtime import models
 from tflite_frontend.nets import I8, Net, options
 
+from nnkiln.frontends.detect import Source
+from nnkiln.frontends.options import Options
 from nnkiln.runtime.interpreted import InterpretedRunner
+from nnkiln.tuning import Tuning
 from nnkiln.verify import trial
 from nnkiln.verify.differences import Tolerance, difference
 
@@ -64,6 +68,21 @@ def test_given_data_and_a_runtime_that_is_missing(nnkiln, no_onnxruntime):
     assert "onnxruntime: not compared, since it is not installed" in out
 
 
+def test_data_that_the_model_does_not_take(nnkiln):
+    text = "(int64[16] at) => (float[16] y) { y = Gather(table, at) }"
+    onnx.save(models.from_text(text, table=np.ones(1, np.float32)), "m.onnx")
+    error = nnkiln("verify m.onnx", fails=True)
+    assert "the interpreter fails on sample 0" in error
+    assert "--input-dir" in error
+
+
+def test_a_runtime_that_refuses_the_model_is_no_failure(nnkiln):
+    model = models.dense()
+    model.ir_version = 99
+    onnx.save(model, "m.onnx")
+    assert "not compared, since it cannot run this" in nnkiln("verify m.onnx --target generic")
+
+
 def test_integers_are_exact_in_an_emulator_and_in_litert(nnkiln):
     pytest.importorskip("wasmtime")
     net = Net()
@@ -73,6 +92,18 @@ def test_integers_are_exact_in_an_emulator_and_in_litert(nnkiln):
     assert "in an emulator" in out
     assert "LiteRT: agrees" in out
     assert out.count("exact") == 2
+
+
+def test_a_tflite_signature(nnkiln):
+    first = Net()
+    first.op("NEG", [first.input((3,))])
+    second = first.subgraph()
+    second.op("SQUARE", [second.input((3,))])
+    ends = (second.graph.inputs, second.graph.outputs)
+    inputs, outputs = ([schema.TensorMapT("key", at) for at in side] for side in ends)
+    first.model.signatureDefs = [schema.SignatureDefT(inputs, outputs, "square", second.number)]
+    out = nnkiln(f"verify {first.save(Path())} --signature square --target generic")
+    assert "LiteRT: agrees" in out
 
 
 def test_caffe_is_checked_against_opencv(nnkiln):
@@ -99,3 +130,14 @@ def test_caffe_is_checked_against_opencv(nnkiln):
 )
 def test_what_counts_as_a_difference(found, right, agree):
     assert difference([np.array(found)], [np.array(right)], Tolerance(1e-4)).is_small == agree
+
+
+def test_a_quantised_sum_may_be_far_off_in_places_but_not_on_average():
+    text = """(float[1,64] x) => (uint8[1,64] y) {
+        sum = MatMul(x, w)
+        y = QuantizeLinear(sum, scale) }"""
+    data = models.from_text(text, w=W, scale=np.array(0.1, np.float32)).SerializeToString()
+    tolerance = Tolerance.of(Source(data, None).load(Options()).graph, Tuning())
+    right = np.full(64, 100, np.uint8)
+    assert difference([right + 12 * np.eye(64, dtype=np.uint8)[0]], [right], tolerance).is_small
+    assert not difference([right + 8], [right], tolerance).is_small

@@ -114,4 +114,5 @@ def _complaint(verdict: Verdict) -> Iterator[str]:
 def _size(found: Difference) -> str:
     if not found.error:
         return "exact"
-    return f"off by {found.error:.3g}, where {found.allowed:.3g} is allowed"
+    how = " on average" * found.is_average
+    return f"off by {found.error:.3g}{how}, where {found.allowed:.3g} is allowed"

@@ -16,7 +16,9 @@ from nnkiln.ir.types import F16, Array
 from nnkiln.ir.values import Value
 from nnkiln.tuning import Tuning
 
-_FLOAT32, _FLOAT16, _ROUNDED = 1e-4, 2e-2, 0.1
+_FLOAT32, _FLOAT16 = 1e-4, 2e-2
+_ROUNDED, _ROUNDED_ON_AVERAGE = 0.25, 0.05
+"""One step's difference spreads: two right engines can end a tenth apart, at a few elements."""
 _LEAST_MAGNITUDE = 0.01
 """A tensor whose terms cancel is all rounding error, and no measure of what is small."""
 
@@ -27,22 +29,25 @@ class Tolerance:
 
     floats: float
     integers: float = 0
+    average: float = math.inf
 
     @staticmethod
     def of(graph: Graph, tuning: Tuning) -> Tolerance:
         if _rounds_sums(graph):
-            return Tolerance(_ROUNDED, _ROUNDED)
+            return Tolerance(_ROUNDED, _ROUNDED, _ROUNDED_ON_AVERAGE)
         has_halves = any(value.dtype == F16 for value in graph.uses)
         return Tolerance(_FLOAT16 if has_halves or tuning.weights == "float16" else _FLOAT32)
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Of one tensor, where it is largest."""
+    """Of one tensor: the largest error, or the average one if that alone is too large."""
 
     error: float
     allowed: float
     place: str
+    """Of the largest error."""
+    is_average: bool = False
 
     @property
     def is_small(self) -> bool:
@@ -51,7 +56,7 @@ class Difference:
 
 def difference(found: Sequence[Array], right: Sequence[Array], tolerance: Tolerance) -> Difference:
     """Each has the tensor of every sample. Equal infinities agree, and so do NaNs."""
-    error, magnitude, place = 0.0, _LEAST_MAGNITUDE, ""
+    error, total, magnitude, place = 0.0, 0.0, _LEAST_MAGNITUDE, ""
     for sample, (x, y) in enumerate(zip(found, right, strict=True)):
         # Some runtimes add or drop axes of one element.
         if x.squeeze().shape != y.squeeze().shape:
@@ -59,13 +64,17 @@ def difference(found: Sequence[Array], right: Sequence[Array], tolerance: Tolera
             return Difference(math.inf, 0, shapes)
         y = y.reshape(x.shape)
         errors = _errors(x, y)
+        total += float(errors.sum())
         magnitude = np.abs(y[np.isfinite(y)].astype(np.float64)).max(initial=magnitude)
         if errors.max(initial=0) > error:
             at = np.unravel_index(errors.argmax(), x.shape)
             error = float(errors[at])
             place = f"sample {sample} has {x[at]!s} at {list(map(int, at))}, not {y[at]!s}"
     share = tolerance.floats if found[0].dtype.kind == "f" else tolerance.integers
-    return Difference(error, share * float(magnitude), place)
+    largest = Difference(error, share * float(magnitude), place)
+    mean = total / max(sum(x.size for x in found), 1)
+    average = Difference(mean, tolerance.average * float(magnitude), place, is_average=True)
+    return average if largest.is_small and not average.is_small else largest
 
 
 def _errors(x: Array, y: Array) -> Array:

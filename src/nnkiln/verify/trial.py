@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from nnkiln import progress
-from nnkiln.errors import NnkilnError, located
+from nnkiln.errors import NnkilnError
 from nnkiln.frontends.builder import Declared, pinned_array
 from nnkiln.frontends.options import EVERY_TENSOR
 from nnkiln.frontends.outline import Layer, Outline
@@ -153,8 +153,13 @@ class Trial:
         results = []
         with progress.stage(f"running {engine}"):
             for number, sample in enumerate(self._samples):
-                with located(f"{engine} fails on sample {number}"):
+                try:
                     results.append(runner.run(sample))
+                except NnkilnError as error:
+                    raise NnkilnError(
+                        f"{engine} fails on sample {number}: {error}",
+                        "if the model does not take such data, give some with --input-dir",
+                    ) from error
         return results
 
     def _asked(self, oracle: Oracle, exposed: Exposed) -> list[Tensors]:
