@@ -25,7 +25,8 @@ _C_NAME = "nnc"
 
 def interpret(request: Request, input_dir: Path, output_dir: Path, dumps: Path | None) -> None:
     runner = InterpretedRunner(request)
-    outputs = runner.run(tensor_files.read_inputs(runner.inputs, input_dir))
+    paths = tensor_files.locate(runner.inputs, input_dir)
+    outputs = tensor_files.read_samples(runner.inputs, paths).run(runner)
     if dumps:
         passes.optimize(request.open().load(request.options), targets.GENERIC, dumper(dumps))
     tensor_files.write_outputs(outputs, output_dir, "hdf5")

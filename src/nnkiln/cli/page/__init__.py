@@ -15,6 +15,10 @@ from nnkiln.cli.page.markup import bar, tag
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _COSTLIEST = 8
+_GRAPH_LEGEND = (
+    "Fused layers share a step. A bar is the work of a layer's steps. A shape is what the last of "
+    "them stores, which has its channels last and may be a band of rows."
+)
 
 
 def as_html(title: str, found: Findings) -> bytes:
@@ -54,7 +58,7 @@ def _sections(found: Findings) -> Iterator[Element]:
     if found.outline:
         yield tag("h2", "Graph")
         if about:
-            yield tag("p", "Fused layers share a step. A bar is the work of a layer's steps.")
+            yield tag("p", _GRAPH_LEGEND)
         yield graph(found.outline, about.steps if about else ())
     yield tag("h2", "Steps" if about else "Operators")
     yield _table(details, anchor="step" if about else "operator")
