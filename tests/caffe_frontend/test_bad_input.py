@@ -74,7 +74,7 @@ def test_a_faulty_prototxt(old, new, expected, tmp_path):
         (Case("LRN", "local_size: 4"), "has to be odd"),
         (Case("ArgMax", "top_k: 7 axis: 1"), "there are 6 values"),
         (Case("Interp", "zoom_factor: 2 height: 3 width: 3"), "just one of"),
-        (Case("Interp", "height: 3 width: 2147483647"), "larger than a blob"),
+        (Case("Interp", "height: 3 width: 2147483647"), "is too large"),
     ],
     ids=str,
 )

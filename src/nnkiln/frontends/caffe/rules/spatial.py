@@ -158,9 +158,8 @@ def interp(
     given = [space for space in choices.values() if space]
     require(len(given) == 1, f"it needs its size from just one of: {'; '.join(choices)}")
     result = x.type.with_shape((*x.shape[:2], *given[0]))
-    require(result.max_size < 2**31, f"{result} is larger than a blob of Caffe's can be")
     y = windows.channels_last(x)
-    for axis, count in enumerate(given[0], 1):
+    for axis, count in enumerate(result.shape[2:], 1):
         step = lift(y.shape[axis] - 1, F32) / lift(sizes.maximum(count - 1, 1), F32)
         y = resize.linear(y, axis, tensor.iota(count).astype(F32) * step)
     return windows.channels_first(y)
