@@ -16,8 +16,13 @@ def operation(call: Call) -> str:
 
 
 def layers(call: Call) -> tuple[str, ...]:
-    nodes = call.nodes or (call.result.node,)
+    """Views are left out where there is more: passes make them, for other layers' sake."""
+    nodes = _computing(call) or call.nodes or (call.result.node,)
     return tuple(dict.fromkeys(layer for node in nodes if node.args for layer in node.origin))
+
+
+def _computing(call: Call) -> list[Node]:
+    return [node for node in call.nodes if node.args and not isinstance(node.op, ops.View)]
 
 
 def operands(call: Call) -> tuple[Value, ...]:
@@ -31,8 +36,7 @@ def kernel_name(call: Call) -> str:
 
 def description(call: Call) -> str:
     """Such as `conv1, relu1: conv + add + max, f32[1,16,16,3], f32[3,3,3,8] -> f32[1,14,14,8]`."""
-    computing = (n for n in call.nodes if n.args and not isinstance(n.op, ops.View))
-    work = _shortened([_label(node) for node in computing], " + ") or "copy"
+    work = _shortened([_label(node) for node in _computing(call)], " + ") or "copy"
     sources = _shortened([str(value.type) for value in operands(call)], ", ")
     named = f"{_shortened(list(layers(call)), ', ')}: " if layers(call) else ""
     return f"{named}{work}, {sources} -> {call.result.type}"

@@ -15,6 +15,7 @@ from nnkiln.ir.control import Part, loop
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.ops.base import Reach
 from nnkiln.ir.sizes import Size, fixed
+from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import replaced
 from nnkiln.ir.values import Node, Value, types_of
 from nnkiln.passes.banding import grown, reaches_of
@@ -238,11 +239,13 @@ class _Step:
             begin = first - (pace.kept if parts else 0)
             parts += [self._compute(member, first, last)] if first != last else []
             empty = tensor.full(replaced(member.shape, _ROWS, 0), 0, member.dtype)
-            self.windows[member] = (tensor.concat(parts or [empty], _ROWS), begin)
+            with origin(*member.node.origin):
+                self.windows[member] = (tensor.concat(parts or [empty], _ROWS), begin)
 
     def to_keep(self, member: Value) -> Value:
         window, count = self.windows[member][0], self.paces[member].kept
-        return tensor.narrow(window, _ROWS, _height(window) - count, count)
+        with origin(*member.node.origin):
+            return tensor.narrow(window, _ROWS, _height(window) - count, count)
 
     def _rows(self, value: Value, first: Size, count: Size) -> Value:
         window, begin = self.windows.get(value) or (self.outside[value], 0)
