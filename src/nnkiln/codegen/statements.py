@@ -100,7 +100,7 @@ def reads(statement: Statement) -> list[Buffer]:
             loads = list(operands)
         case Guard(_, load) | Branch(load) | Repeat(_, load):
             loads = loads_in(walk(load)) if load else []
-    return [load.buffer.memory for load in loads]
+    return list(dict.fromkeys(load.buffer.memory for load in loads))
 
 
 def writes(statement: Statement) -> list[Buffer]:
@@ -110,4 +110,4 @@ def writes(statement: Statement) -> list[Buffer]:
             written += (store for nest in nests for store in nest.stores)
         case RoutineCall(result=result):
             written.append(result)
-    return [access.buffer.memory for access in written]
+    return list(dict.fromkeys(access.buffer.memory for access in written))

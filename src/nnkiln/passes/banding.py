@@ -22,6 +22,8 @@ Finish = Callable[[Value], Value]
 
 _ROW_MULTIPLE = 12
 """Bands of a multiple of this many rows are covered by whole register tiles of most heights."""
+_LONGEST_CHAIN = 256
+"""Growing a chain takes quadratic time, and cutting it into bands is recursive."""
 
 
 def run_ending_at(value: Value, uses: Uses, is_anchor: Callable[[Value], bool]) -> list[Value]:
@@ -62,6 +64,8 @@ def grown(root: Value, uses: Uses, admits: Callable[[Value], bool]) -> list[Valu
         for arg in dict.fromkeys(member.args):
             if inside[arg] >= uses.counts[arg] and arg not in members and admits(arg):
                 members.append(arg)
+        if len(members) >= _LONGEST_CHAIN:
+            break
     return members
 
 
