@@ -1,5 +1,6 @@
-import shlex
+from functools import partial
 
+import commands
 import onnx
 import pytest
 from runtime import models
@@ -13,13 +14,4 @@ def nnkiln(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for name in ("dense", "varying", "accumulator"):
         onnx.save(getattr(models, name)(), f"{name}.onnx")
-
-    def run(line, fails=False):
-        with pytest.raises(SystemExit) as exit:
-            main(shlex.split(line))
-        out, err = capsys.readouterr()
-        assert bool(exit.value.code) == fails, err
-        assert err.startswith("error: ") if fails else not err
-        return err if fails else out
-
-    return run
+    return partial(commands.output, main, capture=capsys)

@@ -1,9 +1,10 @@
 """`export`, `inspect` and `run` over utterances, as a user calls them."""
 
 import json
-import shlex
+from functools import partial
 from pathlib import Path
 
+import commands
 import h5py
 import kaldiio
 import numpy as np
@@ -22,18 +23,9 @@ INTERPRET = "--input-dir . -o out --engine interpreter"
 
 @pytest.fixture
 def nnkiln(tmp_path, monkeypatch, capsys):
-    """Runs a command in an empty folder. Gives stdout, or stdout and stderr if it is to fail."""
+    """Runs a command in an empty folder. Gives stdout, or stderr if it is to fail."""
     monkeypatch.chdir(tmp_path)
-
-    def run(line, fails=False):
-        with pytest.raises(SystemExit) as exit:
-            main(shlex.split(line))
-        out, err = capsys.readouterr()
-        assert bool(exit.value.code) == fails, err
-        assert err.startswith("error: ") if fails else not err
-        return out + err
-
-    return run
+    return partial(commands.output, main, capture=capsys)
 
 
 def utterances(width, **lengths):

@@ -1,8 +1,9 @@
 """`nnkiln quantize`, as a user calls it."""
 
-import shlex
+from functools import partial
 from pathlib import Path
 
+import commands
 import numpy as np
 import onnx
 import pytest
@@ -19,13 +20,7 @@ def nnkiln(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     onnx.save(residual(), "model.onnx")
     np.savez("data.npz", noise(3, 1, 3, 12, 12))
-
-    def run(line):
-        with pytest.raises(SystemExit) as exit:
-            main(shlex.split(line))
-        return exit.value.code, *capsys.readouterr()
-
-    return run
+    return partial(commands.status_and_output, main, capture=capsys)
 
 
 def test_report(nnkiln):

@@ -1,8 +1,8 @@
 import os
-import shlex
 import sys
 from functools import partial
 
+import commands
 import onnx
 import pytest
 from runtime import models
@@ -17,16 +17,7 @@ def command(tmp_path, monkeypatch, capsysbinary):
     monkeypatch.chdir(tmp_path)
     for name in ("dense", "varying", "accumulator"):
         onnx.save(getattr(models, name)(), f"{name}.onnx")
-
-    def run(main, line, fails=False):
-        with pytest.raises(SystemExit) as exit:
-            main(shlex.split(line))
-        out, err = (text.decode(errors="surrogateescape") for text in capsysbinary.readouterr())
-        assert bool(exit.value.code) == fails, err
-        assert err.startswith("error: ") if fails else not err
-        return err if fails else out
-
-    return run
+    return partial(commands.output, capture=capsysbinary)
 
 
 @pytest.fixture
