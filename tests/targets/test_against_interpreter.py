@@ -7,20 +7,10 @@ import pytest
 from backend import generator, harness, test_integers, test_scalars
 from targets import emulated
 
-from nnkiln import targets
-from nnkiln.codegen import library
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.types import BOOL, F16, F32, I8, I16, I32, U8, U16, short_name
 
 WITH_VECTORS = ["neon", "wasm", "x86-64"]
-
-
-def is_spelled(function, kind):
-    """Whether it has a vector form, or stands here for those that call the C library."""
-    family = "i32" if function == "nearest" else kind
-    return function in ("sin", "atan2") or library.has(
-        targets.find("neon"), f"{family}x4_{function}"
-    )
 
 
 @pytest.fixture(autouse=True)
@@ -35,8 +25,7 @@ def test_primitives_at_the_edges(target):
     limits = [np.resize(x, len(x) + 32 | 1) for x in map(test_scalars.around_limits, lane_types)]
 
     def everything(*inputs):
-        every = test_scalars.every_function(*inputs[:8])
-        results = {name: y for name, y in every.items() if is_spelled(*name.split())}
+        results = test_scalars.every_function(*inputs[:8])
         for x, dtype in itertools.product(inputs[8:], lane_types):
             if {x.dtype, dtype} & {F32, I32}:
                 results[f"cast {short_name(x.dtype)} {short_name(dtype)}"] = x.astype(dtype)

@@ -16,7 +16,7 @@ from nnkiln.passes.dequantize import DEQUANTIZE
 from nnkiln.passes.dots import fit_products, share_recoded
 from nnkiln.passes.folding import FOLDING, merge_common
 from nnkiln.passes.layout import LAYOUT
-from nnkiln.passes.legalize import decompose, halve_weights, widen_halves
+from nnkiln.passes.legalize import decompose, guard_domain, halve_weights, widen_halves
 from nnkiln.passes.moves import MOVES, transpose_as_reshape
 from nnkiln.passes.rescaling import OFFSETS, RESCALING, expand_rounding_shift, rescale_in_one
 from nnkiln.passes.rewriting import Rule, rewrite
@@ -47,7 +47,7 @@ def _general() -> Iterator[tuple[str, Pass]]:
 
 
 def _specific(target: Target, tuning: Tuning) -> Iterator[tuple[str, Pass]]:
-    yield _pass("decompose", *_FINAL, decompose)
+    yield _pass("decompose", *_FINAL, decompose, once=[guard_domain])
     yield _pass("dots", *_FINAL, *RESCALING, once=[fit_products(target)])
     yield _pass("shifts", *_FINAL, expand_rounding_shift)
     yield _pass("rescale", *_FINAL, rescale_in_one)
