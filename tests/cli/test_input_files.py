@@ -44,7 +44,7 @@ def run(nnkiln):
 
     def run(more="", model="'MOD\u00c8LE 1.ONNX'", fails=False):
         line = f"run {model} --input-dir '{FOLDER}' -o out --format npz --engine interpreter {more}"
-        said = nnkiln(line, fails)
+        said = nnkiln(line, fails=fails)
         if fails:
             assert not Path("out").exists()
             return said
