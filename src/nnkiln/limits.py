@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from nnkiln.errors import NnkilnError
 
@@ -16,6 +17,12 @@ MOST_NESTING = 32
 """Of graphs, branches, loops and functions within each other."""
 MOST_EVALUATED_BYTES = 1 << 28
 """That one op may create at compile time, beyond a few times the size of its operands."""
+MOST_FOLDED_BYTES = 1 << 31
+"""That all ops together may create at compile time, beyond `FOLDED_PER_STORED_BYTE`."""
+FOLDED_PER_STORED_BYTE = 64
+"""Four-bit weights grow eightfold as floats, and several passes each make a copy."""
+
+_left_to_fold: ContextVar[int] = ContextVar("left_to_fold")
 
 
 def check_nodes(count: int) -> None:
@@ -31,6 +38,27 @@ def check_nesting(depth: int) -> None:
         raise NnkilnError(
             f"subgraphs and functions call themselves, or nest more than {MOST_NESTING} deep"
         )
+
+
+@contextmanager
+def folding_allowance(stored_bytes: int) -> Iterator[None]:
+    """Bound the constants computed inside, for a model whose files have this size."""
+    token = _left_to_fold.set(MOST_FOLDED_BYTES + FOLDED_PER_STORED_BYTE * stored_bytes)
+    try:
+        yield
+    finally:
+        _left_to_fold.reset(token)
+
+
+def count_folded(size: int) -> None:
+    if (left := _left_to_fold.get(None)) is None:
+        return
+    if size > left:
+        raise NnkilnError(
+            f"the model computes more than {MOST_FOLDED_BYTES:,} bytes of constants",
+            "store them in the model as weights, or make them inputs",
+        )
+    _left_to_fold.set(left - size)
 
 
 def out_of_memory() -> NnkilnError:

@@ -11,12 +11,10 @@ from nnkiln import files, passes, progress
 from nnkiln.codegen.lower import lower
 from nnkiln.codegen.program import Program
 from nnkiln.codegen.variants import lower_variants
-from nnkiln.errors import located
 from nnkiln.frontends.detect import Source
 from nnkiln.frontends.options import Options
 from nnkiln.ir import dump
 from nnkiln.ir.graph import Graph
-from nnkiln.limits import within_memory
 from nnkiln.targets import Target
 from nnkiln.tuning import Tuning
 
@@ -25,7 +23,7 @@ def compile_program(
     source: Source, options: Options, target: Target, tuning: Tuning, dump_ir: Path | None = None
 ) -> Program:
     model = source.load(options)
-    with located(source.label), within_memory(), progress.stage(f"compiling for {target.name}"):
+    with source.limited(options), progress.stage(f"compiling for {target.name}"):
         observe = dumper(dump_ir) if dump_ir else None
         optimize = partial(passes.optimize, model, observe=observe, tuning=tuning)
         # Each variant has steps of its own, so only one can be timed.

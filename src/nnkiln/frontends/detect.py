@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ from nnkiln import progress
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.options import Options
 from nnkiln.frontends.outline import Outline
-from nnkiln.limits import within_memory
+from nnkiln.limits import folding_allowance, within_memory
 
 if TYPE_CHECKING:
     from nnkiln.ir.model import Model
@@ -112,11 +113,19 @@ class Source:
     def label(self) -> str:
         return str(self.path or "the model")
 
+    @contextmanager
+    def limited(self, options: Options) -> Iterator[None]:
+        """For work on this model: its errors name the file, and its appetite is bounded."""
+        others = (path.stat().st_size for path in self.companions(options) if path.is_file())
+        stored = len(self.data) + sum(others)
+        with located(self.label), within_memory(), folding_allowance(stored):
+            yield
+
     def load(self, options: Options) -> Model:
         # It brings NumPy, which `nnkiln --help` should not wait for.
         from nnkiln.frontends.identity import identity
 
-        with located(self.label), within_memory(), progress.stage(f"importing {self.label}"):
+        with self.limited(options), progress.stage(f"importing {self.label}"):
             for flag, value, owner in (
                 ("--prototxt", options.prototxt, CAFFE),
                 ("--signature", options.signature, TFLITE),

@@ -136,6 +136,11 @@ def branch(
     for build in (then, otherwise):
         with collecting_effects() as effects:
             bodies.append(Graph((), tuple(build()), tuple(effects)))
+    return either(condition, bodies, start)
+
+
+def either(condition: Value, bodies: Sequence[Graph], start: int) -> list[Value]:
+    """Choose between two open bodies, which were built after the serial number `start`."""
     closed, captured = _close(bodies, start)
     return list(Node(If(closed), (condition, *captured)).results)
 

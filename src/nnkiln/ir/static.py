@@ -14,7 +14,7 @@ from nnkiln.ir.scalars import FUNCTIONS, UndecidedError
 from nnkiln.ir.sizes import Formula, Size, lower, upper
 from nnkiln.ir.types import BOOL, Array, limits
 from nnkiln.ir.values import Node, Value, in_order
-from nnkiln.limits import MOST_EVALUATED_BYTES
+from nnkiln.limits import MOST_EVALUATED_BYTES, count_folded
 
 _MOST_FORMULAS = 256
 """Formulas are for shape arithmetic; a larger tensor of them is data, and left to run time."""
@@ -56,7 +56,10 @@ def _evaluate_node(node: Node, operands: Sequence[Array]) -> Array | None:
     if result.type.max_bytes > MOST_EVALUATED_BYTES + 8 * sum(x.nbytes for x in operands):
         return None
     if all(operand.dtype != object for operand in operands):
-        return run_node(node, operands, {})[0]
+        (array,) = run_node(node, operands, {})
+        is_view = any(np.may_share_memory(array, operand) for operand in operands)
+        count_folded(0 if is_view or isinstance(node.op, ops.Constant) else array.nbytes)
+        return array
     if result.type.max_size > _MOST_FORMULAS:
         return None
     try:

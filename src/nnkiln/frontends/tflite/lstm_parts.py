@@ -34,6 +34,7 @@ class LstmParts:
         complete = order in ("ifco", "fco") and "".join(recurrent) == "".join(biases) == order
         if not (complete and output and cell and "".join(norms) in ("", order)):
             raise NnkilnError("some of its weights, biases or states are missing")
+        require_rank(weights["f"].value, 2)
         for group, rank in ((weights, 2), (recurrent, 2), (biases, 1), (norms, 1), (peepholes, 1)):
             for part in group.values():
                 require_rank(part.value, rank)

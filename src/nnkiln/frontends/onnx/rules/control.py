@@ -9,11 +9,12 @@ from nnkiln.frontends.onnx.arguments import Body, Ints, NotConstantError, Scalar
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import control, sizes, tensor
 from nnkiln.ir.control import UNBOUNDED, Part
+from nnkiln.ir.graph import Graph
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known, known_sizes
 from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import BOOL, I64, replaced
-from nnkiln.ir.values import Value, conformed, literal, size_value
+from nnkiln.ir.values import Node, Value, conformed, literal, next_serial, size_value
 
 
 @onnx_op("If", limits="with a run-time condition, both branches give the same ranks")
@@ -21,8 +22,11 @@ def if_else(condition: Value, *, then_branch: Body, else_branch: Body, site: Sit
     condition = tensor.truth(condition)
     if (decided := known(condition)) is not None:
         return (then_branch if decided else else_branch)([])
-    with collecting_effects():  # a trial, for the types
-        first, second = then_branch([]), else_branch([])
+    start = next_serial()
+    with collecting_effects() as first_effects:
+        first = then_branch([])
+    with collecting_effects() as second_effects:
+        second = else_branch([])
     require(len(first) == len(second), "its branches differ in their number of outputs")
     # A size on which the branches differ leaves them as data, beside a tensor padded to its bound.
     bounds = {}
@@ -33,16 +37,17 @@ def if_else(condition: Value, *, then_branch: Body, else_branch: Body, site: Sit
             if pair[0] != pair[1]:
                 bounds[number, axis] = min(map(sizes.lower, pair)), max(map(sizes.upper, pair))
 
-    def padded(branch: Body) -> list[Value]:
-        results = branch([])
+    def padded(results: list[Value], effects: list[Node]) -> Graph:
         lengths = [size_value(results[number].shape[axis]) for number, axis in bounds]
-        for (number, axis), (_, high) in bounds.items():
-            x = results[number]
-            none = (0,) * x.rank
-            results[number] = tensor.pad(x, none, replaced(none, axis, high - x.shape[axis]))
-        return results + lengths
+        with collecting_effects() as checks:
+            for (number, axis), (_, high) in bounds.items():
+                x = results[number]
+                none = (0,) * x.rank
+                results[number] = tensor.pad(x, none, replaced(none, axis, high - x.shape[axis]))
+        return Graph((), (*results, *lengths), (*effects, *checks))
 
-    results = control.branch(condition, lambda: padded(then_branch), lambda: padded(else_branch))
+    bodies = padded(first, first_effects), padded(second, second_effects)
+    results = control.either(condition, bodies, start)
     for ((number, axis), span), length in zip(bounds.items(), results[len(first) :], strict=True):
         size = tensor.measure(length, site.name, *span)
         results[number] = tensor.narrow(results[number], axis, 0, size)

@@ -1,0 +1,51 @@
+"""Past each limit comes a refusal, and up to it a result."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from robustness import excesses
+
+import nnkiln
+from nnkiln import limits
+
+SIDES = ("then", "else")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
+def test_each_excess_is_refused_under_caps_on_memory_and_time():
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # each thread has large buffers
+    said = json.loads(subprocess.check_output([sys.executable, excesses.__file__], env=environment))
+    for name, (_, wanted) in excesses.EXCESSES.items():
+        assert wanted in said[name], name
+
+
+def test_the_deepest_calls_and_the_highest_rank_run():
+    x = np.float32([0.5, 1])
+    deepest = nnkiln.interpret(excesses.calls(limits.MOST_NESTING - 1, 1))
+    np.testing.assert_allclose(deepest.run({"x": x})["y"], np.tanh(x), 1e-6)
+    widest = nnkiln.interpret(excesses.spread(*[1] * limits.MOST_RANK))
+    assert widest.run({"x": x[:1]})["y"].shape == (1,) * limits.MOST_RANK
+
+
+def test_the_deepest_branches_compile():
+    model = excesses.parsed("(float[2] x, bool c) => (float[2] y0) { y0 = Neg(x) }")
+    graph = model.graph
+    for depth in range(1, limits.MOST_NESTING):
+        text = f"y{depth} = Neg(x)"
+        branches = (f"{side}_branch = g () => (float[2] y{depth}) {{ {text} }}" for side in SIDES)
+        outer = f"() => () {{ y{depth - 1} = If(c) <{', '.join(branches)}> }}"
+        graph.node[0].CopyFrom(excesses.parsed(outer).graph.node[0])
+        graph = graph.node[0].attribute[0].g
+    runner = nnkiln.compile(model, target="generic")
+    assert runner.run({"x": np.float32([1, 2]), "c": np.array(True)})["y0"].tolist() == [-1, -2]
+
+
+def test_folded_constants_are_bounded_in_all(monkeypatch):
+    monkeypatch.setattr(limits, "MOST_FOLDED_BYTES", 1 << 20)
+    excesses.generated(excesses.doubled(16))
+    with pytest.raises(nnkiln.NnkilnError, match="more than 1,048,576 bytes of constants"):
+        excesses.generated(excesses.doubled(17))
