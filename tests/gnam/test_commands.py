@@ -114,7 +114,7 @@ def test_export_converts_between_versions(nnkiln):
     assert "cannot hold layer 4 (transpose)" in error
 
 
-def test_inspect(nnkiln):
+def test_inspect(nnkiln, capsys):
     data = speech().save(Path("model.gna")).read_bytes()
     out = " ".join(nnkiln("inspect model.gna").split())
     for fact in (
@@ -123,9 +123,10 @@ def test_inspect(nnkiln):
     ):
         assert fact in out
     Path("model.gna").write_bytes(data[:400])
-    out = nnkiln("inspect model.gna", fails=True)
+    status, out, err = commands.status_and_output(main, "inspect model.gna", capsys)
+    assert status == 1
     assert "rotation 8 x 12" in out
-    assert "model.gna: layer 0: the file ends at byte 400" in out
+    assert err.startswith("error: model.gna: layer 0: the file ends at byte 400")
 
 
 def test_inspect_labels_what_is_unverified(nnkiln):

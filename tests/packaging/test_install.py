@@ -3,6 +3,7 @@
 import ast
 import importlib.metadata
 import os
+import itertools
 import re
 import shutil
 import subprocess
@@ -65,11 +66,20 @@ def test_installed_it_compiles_and_runs_a_model(package, tmp_path):
     assert np.fromfile(tmp_path / "probabilities.dat", np.float32).argmax() == label
 
 
-def test_whatever_is_imported_is_a_declared_dependency():
+OPTIONAL = {"verify": ("oracles", "dev"), "emulation": ("emulators",)}
+"""The packages that may import more, and the extras that declare it."""
+
+
+@pytest.mark.parametrize("package", [None, *OPTIONAL])
+def test_whatever_is_imported_is_a_declared_dependency(package):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {re.match(r"[\w-]+", line)[0] for line in project["dependencies"]}
+    extras = [project["optional-dependencies"][extra] for extra in OPTIONAL.get(package, ())]
+    lines = itertools.chain(project["dependencies"], *extras)
+    declared = {re.match(r"[\w-]+", line)[0] for line in lines}
     modules = set()
     for path in (ROOT / "src").rglob("*.py"):
+        if (path.parent.name if path.parent.name in OPTIONAL else None) != package:
+            continue
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):
                 modules.update(alias.name for alias in node.names)
@@ -77,7 +87,9 @@ def test_whatever_is_imported_is_a_declared_dependency():
                 modules.add(node.module)
     outside = {name.split(".")[0] for name in modules} - sys.stdlib_module_names - {"nnkiln"}
     providers = importlib.metadata.packages_distributions()
-    assert not {name for name in outside if declared.isdisjoint(providers[name])}
+    provided = {name: {x.lower().replace("_", "-") for x in providers[name]} for name in outside}
+    assert modules
+    assert not {name for name in outside if declared.isdisjoint(provided[name])}
 
 
 def test_the_demo_classifies_digits(tmp_path):

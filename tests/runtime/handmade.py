@@ -17,6 +17,9 @@ from nnkiln.tuning import Tuning
 HOSTILE = 'x */ "quoted"\n??/ \u00e9 $hole net_run\\'
 
 CODE = """
+#include <math.h>
+#include <string.h>
+
 /* %s */
 static int run_steps(const unsigned char *weights, unsigned char *arena, const float *in_x,
                      const int8_t *in_q, int8_t *out_q, float *out_kept, float *out_total,
@@ -82,6 +85,8 @@ def program(weights=bytes(range(1, 256)), layer="layer", code=CODE, **model_opti
 
 
 THREADED_CODE = """
+#include <string.h>
+
 typedef struct { const float *x; float *y; } squares;
 
 static void square(void *frame, int part)
