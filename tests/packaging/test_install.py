@@ -2,8 +2,8 @@
 
 import ast
 import importlib.metadata
-import os
 import itertools
+import os
 import re
 import shutil
 import subprocess
