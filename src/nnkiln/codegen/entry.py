@@ -147,7 +147,7 @@ class Entry:
             result=call.result.type,
             strides=strides,
             pads=pads,
-            macs=naming.macs(call) * repeats,
+            macs=call.macs * repeats,
         )
 
     def _routine(self, call: RoutineCall) -> None:

@@ -82,7 +82,7 @@ def fuse(graph: Graph) -> Fusion:
     # What was wanted in memory and is only a view of it after all needs no kernel.
     for node in graph.nodes:
         for value in fusion.stored.intersection(node.results) & wanted - laid_out:
-            if _is_free(value, fusion.stored):
+            if _needs_no_kernel(value, fusion.stored):
                 fusion.stored.remove(value)
     return fusion
 
@@ -113,8 +113,7 @@ def _can_inline(value: Value, ways: dict[Reading, int], ends_kernel: bool, fusio
         return False
     if isinstance(value.op, ops.View):
         return not ends_kernel
-    is_free = isinstance(value.op, ops.Elementwise) and value.op.is_free(*types_of(value.args))
-    if is_free and not any(map(_is_splat, ways)):
+    if value.node.is_free and not any(map(_is_splat, ways)):
         return True
     if ends_kernel:
         return False
@@ -181,7 +180,7 @@ def _views_under(value: Value, epilogues: set[Value]) -> list[Value]:
     return views
 
 
-def _is_free(value: Value, stored: set[Value]) -> bool:
+def _needs_no_kernel(value: Value, stored: set[Value]) -> bool:
     """Whether a value is a formula, or a view of one or of something stored."""
     while isinstance(value.op, ops.View):
         (value,) = value.args

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from nnkiln.codegen.nests import Buffer, Space
 from nnkiln.codegen.statements import Call, Repeat, Statement, children, reads, writes
+from nnkiln.ir.sizes import round_up
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,6 @@ def plan_memory(
     occupied = {statement: taken[tick] for statement, tick in timeline.ticks.items()}
     private = {buffer: room(buffer) // n for buffer, n in copies.items()}
     return Plan(offsets, size, live, occupied, private)
-
-
-def round_up(size: int, alignment: int) -> int:
-    return -(-size // alignment) * alignment
 
 
 class _Timeline:

@@ -59,10 +59,6 @@ def _shortened(items: list[str], separator: str) -> str:
     return separator.join(items)
 
 
-def macs(call: Call) -> int:
-    return call.main.macs if call.main else 0
-
-
 def window(call: Call) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The strides and the pads of a convolution or a pool."""
     node = call.main

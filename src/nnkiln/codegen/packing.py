@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln.codegen.memory import round_up
 from nnkiln.codegen.nests import Buffer, Nest, Space
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Load, extent
-from nnkiln.ir.sizes import Size, Symbol
+from nnkiln.ir.sizes import Size, Symbol, round_up
 from nnkiln.ir.types import Array
 
 PANEL_START = Symbol("panel_start", 0, 2**31)

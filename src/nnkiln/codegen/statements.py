@@ -23,6 +23,10 @@ class Call:
     nodes: tuple[Node, ...] = ()
     """All that it computes."""
 
+    @property
+    def macs(self) -> int:
+        return self.main.macs if self.main else 0
+
     def can_overwrite(self, source: Buffer, target: Buffer) -> bool:
         """Whether each element of `source` is read only to make the same element of `target`."""
         if len(self.nests) != 1 or source.dtype != target.dtype:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from nnkiln.codegen import naming
 from nnkiln.codegen.c import declaration, words_in
 from nnkiln.codegen.statements import Call, Guard, Repeat, Statement, children, flattened
 from nnkiln.codegen.traversal import WELL_SHARED, busy_share
@@ -28,7 +27,7 @@ def shared_loops(statements: Sequence[Statement], threads: int) -> Iterator[Repe
 def _shares_well(loop: Repeat, threads: int) -> bool:
     inside, trips = list(flattened(loop.body)), upper(extent(loop.counter))
     calls = [step for step in inside if isinstance(step, Call)]
-    work = sum(naming.macs(call) + call.result.type.max_size for call in calls)
+    work = sum(call.macs + call.result.type.max_size for call in calls)
     return (
         loop.is_independent
         and not any(isinstance(step, Guard) for step in inside)

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from nnkiln.codegen.memory import round_up
 from nnkiln.codegen.packing import Packing
 from nnkiln.codegen.program import Block
+from nnkiln.ir.sizes import round_up
 from nnkiln.ir.types import Array
 
 

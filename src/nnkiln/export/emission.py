@@ -24,9 +24,9 @@ from nnkiln.gnam.records import (
     State,
     Tensor,
     Weighted,
-    round_up,
 )
 from nnkiln.ir.scalars import convert
+from nnkiln.ir.sizes import round_up
 from nnkiln.ir.types import F32, F64, I8, I16, I32, Array, DType
 
 _MOST_I8, _MOST_MULTIPLIER, _MOST_I16 = 127, 255, 32767

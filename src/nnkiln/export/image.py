@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from nnkiln.export.signals import Signal
 from nnkiln.gnam import records
-from nnkiln.gnam.records import Tensor, round_up
+from nnkiln.gnam.records import Tensor
+from nnkiln.ir.sizes import round_up
 from nnkiln.ir.types import I16, Array, DType
 
 _ROW_STEP = records.ALIGNMENT // I16.itemsize

@@ -13,7 +13,8 @@ import numpy as np
 from nnkiln.export import arithmetic
 from nnkiln.export.signals import Curve, Filtering, Form, Product, Signal, zero_matrix
 from nnkiln.gnam import records, version1
-from nnkiln.gnam.records import Pooling, Version, round_up
+from nnkiln.gnam.records import Pooling, Version
+from nnkiln.ir.sizes import round_up
 from nnkiln.ir.types import F32, Array
 
 _FILTER_STEP = 4

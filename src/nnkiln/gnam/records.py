@@ -28,10 +28,6 @@ MOST_COEFFICIENTS = 768
 MOST_POOLED = 6
 
 
-def round_up(count: int, step: int) -> int:
-    return count + -count % step
-
-
 class Version(NamedTuple):
     major: int
     minor: int

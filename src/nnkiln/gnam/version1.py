@@ -26,6 +26,7 @@ from nnkiln.gnam.records import (
     Version,
     Weighted,
 )
+from nnkiln.ir.sizes import round_up
 from nnkiln.ir.types import I8, I16, I32
 
 READ = (Version(1, 0), Version(1, 1))
@@ -141,9 +142,9 @@ def write(network: Network) -> Iterator[bytes]:
     """The parts of the file. The image grows by a buffer for sums before their activation."""
     layers = list(_held_layers(network))
     _check_endpoints(network)
-    scratch_at = records.round_up(len(network.image), records.ALIGNMENT)
+    scratch_at = round_up(len(network.image), records.ALIGNMENT)
     end = scratch_at + max(map(_scratch_bytes, layers))
-    image = network.image.ljust(records.round_up(end, records.PAGE), b"\0")
+    image = network.image.ljust(round_up(end, records.PAGE), b"\0")
 
     (source,), (result,) = network.inputs, network.outputs
     size = PREAMBLE_BYTES + 2 * _ENDPOINT.size

@@ -216,6 +216,10 @@ def ceil_div(a: Size, b: Size) -> Size:
     return (a + b - 1) // b
 
 
+def round_up(count: int, step: int) -> int:
+    return -(-count // step) * step
+
+
 def minimum(a: Size, b: Size) -> Size:
     if at_most(a, b):
         return a

@@ -40,6 +40,11 @@ class Node:
             return 0
         return self.results[0].type.max_size * upper(self.op.terms(*types_of(self.args)))
 
+    @property
+    def is_free(self) -> bool:
+        """Whether it is an elementwise op that each reader had better repeat than have stored."""
+        return isinstance(self.op, ops.Elementwise) and self.op.is_free(*types_of(self.args))
+
     def with_args(self, args: Iterable[Value]) -> Node:
         args = tuple(args)
         return self if args == self.args else Node(self.op, args, self.origin)

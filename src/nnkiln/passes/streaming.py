@@ -17,7 +17,7 @@ from nnkiln.ir.ops.base import Reach
 from nnkiln.ir.sizes import Size, fixed
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import replaced
-from nnkiln.ir.values import Node, Value, types_of
+from nnkiln.ir.values import Node, Value
 from nnkiln.passes.banding import grown, reaches_of
 from nnkiln.passes.rewriting import Uses, rewrite
 from nnkiln.targets import Target
@@ -45,14 +45,10 @@ def stream_for_cache(graph: Graph, target: Target) -> Graph:
 
 def stream_for_memory(graph: Graph) -> Graph:
     read = (node.args[0] for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Pool))
-    largest = max((value.type.max_bytes for value in read if not _is_free(value)), default=0)
+    largest = max((value.type.max_bytes for value in read if not value.node.is_free), default=0)
     # Every chain adds code, so a small model streams only what sets its peak.
     large = min(largest // 2, max(largest // 8, _SMALL_BYTES))
     return _stream(graph, _Budget(large, band=0, weights=float("inf")))
-
-
-def _is_free(value: Value) -> bool:
-    return isinstance(value.op, ops.Elementwise) and value.op.is_free(*types_of(value.args))
 
 
 def _stream(graph: Graph, budget: _Budget) -> Graph:
@@ -93,7 +89,7 @@ def _chains(graph: Graph, budget: _Budget) -> Iterator[_Chain]:
         root = node.results[0] if len(node.results) == 1 else None
         if root is None or root in taken or not _reaches(root):
             continue
-        if isinstance(root.op, ops.Pad) or _is_free(root):
+        if isinstance(root.op, ops.Pad) or root.node.is_free:
             continue
         anchors: list[Node] = []
 
