@@ -15,7 +15,7 @@ from nnkiln.ir.values import constant, elementwise
 from nnkiln.layers import activations, windows
 from nnkiln.tuning import Tuning
 
-TINY_CACHE = dataclasses.replace(targets.find("native"), cache_bytes=4096)
+TINY_CACHE = dataclasses.replace(targets.find("native"), cache_bytes=4096, spare_adders=False)
 
 
 def weights(rng, *shape):

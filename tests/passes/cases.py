@@ -19,11 +19,12 @@ from nnkiln.passes import (
     layout,
     legalize,
     moves,
+    pairing,
     rescaling,
     winograd,
 )
 
-AVX2, VNNI = targets.find("avx2"), targets.find("avx512-vnni")
+AVX2, VNNI, ZEN4 = map(targets.find, ("avx2", "avx512-vnni", "zen4"))
 X, CUBE, IMAGE = (F32, (4, 6)), (F32, (2, 3, 4)), (F32, (1, 6, 7, 8))
 BYTES, WORDS, PIXELS = (I8, (4, 6)), (I32, (4, 50)), (I8, (1, 6, 7, 8))
 
@@ -266,6 +267,18 @@ LOWERING = {
         [
             lambda x=(F32, (1, 41, 38, 32)): conv(x, weights(3, 3, 32, 32), strides=(2, 2)),
             lambda x=(F32, (1, 9, 9, 32)), w=(F32, (3, 3, 32, 32)): conv(x, w),
+        ],
+    ),
+    pairing.pair_terms(ZEN4): (
+        [
+            lambda x=(F32, (2, 40, 100)): x @ weights(1, 100, 200),
+            lambda x=(F32, (1, 19, 20, 32)): conv(x, weights(3, 2, 32, 128), strides=(2, 1)),
+        ],
+        [
+            lambda x=(F32, (1, 400)): x @ weights(400, 2000),
+            lambda x=(F32, (4000, 8)): x @ weights(8, 16),
+            lambda x=(F32, (2, 40, 100)): x @ weights(2, 100, 200),
+            lambda x=(F32, (80, 100)), w=(F32, (100, 200)): x @ w,
         ],
     ),
     banding.band_products(AVX2): (

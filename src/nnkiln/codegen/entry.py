@@ -186,12 +186,12 @@ class Entry:
         if buffer.space is Space.ARGUMENT:
             return offset_text(buffer.name, offset, self.sizes)
         c_type = C_TYPES[buffer.dtype]
-        if buffer.data is None:
+        if buffer.source is None:
             region, position = "arena", self.plan.offsets[buffer]
             if buffer in self.plan.private:
                 region += f" + (ptrdiff_t)part * {self.plan.private[buffer]}"
         else:
-            self._blocks.append(self.weights.add(buffer.data, packing, start))
+            self._blocks.append(self.weights.add(buffer.source, packing, start))
             region, position, c_type = "weights", self._blocks[-1].offset, f"const {c_type}"
         if isinstance(offset, int):
             position, offset = position + offset * buffer.dtype.itemsize, 0

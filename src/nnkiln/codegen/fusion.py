@@ -89,14 +89,18 @@ def fuse(graph: Graph) -> Fusion:
 
 def _epilogues(graph: Graph) -> set[Value]:
     """The values that follow an anchor by steps that its kernel could take, and by no others."""
-    others = set(graph.outputs)
-    for node in graph.nodes:
+    ends = {value: value for value in graph.outputs}
+    """Where such steps from each value end: at itself if they go different ways."""
+    for node in reversed(graph.nodes):
         is_alone = isinstance(node.op, ops.Rearrangement) and graph.uses[node.args[0]] == 1
-        others.update(() if is_alone or isinstance(node.op, ops.Elementwise) else node.args)
+        is_step = is_alone or isinstance(node.op, ops.Elementwise)
+        for arg in node.args:
+            end = ends[node.results[0]] if is_step else arg
+            ends[arg] = end if ends.get(arg, end) is end else arg
     found: set[Value] = set()
     for node in graph.nodes:
         steps = (
-            x for x in node.args if x not in others and x.type.size == node.results[0].type.size
+            x for x in node.args if ends[x] is not x and x.type.size == node.results[0].type.size
         )
         if any(isinstance(arg.op, ops.Anchor) or arg in found for arg in steps):
             found.update(node.results)

@@ -14,17 +14,17 @@ from nnkiln.codegen.expressions import INNER, OUTER, Cell, Context, Lanes, Point
 from nnkiln.codegen.nests import Access
 from nnkiln.codegen.packing import PANEL_START, PANEL_WIDTH
 from nnkiln.codegen.spelling import call
-from nnkiln.codegen.tiling import Tiling, dot_operands, factors, multiplies_halves
+from nnkiln.codegen.tiling import Tiling, cases, dot_operands, multiplies_halves, products
 from nnkiln.codegen.traversal import Stage, Traversal, cold_accesses, traverse
 from nnkiln.ir import sizes
-from nnkiln.ir.elements import Apply, Element, Fold, Number, extent, lookups
+from nnkiln.ir.elements import Apply, Element, Fold, Number, extent, lookups, walk
 from nnkiln.ir.scalars import FUNCTIONS, identity
 from nnkiln.ir.sizes import Size, Symbol, upper
 from nnkiln.targets import Target
 
 _CACHE_LINE = 64
 _ON_ONE_THREAD = "if (part == 0)"
-_LONG_EPILOGUE, _LONG_FOLD = 8, 4
+_LONG_EPILOGUE, _LONG_FOLD, _LONG_FOLD_IN_SMALL_CODE = 8, 32, 4
 """Instructions for each vector, and steps of the fold."""
 
 
@@ -61,7 +61,10 @@ def emit_nest(
 
 def _shared_elements(tiling: Tiling) -> set[Element]:
     nest = tiling.nest
-    uses = Counter(part for element in nest.elements for part in element.parts)
+    # What the cases of a fold have in common is not shared: only one of them runs.
+    terms = [set(walk(case.term)) for case in cases(nest.fold)[1]] if nest.fold else [set()]
+    unlikely = set[Element]().union(*terms) - terms[0]
+    uses = Counter(part for e in nest.elements if e not in unlikely for part in e.parts)
     uses.update(store.value for store in nest.stores)
     shared = {element for element, count in uses.items() if count > 1}
     for axis, count in ((tiling.across, tiling.rows), (tiling.along, tiling.vectors)):
@@ -81,7 +84,7 @@ class _Emitter:
     def emit(self) -> None:
         stages = self.traversal.stages
         if prefetch := self.traversal.prefetch:
-            start = f"(uintptr_t){self.context.pointers[prefetch.load].name} + {prefetch.distance}"
+            start = str(prefetch.distance)
             if prefetch.trip_bytes:
                 trips = upper(extent(stages[0].axis)) // stages[0].width
                 start += (
@@ -162,7 +165,8 @@ class _Emitter:
         cost = sum(FUNCTIONS[e.function].cost for e in after if e.function in FUNCTIONS)
         steps = upper(sizes.product(map(extent, fold.axes)))
         depth = self.tiling.dot.depth if self.tiling.dot else 1
-        return cost >= _LONG_EPILOGUE and steps >= _LONG_FOLD * depth
+        long = _LONG_FOLD_IN_SMALL_CODE if self.context.target.small_code else _LONG_FOLD
+        return cost >= _LONG_EPILOGUE and steps >= long * depth
 
     def _finish_by_rows(self, fold: Fold, tile: Tile, sums: dict[tuple[int, int], str]) -> None:
         assert self.tiling.across is not None
@@ -215,7 +219,16 @@ class _Emitter:
                 if not lookups(load.address):
                     self._cell(tile, row, vector, step=0).located(load)
 
-        *outer, last = fold.axes
+        test, folds = cases(fold)
+        headers = [f"if ({bare(Cell(self.context, {}).value(test))})", "else"] if test else [""]
+        for header, case in zip(headers, folds, strict=True):
+            with c.block(header) if header else nullcontext():
+                self._emit_terms(case, tile, sums)
+        return {cell: self._total(fold, sample, names) for cell, names in sums.items()}
+
+    def _emit_terms(self, fold: Fold, tile: Tile, sums: dict[tuple[int, int], list[str]]) -> None:
+        """The loops of the fold, which add to each cell's separate sums in turn."""
+        tiling, ways, (*outer, last) = self.tiling, len(sums[0, 0]), fold.axes
         if tiling.slides:
             innermost = Stage(last, sizes.fixed(extent(last)))
         else:
@@ -223,11 +236,10 @@ class _Emitter:
             innermost = Stage(last, ways * self._unrolling(last), depth)
         for inner in self._descend(INNER, [*map(Stage, outer), innermost], tile):
             self._prefetch(len(inner[last]))
-            for row, vector, step in self._updates(inner, cells):
+            for row, vector, step in self._updates(inner, list(sums)):
                 name = sums[row, vector][step % ways]
                 added = self._accumulated(fold, self._cell(inner, row, vector, step), name)
-                c.line(f"{name} = {bare(added)};")
-        return {cell: self._total(fold, sample, names) for cell, names in sums.items()}
+                self.c.line(f"{name} = {bare(added)};")
 
     def _unrolling(self, last: Symbol) -> int:
         """Where instructions run one by one, a few steps of a dot product share the loop's."""
@@ -238,8 +250,10 @@ class _Emitter:
 
     def _prefetch(self, steps: int) -> None:
         if prefetch := self.traversal.prefetch:
-            for offset in range(0, prefetch.step * steps, _CACHE_LINE):
-                self.c.line(f"NK_PREFETCH(ahead{f' + {offset}' if offset else ''});")
+            offsets = range(0, prefetch.step * steps, _CACHE_LINE)
+            for load, offset in itertools.product(prefetch.loads, offsets):
+                place = f"(uintptr_t){self.context.pointers[load].name} + ahead"
+                self.c.line(f"NK_PREFETCH({place}{f' + {offset}' if offset else ''});")
             self.c.line(f"ahead += {prefetch.step * steps};")
 
     def _updates(self, tile: Tile, cells: Sequence[tuple[int, int]]) -> list[tuple[int, int, int]]:
@@ -252,7 +266,7 @@ class _Emitter:
         return updates
 
     def _accumulated(self, fold: Fold, cell: Cell, total: str) -> str:
-        kind, pair = cell.type_of(fold.dtype), factors(fold)
+        kind, pairs = cell.type_of(fold.dtype), products(fold)
         if self.tiling.dot:
             operands = dot_operands(fold)
             assert operands is not None
@@ -265,9 +279,11 @@ class _Emitter:
             first = f"boolx{self.width}_first((int)({self.context.text(cell.lanes.active)}))"
             combined = cell.combine(fold.function, fold.dtype, cell.value(fold.term), total)
             return call(f"{kind}_select", first, combined, total)
-        if pair and cell.lanes:
+        if pairs and cell.lanes:
             helper = "fma16" if multiplies_halves(fold, self.tiling.vector) else "fma"
-            return call(f"{kind}_{helper}", *map(cell.value, pair), total)
+            for pair in pairs:
+                total = call(f"{kind}_{helper}", *map(cell.value, pair), total)
+            return total
         return cell.combine(fold.function, fold.dtype, cell.value(fold.term), total)
 
     def _total(self, fold: Fold, sample: Cell, names: list[str]) -> str:

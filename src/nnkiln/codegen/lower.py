@@ -15,6 +15,7 @@ from nnkiln.codegen.schedule import row_major, schedule
 from nnkiln.codegen.statements import Call, flattened
 from nnkiln.codegen.threads import shared_loops
 from nnkiln.codegen.weights import Weights
+from nnkiln.ir import ops
 from nnkiln.ir.elements import Operand
 from nnkiln.ir.model import Model
 from nnkiln.targets import Target
@@ -106,7 +107,9 @@ def lower(
         Region(
             plan.offsets[place.buffer],
             state.initial.nbytes,
-            entry.weights.add(state.initial) if any(state.initial.tobytes()) else None,
+            entry.weights.add(ops.Constant(state.initial))
+            if any(state.initial.tobytes())
+            else None,
         )
         for state, place in zip(model.states, states, strict=True)
     )

@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from nnkiln.ir import sizes
+from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import Element, Fold, Load, extent, lookups, rewriting, substitution, walk
 from nnkiln.ir.sizes import Bindings, Quotient, Size, Symbol
-from nnkiln.ir.types import Array, DType
+from nnkiln.ir.types import DType
+
+Source = ops.Constant | ops.Derived
+"""What weights come from."""
 
 
 class Space(enum.Enum):
@@ -29,7 +32,7 @@ class Buffer:
     size: int
     """In elements, at the upper bound."""
     name: str = ""
-    data: Array | None = None
+    source: Source | None = None
     merged_into: Buffer | None = None
 
     @property

@@ -18,7 +18,7 @@ import numpy as np
 from nnkiln.codegen import spelling
 from nnkiln.codegen.nests import Access, Buffer, Nest, Store
 from nnkiln.codegen.packing import can_pack
-from nnkiln.codegen.tiling import Tiling, dot_operands, factors, multiplies_halves
+from nnkiln.codegen.tiling import Tiling, cases, dot_operands, multiplies_halves, products
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Element, Fold, Load, cast, extent, walk
 from nnkiln.ir.scalars import FUNCTIONS
@@ -36,7 +36,7 @@ _FURTHER_SHAPE, _FURTHER_SHAPE_IN_SMALL_CODE = 0.007, 0.2
 _FIRST_LEVEL_BYTES = 24 * 1024
 _FROM_SECOND_LEVEL = 2.5
 """What a load costs beyond the first-level cache, relative to one within it."""
-_MOST_ROWS, _MOST_POINTERS, _MOST_VECTORS, _MOST_TAPS = 14, 7, 8, 7
+_MOST_ROWS, _MOST_POINTERS, _MOST_VECTORS, _MOST_TAPS = 16, 7, 8, 7
 
 
 def choose_tiling(nest: Nest, target: Target) -> Tiling:
@@ -186,7 +186,7 @@ class _Prices:
         computing = rows * vectors * self.term_cycles
         if self.target.single_issue:
             return computing + loading + self.vector.cycles
-        waiting = _LATENCY / tiling.ways
+        waiting = _LATENCY * (1 + self.is_paired) / tiling.ways
         return (
             max(computing, loading, waiting) + 0.1 * min(computing, loading) + _LOOP / tiling.ways
         )
@@ -202,6 +202,8 @@ class _Prices:
             cycles = self.vector.cycles if is_packed else self._access_cycles(load)
             if is_packed and load.buffer.size * load.dtype.itemsize > _FIRST_LEVEL_BYTES:
                 cycles *= _FROM_SECOND_LEVEL
+            if self.is_paired and not in_lanes:
+                cycles /= 2
             reads.append(_Read(load, cycles, in_lanes))
         return reads
 
@@ -221,14 +223,28 @@ class _Prices:
 
     @cached_property
     def term_cycles(self) -> float:
-        fold = self.nest.fold
-        assert fold is not None
+        assert self.nest.fold is not None
+        _, (fold, *_) = cases(self.nest.fold)
         if self.plain.dot:
             return self.plain.dot.cycles * self.vector.cycles
-        pair = factors(fold) if fold.dtype == F32 else None
-        if multiplies_halves(fold, self.vector) or (pair and all(map(_is_loaded, pair))):
-            return self.vector.cycles
-        return self.vector.cycles + self._cycles(pair or (fold.term,), with_loads=False)
+        if self.is_paired:
+            return 2 * self.vector.cycles
+        factors = sum(products(fold), ()) if fold.dtype == F32 else ()
+        if multiplies_halves(fold, self.vector) or (factors and all(map(_is_loaded, factors))):
+            return self.vector.cycles * len(products(fold))
+        return self.vector.cycles + self._cycles(factors or (fold.term,), with_loads=False)
+
+    @cached_property
+    def is_paired(self) -> bool:
+        """Whether spare adders do the rest of a term's work, in the time of its two products.
+
+        Each number has to go from memory straight to its one use, so tiles are one vector wide.
+        """
+        fold = self.nest.fold
+        if not (fold and self.target.spare_adders) or self.along in fold.axes:
+            return False
+        _, (first, *_) = cases(fold)
+        return len(products(first)) == 2
 
     @cached_property
     def finishing(self) -> float:
@@ -284,6 +300,8 @@ class _Prices:
 
     def _vector_counts(self) -> range:
         needed = -(-upper(extent(self.along)) // self.vector.lanes) if self.along else 1
+        if self.is_paired:
+            return range(1, 2)
         if self.target.small_code:  # one width, so that a layer's bands share its packed weights
             return range(min(needed, 2), min(needed, 2) + 1)
         return range(1, min(needed, 4 if self.plain.is_horizontal else _MOST_VECTORS) + 1)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from nnkiln.codegen.expansion import Expansion
 from nnkiln.codegen.fusion import fuse
-from nnkiln.codegen.nests import Buffer, Nest, Space, Store
+from nnkiln.codegen.nests import Buffer, Nest, Source, Space, Store
 from nnkiln.codegen.statements import (
     Branch,
     Call,
@@ -172,8 +172,8 @@ class _Scheduler:
         for value in node.results:
             if value in self.fusion.stored and value not in self.given and not self.places[value]:
                 self.places[value].append(place := self._own_place(value))
-                if isinstance(node.op, ops.Constant):
-                    place.buffer.space, place.buffer.data = Space.WEIGHTS, node.op.data
+                if isinstance(node.op, Source):
+                    place.buffer.space, place.buffer.source = Space.WEIGHTS, node.op
         if isinstance(node.op, Loop):
             for initial, kept in zip(node.args[: node.op.carried], node.results, strict=False):
                 self.copies[initial] += self.places[kept]
@@ -234,9 +234,7 @@ class _Scheduler:
             case Loop():
                 self._emit_loop(node, node.op, operands)
             case op:
-                assert isinstance(op, ops.Formulaic | ops.Input | ops.Constant), (
-                    f"{op.name} is left"
-                )
+                assert isinstance(op, ops.Formulaic | ops.Input | Source), f"{op.name} is left"
 
     def _places_of(self, values: Sequence[Value]) -> list[list[Place]]:
         return [self.places[value] for value in values]

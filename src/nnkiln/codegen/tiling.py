@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,18 +41,29 @@ class Tiling:
         return self.along is not None and self.along not in self.nest.axes
 
 
-def factors(fold: Fold) -> tuple[Element, Element] | None:
-    """The two factors of each term, if the fold is a sum of products."""
+def cases(fold: Fold) -> tuple[Element | None, list[Fold]]:
+    """A test that is the same for all terms, if there is one, and the fold for each outcome."""
+    match fold.term:
+        case Apply(_, "select", (test, *terms)) if not test.symbols:
+            return test, [replace(fold, term=term) for term in terms]
+    return None, [fold]
+
+
+def products(fold: Fold) -> list[tuple[Element, Element]]:
+    """The factors of each product in a term, if the fold is a sum of products."""
     match fold:
         case Fold(_, "add", _, Apply(_, "mul", (a, b))):
-            return a, b
-    return None
+            return [(a, b)]
+        case Fold(_, "add", _, Apply(_, "add", (rest, Apply(_, "mul", (a, b))))):
+            if before := products(replace(fold, term=rest)):
+                return [*before, (a, b)]
+    return []
 
 
 def dot_operands(fold: Fold) -> tuple[Load[Buffer], Load[Buffer]] | None:
     """The data and the weights, if the fold sums products of integers that it widens."""
-    match factors(fold):
-        case Apply(_, "cast", (Load() as data,)), Apply(_, "cast", (Load() as weights,)):
+    match products(fold):
+        case [(Apply(_, "cast", (Load() as data,)), Apply(_, "cast", (Load() as weights,)))]:
             return data, weights
     return None
 

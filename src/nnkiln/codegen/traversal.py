@@ -31,9 +31,9 @@ class Stage:
 
 
 class Prefetch(NamedTuple):
-    """A pointer that starts `distance` bytes into `load`, and moves `step` with each term."""
+    """A place that starts `distance` bytes into each of `loads`, and moves `step` a term."""
 
-    load: Load[Buffer]
+    loads: list[Load[Buffer]]
     distance: int
     step: int
     trip_bytes: int = 0
@@ -63,15 +63,16 @@ def _in_cache(tiling: Tiling, target: Target) -> Traversal:
         return Traversal([*(stage for stage in others if stage not in inside), vectors, *inside])
 
     # The operand that all rows share is read in groups of panels that stay in the cache.
-    shared = (x for x in nest.fold_loads if columns in x.symbols and across not in x.symbols)
-    panels = next(shared, None)
-    if panels is None or across is None:
+    shared = [x for x in nest.fold_loads if columns in x.symbols and across not in x.symbols]
+    if not shared or across is None:
         return Traversal([*others, *rows, vectors])
+    panels = shared[0]
+    streams = [load for load in shared if load.buffer is panels.buffer]
     batch = [stage for stage in others if stage.axis in panels.symbols]
     repeats = [stage for stage in others if stage not in batch]
     length, panel = extent(columns), vectors.runs * vectors.width
     column_bytes = upper(sizes.product(map(extent, nest.fold.axes))) * panels.dtype.itemsize
-    fitting = max(target.cache_bytes // 4 // (column_bytes * panel), 1)
+    fitting = max(target.cache_bytes // 4 // (len(streams) * column_bytes * panel), 1)
     groups = []
     if upper(length) > fitting * panel:
         full = length // panel if isinstance(length, int) else 1
@@ -82,11 +83,13 @@ def _in_cache(tiling: Tiling, target: Target) -> Traversal:
     is_large = panels.buffer.size * panels.dtype.itemsize > target.cache_bytes * 3 // 4
     passes = upper(sizes.product(extent(stage.axis) for stage in repeats))
     passes *= -(-upper(extent(across)) // tiling.rows)
-    if not (is_large and passes <= _MOST_PASSES and can_pack(panels, nest) and vectors.width > 1):
+    if not (is_large and passes <= _MOST_PASSES and vectors.width > 1):
+        return Traversal(stages)
+    if not all(can_pack(load, nest) for load in streams):
         return Traversal(stages)
     step = panel * panels.dtype.itemsize * (tiling.dot.depth if tiling.dot else 1)
     distance = (groups[0].width if groups else upper(length)) * column_bytes
-    return Traversal(stages, Prefetch(panels, distance, -(-step // passes)))
+    return Traversal(stages, Prefetch(streams, distance, -(-step // passes)))
 
 
 def cold_accesses(tiling: Tiling, target: Target) -> list[Access]:
@@ -135,11 +138,12 @@ def _shared(traversal: Traversal, tiling: Tiling, parts: int) -> Traversal:
     at = shares.index(max(shares))
     stages = [*stages[:at], replace(stages[at], parts=parts), *stages[at + 1 :]]
     prefetch = traversal.prefetch
-    if prefetch and stages[at].axis in prefetch.load.symbols:
+    if prefetch and stages[at].axis in prefetch.loads[0].symbols:
         # A thread's own weights are one stretch only if the outermost loop is the split one.
         if at:
             return Traversal(stages)
-        total = prefetch.load.buffer.size * prefetch.load.dtype.itemsize
+        weights = prefetch.loads[0].buffer
+        total = weights.size * weights.dtype.itemsize // len(prefetch.loads)
         trip_bytes = total * stages[0].width // upper(extent(stages[0].axis))
         return Traversal(stages, prefetch._replace(trip_bytes=trip_bytes))
     return Traversal(stages, prefetch and prefetch._replace(step=prefetch.step * parts))

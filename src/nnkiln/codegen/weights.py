@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
+from nnkiln.codegen.nests import Source
 from nnkiln.codegen.packing import Packing
 from nnkiln.codegen.program import Block
+from nnkiln.ir import ops
 from nnkiln.ir.sizes import round_up
 from nnkiln.ir.types import Array
 
@@ -18,14 +17,18 @@ class Weights:
         self.alignment, self.size = alignment, 0
         self.blocks: dict[object, Block] = {}
 
-    def add(self, data: Array, packing: Packing | None = None, start: int = 0) -> Block:
-        """The block that holds `data` in this layout; a new one if none does yet."""
-        key = (id(data), packing, start)  # the block keeps `data` alive
+    def add(self, source: Source, packing: Packing | None = None, start: int = 0) -> Block:
+        """The block that holds the weights in this layout; a new one if none does yet."""
+
+        def contents() -> Array:
+            data = source.evaluate()
+            return packing.pack(data, start) if packing else np.ascontiguousarray(data)
+
+        # Constants may share an array, which the block keeps alive.
+        key = (id(source.data) if isinstance(source, ops.Constant) else source, packing, start)
         if key not in self.blocks:
-            contents: Callable[[], Array] = partial(np.ascontiguousarray, data)
-            if packing:
-                contents = partial(packing.pack, data, start)
-            size = (packing or data).size * data.itemsize
+            type = source.infer()
+            size = (packing.size if packing else type.max_size) * type.dtype.itemsize
             self.blocks[key] = Block(self.size, size, contents)
             self.size += round_up(size, self.alignment)
         return self.blocks[key]

@@ -59,7 +59,7 @@ def _attributes(node: Node) -> list[str]:
     return [
         f"{name}={_spelled(value)}"
         for name, value in node.op.attributes.items()
-        if name not in ("bodies", "data", "type") and value is not None
+        if name not in ("bodies", "data", "make", "type") and value is not None
     ]
 
 

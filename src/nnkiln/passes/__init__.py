@@ -18,6 +18,7 @@ from nnkiln.passes.folding import FOLDING, merge_common
 from nnkiln.passes.layout import LAYOUT
 from nnkiln.passes.legalize import decompose, guard_domain, halve_weights, widen_halves
 from nnkiln.passes.moves import MOVES, transpose_as_reshape
+from nnkiln.passes.pairing import pair_terms
 from nnkiln.passes.rescaling import OFFSETS, RESCALING, expand_rounding_shift, rescale_in_one
 from nnkiln.passes.rewriting import Rule, rewrite
 from nnkiln.passes.streaming import stream_for_cache, stream_for_memory
@@ -54,15 +55,16 @@ def _specific(target: Target, tuning: Tuning) -> Iterator[tuple[str, Pass]]:
     yield "merge", merge_common
     yield _pass("recode", once=[share_recoded])
     yield _pass("offsets", *OFFSETS)
-    if tuning.optimize == "memory" or (tuning.optimize is None and target.small_memory):
-        yield "stream", stream_for_memory
-    else:
-        yield "stream", partial(stream_for_cache, target=target)
-        # Transformed weights would magnify the rounding to float16.
-        if tuning.winograd and tuning.weights == "float32":
-            yield _pass("winograd", once=[use_winograd(target)])
+    is_lean = tuning.optimize == "memory" or (tuning.optimize is None and target.small_memory)
+    yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
+    # Transformed weights would magnify the rounding to float16.
+    can_transform = tuning.winograd and tuning.weights == "float32" and not is_lean
+    if can_transform:
+        yield _pass("winograd", once=[use_winograd(target)])
     yield _pass("attention", once=[band_products(target)])
     yield _pass("norms", once=[band_norms(target)])
+    if can_transform and target.spare_adders:
+        yield _pass("pairs", once=[pair_terms(target)])
     if tuning.weights == "float16":
         yield _pass("halve", once=[halve_weights])
 

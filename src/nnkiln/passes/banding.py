@@ -9,11 +9,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Part, loop
 from nnkiln.ir.ops.base import Reach
 from nnkiln.ir.sizes import Size, ceil_div, minimum, upper
+from nnkiln.ir.types import TensorType
 from nnkiln.ir.values import Node, Value, in_order, types_of
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.targets import Target
@@ -26,20 +28,27 @@ _LONGEST_CHAIN = 256
 """Growing a chain takes quadratic time, and cutting it into bands is recursive."""
 
 
-def run_ending_at(value: Value, uses: Uses, is_anchor: Callable[[Value], bool]) -> list[Value]:
-    """An anchor and its elementwise epilogue, if that ends at `value`; else nothing."""
+class Run(NamedTuple):
+    """Anchors, and the elementwise epilogue in which they meet."""
+
+    anchors: list[Value]
+    epilogue: list[Value]
+
+
+def run_ending_at(value: Value, uses: Uses, is_anchor: Callable[[Value], bool]) -> Run:
+    """It has no anchors unless their epilogue ends at `value`."""
 
     def is_epilogue(member: Value) -> bool:
         return isinstance(member.op, ops.Elementwise) and member.shape == value.shape
 
     if _goes_on(uses, is_epilogue):
-        return []
+        return Run([], [])
     if not isinstance(value.op, ops.Elementwise):
-        return [value] if is_anchor(value) else []
-    run = grown(value, uses, is_epilogue)
-    inside = Counter(arg for member in run for arg in member.args if arg.shape == value.shape)
+        return Run([value] if is_anchor(value) else [], [])
+    epilogue = grown(value, uses, is_epilogue)
+    inside = Counter(arg for x in epilogue for arg in x.args if arg.shape == value.shape)
     anchors = [arg for arg, count in inside.items() if count >= uses.counts[arg] and is_anchor(arg)]
-    return [anchors[0], *run] if anchors else []
+    return Run(anchors, epilogue)
 
 
 def _goes_on(uses: Uses, admits: Callable[[Value], bool]) -> bool:
@@ -132,10 +141,10 @@ def band_products(target: Target) -> Rule:
 
     def band_products(value: Value, uses: Uses) -> Value | None:
         """A matrix product, with the large values that lead from another product to its rows."""
-        run = run_ending_at(value, uses, lambda anchor: isinstance(anchor.op, ops.MatMul))
-        if not run:
+        anchors, epilogue = run_ending_at(value, uses, lambda x: isinstance(x.op, ops.MatMul))
+        if not anchors:
             return None
-        rows = run[0].args[0]
+        run, rows = [anchors[0], *epilogue], anchors[0].args[0]
         if rows.type.max_bytes <= max(budget, value.type.max_bytes):
             return None
 
@@ -144,7 +153,7 @@ def band_products(target: Target) -> Rule:
         weights = sum(x.args[1].type.max_bytes for x in products if x.args[1].node.is_static)
         if len(products) < 2 or weights > budget or rows.shape[:-1] != value.shape[:-1]:
             return None
-        return in_bands(value, dict.fromkeys(chain), _cuts(rows, budget))
+        return in_bands(value, dict.fromkeys(chain), cuts_within(rows.type, budget))
 
     return band_products
 
@@ -173,7 +182,7 @@ def band_norms(target: Target) -> Rule:
         reductions = [member.op for member in chain if isinstance(member.op, ops.Reduce)]
         if not reductions or any(op.axes != (value.rank - 1,) for op in reductions):
             return None
-        return in_bands(value, dict.fromkeys(chain), _cuts(value, budget))
+        return in_bands(value, dict.fromkeys(chain), cuts_within(value.type, budget))
 
     return band_norms
 
@@ -183,9 +192,9 @@ def _is_row_wise(value: Value, rows: Value) -> bool:
     return is_alike and reaches_of(value, value.rank - 2) is not None
 
 
-def _cuts(rows: Value, budget: int) -> list[tuple[int, int]]:
+def cuts_within(rows: TensorType, budget: int) -> list[tuple[int, int]]:
     """From the outermost axis in, until a band of `rows` is within the budget."""
-    cuts, size = [], rows.type.max_bytes
+    cuts, size = [], rows.max_bytes
     for axis, length in enumerate(map(upper, rows.shape[:-1])):
         size //= length
         multiple = _ROW_MULTIPLE if axis == rows.rank - 2 else 1

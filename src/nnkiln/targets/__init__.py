@@ -10,7 +10,7 @@ __all__ = ["NAMES", "Choice", "Dot", "Target", "Vector", "find"]
 
 GENERIC = Target("generic", (Vector(1, 16),))
 
-_SLOWEST_FIRST = (GENERIC, x86.AVX2, x86.AVX512, x86.AVX512_VNNI, arm.NEON, arm.NEON_DOT)
+_SLOWEST_FIRST = (GENERIC, x86.AVX2, x86.AVX512, x86.AVX512_VNNI, x86.ZEN4, arm.NEON, arm.NEON_DOT)
 _NEVER_NATIVE = (x86_64.X86_64, wasm.WASM, arm.CORTEX_M4)
 _BY_NAME = {target.name: target for target in (*_SLOWEST_FIRST, *_NEVER_NATIVE)}
 NAMES = ("native", *_BY_NAME)
@@ -20,5 +20,5 @@ def find(name: str) -> Target:
     """The target of this name. `native` is the best one that this processor runs."""
     require(name in NAMES, f"there is no target '{name}'", f"choose from {', '.join(NAMES)}")
     if name == "native":
-        return next(target for target in reversed(_SLOWEST_FIRST) if target.runs_here())
+        return next(target for target in reversed(_SLOWEST_FIRST) if target.suits_here())
     return _BY_NAME[name]

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
@@ -80,6 +83,10 @@ class Target:
     """Whether to give up some speed for fewer and shorter kernels."""
     single_issue: bool = False
     """Whether instructions run one by one, so that a load costs time and a sum never waits."""
+    spare_adders: bool = False
+    """Whether additions run beside a full rate of multiply-adds, each with a number from memory."""
+    tuned_for: tuple[str, int] | None = None
+    """The vendor and the family, as CPUID has them, of the only cores on which it is the best."""
     freestanding: bool = False
     """Whether the code has to build without the headers of a C library too."""
     flush_denormals: tuple[str, str] | None = None
@@ -97,8 +104,19 @@ class Target:
         members = [member for family in families for member in family]
         return next((member for member in members[:-1] if member.runs_here()), self)
 
+    def suits_here(self) -> bool:
+        return self.runs_here() and self.tuned_for in (None, _cores_here())
+
     def runs_here(self) -> bool:
         family = [_ALWAYS_PRESENT.get(self.architecture, "")] if self.architecture else []
         return all(
             __cpu_features__.get(feature, False) for feature in (*family, *self.features.values())
         )
+
+
+def _cores_here() -> tuple[str, int] | None:
+    """The vendor and the family of this processor, where Linux tells them."""
+    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="ascii", errors="replace") as about:
+        if found := re.search(r"vendor_id\s*: (\w+)\ncpu family\s*: (\d+)", about.read(200)):
+            return found[1], int(found[2])
+    return None

@@ -213,3 +213,6 @@ AVX512_VNNI = dataclasses.replace(
     vectors=(*map(_with_vnni, _AVX512_VECTORS[:-1]), _AVX512_VECTORS[-1]),
     features={**AVX512.features, "avx512vnni": "AVX512VNNI"},
 )
+ZEN4 = dataclasses.replace(
+    AVX512_VNNI, name="zen4", spare_adders=True, tuned_for=("AuthenticAMD", 25)
+)

@@ -17,12 +17,12 @@ from nnkiln.ir.ops.movement import (
     View,
 )
 from nnkiln.ir.ops.reductions import Cumulate, Reduce
-from nnkiln.ir.ops.sources import Constant, Input, Iota, Literal, SizeOf
+from nnkiln.ir.ops.sources import Constant, Derived, Input, Iota, Literal, SizeOf
 
 __all__ = [
     "Anchor", "ArgSort", "Assembly", "Bitcast", "Broadcast", "Cast", "Check", "Concat", "Constant",
-    "Conv", "Cumulate", "Effect", "Elementwise", "Fault", "Formulaic", "Gather", "Input", "Iota",
-    "Literal", "Map", "MatMul", "Measure", "Op", "Pad", "Pool", "Rearrangement",
+    "Conv", "Cumulate", "Derived", "Effect", "Elementwise", "Fault", "Formulaic", "Gather", "Input",
+    "Iota", "Literal", "Map", "MatMul", "Measure", "Op", "Pad", "Pool", "Rearrangement",
     "Recode", "Reduce", "Reshape", "Routine", "Scatter", "SizeOf", "Slice", "Suppress", "Transpose",
     "Update", "View", "op",
 ]  # fmt: skip

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -48,6 +49,20 @@ class Constant(Unique):
 
     def evaluate(self) -> Array:
         return self.data
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Unique):
+    """Data for the parameter file that takes no memory until it is written."""
+
+    type: TensorType
+    make: Callable[[], Array] = field(repr=False)
+
+    def infer(self) -> TensorType:
+        return self.type
+
+    def evaluate(self) -> Array:
+        return self.make()
 
 
 @dataclass(frozen=True, eq=False)
