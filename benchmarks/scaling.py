@@ -72,6 +72,7 @@ _DEEP: dict[str, tuple[tuple[int, ...], _Block]] = {
 }
 _HEAVY: dict[str, Callable[[int], tuple[tuple[int, ...], _Block]]] = {
     "dense-weights": lambda count: ((1, round(count**0.5)), _Net.dense),
+    "dense-weights-64-rows": lambda count: ((64, round(count**0.5)), _Net.dense),
     "conv-weights": lambda count: ((1, round((count / 9) ** 0.5), 16, 16), _Net.conv),
 }
 """For a number of weights in each layer, the input's shape and the layer."""

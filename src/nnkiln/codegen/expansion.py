@@ -14,7 +14,6 @@ class Expansion:
 
     def __init__(self, operand_of: Callable[[Value, Expansion], Operand]) -> None:
         self.operand_of = operand_of
-        self.nodes: dict[Node, None] = {}
         self.built: dict[tuple[Value, Index], Element] = {}
         self.pinned: dict[Value, Element] = {}
 
@@ -26,7 +25,6 @@ class Expansion:
             return self.pinned[value]
         if (value, index) not in self.built:
             assert isinstance(value.op, ops.Formulaic)
-            self.nodes[value.node] = None
             operands = (self.operand_of(arg, self) for arg in value.args)
             self.built[value, index] = value.op.element(index, *operands)
         return self.built[value, index]

@@ -70,7 +70,7 @@ class KernelTable:
         self._names: Counter[str] = Counter()
 
     def bind(self, call: Call, name: str, description: str, threads: int) -> Binding:
-        frame = _Frame([normalized(nest) for nest in call.nests])
+        frame = _Frame([normalized(nest) for nest in call.nests()])
         if call.main and isinstance(call.main.op, ops.Update):
             threads = 1
         key = f"{threads} {frame.fingerprint()}"
@@ -136,18 +136,18 @@ class _Frame:
                     stored = numbers[item.value] if isinstance(item, Store) else is_packed
                     return (
                         self.sources[buffer],
-                        buffer.dtype,
+                        buffer.dtype.str,
                         sizes.text(self._address(item), name_of),
                         stored,
                     )
                 case Apply(dtype, function, args):
-                    return dtype, function, [numbers[arg] for arg in args]
+                    return dtype.str, function, [numbers[arg] for arg in args]
                 case Fold(_, function, axes, term):
                     return function, len(axes), numbers[term]
                 case Count(dtype, size):
-                    return dtype, sizes.text(size, name_of)
+                    return dtype.str, sizes.text(size, name_of)
             assert isinstance(item, Number)
-            return item
+            return item.dtype.str, item.value
 
         parts: list[object] = []
         for nest in self.nests:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import partial
 
-from nnkiln.codegen import libc, library
 from nnkiln.codegen.c import C_TYPES, identifier
 from nnkiln.codegen.entry import Entry
 from nnkiln.codegen.memory import plan_memory
 from nnkiln.codegen.nests import Space
 from nnkiln.codegen.program import Argument, Program, Region
 from nnkiln.codegen.schedule import row_major, schedule
+from nnkiln.codegen.source import source
 from nnkiln.codegen.statements import Call, flattened
 from nnkiln.codegen.threads import shared_loops
 from nnkiln.codegen.weights import Weights
@@ -20,46 +19,6 @@ from nnkiln.ir.elements import Operand
 from nnkiln.ir.model import Model
 from nnkiln.targets import Target
 from nnkiln.tuning import DEFAULT, Tuning
-
-_INTRINSICS = """\
-/* Some versions of g++ warn about the undefined vectors in their own intrinsics. */
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#endif
-{}
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic pop
-#endif"""
-
-_UNLESS_ENABLED = "#if defined({})\n#define NK_FEATURES\n#else\n#define NK_FEATURES {}\n#endif"
-
-_PRELUDE = """\
-#if defined(__GNUC__)
-#define NK_INLINE static inline __attribute__((unused{features}))
-#define NK_KERNEL static __attribute__((noinline{features}))
-#define NK_RESTRICT __restrict__
-#define NK_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
-#define NK_UNROLL _Pragma("GCC unroll 16")
-#define NK_ROLLED _Pragma("GCC unroll 1")
-#else
-#define NK_INLINE static inline
-#define NK_KERNEL static
-#define NK_RESTRICT
-#define NK_PREFETCH(address) ((void)(address))
-#define NK_UNROLL
-#define NK_ROLLED
-#endif"""
-
-
-_EXACT_ROUNDING = """\
-/* Floats become integers here, so every compiler and processor has to round them alike. */
-#if defined(__clang__)
-#pragma STDC FP_CONTRACT OFF
-#elif defined(__GNUC__)
-#pragma GCC optimize("fp-contract=off")
-#endif"""
 
 
 def lower(
@@ -80,15 +39,8 @@ def lower(
     shared = set(shared_loops(statements, tuning.threads))
     kept = [place.buffer for place in states]
     plan = plan_memory(statements, kept, target.alignment, dict.fromkeys(shared, tuning.threads))
-    nests = (
-        nest for step in flattened(statements) if isinstance(step, Call) for nest in step.nests
-    )
-    on_floats = [
-        element
-        for nest in nests
-        for element in nest.elements
-        if any(part.dtype.kind == "f" for part in element.parts)
-    ]
+    calls = (step for step in flattened(statements) if isinstance(step, Call))
+    from_floats = {kind for call in calls for kind in call.from_floats}
 
     given = {symbol: names.new("size", symbol.name) for symbol in model.given_sizes}
     measured = {symbol: names.new("size", symbol.name) for symbol in model.measured_sizes}
@@ -98,7 +50,9 @@ def lower(
     arguments += (Argument("size_t *", name) for name in measured.values())
     sizes = {symbol: f"(ptrdiff_t){name}" for symbol, name in given.items()}
     weights = weights or Weights(target.alignment)
-    entry = Entry(target, tuning, plan, weights, shared, arguments, sizes, flushes=bool(on_floats))
+    entry = Entry(
+        target, tuning, plan, weights, shared, arguments, sizes, flushes=bool(from_floats)
+    )
     entry.emit(statements)
     for symbol, name in measured.items():
         entry.c.line(f"*{name} = (size_t){sizes[symbol]};")
@@ -113,8 +67,8 @@ def lower(
         )
         for state, place in zip(model.states, states, strict=True)
     )
-    quantises = any(x.dtype.kind in "iu" for x in on_floats)
-    spelled_for = partial(_source, functions=entry.functions(), quantises=quantises)
+    quantises = not from_floats.isdisjoint("iu")
+    spelled_for = partial(source, functions=entry.functions(), quantises=quantises)
     return Program(
         model,
         target,
@@ -128,33 +82,6 @@ def lower(
         tuning,
         spelled_for,
     )
-
-
-def _source(target: Target, functions: list[str], quantises: bool) -> str:
-    helpers = library.needed_by("\n".join(functions), target)
-    library_c = libc.stand_ins("\n".join((helpers, *functions))) if target.freestanding else ""
-    parts = (
-        _included(("stddef.h", "stdint.h")),
-        library_c or _included(("math.h", "string.h")),
-        _INTRINSICS.format(_included(target.includes)) if target.includes else "",
-        _prelude(target),
-        _EXACT_ROUNDING if quantises else "",
-        helpers,
-        *functions,
-    )
-    return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def _prelude(target: Target) -> str:
-    features = f', target("{",".join(target.features)}")' if target.features else ""
-    if target.features_macro is None:
-        return _PRELUDE.format(features=features)
-    choice = _UNLESS_ENABLED.format(target.features_macro, features)
-    return f"{choice}\n{_PRELUDE.format(features=' NK_FEATURES')}"
-
-
-def _included(headers: Iterable[str]) -> str:
-    return "\n".join(f"#include <{header}>" for header in headers)
 
 
 class _Names:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from nnkiln.codegen.expansion import Expansion
 from nnkiln.codegen.fusion import fuse
@@ -31,7 +32,7 @@ from nnkiln.ir.elements import Index, Load, Operand, Sweep, new_axes
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.sizes import Size, ceil_div, flatten, symbols_in, upper
 from nnkiln.ir.types import Shape, TensorType, replaced
-from nnkiln.ir.values import Node, Value, types_of
+from nnkiln.ir.values import Node, Value, in_order, types_of
 
 _LINE_BYTES, _LONG_ROW_LINES = 64, 12
 _MOST_PLACES = 2
@@ -114,7 +115,9 @@ def _filling(source: Operand, shape: Shape, places: Sequence[Place]) -> list[Nes
 
 
 def _copy(value: Value, source: Operand, places: Sequence[Place]) -> list[Statement]:
-    return [Call((nest,), value, None) for nest in _filling(source, value.shape, places)]
+    if 0 in value.shape:
+        return []
+    return [Call(partial(_filling, source, value.shape, places), value, None)] if places else []
 
 
 class _Scheduler:
@@ -207,18 +210,10 @@ class _Scheduler:
             case ops.Formulaic() if node.results[0] in self.fusion.stored:
                 self._emit_kernel(node.results[0])
             case ops.Assembly():
-                nests = [
-                    nest
-                    for part, shape, places in self.declined[node]
-                    for nest in _filling(self._operand(part), shape, places)
-                ]
-                self._call(node, nests)
+                if any(places and 0 not in shape for _, shape, places in self.declined[node]):
+                    self._call(node, self._assembling)
             case ops.Update():
-                (result,), places = node.results, self.places[node.results[0]]
-                sweep = node.op.sweep(self._operand(result), *operands[1:])
-                self._call(
-                    node, [*_filling(operands[0], result.shape, places), _nest(sweep, places)]
-                )
+                self._call(node, self._updating)
             case ops.Routine():
                 pointers = tuple(map(self._in_memory, node.args))
                 arguments = node.op.arguments(*types_of(node.args))
@@ -239,13 +234,40 @@ class _Scheduler:
     def _places_of(self, values: Sequence[Value]) -> list[list[Place]]:
         return [self.places[value] for value in values]
 
-    def _call(self, node: Node, nests: Sequence[Nest]) -> None:
-        if nests and node.results[0].type.max_size:
-            self.statements.append(Call(tuple(nests), node.results[0], node, (node,)))
+    def _call(self, node: Node, nests: Callable[[Node], list[Nest]]) -> None:
+        if node.results[0].type.max_size:
+            self.statements.append(Call(partial(nests, node), node.results[0], node, (node,)))
+
+    def _assembling(self, node: Node) -> list[Nest]:
+        return [
+            nest
+            for part, shape, places in self.declined[node]
+            for nest in _filling(self._operand(part), shape, places)
+        ]
+
+    def _updating(self, node: Node) -> list[Nest]:
+        assert isinstance(node.op, ops.Update)
+        (result,), (first, *others) = node.results, map(self._operand, node.args)
+        sweep, places = node.op.sweep(self._operand(result), *others), self.places[result]
+        return [*_filling(first, result.shape, places), _nest(sweep, places)]
 
     def _emit_kernel(self, root: Value) -> None:
         if not root.type.max_size:
             return
+
+        def is_outside(node: Node) -> bool:
+            return node is not root.node and self._is_loaded(node.results[0])
+
+        nodes = tuple(sorted(in_order([root.node], is_outside), key=lambda node: node.serial))
+        computing = [node for node in nodes if node.args and not isinstance(node.op, ops.View)]
+        anchor, _ = self.fusion.anchors.get(root, (None, []))
+        main = anchor.node if anchor is not None else computing[-1] if computing else None
+        self.statements.append(Call(partial(self._computing, root), root, main, nodes))
+
+    def _is_loaded(self, value: Value) -> bool:
+        return value in self.given or value in self.fusion.stored
+
+    def _computing(self, root: Value) -> list[Nest]:
         kernel = Expansion(self._operand)
         anchor, route = self.fusion.anchors.get(root, (None, []))
         if anchor is None:
@@ -253,14 +275,10 @@ class _Scheduler:
             sweep = Sweep(axes, ((index, kernel.expand(root, index)),))
         else:
             assert isinstance(anchor.op, ops.Anchor)
-            kernel.nodes[anchor.node] = None
             own = anchor.op.sweep(anchor.type, *(self._operand(x, kernel) for x in anchor.args))
             points = (kernel.finish(root, anchor, route, *point) for point in own.points)
             sweep = Sweep(own.axes, tuple(points))
-        nodes = tuple(sorted(kernel.nodes, key=lambda node: node.serial))
-        computing = [node for node in nodes if node.args and not isinstance(node.op, ops.View)]
-        main = anchor.node if anchor is not None else computing[-1] if computing else None
-        self.statements.append(Call((_nest(sweep, self.places[root]),), root, main, nodes))
+        return [_nest(sweep, self.places[root])]
 
     def _emit_loop(self, node: Node, op: Loop, operands: list[Operand]) -> None:
         (body,) = op.bodies

@@ -2,26 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from nnkiln.codegen.nests import Buffer, Nest, Store, loads_in
+from nnkiln.codegen.nests import Buffer, Nest, loads_in
 from nnkiln.ir import ops
 from nnkiln.ir.elements import Load, walk
 from nnkiln.ir.sizes import Size, Symbol
 from nnkiln.ir.values import Node, Value
 
 
-@dataclass(frozen=True, eq=False)
 class Call:
-    """A generated kernel, which runs its nests one after the other."""
+    """A generated kernel, which runs its nests one after the other.
 
-    nests: tuple[Nest, ...]
-    result: Value
-    main: Node | None
-    """The op that it is named after; None if it only copies."""
-    nodes: tuple[Node, ...] = ()
-    """All that it computes."""
+    The nests of a deep model would take more memory than its weights, so a call keeps only what
+    planning needs to know of them, and the way to build them again.
+    """
+
+    def __init__(
+        self,
+        nests: Callable[[], Sequence[Nest]],
+        result: Value,
+        main: Node | None,
+        nodes: tuple[Node, ...] = (),
+    ) -> None:
+        """`main` is the op it is named after, None for a copy; `nodes` are all that it runs."""
+        self.nests, self.result, self.main, self.nodes = nests, result, main, nodes
+        built = nests()
+        self.loaded = list(dict.fromkeys(load.buffer for nest in built for load in nest.loads))
+        self.stored = [store.buffer for nest in built for store in nest.stores]
+        """The buffer of each store."""
+        self.from_floats = {kind for nest in built for kind in _kinds_from_floats(nest)}
+        """The kinds of number that it computes from floats."""
+        self._in_step = set(_in_step(*built)) if len(built) == 1 else set()
 
     @property
     def macs(self) -> int:
@@ -29,18 +43,28 @@ class Call:
 
     def can_overwrite(self, source: Buffer, target: Buffer) -> bool:
         """Whether each element of `source` is read only to make the same element of `target`."""
-        if len(self.nests) != 1 or source.dtype != target.dtype:
-            return False
-        (nest,) = self.nests
-        writes = [store for store in nest.stores if store.buffer.memory is target]
-        reads = [load for load in nest.loads if load.buffer.memory is source]
-        loaded = {load.buffer.memory for load in nest.loads}
+        writes = [buffer for buffer in self.stored if buffer.memory is target]
+        reads = [buffer for buffer in self.loaded if buffer.memory is source]
+        loaded = {buffer.memory for buffer in self.loaded}
         return (
             len(writes) == 1
-            and not any(store.buffer.memory in loaded for store in nest.stores)
-            and all(load.address == writes[0].address for load in reads)
-            and set(reads).isdisjoint(nest.fold_loads)
+            and source.dtype == target.dtype
+            and loaded.isdisjoint(buffer.memory for buffer in self.stored)
+            and all((buffer, writes[0]) in self._in_step for buffer in reads)
         )
+
+
+def _kinds_from_floats(nest: Nest) -> Iterator[str]:
+    return (e.dtype.kind for e in nest.elements if any(x.dtype.kind == "f" for x in e.parts))
+
+
+def _in_step(nest: Nest) -> Iterator[tuple[Buffer, Buffer]]:
+    """A buffer that is only read, outside the fold, at the address where another is written."""
+    addresses: defaultdict[Buffer, set[Size | None]] = defaultdict(set)
+    for load in nest.loads:
+        addresses[load.buffer].add(None if load in nest.fold_loads else load.address)
+    for store in nest.stores:
+        yield from ((x, store.buffer) for x, found in addresses.items() if found == {store.address})
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,20 +122,19 @@ def flattened(statements: Iterable[Statement]) -> Iterator[Statement]:
 def reads(statement: Statement) -> list[Buffer]:
     """What the statement itself reads, not counting those inside it."""
     match statement:
-        case Call(nests):
-            loads = [load for nest in nests for load in nest.loads]
+        case Call(loaded=buffers):
+            pass
         case RoutineCall(_, operands):
-            loads = list(operands)
+            buffers = [load.buffer for load in operands]
         case Guard(_, load) | Branch(load) | Repeat(_, load):
-            loads = loads_in(walk(load)) if load else []
-    return list(dict.fromkeys(load.buffer.memory for load in loads))
+            buffers = [x.buffer for x in loads_in(walk(load))] if load else []
+    return list(dict.fromkeys(buffer.memory for buffer in buffers))
 
 
 def writes(statement: Statement) -> list[Buffer]:
-    written: list[Store | Load[Buffer]] = []
     match statement:
-        case Call(nests):
-            written += (store for nest in nests for store in nest.stores)
+        case Call(stored=buffers):
+            return list(dict.fromkeys(buffer.memory for buffer in buffers))
         case RoutineCall(result=result):
-            written.append(result)
-    return list(dict.fromkeys(access.buffer.memory for access in written))
+            return [result.buffer.memory]
+    return []

@@ -124,6 +124,17 @@ class Formula:
         return tuple(dict.fromkeys(atom for monomial, _ in self.terms for atom in monomial))
 
     @cached_property
+    def all_atoms(self) -> tuple[Atom, ...]:
+        """Each after those inside it."""
+        found: list[Atom] = []
+        for atom in self.atoms:
+            match atom:
+                case Quotient(numerator=a, denominator=b) | Minimum(a=a, b=b):
+                    found += (*atoms_in(a), *atoms_in(b))
+            found.append(atom)
+        return tuple(dict.fromkeys(found))
+
+    @cached_property
     def symbols(self) -> frozenset[Symbol]:
         return frozenset().union(*(atom.symbols for atom in self.atoms))
 
@@ -267,15 +278,9 @@ def symbols_in(*sizes: Size) -> frozenset[Symbol]:
     return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Formula)))
 
 
-def atoms_in(size: Size) -> list[Atom]:
+def atoms_in(size: Size) -> tuple[Atom, ...]:
     """The atoms of a formula, and those inside them."""
-    found: list[Atom] = []
-    for atom in size.atoms if isinstance(size, Formula) else ():
-        match atom:
-            case Quotient(numerator=a, denominator=b) | Minimum(a=a, b=b):
-                found += (*atoms_in(a), *atoms_in(b))
-        found.append(atom)
-    return list(dict.fromkeys(found))
+    return size.all_atoms if isinstance(size, Formula) else ()
 
 
 def constant_term(size: Size) -> int:
@@ -322,10 +327,8 @@ def separate(size: Size, symbols: Iterable[Symbol]) -> tuple[Size, Size]:
 
 def flatten(index: Sequence[Size], shape: Sequence[Size]) -> Size:
     """The row-major position of `index`."""
-    position: Size = 0
-    for at, extent in zip(index, shape, strict=True):
-        position = position * extent + at
-    return position
+    assert len(index) == len(shape)
+    return total(at * product(shape[axis + 1 :]) for axis, at in enumerate(index))
 
 
 def unflatten(position: Size, shape: Sequence[Size]) -> tuple[Size, ...]:
