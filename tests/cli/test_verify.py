@@ -12,12 +12,10 @@ from caffe_frontend import nets, samples
 from runtime import models
 from tflite_frontend.nets import I8, Net, options
 
-from nnkiln.frontends.detect import Source
-from nnkiln.frontends.options import Options
+from nnkiln.request import Request
 from nnkiln.runtime.interpreted import InterpretedRunner
-from nnkiln.tuning import Tuning
 from nnkiln.verify import trial
-from nnkiln.verify.differences import Tolerance, difference
+from nnkiln.verify.differences import Tolerance, difference, gaps
 
 CHAIN = """(float[1,64] x) => (float[1,64] y) {
     [flip] a = Neg(x) [cut] b = Relu(a) [product] c = MatMul(b, w) [bend] d = Tanh(c)
@@ -28,6 +26,16 @@ W = np.random.default_rng(0).standard_normal((64, 64), np.float32) / 8
 @pytest.fixture
 def no_onnxruntime(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
+
+
+def plant(monkeypatch, model_for):
+    """Has the compiled code compute `model_for(the inner tensors that are outputs)`."""
+
+    def faulty(request, *_):
+        model = Request.of(model_for(request.options.output_tensors), {}).model
+        return InterpretedRunner(dataclasses.replace(request, model=model))
+
+    monkeypatch.setattr(trial, "CompiledRunner", faulty)
 
 
 def test_state_constants_and_sizes_reach_every_engine(nnkiln):
@@ -51,12 +59,7 @@ def test_a_mismatch_names_the_first_layer_that_differs(nnkiln):
 
 
 def test_a_fault_that_needs_fusion_is_found_too(nnkiln, monkeypatch, no_onnxruntime):
-    def faulty(request, *_):
-        is_fused = "*" not in request.options.output_tensors
-        model = models.from_text(CHAIN, w=W + is_fused).SerializeToString()
-        return InterpretedRunner(dataclasses.replace(request, model=model))
-
-    monkeypatch.setattr(trial, "CompiledRunner", faulty)
+    plant(monkeypatch, lambda exposed: models.from_text(CHAIN, w=W + ("*" not in exposed)))
     onnx.save(models.from_text(CHAIN, w=W), "m.onnx")
     assert "differs is 'product'" in nnkiln("verify m.onnx", fails=True)
 
@@ -129,15 +132,64 @@ def test_caffe_is_checked_against_opencv(nnkiln):
     ],
 )
 def test_what_counts_as_a_difference(found, right, agree):
-    assert difference([np.array(found)], [np.array(right)], Tolerance(1e-4)).is_small == agree
+    gap = gaps([{"y": np.array(found)}], [{"y": np.array(right)}])["y"]
+    assert difference(gap, Tolerance(1e-4)).is_small == agree
 
 
-def test_a_quantised_sum_may_be_far_off_in_places_but_not_on_average():
-    text = """(float[1,64] x) => (uint8[1,64] y) {
-        sum = MatMul(x, w)
-        y = QuantizeLinear(sum, scale) }"""
-    data = models.from_text(text, w=W, scale=np.array(0.1, np.float32)).SerializeToString()
-    tolerance = Tolerance.of(Source(data, None).load(Options()).graph, Tuning())
-    right = np.full(64, 100, np.uint8)
-    assert difference([right + 12 * np.eye(64, dtype=np.uint8)[0]], [right], tolerance).is_small
-    assert not difference([right + 8], [right], tolerance).is_small
+def quantised(gain=1.0, shift=0.0):
+    """Six QDQ layers. The fourth has `gain` on its weights and `shift` on its result."""
+    random, lines, weights = np.random.default_rng(1), [], {}
+    for n in range(6):
+        lines.append(f"""
+            q{n} = QuantizeLinear(x{n}, step, zero)
+            d{n} = DequantizeLinear(q{n}, step, zero)
+            w{n} = DequantizeLinear(whole{n}, scale{n}, zero)
+            [product{n}] p{n} = MatMul(d{n}, w{n})
+            [bias{n}] x{n + 1} = Add(p{n}, b{n})""")
+        weights[f"whole{n}"] = random.integers(-127, 128, (64, 64), np.int8)
+        weights[f"scale{n}"] = np.array(0.0017 * (gain if n == 3 else 1), np.float32)
+        weights[f"b{n}"] = np.full(64, shift if n == 3 else 0, np.float32)
+    text = f"(float[256,64] x0) => (float[256,64] x6) {{ {''.join(lines)} }}"
+    constants = {"step": np.array(0.02, np.float32), "zero": np.array(0, np.int8)}
+    return models.from_text(text, **weights, **constants)
+
+
+def test_near_ties_may_go_either_way_in_a_quantised_model(nnkiln):
+    onnx.save(quantised(), "m.onnx")
+    out = nnkiln("verify m.onnx --target generic")
+    assert out.count(": agrees") == 2
+    assert "24 of 24 tensors agree" in out
+
+
+@pytest.mark.parametrize(
+    ("fault", "layer"), [({"gain": 1.002}, "'product3'"), ({"shift": 0.002}, "'bias3'")]
+)
+def test_a_fault_of_a_tenth_of_a_step_is_caught(nnkiln, monkeypatch, no_onnxruntime, fault, layer):
+    plant(monkeypatch, lambda _: quantised(**fault))
+    onnx.save(quantised(), "m.onnx")
+    assert f"the first layer that differs is {layer}" in nnkiln("verify m.onnx", fails=True)
+
+
+def test_a_quantised_fault_that_needs_fusion_is_caught(nnkiln, monkeypatch, no_onnxruntime):
+    plant(monkeypatch, lambda exposed: quantised(gain=1 if exposed else 1.05))
+    onnx.save(quantised(), "m.onnx")
+    assert "in output 'x6'" in nnkiln("verify m.onnx --samples 1", fails=True)
+
+
+def hybrid(folder, gain=1.0):
+    random, net = np.random.default_rng(2), Net()
+    x = net.input((2048, 64))
+    for n in range(4):
+        scale = 0.0017 * (gain if n == 2 else 1)
+        w = net.constant(random.integers(-127, 128, (64, 64), np.int8), scale=scale)
+        x = net.op("FULLY_CONNECTED", [x, w], options("FullyConnected"), shown=n == 3)
+    folder.mkdir()
+    return net.save(folder)
+
+
+def test_a_hybrid_model_passes_until_a_scale_is_slightly_wrong(nnkiln, monkeypatch):
+    right, wrong = hybrid(Path("right")), hybrid(Path("wrong"), 1.002)
+    assert nnkiln(f"verify {right} --target generic").count(": agrees") == 2
+    plant(monkeypatch, lambda _: wrong)
+    monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
+    assert "its tensor 't6 " in nnkiln(f"verify {right}", fails=True)

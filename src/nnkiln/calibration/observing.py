@@ -27,7 +27,8 @@ class Step(NamedTuple):
     sizes: dict[Symbol, int]
 
 
-Watcher: TypeAlias = Callable[[Step], None]
+Watcher: TypeAlias = Callable[[Step], Sequence[Array] | None]
+"""It may give results to go on with, in place of the step's own."""
 
 
 class Range(NamedTuple):
@@ -92,8 +93,7 @@ class _Watched(ops.Op):
     def execute(self, sizes: dict[Symbol, int], *arrays: Array) -> Any:
         found = self.inner.execute(sizes, *arrays)
         results = tuple(map(np.asarray, found if isinstance(found, tuple) else (found,)))
-        self.watch(Step(self.node, arrays, results, sizes))
-        return results
+        return tuple(self.watch(Step(self.node, arrays, results, sizes)) or results)
 
 
 def _watched(graph: Graph, watch: Watcher) -> Graph:

@@ -100,11 +100,16 @@ def _lines(verdict: Verdict) -> Iterator[str]:
         return
     yield f"{verdict.reference}: {'DIFFERS' if verdict.differs else 'agrees'}"
     yield table((("", name, _size(found)) for name, found in verdict.outputs.items()), "<<<")
+    if verdict.layers:
+        small, count = sum(found.is_small for found in verdict.layers.values()), len(verdict.layers)
+        yield f"  layer by layer, from the same operands: {small:,} of {count:,} tensors agree"
 
 
 def _complaint(verdict: Verdict) -> Iterator[str]:
-    name, found = next(pair for pair in verdict.outputs.items() if not pair[1].is_small)
-    yield f"from {verdict.reference}, in output '{name}': {found.place}"
+    for side, tensors in (("output", verdict.outputs), ("tensor", verdict.layers)):
+        if wrong := [name for name, found in tensors.items() if not found.is_small]:
+            yield f"from {verdict.reference}, in {side} '{wrong[0]}': {tensors[wrong[0]].place}"
+            break
     if culprit := verdict.culprit:
         layers = " or ".join(f"'{layer.name}' ({layer.operator})" for layer in culprit.layers)
         yield f"  the first layer that differs is {layers}"

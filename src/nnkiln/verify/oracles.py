@@ -22,8 +22,8 @@ from nnkiln.frontends.options import Options
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.types import Array
 from nnkiln.verify import runtimes
+from nnkiln.verify.differences import Tensors
 
-Tensors: TypeAlias = dict[str, Array]
 Run: TypeAlias = Callable[[Tensors], Tensors]
 """From all the inputs that the file declares to those wanted tensors that the runtime shows."""
 

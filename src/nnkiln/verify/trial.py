@@ -6,7 +6,7 @@ import bisect
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TypeAlias
 
@@ -27,13 +27,25 @@ from nnkiln.runtime.interpreted import InterpretedRunner
 from nnkiln.runtime.runner import Runner
 from nnkiln.targets import Target
 from nnkiln.tuning import Tuning
-from nnkiln.verify.differences import Difference, Tolerance, difference
-from nnkiln.verify.oracles import NoAnswerError, Oracle, Question, Tensors, oracle_for
+from nnkiln.verify.differences import (
+    Difference,
+    Differences,
+    Tensors,
+    Tolerance,
+    are_small,
+    difference,
+    gaps,
+)
+from nnkiln.verify.oracles import NoAnswerError, Oracle, Question, oracle_for
+from nnkiln.verify.rounding import Replay, rounds_sums
 
 Exposed: TypeAlias = tuple[str, ...]
 """The inner tensors that are outputs too."""
-Engine: TypeAlias = Callable[[Exposed], list[Tensors]]
-"""Gives the outputs of each sample."""
+Engine: TypeAlias = Callable[[Exposed, int], list[Tensors]]
+"""Gives the outputs of so many samples, from the first on."""
+
+_MOST_LAYER_BYTES = 1 << 27
+"""Of inner tensors. Layers are compared on as many samples as fit in this, and on one at least."""
 
 
 @dataclass(frozen=True)
@@ -49,14 +61,16 @@ class Verdict:
     """On the compiled code, by one reference."""
 
     reference: str
-    outputs: Mapping[str, Difference] = dataclasses.field(default_factory=dict)
+    outputs: Differences = dataclasses.field(default_factory=dict)
+    layers: Differences = dataclasses.field(default_factory=dict)
+    """Of each tensor from the same operands, where the outputs alone prove too little."""
     culprit: Culprit | None = None
     skipped: str | None = None
     """Why the reference gave no answer."""
 
     @property
     def differs(self) -> bool:
-        return not all(found.is_small for found in self.outputs.values())
+        return not (are_small(self.outputs) and are_small(self.layers))
 
 
 class Trial:
@@ -74,50 +88,77 @@ class Trial:
         self._model: Model = self._source.load(request.options)
         given = None if tolerance is None else Tolerance(tolerance, tolerance)
         self._tolerance = given or Tolerance.of(self._model.graph, tuning)
-        self._compiled_results: dict[Exposed, list[Tensors]] = {}
+        self._may_round_apart = not given and rounds_sums(self._model.graph)
+        self._compiled = cache(self._build_and_run)
 
     def verdicts(self) -> Iterator[Verdict]:
-        yield self._verdict("the interpreter", self._interpreted)
+        yield self._verdict("the interpreter", self._interpreted, self._compiled)
         if oracle := oracle_for(self._source.format, self._request.options):
             try:
-                yield self._verdict(oracle.name, partial(self._asked, oracle))
+                asked = partial(self._asked, oracle)
+                yield self._verdict(oracle.name, asked, asked)
             except NoAnswerError as error:
                 yield Verdict(oracle.name, skipped=str(error))
 
-    def _verdict(self, name: str, reference: Engine) -> Verdict:
-        verdict = Verdict(name, self._differences(reference, ()))
-        if not verdict.differs:
-            return verdict
-        with progress.stage("looking for the first layer that differs"):
-            return dataclasses.replace(verdict, culprit=self._culprit(reference, verdict.outputs))
+    def _verdict(self, name: str, reference: Engine, followed: Engine) -> Verdict:
+        """`followed` is the engine whose layers the interpreter repeats, if it comes to that."""
+        outputs, is_close = self._differences(reference, ())
+        if is_close:
+            return Verdict(name, outputs)
+        layers = self._layer_by_layer(followed) if self._may_round_apart else {}
+        culprit = self._first_in(layers)
+        if not (culprit or are_small(outputs)):
+            with progress.stage("looking for the first layer that differs"):
+                culprit = self._culprit(reference, outputs)
+        return Verdict(name, outputs, layers, culprit)
 
-    def _differences(self, reference: Engine, exposed: Exposed) -> dict[str, Difference]:
-        right, found = reference(exposed), self._compiled(exposed)
-        return {
-            name: difference([x[name] for x in found], [y[name] for y in right], self._tolerance)
-            for name in found[0]
-            if name in right[0]
-        }
+    def _differences(self, reference: Engine, exposed: Exposed) -> tuple[Differences, bool]:
+        """And whether they are small even with no allowance for roundings."""
+        count = len(self._samples)
+        right = reference(exposed, count)
+        found = gaps(self._compiled(exposed, count), right)
+        strict = {name: difference(gap, self._tolerance) for name, gap in found.items()}
+        if are_small(strict) or not self._may_round_apart:
+            return strict, are_small(strict)
+        with progress.stage("measuring what rounding can change"):
+            replay = Replay(self._loaded(exposed), self._samples)
+            return replay.differences(found, self._tolerance), False
 
-    def _culprit(self, reference: Engine, outputs: Mapping[str, Difference]) -> Culprit | None:
-        def probe(name: str) -> dict[str, Difference]:
+    def _layer_by_layer(self, engine: Engine) -> Differences:
+        """Each tensor of the engine's, against the interpreter's from the engine's operands."""
+        try:
+            whole = self._loaded((EVERY_TENSOR,))
+            pairs = zip(whole.outputs, whole.graph.outputs, strict=False)
+            ports = [port for port, value in pairs if not value.node.is_static]
+            size = sum(port.type.max_bytes for port in ports)
+            samples = self._samples[: max(_MOST_LAYER_BYTES // max(size, 1), 1)]
+            exposed = tuple(port.name for port in ports)
+            found = engine(exposed, len(samples))
+            with progress.stage("comparing layer by layer"):
+                replay = Replay(self._loaded(exposed), samples, found)
+                return replay.differences(gaps(found, replay.results), self._tolerance)
+        except NnkilnError:  # Not every tensor can be an output, in every engine.
+            return {}
+
+    def _first_in(self, found: Differences) -> Culprit | None:
+        for name in self._outline.writers:
+            if name in found and not found[name].is_small:
+                layers = [layer for layer in self._outline.layers if name in layer.writes]
+                return Culprit(layers, name, found[name])
+        return None
+
+    def _culprit(self, reference: Engine, outputs: Differences) -> Culprit | None:
+        def probe(name: str) -> Differences:
             try:
-                return self._differences(reference, (name,))
-            except NnkilnError:  # Not every tensor can be an output, in every engine.
+                return self._differences(reference, (name,))[0]
+            except NnkilnError:
                 return {}
 
-        def first_in(found: Mapping[str, Difference]) -> Culprit | None:
-            for name in writers:
-                if name in found and not found[name].is_small:
-                    layers = [layer for layer in self._outline.layers if name in layer.writes]
-                    return Culprit(layers, name, found[name])
-            return None
-
-        writers, everything = self._outline.writers, probe(EVERY_TENSOR)
-        if culprit := first_in(everything):
+        everything = probe(EVERY_TENSOR)
+        if culprit := self._first_in(everything):
             return culprit
         # Storing every tensor undoes fusion, and may hide the fault. One at a time undoes less.
-        names = [name for name in writers if name in everything or not everything]
+        names = [name for name in self._outline.writers if name in everything or not everything]
         seen = dict(outputs)
 
         def is_wrong(name: str) -> bool:
@@ -125,34 +166,35 @@ class Trial:
                 seen[name] = found
             return name in seen and not seen[name].is_small
 
-        last = first_in(outputs)
+        last = self._first_in(outputs)
         end = names.index(last.tensor) if last and last.tensor in names else 0
         bisect.bisect_left(names, True, hi=end, key=is_wrong)
-        return first_in(seen)
+        return self._first_in(seen)
+
+    def _loaded(self, exposed: Exposed) -> Model:
+        return self._source.load(self._exposing(exposed).options)
 
     def _exposing(self, exposed: Exposed) -> Request:
         options = self._request.options
         wanted = (*options.output_tensors, *exposed)
         return Request(self._request.model, dataclasses.replace(options, output_tensors=wanted))
 
-    def _interpreted(self, exposed: Exposed) -> list[Tensors]:
-        return self._run(InterpretedRunner(self._exposing(exposed)), "the interpreter")
+    def _interpreted(self, exposed: Exposed, count: int) -> list[Tensors]:
+        return self._run(InterpretedRunner(self._exposing(exposed)), count, "the interpreter")
 
-    def _compiled(self, exposed: Exposed) -> list[Tensors]:
-        if exposed not in self._compiled_results:
-            request, target, tuning = self._exposing(exposed), self._target, self._tuning
-            runner = (
-                CompiledRunner(request, target.name, tuning)
-                if target.runs_here()
-                else EmulatedRunner(compile_program(self._source, request.options, target, tuning))
-            )
-            self._compiled_results[exposed] = self._run(runner, "the compiled code")
-        return self._compiled_results[exposed]
+    def _build_and_run(self, exposed: Exposed, count: int) -> list[Tensors]:
+        request, target, tuning = self._exposing(exposed), self._target, self._tuning
+        runner = (
+            CompiledRunner(request, target.name, tuning)
+            if target.runs_here()
+            else EmulatedRunner(compile_program(self._source, request.options, target, tuning))
+        )
+        return self._run(runner, count, "the compiled code")
 
-    def _run(self, runner: Runner, engine: str) -> list[Tensors]:
+    def _run(self, runner: Runner, count: int, engine: str) -> list[Tensors]:
         results = []
         with progress.stage(f"running {engine}"):
-            for number, sample in enumerate(self._samples):
+            for number, sample in enumerate(self._samples[:count]):
                 try:
                     results.append(runner.run(sample))
                 except NnkilnError as error:
@@ -162,7 +204,7 @@ class Trial:
                     ) from error
         return results
 
-    def _asked(self, oracle: Oracle, exposed: Exposed) -> list[Tensors]:
+    def _asked(self, oracle: Oracle, exposed: Exposed, count: int) -> list[Tensors]:
         path, options = self._request.model, self._request.options
         assert isinstance(path, Path)
         start = {s.name: s.initial for s in self._model.states if s.name in options.state}
@@ -170,8 +212,9 @@ class Trial:
             if listed.name in options.constants:
                 declared = Declared(listed.name, np.dtype(listed.dtype), listed.shape)
                 start[listed.name] = pinned_array(declared, options)
-        wanted, companions = list(self._compiled(exposed)[0]), self._source.companions(options)
-        question = Question(path, companions, options, self._outline, start, self._samples, wanted)
+        wanted = [port.name for port in self._loaded(exposed).outputs]
+        companions, samples = self._source.companions(options), self._samples[:count]
+        question = Question(path, companions, options, self._outline, start, samples, wanted)
         answers = oracle.answer(question)
         if not exposed and (missing := [name for name in wanted if name not in answers[0]]):
             raise NoAnswerError(f"it does not show '{missing[0]}'")

@@ -1,0 +1,140 @@
+"""Measures how far apart right engines can be, in a model that rounds float sums to integers.
+
+The order of a sum's terms decides which way a near tie goes. That costs a whole step, and each
+later layer spreads it. No fixed tolerance fits all such models, so the interpreter is run with
+its roundings nudged, to see what that does to each tensor.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from nnkiln.artifacts.description import Endpoint, given_sizes
+from nnkiln.calibration.data import Sample
+from nnkiln.calibration.observing import Step, run_over
+from nnkiln.errors import NnkilnError
+from nnkiln.ir import ops
+from nnkiln.ir.composites import Composite
+from nnkiln.ir.control import Control
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.model import Model
+from nnkiln.ir.types import F64, Array
+from nnkiln.ir.values import Node, Value
+from nnkiln.runtime.inputs import TensorInfo, checked
+from nnkiln.verify.differences import (
+    Differences,
+    Gap,
+    Tensors,
+    Tolerance,
+    difference,
+    gaps,
+    largest_magnitude,
+)
+
+Nudge: TypeAlias = Callable[[Array], Array]
+
+_ROUNDINGS = tuple(map(ops.Map, ("rint", "trunc", "floor", "ceil")))
+_LAST_DIGITS = 0.1
+"""What a sum is nudged by, as a share of the error that a float may have."""
+_WHOLE_MODEL_REACH = 1 / 128
+"""In steps. By its last layers, a model's near ties are decided by the steps lost before them."""
+_MOST_PAIRS = 6
+
+
+def rounds_sums(graph: Graph) -> bool:
+    return any(_roundings(graph).values())
+
+
+class Replay:
+    """The interpreter on a sequence of samples, in a form whose roundings can be nudged."""
+
+    def __init__(
+        self, model: Model, samples: Sequence[Mapping[str, Array]], followed: Sequence[Tensors] = ()
+    ) -> None:
+        """`followed` has another engine's outputs for each sample.
+
+        Each is computed here too, but what reads it gets the other engine's. So if inner tensors
+        are outputs, no layer is blamed for those before it.
+        """
+        self._model, self._followed = model, followed
+        self._samples = [_sample(model, inputs) for inputs in samples]
+        self._roundings = _roundings(model.graph)
+        names = (port.name for port in model.outputs)
+        self._values = dict(zip(names, model.graph.outputs, strict=False))
+        self._names = {value: name for name, value in self._values.items()}
+        self.results = self._run(None)
+
+    def differences(self, found: Mapping[str, Gap], tolerance: Tolerance) -> Differences:
+        """Allows for what nudged runs do to each tensor. They go on until all gaps are small."""
+        judged = {name: difference(gap, tolerance) for name, gap in found.items()}
+        honest: dict[str, list[Gap]] = {name: [] for name in found if not judged[name].is_small}
+        runs = self._nudged(tolerance)
+        while not all(judged[name].is_small for name in honest) and (run := next(runs, None)):
+            doubted = [{name: tensors[name] for name in honest} for tensors in run]
+            for name, gap in gaps(doubted, self.results).items():
+                honest[name].append(gap)
+                judged[name] = difference(found[name], tolerance, honest[name])
+        return judged
+
+    def _nudged(self, tolerance: Tolerance) -> Iterator[list[Tensors]]:
+        """In opposite pairs, so that every near tie goes the other way in one of them."""
+        least = 0 if self._followed else _WHOLE_MODEL_REACH
+
+        def nudge(random: np.random.Generator, sign: int, x: Array) -> Array:
+            reach = max(least, _LAST_DIGITS * tolerance.floats * largest_magnitude(x))
+            return x + random.choice(np.array([-reach, reach], x.dtype) * sign, x.shape)
+
+        for seed, sign in itertools.product(range(_MOST_PAIRS), (1, -1)):
+            with suppress(NnkilnError):  # A nudged index may be out of range.
+                yield self._run(partial(nudge, np.random.default_rng(seed), sign))
+
+    def _run(self, nudge: Nudge | None) -> list[Tensors]:
+        results: list[Tensors] = []
+        own: dict[Value, Array] = {}
+
+        def followed(value: Value, x: Array) -> Array:
+            if not (self._followed and value in self._names):
+                return x
+            own[value] = x.astype(value.dtype, copy=False)
+            theirs = self._followed[len(results)].get(self._names[value])
+            return x if theirs is None or theirs.size != x.size else theirs.reshape(x.shape)
+
+        def steer(step: Step) -> list[Array]:
+            node, found = step.node, step.results
+            if nudge and node in self._roundings:
+                found = [np.asarray(node.op.evaluate(nudge(*step.operands)))]
+            return list(map(followed, node.results, found))
+
+        for outputs in run_over(self._model, self._samples, steer):
+            named = zip(self._values.items(), outputs, strict=True)
+            results.append({name: own.get(value, y) for (name, value), y in named})
+        return results
+
+
+def _sample(model: Model, inputs: Mapping[str, Array]) -> Sample:
+    infos = [TensorInfo.of(Endpoint.of(port)) for port in model.inputs]
+    arrays, sizes = checked(inputs, infos, given_sizes(model))
+    return Sample(tuple(arrays), dict(zip(model.given_sizes, sizes, strict=True)), False)
+
+
+def _roundings(graph: Graph) -> dict[Node, bool]:
+    """The nodes that can be nudged, and whether each rounds what comes of a float sum."""
+    found: dict[Node, bool] = {}
+    inexact: set[Value] = set()
+    for node in (node for node in graph.nodes if not node.is_static):
+        for body in node.op.bodies if isinstance(node.op, Control) else ():
+            found |= _roundings(body)
+        follows = not inexact.isdisjoint(node.args)
+        truncates = follows and isinstance(node.op, ops.Cast) and node.op.dtype.kind in "iu"
+        # Integer layers round in float64 where that is exact.
+        if truncates or (node.op in _ROUNDINGS and (follows or node.args[0].dtype != F64)):
+            found[node] = follows
+        elif follows or isinstance(node.op, ops.Anchor | Composite | Control):
+            inexact.update(value for value in node.results if value.type.is_float)
+    return found
