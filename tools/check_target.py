@@ -92,7 +92,7 @@ def check(case: Case, target: str, native: Results) -> tuple[bool, str]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--target", action="append", required=True, choices=targets.NAMES)
     parser.add_argument("--samples", type=int, default=sys.maxsize, help="at most so many a case")

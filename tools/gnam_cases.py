@@ -1,4 +1,4 @@
-"""Checks nnkiln against files that Intel's plugin wrote: `python tools/gnam_cases.py CASE...`.
+"""Checks nnkiln against files that Intel's plugin wrote.
 
 A case is a folder with `model.gna`, the float `model.onnx` that it was made from, `case.json`, and
 `data.npz`: the frames `in0`, the plugin's outputs `out0` and the float outputs `float0`.
@@ -6,6 +6,7 @@ A case is a folder with `model.gna`, the float `model.onnx` that it was made fro
 
 from __future__ import annotations
 
+import argparse
 import json
 import subprocess
 import sys
@@ -63,7 +64,14 @@ def check(case: Path, scratch: Path) -> bool:
     return all(exact.values()) and bool(error <= _ALLOWED[about["weights"]] * theirs)
 
 
-if __name__ == "__main__":
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", type=Path, metavar="CASE")
+    cases = parser.parse_args().cases
     with tempfile.TemporaryDirectory() as folder:
-        passed = [check(Path(case), Path(folder)) for case in sys.argv[1:]]
-    sys.exit(not (passed and all(passed)))
+        passed = [check(case, Path(folder)) for case in cases]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,6 +26,20 @@ def attempting(action: str, *hints: str) -> Iterator[None]:
 def read(path: Path) -> bytes:
     with attempting(f"read {path}", "check the path, and that it names a file you may read"):
         return path.read_bytes()
+
+
+def check_output(output: Path, sources: Iterable[Path]) -> None:
+    """Refuse, before the long work starts, to write over a folder or a file that is read."""
+    with attempting(f"write {output}"):
+        require(not output.is_dir(), f"cannot write {output}: it is a folder", "give a file's name")
+        for source in filter(Path.exists, sources) if output.exists() else ():
+            problem = f"the output would overwrite {source}"
+            require(not output.samefile(source), problem, "give another name")
+
+
+def write(path: Path, data: bytes) -> None:
+    with staged(path.parent) as stage:
+        (stage / path.name).write_bytes(data)
 
 
 @contextmanager

@@ -135,10 +135,38 @@ def test_mistakes_with_files(run, nnkiln):
     npy("four.npy", np.ones((4, 3)))
     error = run("-i x=three.npy -i h=four.npy", "accumulator.onnx", fails=True)
     assert "'x' has 3, 'h' has 4" in error
-    assert "cannot read z=x.npy" in run("-i z=x.npy", fails=True)
+    assert "cannot read z.npy" in run("-i z.npy", fails=True)
     assert "names no kind of tensor file" in run("-i dense.onnx", fails=True)
     assert "not a model but a NumPy array" in run(model="three.npy", fails=True)
     X.astype(np.float64).tofile("x.dat")
     assert "float64" in run("-i x.dat", fails=True)
     hdf5("y.hdf5", np.ones((2, 4)))
     assert "would overwrite" in nnkiln("run dense.onnx -i y.hdf5 --engine interpreter", fails=True)
+
+
+def test_the_only_array_of_an_npz_may_have_any_name(nnkiln):
+    x = np.ones((5, 2, 4), np.float32)
+    np.savez("data.npz", images=x)
+    nnkiln("run dense.onnx -i data.npz --format npz --engine interpreter")
+    np.testing.assert_allclose(np.load("outputs.npz")["y"], models.dense_result(x), atol=1e-6)
+
+
+def test_a_misspelt_input_is_not_taken_for_a_file(nnkiln):
+    np.save("a=b.npy", np.ones((2, 4)))
+    nnkiln("run dense.onnx -i a=b.npy --engine interpreter")
+    error = nnkiln("run dense.onnx -i z=a=b.npy --engine interpreter", fails=True)
+    assert "--input names 'z', but there is no such input" in error
+
+
+def test_calibration_data_that_was_never_fetched(nnkiln):
+    Path("data.npz").write_text("version https://git-lfs.github.com/spec/v1\n")
+    error = nnkiln("quantize dense.onnx --calibration data.npz -o out.onnx", fails=True)
+    assert "git lfs pull" in error
+
+
+def test_a_name_cannot_control_the_terminal_through_the_report_of_quantize(nnkiln):
+    model = models.dense()
+    model.graph.node[0].name = "a\x1b[2J"
+    onnx.save(model, "m.onnx")
+    np.savez("data.npz", np.ones((3, 2, 4)))
+    assert "a\\x1b[2J" in nnkiln("quantize m.onnx --calibration data.npz -o out.onnx")

@@ -4,6 +4,7 @@ import dataclasses
 import sys
 from pathlib import Path
 
+import kaldiio
 import numpy as np
 import onnx
 import pytest
@@ -69,6 +70,11 @@ def test_given_data_and_a_runtime_that_is_missing(nnkiln, no_onnxruntime):
     out = nnkiln("verify dense.onnx -i data.npy --target generic")
     assert "on 5 given samples" in out
     assert "onnxruntime: not compared, since it is not installed" in out
+
+
+def test_utterances_serve_as_data(nnkiln, no_onnxruntime):
+    kaldiio.save_ark("x.ark", {"a": np.ones((5, 4), np.float32), "b": np.ones((2, 4), np.float32)})
+    assert "on 4 given samples" in nnkiln("verify dense.onnx --input-dir . --target generic")
 
 
 def test_data_that_the_model_does_not_take(nnkiln):

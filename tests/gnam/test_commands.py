@@ -181,7 +181,7 @@ def test_bad_utterances(nnkiln):
     Path("x.ark").unlink()
     for arrays, message in (
         (good | utterances(4, b=2), "utterance 'b': its frames have 4 values"),
-        ({"a": np.zeros(3)}, "not frames of numbers"),
+        (good | {"b": np.zeros(3)}, "not frames of numbers"),
         ({"a b": good["a"]}, "cannot be a key"),
     ):
         np.savez("x.npz", **arrays)

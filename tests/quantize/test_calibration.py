@@ -11,8 +11,9 @@ from onnx_frontend.models import parsed
 from quantize.support import imported, noise
 
 from nnkiln import NnkilnError
-from nnkiln.calibration.data import from_arrays, read_data
+from nnkiln.calibration.data import from_arrays
 from nnkiln.calibration.observing import observe_ranges
+from nnkiln.cli.calibrating import read_data
 
 FRAMES = imported(parsed("g (float[2,3] x) => (float[2,3] y) { y = Neg(x) }"))
 PAIR = imported(

@@ -55,7 +55,7 @@ def test_the_flags_that_it_prints_work(nnkiln):
         ("--calibration last.npz", "the model takes channels first"),
         ("--keep-float depthwize", "no such layer\n  the nearest: 'depthwise'"),
         ("--bits 4", "'4' is not one of '8', '16'"),
-        ("-o model.onnx", "-o would overwrite model.onnx"),
+        ("-o model.onnx", "would overwrite model.onnx"),
         ("-o .", "it is a folder"),
         ("-o data.npz/out.onnx", "data.npz is a file"),
     ],

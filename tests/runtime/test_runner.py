@@ -44,7 +44,7 @@ def test_scale_and_zero_point_are_described(engine, monkeypatch):
     assert (runner.inputs[0].name, runner.inputs[0].scale) == (handmade.HOSTILE, None)
     assert (runner.inputs[1].scale, runner.inputs[1].zero_point) == (0.5, -1)
     assert (runner.outputs[0].scale, runner.outputs[0].zero_point) == (0.25, 3)
-    with pytest.raises(NnkilnError, match=re.escape("quantise it: round(x / 0.5) + -1")):
+    with pytest.raises(NnkilnError, match=re.escape("quantise it: round(x / 0.5) - 1")):
         runner.run({handmade.HOSTILE: [1], "q": np.zeros(2, np.float32)})
 
 

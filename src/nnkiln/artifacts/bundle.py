@@ -10,7 +10,7 @@ from nnkiln.artifacts import params
 from nnkiln.artifacts.cmake import cmake_lists
 from nnkiln.artifacts.cpp import Wrapper
 from nnkiln.artifacts.header import header
-from nnkiln.artifacts.self_test import Trial, self_test
+from nnkiln.artifacts.self_test import Vectors, self_test
 from nnkiln.artifacts.source import source
 from nnkiln.artifacts.unit import Unit
 
@@ -24,7 +24,7 @@ class Bundle:
     """Of the file names."""
     wrapper: Wrapper | None = None
     """Makes it C++."""
-    trial: Trial | None = None
+    vectors: Vectors | None = None
     """Adds a self-test."""
     cmake: bool = False
 
@@ -34,7 +34,7 @@ class Bundle:
         names: dict[Part, str] = {"header": f"{self.stem}.h", "code": f"{self.stem}.{suffix}"}
         if not self.unit.embed:
             names["params"] = f"{self.stem}.params"
-        if self.trial:
+        if self.vectors:
             names["self-test"] = f"{self.stem}_self_test.{suffix}"
         if self.cmake:
             names["cmake"] = "CMakeLists.txt"
@@ -57,8 +57,8 @@ class Bundle:
             case "params":
                 params.write(unit.program, unit.layout, file)
             case "self-test":
-                assert self.trial
-                file.write(self_test(unit, self.trial, self.stem).encode())
+                assert self.vectors
+                file.write(self_test(unit, self.vectors, self.stem).encode())
             case "cmake":
                 text = cmake_lists(unit, names["code"], names.get("self-test"), names.get("params"))
                 file.write(text.encode())

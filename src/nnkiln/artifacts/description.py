@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from nnkiln.ir.model import Model, Port
-from nnkiln.ir.sizes import upper
+from nnkiln.ir.sizes import round_up, upper
 from nnkiln.ir.types import TensorType
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ class Description:
         return Description(
             alignment,
             # C has no arrays of no bytes, and `aligned_alloc` takes whole multiples.
-            rounded_up(max(program.arena_bytes, 1), alignment),
+            round_up(max(program.arena_bytes, 1), alignment),
             sum(endpoint.bytes for endpoint in inputs),
             sum(endpoint.bytes for endpoint in outputs),
             program.target.name,
@@ -162,7 +162,3 @@ class Description:
 
 def given_sizes(model: Model) -> tuple[VaryingSize, ...]:
     return tuple(VaryingSize(symbol.name, *symbol.bounds) for symbol in model.given_sizes)
-
-
-def rounded_up(size: int, multiple: int) -> int:
-    return size + -size % multiple

@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 import numpy as np
 
 from nnkiln.artifacts import records
-from nnkiln.artifacts.description import Description, rounded_up
+from nnkiln.artifacts.description import Description
 from nnkiln.errors import require
+from nnkiln.ir.sizes import round_up
 
 if TYPE_CHECKING:
     from nnkiln.codegen.program import Program
@@ -55,8 +56,8 @@ class Layout:
         """The checksums are left at 0, since nothing is packed until it is written."""
         description = Description.of(program)
         described = _PREAMBLE.size + len(records.encode(description, _PREAMBLE.size))
-        offset = rounded_up(described, description.alignment)
-        size = rounded_up(program.weights_bytes, description.alignment)
+        offset = round_up(described, description.alignment)
+        size = round_up(program.weights_bytes, description.alignment)
         preamble = Preamble(
             MAGIC,
             VERSION,

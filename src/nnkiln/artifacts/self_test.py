@@ -30,7 +30,7 @@ static double nk_half(uint16_t bits)
 
 
 @dataclass(frozen=True)
-class Trial:
+class Vectors:
     """Inputs, and the outputs of each of several runs on them, which differ by the state."""
 
     inputs: Sequence[Array]
@@ -38,11 +38,11 @@ class Trial:
     runs: Sequence[Sequence[Array]]
 
 
-def self_test(unit: Unit, trial: Trial, stem: str) -> str:
+def self_test(unit: Unit, vectors: Vectors, stem: str) -> str:
     """`stem` starts the names of the header and the parameter file."""
     model = unit.program.model
     has_halves = any(port.type.dtype == F16 for port in model.outputs)
-    stored = (*trial.inputs, *(y for outputs in trial.runs for y in outputs))
+    stored = (*vectors.inputs, *(y for outputs in vectors.runs for y in outputs))
     # Firmware may have no C library, so this goes without one where it can.
     needs_math = has_halves or not all(np.isfinite(x).all() for x in stored)
     return unit.fill(
@@ -52,8 +52,8 @@ def self_test(unit: Unit, trial: Trial, stem: str) -> str:
         includes="\n#include <math.h>" * needs_math,
         tolerance="2e-2" if has_halves else "1e-3",
         helpers=c_sizes.HELPERS * bool(model.measured_sizes) + _HALF * has_halves,
-        arrays="\n".join(_arrays(model, trial)),
-        runs=indented(_runs(unit, trial)),
+        arrays="\n".join(_arrays(model, vectors)),
+        runs=indented(_runs(unit, vectors)),
         main=(
             _EMBEDDED_MAIN.format(name=unit.name)
             if unit.embed
@@ -62,10 +62,10 @@ def self_test(unit: Unit, trial: Trial, stem: str) -> str:
     )
 
 
-def _arrays(model: Model, trial: Trial) -> Iterator[str]:
-    for number, x in enumerate(trial.inputs):
+def _arrays(model: Model, vectors: Vectors) -> Iterator[str]:
+    for number, x in enumerate(vectors.inputs):
         yield _stored(f"nk_input{number}", x)
-    for run, outputs in enumerate(trial.runs):
+    for run, outputs in enumerate(vectors.runs):
         yield from (_stored(f"nk_run{run}_output{n}", y) for n, y in enumerate(outputs) if y.size)
     for number, port in enumerate(model.outputs):
         count = max(port.type.max_size, 1)
@@ -78,9 +78,9 @@ def _stored(name: str, x: Array) -> str:
     return f"static const {c.C_TYPES[x.dtype]} {name}[] = {{\n{indented(lines)}\n}};"
 
 
-def _runs(unit: Unit, trial: Trial) -> Iterator[str]:
+def _runs(unit: Unit, vectors: Vectors) -> Iterator[str]:
     model = unit.program.model
-    given = {symbol: str(trial.sizes[symbol]) for symbol in model.given_sizes}
+    given = {symbol: str(vectors.sizes[symbol]) for symbol in model.given_sizes}
     measured = {symbol: f"size{n}" for n, symbol in enumerate(model.measured_sizes)}
     arguments = (
         "&m",
@@ -90,7 +90,7 @@ def _runs(unit: Unit, trial: Trial) -> Iterator[str]:
         *(f"&{name}" for name in measured.values()),
     )
     yield from (f"size_t {name} = 0;" for name in measured.values())
-    for run, outputs in enumerate(trial.runs):
+    for run, outputs in enumerate(vectors.runs):
         yield ""
         yield f"{call(f'status = {unit.name}_run', arguments)};"
         yield f"if (status != {unit.macro('OK')}) return {unit.name}_status_text(status);"

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import io
+import math
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnkiln import files
 from nnkiln.calibration import ark
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.ir.model import Model, Port
@@ -38,19 +37,17 @@ class Sample(NamedTuple):
 Data: TypeAlias = Sequence[Sample]
 
 
-def read_data(path: Path, model: Model) -> Data:
+def from_bytes(content: bytes, model: Model) -> Data:
     """The samples in an `.npz` or a Kaldi `.ark`, which are told apart by their content."""
-    content = files.read(path)
-    with located(str(path)):
-        require(content, "the calibration file is empty")
-        if content.startswith((b"PK\x03\x04", b"PK\x05\x06", np.lib.format.MAGIC_PREFIX)):
-            return from_arrays(read_arrays(content), model)
-        require(
-            ark.is_archive(content),
-            "this is neither an .npz file nor a Kaldi archive of matrices",
-            "save the samples with np.savez, one array for each input",
-        )
-        return from_utterances(ark.read_archive(content), model)
+    require(content, "the calibration file is empty")
+    if content.startswith((b"PK\x03\x04", b"PK\x05\x06", np.lib.format.MAGIC_PREFIX)):
+        return from_arrays(read_arrays(content), model)
+    require(
+        ark.is_archive(content),
+        "this is neither an .npz file nor a Kaldi archive of matrices",
+        "save the samples with np.savez, one array for each input",
+    )
+    return _from_utterances(ark.read_archive(content), model)
 
 
 def from_arrays(arrays: Mapping[str, Array], model: Model) -> Data:
@@ -82,7 +79,7 @@ def from_arrays(arrays: Mapping[str, Array], model: Model) -> Data:
     ]
 
 
-def from_utterances(utterances: Sequence[tuple[str, Array]], model: Model) -> Data:
+def _from_utterances(utterances: Sequence[tuple[str, Array]], model: Model) -> Data:
     """From matrices whose rows are frames. A sample is as many frames as fill the one input.
 
     Each utterance is a sequence. Its last frame is repeated to fill a short last sample.
@@ -96,19 +93,24 @@ def from_utterances(utterances: Sequence[tuple[str, Array]], model: Model) -> Da
     about = f"input '{port.name}' is {port.type}"
     require(port.type.is_fixed, f"{about}, but frames need a fixed size", "fix it with --dim")
     shape = fixed_all(port.type.shape)
-    widths = {int(np.prod(shape[axis:])) for axis in range(len(shape) + 1)} - {0}
     samples = []
     for key, frames in utterances:
         with located(f"utterance '{key}'"):
-            count, width = frames.shape
-            require(width in widths, f"its frames have {width} values, but {about}")
-            short = -count % (port.type.max_size // width)
+            short = -len(frames) % frames_per_run(shape, frames.shape[1], about)
             frames = np.pad(_converted(frames, port, "frame"), ((0, short), (0, 0)), "edge")
         samples += [Sample((x,), {}, at == 0) for at, x in enumerate(frames.reshape(-1, *shape))]
     return samples
 
 
-def read_arrays(content: bytes) -> dict[str, Array]:
+def frames_per_run(shape: Sequence[int], width: int, about: str) -> int:
+    """A frame is an input's last axes, and those before count the frames. `about` names it."""
+    widths = {math.prod(shape[axis:]) for axis in range(len(shape) + 1)}
+    require(width in widths and all(shape), f"its frames have {width} values, but {about}")
+    return math.prod(shape) // width
+
+
+def read_arrays(content: bytes, suffix: str = "npz") -> dict[str, Array]:
+    """The one array of an `.npy` file has an empty name."""
     try:
         loaded = np.load(io.BytesIO(content), allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -116,7 +118,7 @@ def read_arrays(content: bytes) -> dict[str, Array]:
         return {name: np.asarray(member) for name, member in loaded.items()}
     except _DAMAGE as error:
         raise NnkilnError(
-            f"this is not a whole .npz file of numbers: {error}", "save it again with np.savez"
+            f"this is not a whole .{suffix} file of numbers: {error}", "save it again with NumPy"
         ) from error
 
 

@@ -1,21 +1,26 @@
-"""A check for the commands that read some files and write others."""
+"""What the commands that calibrate share."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nnkiln import files
-from nnkiln.errors import require
+from nnkiln.cli.options import option
+from nnkiln.errors import located
+from nnkiln.frontends.detect import refuse_stand_in
+
+if TYPE_CHECKING:
+    from nnkiln.calibration.data import Data
+    from nnkiln.ir.model import Model
+
+CALIBRATION = option("DATA", "Typical inputs: an .npz with an array for each, or a Kaldi .ark.")
 
 
-def check_output(output: Path, sources: Iterable[Path]) -> None:
-    """Refuse, before the long work starts, to write over a folder or a file that is read."""
-    with files.attempting(f"write {output}"):
-        require(
-            not output.is_dir(), f"cannot write {output}: it is a folder", "give -o a file name"
-        )
-        for source in filter(Path.exists, sources) if output.exists() else ():
-            require(
-                not output.samefile(source), f"-o would overwrite {source}", "give another name"
-            )
+def read_data(path: Path, model: Model) -> Data:
+    from nnkiln.calibration.data import from_bytes
+
+    content = files.read(path)
+    with located(str(path)):
+        refuse_stand_in(content, "calibration data")
+        return from_bytes(content, model)

@@ -33,9 +33,9 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
         yield f"  {recipes.object()}"
     linked = recipes.library_file(library) if library else recipes.object_file
     yield f"link your program with: {shlex.join((str(linked), *recipes.link_flags))}"
-    if bundle.trial and recipes.has_system:
+    if bundle.vectors and recipes.has_system:
         yield "test it with:"
         yield f"  {recipes.self_test()}"
-    elif bundle.trial:
+    elif bundle.vectors:
         name, macro = bundle.unit.name, bundle.unit.macro("SELF_TEST_NO_MAIN")
         yield f"to test it, add {bundle.names['self-test']} with -D{macro}; call {name}_self_test"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from nnkiln import files
-from nnkiln.cli.calibrating import check_output
+from nnkiln.cli.calibrating import CALIBRATION, read_data
 from nnkiln.cli.feedback import say, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_model_options
 from nnkiln.errors import NnkilnError, located, require
@@ -33,10 +33,7 @@ def export(
     model: ModelFile,
     options: ModelOptions,
     output: Annotated[Path, option("FILE", "The .gna file to write.", "--output", "-o")],
-    calibration: Annotated[
-        Path | None,
-        option("DATA", "Typical inputs: an .npz with an array for each, or a Kaldi .ark."),
-    ] = None,
+    calibration: Annotated[Path | None, CALIBRATION] = None,
     gnam_version: Annotated[
         Literal["2.7", "1.1"], typer.Option(help="1.1 is for OpenVINO 2019, 2.7 for 2021.4 on.")
     ] = "2.7",
@@ -60,7 +57,8 @@ def export(
     request, version = Request.of(model, options), Version(*map(int, gnam_version.split(".")))
     source = request.open()
     loaded = source.load(request.options)
-    check_output(output, [model, *source.companions(request.options), *filter(None, [calibration])])
+    sources = (model, calibration, *source.companions(request.options))
+    files.check_output(output, filter(None, sources))
     if source.format == detect.GNAM:
         require(
             not (calibration or weight_bits or input_scale) and request.options == Options(),
@@ -77,8 +75,7 @@ def export(
     else:
         bits, scales = int(weight_bits or 16), _input_scales(input_scale or (), loaded)
         written, report = _quantised(loaded, source.label, calibration, version, bits, scales)
-    with files.staged(output.parent) as stage:
-        (stage / output.name).write_bytes(written)
+    files.write(output, written)
     name = typer.format_filename(output)
     say("\n".join((*report, f"wrote {name} (GNAM {version}, {len(written):,} bytes)")))
 
@@ -106,7 +103,6 @@ def _quantised(
     model: Model, label: str, data_path: Path, version: Version, bits: int, scales: dict[str, float]
 ) -> tuple[bytes, list[str]]:
     """The file, and the lines of the report."""
-    from nnkiln.calibration.data import read_data
     from nnkiln.export import accuracy
     from nnkiln.export.assembly import Settings, assemble
     from nnkiln.gnam import file

@@ -35,13 +35,13 @@ def inspect(
     """
     from nnkiln import targets
     from nnkiln.cli import findings, gnam_report, page, report
-    from nnkiln.cli.calibrating import check_output
+    from nnkiln.gnam.binary import MAGIC
 
     request, chosen = Request.of(file, options), targets.find(target)
     source, extra, as_text = request.open(), {}, not (as_json or html)
     if html:
-        check_output(html, filter(None, (file, request.options.prototxt)))
-    if source.data.startswith(b"GNAM"):
+        files.check_output(html, filter(None, (file, request.options.prototxt)))
+    if source.data.startswith(MAGIC):
         with located(source.label):
             if as_text:
                 # One after the other, so that a file which is cut short still shows its header.
@@ -51,8 +51,7 @@ def inspect(
 
     found = findings.examine(source, request.options, chosen, tuning)
     if html:
-        with files.staged(html.parent) as stage:
-            (stage / html.name).write_bytes(page.as_html(file.name, found))
+        files.write(html, page.as_html(file.name, found))
     if as_json:
         feedback.answer(json.dumps(report.as_data(found) | extra, indent=2))
     elif html:

@@ -84,11 +84,6 @@ def parse_tuning(
     return Tuning(threads, winograd, weights, optimize)
 
 
-def tuning_arguments(tuning: Tuning) -> dict[str, Any]:
-    """As the Python functions take them."""
-    return {name: getattr(tuning, name) for name in _parameters(parse_tuning)}
-
-
 _PARSERS: dict[str, Callable[..., object]] = {"tuning": parse_tuning, "options": parse_options}
 
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from nnkiln import files
-from nnkiln.cli.calibrating import check_output
-from nnkiln.cli.feedback import say, tracked
+from nnkiln.cli.calibrating import CALIBRATION, read_data
+from nnkiln.cli.feedback import printable, say, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_model_options
 from nnkiln.errors import located
 from nnkiln.request import ModelOptions, Request
@@ -24,9 +24,7 @@ if TYPE_CHECKING:
 def quantize(
     model: ModelFile,
     options: ModelOptions,
-    calibration: Annotated[
-        Path, option("DATA", "Typical inputs: an .npz with an array for each, or a Kaldi .ark.")
-    ],
+    calibration: Annotated[Path, CALIBRATION],
     output: Annotated[Path, option("FILE", "The ONNX file to write.", "--output", "-o")],
     bits: Annotated[
         Literal["8", "16"], typer.Option(help="Of the activations. Weights have 8.")
@@ -42,7 +40,6 @@ def quantize(
     Example: nnkiln quantize model.tflite --calibration samples.npz -o int8.onnx
     """
     from nnkiln import quantize as quantizer
-    from nnkiln.calibration.data import read_data
     from nnkiln.ir.types import I8, I16
 
     request = Request.of(model, options)
@@ -51,34 +48,31 @@ def quantize(
     with located(source.label):
         quantizer.check_float(loaded)
     data = read_data(calibration, loaded)
-    check_output(output, [model, calibration, *source.companions(request.options)])
+    files.check_output(output, [model, calibration, *source.companions(request.options)])
     with located(source.label):
         activations = I8 if bits == "8" else I16
         outcome = quantizer.quantize(
             loaded, data, activations, keep_float or (), request.options.state, tracked
         )
-    with files.staged(output.parent) as stage:
-        size = (stage / output.name).write_bytes(outcome.written.proto.SerializeToString())
-
-    for line in _report(outcome, len(data)):
-        say(line)
-    say(f"\nwrote {typer.format_filename(output)} ({size:,} bytes)")
+    files.write(output, written := outcome.written.proto.SerializeToString())
+    say("\n".join(map(printable, _report(outcome, len(data)))))
+    say(f"\nwrote {typer.format_filename(output)} ({len(written):,} bytes)")
     flags = [f"--dim {shlex.quote(f'{x.name}={x.low}..{x.high}')}" for x in loaded.given_sizes]
     flags += [f"--state {shlex.quote('='.join(pair))}" for pair in outcome.written.state.items()]
     if flags:
-        say(f"use it with {' '.join(flags)}")
+        say(printable(f"use it with {' '.join(flags)}"))
 
 
 def _report(outcome: Outcome, samples: int) -> Iterator[str]:
     yield f"RMS error relative to float, over {samples:,} sample{'s' * (samples != 1)}"
-    yield "\neach layer on its own, worst first:"
+    yield from ("", "each layer on its own, worst first:")
     width = max((len(layer.kind) for layer in outcome.layers), default=0)
     for layer in outcome.layers:
         yield f"  {layer.error:8.3%}  {layer.kind:{width}}  {layer.name}"
     if outcome.unreached:
-        yield "\nleft in float, because the calibration data never ran them:"
+        yield from ("", "left in float, because the calibration data never ran them:")
         yield from (f"  {name}" for name in outcome.unreached)
-    yield "\nthe whole model's outputs:"
+    yield from ("", "the whole model's outputs:")
     for port in outcome.outputs:
         unit = "" if port.is_float else " (the share of its elements that differ)"
         yield f"  {port.error:8.3%}  {port.name}{unit}"

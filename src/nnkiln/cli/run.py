@@ -7,17 +7,10 @@ from typing import Annotated, Literal
 
 import typer
 
-import nnkiln
+from nnkiln import files
 from nnkiln.cli import feedback
-from nnkiln.cli.options import (
-    InputFiles,
-    ModelFile,
-    TargetName,
-    option,
-    tuning_arguments,
-    with_model_options,
-)
-from nnkiln.request import ModelOptions
+from nnkiln.cli.options import InputFiles, ModelFile, TargetName, option, with_model_options
+from nnkiln.request import ModelOptions, Request
 from nnkiln.tuning import Tuning
 
 
@@ -48,24 +41,25 @@ def run(
     Example: nnkiln run model.onnx --input-dir in --output-dir out
     """
     from nnkiln.cli import tensor_files, tensor_formats, utterances
-    from nnkiln.cli.calibrating import check_output
+    from nnkiln.runtime.compiled import CompiledRunner
+    from nnkiln.runtime.interpreted import InterpretedRunner
 
-    if engine == "c":
-        runner = nnkiln.compile(model, target=target, **tuning_arguments(tuning), **options)
-    else:
-        runner = nnkiln.interpret(model, **options)
+    request = Request.of(model, options)
+    runner = (
+        CompiledRunner(request, target, tuning) if engine == "c" else InterpretedRunner(request)
+    )
     located = tensor_files.locate(runner.inputs, input_dir, input_files or ())
     paths = list(filter(None, located))
-    if tensor_files.are_utterances(runner.inputs, located):
-        format_name = format or tensor_formats.format_of(paths[0])
-        written = utterances.score(runner, paths, output_dir, format_name)
+    are_utterances = tensor_files.are_utterances(runner.inputs, located)
+    suffix = format or (tensor_formats.format_of(paths[0]) if are_utterances else "hdf5")
+    stems = tensor_files.stems(info.name for info in runner.outputs)
+    for stem in ["outputs"] if suffix == "npz" and not are_utterances else stems:
+        files.check_output(output_dir / f"{stem}.{suffix}", paths)
+    if are_utterances:
+        written = tensor_files.write_scores(utterances.score(runner, paths), output_dir, suffix)
     else:
         samples = tensor_files.read_samples(runner.inputs, located)
-        names = tensor_files.stems(info.name for info in runner.outputs)
-        for stem in ["outputs"] if format == "npz" else names:
-            check_output(output_dir / f"{stem}.{format or 'hdf5'}", paths)
-        outputs = samples.run(runner)
-        written = tensor_files.write_outputs(outputs, output_dir, format or "hdf5")
+        written = tensor_files.write_outputs(samples.run(runner), output_dir, suffix)
         if samples.are_many:
             feedback.say(f"ran {len(samples.each):,} samples")
     for path in written:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nnkiln import files
-from nnkiln.cli import tensor_formats
+from nnkiln.cli import tensor_formats, utterances
 from nnkiln.cli.samples import Samples, as_samples
 from nnkiln.cli.tensor_formats import DECODERS, ENCODERS, format_of
 from nnkiln.errors import NnkilnError, located, require
@@ -32,7 +33,17 @@ def stems(names: Iterable[str]) -> list[str]:
 
 def read_inputs(inputs: Sequence[TensorInfo], folder: Path) -> dict[str, Array]:
     """The first sample in a folder."""
-    return read_samples(inputs, locate(inputs, folder)).each[0]
+    return read_sequence(inputs, folder)[0]
+
+
+def read_sequence(
+    inputs: Sequence[TensorInfo], folder: Path, given: Iterable[str] = ()
+) -> list[dict[str, Array]]:
+    """What each run takes, whether the files have tensors or utterances."""
+    paths = locate(inputs, folder, given)
+    if are_utterances(inputs, paths):
+        return utterances.samples(inputs, list(filter(None, paths)))
+    return read_samples(inputs, paths).each
 
 
 def locate(
@@ -46,6 +57,11 @@ def locate(
             require(name not in named, f"--input is given twice for '{name}'")
             named[name] = Path(text[len(name) + 1 :])
         else:
+            name, equals, _ = text.partition("=")
+            is_file = not equals or os.path.lexists(text)
+            require(
+                is_file, f"--input names '{name}', but there is no such input", _listing(inputs)
+            )
             unnamed.append(Path(text))
     require(len(unnamed) <= 1, "only one --input can go without NAME=", _listing(inputs))
     return [
@@ -59,8 +75,9 @@ def are_utterances(inputs: Sequence[TensorInfo], paths: Sequence[Path | None]) -
 
     def has_keys(path: Path | None, names: set[str]) -> bool:
         if path and format_of(path) == "npz":
-            keys = tensor_formats.read(path).keys()
-            return names.isdisjoint(keys) and keys != {"arr_0"}
+            arrays = tensor_formats.read(path)
+            has_frames = any(array.ndim == 2 for array in arrays.values())
+            return has_frames and names.isdisjoint(arrays) and arrays.keys() != {"arr_0"}
         return path is not None and format_of(path) == "ark"
 
     names = {name for info, stem in _with_stems(inputs) for name in (info.name, stem)}
@@ -159,10 +176,22 @@ def write_outputs(outputs: Mapping[str, Array], folder: Path, format: str) -> li
     """The files written: one for all outputs in the format `npz`, else one for each."""
     named = dict(zip(stems(outputs), outputs.values(), strict=True))
     groups = {"outputs": named} if format == "npz" else {s: {s: x} for s, x in named.items()}
-    return write_groups(groups, folder, format)
+    return _write_groups(groups, folder, format)
 
 
-def write_groups(
+def write_scores(
+    scores: Mapping[str, utterances.Utterances], folder: Path, format: str
+) -> list[Path]:
+    """A file for each output, with its matrix for each utterance."""
+    groups = {}
+    for stem, matrices in zip(stems(scores), scores.values(), strict=True):
+        # To HDF5, a / in a key would start a group.
+        keys = stems(matrices) if format == "hdf5" else list(matrices)
+        groups[stem] = dict(zip(keys, matrices.values(), strict=True))
+    return _write_groups(groups, folder, format)
+
+
+def _write_groups(
     groups: Mapping[str, Mapping[str, Array]], folder: Path, format: str
 ) -> list[Path]:
     """A file for each group, named by its key."""

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import io
 import math
-import tokenize
 import zipfile
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +30,7 @@ def read(path: Path) -> dict[str, Array]:
         require(
             format_of(path) in DECODERS,
             "its suffix names no kind of tensor file",
-            f"nnkiln reads {', '.join(f'.{format}' for format in ('dat', *DECODERS))}",
+            f"nnkiln reads {', '.join(f'.{format}' for format in (*DECODERS, 'dat', 'ark'))}",
         )
         return DECODERS[format_of(path)](data)
 
@@ -39,22 +39,6 @@ def read_one(path: Path) -> Array:
     arrays = list(read(path).values())
     require(len(arrays) == 1, f"{path} holds {len(arrays)} tensors, not one")
     return arrays[0]
-
-
-def _from_npy(data: bytes) -> dict[str, Array]:
-    try:
-        return {"": np.lib.format.read_array(io.BytesIO(data))}
-    except (
-        ValueError,
-        TypeError,
-        SyntaxError,
-        OverflowError,
-        MemoryError,
-        tokenize.TokenError,
-    ) as error:
-        raise NnkilnError(
-            f"this is not a whole .npy file of numbers: {error}", "save it with np.save"
-        ) from error
 
 
 def _from_hdf5(data: bytes) -> dict[str, Array]:
@@ -126,7 +110,7 @@ def _as_ark(arrays: Mapping[str, Array]) -> bytes:
 
 
 DECODERS: dict[str, Callable[[bytes], dict[str, Array]]] = {
-    "npy": _from_npy,
+    "npy": partial(read_arrays, suffix="npy"),
     "npz": read_arrays,
     "hdf5": _from_hdf5,
     "h5": _from_hdf5,

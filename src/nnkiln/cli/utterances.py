@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
 from nnkiln import files
-from nnkiln.cli import tensor_files
-from nnkiln.cli.calibrating import check_output
+from nnkiln.calibration import ark, data
 from nnkiln.cli.feedback import tracked
 from nnkiln.cli.tensor_formats import format_of
-from nnkiln.errors import located, require
+from nnkiln.errors import NnkilnError, located, require
 from nnkiln.ir.scalars import convert
 from nnkiln.ir.types import F32, Array
 from nnkiln.runtime.inputs import TensorInfo
@@ -23,31 +22,36 @@ from nnkiln.runtime.runner import Runner
 Utterances: TypeAlias = dict[str, Array]
 
 
-def score(runner: Runner, paths: Sequence[Path], folder: Path, format: str) -> list[Path]:
-    """Write a file for each output."""
-    stems = tensor_files.stems(info.name for info in runner.outputs)
-    for stem in stems:
-        check_output(folder / f"{stem}.{format}", paths)
+def score(runner: Runner, paths: Sequence[Path]) -> dict[str, Utterances]:
+    """For each output, a row for each frame. Each utterance starts from a fresh state."""
+    scores: dict[str, Utterances] = {info.name: {} for info in runner.outputs}
+    for key, features in tracked(_matched(paths), "scoring"):
+        with located(f"{paths[0]}: utterance {key!r}"):
+            for info, result in zip(runner.outputs, _run(runner, features), strict=True):
+                scores[info.name][key] = result
+    return scores
+
+
+def samples(inputs: Sequence[TensorInfo], paths: Sequence[Path]) -> list[dict[str, Array]]:
+    """What each run takes, for one utterance after the other."""
+    found: list[dict[str, Array]] = []
+    for key, features in _matched(paths):
+        with located(f"{paths[0]}: utterance {key!r}"):
+            found += _groups(inputs, features)
+    return found
+
+
+def _matched(paths: Sequence[Path]) -> list[tuple[str, list[Array]]]:
+    """Each utterance's key, and its frames in each file."""
     features = list(map(_read, paths))
     for path, utterances in zip(paths, features, strict=True):
-        for key in utterances.keys() ^ features[0].keys():
-            require(False, f"utterance {key!r} is in only one of {paths[0]} and {path}")
-    scores: dict[str, Utterances] = {stem: {} for stem in stems}
-    keys = list(features[0])
-    # To HDF5, a / in a key would start a group.
-    names = tensor_files.stems(keys) if format == "hdf5" else keys
-    for key, name in zip(tracked(keys, "scoring"), names, strict=True):
-        with located(f"{paths[0]}: utterance {key!r}"):
-            results = _run(runner, [utterances[key] for utterances in features])
-        for stem, result in zip(stems, results, strict=True):
-            scores[stem][name] = result
-    return tensor_files.write_groups(scores, folder, format)
+        if odd := utterances.keys() ^ features[0].keys():
+            raise NnkilnError(f"utterance {min(odd)!r} is in only one of {paths[0]} and {path}")
+    return [(key, [utterances[key] for utterances in features]) for key in features[0]]
 
 
 def _read(path: Path) -> Utterances:
     """In the order of an archive, or in sorted order."""
-    from nnkiln.calibration import ark, data
-
     content, utterances = files.read(path), {}
     with located(str(path)):
         is_ark = format_of(path) == "ark"
@@ -66,28 +70,27 @@ def _read(path: Path) -> Utterances:
 
 
 def _run(runner: Runner, features: Sequence[Array]) -> list[Array]:
-    """One utterance from a fresh state, with as many frames in each run as fill the inputs."""
-    pairs = list(zip(runner.inputs, features, strict=True))
-    counts = {(len(frames), _group_size(info, frames.shape[1])) for info, frames in pairs}
+    runner.reset()
+    (count, width), parts = features[0].shape, []
+    for inputs in _groups(runner.inputs, features):
+        given = next(iter(inputs.values())).size // width
+        outputs = zip(runner.outputs, runner.run(inputs).values(), strict=True)
+        parts.append([_as_rows(info, y, given) for info, y in outputs])
+    return [np.concatenate(rows)[:count] for rows in zip(*parts, strict=True)]
+
+
+def _groups(inputs: Sequence[TensorInfo], features: Sequence[Array]) -> Iterator[dict[str, Array]]:
+    """For each run, as many frames as fill the inputs."""
+    pairs = list(zip(inputs, features, strict=True))
+    counts = {
+        (len(frames), data.frames_per_run(info.max_shape, frames.shape[1], f"input {info}"))
+        for info, frames in pairs
+    }
     require(len(counts) == 1, "the inputs differ in their frames, or in how many a run takes")
     ((count, group),) = counts
     typed = {info: _as_input(info, frames) for info, frames in pairs}
-    runner.reset()
-    parts = []
     for first in range(0, count, group):
-        inputs = {i.name: _filled(i, frames[first : first + group]) for i, frames in typed.items()}
-        given = next(iter(inputs.values())).size // features[0].shape[1]
-        outputs = zip(runner.outputs, runner.run(inputs).values(), strict=True)
-        parts.append([_as_rows(info, y, given)[: count - first] for info, y in outputs])
-    return [np.concatenate(rows) for rows in zip(*parts, strict=True)]
-
-
-def _group_size(info: TensorInfo, width: int) -> int:
-    """A frame is the input's last axes, and the axes before those count the frames of a run."""
-    shape = info.max_shape
-    widths = {math.prod(shape[axis:]) for axis in range(len(shape) + 1)}
-    require(width in widths, f"its frames have {width} values, but input {info}")
-    return math.prod(shape) // width
+        yield {i.name: _filled(i, frames[first : first + group]) for i, frames in typed.items()}
 
 
 def _as_input(info: TensorInfo, frames: Array) -> Array:

@@ -54,8 +54,7 @@ def verify(
     request, chosen = Request.of(model, options), targets.find(target)
     inputs = InterpretedRunner(request).inputs
     if is_given := bool(input_dir or input_files):
-        paths = tensor_files.locate(inputs, input_dir or Path(), input_files or ())
-        data = tensor_files.read_samples(inputs, paths).each
+        data = tensor_files.read_sequence(inputs, input_dir or Path(), input_files or ())
     else:
         data = list(_seeded(inputs, request.options, range(seed, seed + samples)))
     where = "" if chosen.runs_here() else ", in an emulator"

@@ -34,7 +34,9 @@ class TensorInfo:
     @property
     def quantising(self) -> str:
         """What to tell someone who has real numbers for it."""
-        return f"quantise it: round(x / {self.scale}) + {self.zero_point}, clipped to {self.dtype}"
+        shift = f"{self.zero_point or 0:+}"
+        formula = f"round(x / {self.scale}) {shift[0]} {shift[1:]}"
+        return f"quantise it: {formula}, clipped to {self.dtype}"
 
     def __str__(self) -> str:
         return f"'{self.name}' is {spelled(self.dtype, self.shape)}"

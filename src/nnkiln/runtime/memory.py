@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nnkiln.artifacts.description import rounded_up
 from nnkiln.errors import NnkilnError, require
+from nnkiln.ir.sizes import round_up
 from nnkiln.ir.types import Array
 
 _HUGE_PAGE = 2 << 20
@@ -27,7 +27,7 @@ def allocate(size: int) -> Array:
     page = _HUGE_PAGE if wants_huge else mmap.PAGESIZE
     try:
         # Private, so that a forked process has a state of its own.
-        pages = mmap.mmap(-1, rounded_up(size, page) + page, access=mmap.ACCESS_COPY)
+        pages = mmap.mmap(-1, round_up(size, page) + page, access=mmap.ACCESS_COPY)
     except (OSError, OverflowError) as error:
         raise NnkilnError(
             f"the model needs {size:,} bytes in one piece, and the system does not have them",

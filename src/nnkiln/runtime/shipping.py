@@ -11,7 +11,7 @@ from nnkiln import files, targets
 from nnkiln.artifacts import cmake, cpp, footprint
 from nnkiln.artifacts.bundle import Bundle
 from nnkiln.artifacts.description import Endpoint, given_sizes
-from nnkiln.artifacts.self_test import Trial
+from nnkiln.artifacts.self_test import Vectors
 from nnkiln.artifacts.unit import Unit, check_name
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.ir.model import Model
@@ -64,8 +64,8 @@ def prepare(request: Request, target_name: str, tuning: Tuning, order: Order) ->
             names = [port.name for port in program.model.outputs]
             own = [name for name in names if name not in request.options.output_tensors]
             wrapper = cpp.Wrapper(unit, names[0] if names and len(own) <= 1 else None, order.name)
-    trial = _trial(program.model, order.self_test) if order.self_test else None
-    return Bundle(unit, order.name, wrapper, trial, order.cmake)
+    vectors = _vectors(program.model, order.self_test) if order.self_test else None
+    return Bundle(unit, order.name, wrapper, vectors, order.cmake)
 
 
 def deliver(bundle: Bundle, folder: Path, library: str | None = None) -> list[Path]:
@@ -80,7 +80,7 @@ def deliver(bundle: Bundle, folder: Path, library: str | None = None) -> list[Pa
     return [folder / name for name in names]
 
 
-def _trial(model: Model, given: bool | InputsFor) -> Trial:
+def _vectors(model: Model, given: bool | InputsFor) -> Vectors:
     """`model` is optimised: its integers are those that the code has to give, bit for bit."""
     infos = [TensorInfo.of(Endpoint.of(port)) for port in model.inputs]
     states, runs = [state.initial for state in model.states], []
@@ -95,7 +95,7 @@ def _trial(model: Model, given: bool | InputsFor) -> Trial:
                 raise NnkilnError(str(error), "give it valid inputs with --input-dir") from error
             runs.append(results[: len(model.outputs)])
             states = results[len(model.outputs) :]
-    return Trial(arrays, sizes, runs)
+    return Vectors(arrays, sizes, runs)
 
 
 def _check_is_ours(lists: Path, name: str) -> None:

@@ -88,7 +88,8 @@ class Replay:
 
         def nudge(random: np.random.Generator, sign: int, x: Array) -> Array:
             reach = max(least, _LAST_DIGITS * tolerance.floats * largest_magnitude(x))
-            return x + random.choice(np.array([-reach, reach], x.dtype) * sign, x.shape)
+            shifts = np.array([-reach, reach], x.dtype) * sign
+            return np.asarray(x + random.choice(shifts, x.shape))
 
         for seed, sign in itertools.product(range(_MOST_PAIRS), (1, -1)):
             with suppress(NnkilnError):  # A nudged index may be out of range.
