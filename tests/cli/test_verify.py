@@ -182,6 +182,12 @@ def test_a_quantised_fault_that_needs_fusion_is_caught(nnkiln, monkeypatch, no_o
     assert "in output 'x6'" in nnkiln("verify m.onnx --samples 1", fails=True)
 
 
+def test_it_says_so_when_layers_cannot_be_compared(nnkiln, monkeypatch, no_onnxruntime):
+    plant(monkeypatch, lambda exposed: "missing.onnx" if exposed else quantised(shift=1e-4))
+    onnx.save(quantised(), "m.onnx")
+    assert "layer by layer: not compared" in nnkiln("verify m.onnx")
+
+
 def hybrid(folder, gain=1.0):
     random, net = np.random.default_rng(2), Net()
     x = net.input((2048, 64))

@@ -102,10 +102,12 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     if verdict.layers:
         small, count = sum(found.is_small for found in verdict.layers.values()), len(verdict.layers)
         yield f"  layer by layer, from the same operands: {small:,} of {count:,} tensors agree"
+    elif verdict.layers is not None:
+        yield "  layer by layer: not compared, since not every tensor can be an output"
 
 
 def _complaint(verdict: Verdict) -> Iterator[str]:
-    for side, tensors in (("output", verdict.outputs), ("tensor", verdict.layers)):
+    for side, tensors in (("output", verdict.outputs), ("tensor", verdict.layers or {})):
         if wrong := [name for name, found in tensors.items() if not found.is_small]:
             yield f"from {verdict.reference}, in {side} '{wrong[0]}': {tensors[wrong[0]].place}"
             break

@@ -62,15 +62,18 @@ class Verdict:
 
     reference: str
     outputs: Differences = dataclasses.field(default_factory=dict)
-    layers: Differences = dataclasses.field(default_factory=dict)
-    """Of each tensor from the same operands, where the outputs alone prove too little."""
+    layers: Differences | None = None
+    """Of each tensor from the same operands, where the outputs alone prove too little.
+
+    It is empty if the engine does not show its inner tensors.
+    """
     culprit: Culprit | None = None
     skipped: str | None = None
     """Why the reference gave no answer."""
 
     @property
     def differs(self) -> bool:
-        return not (are_small(self.outputs) and are_small(self.layers))
+        return not (are_small(self.outputs) and are_small(self.layers or {}))
 
 
 class Trial:
@@ -105,8 +108,8 @@ class Trial:
         outputs, is_close = self._differences(reference, ())
         if is_close:
             return Verdict(name, outputs)
-        layers = self._layer_by_layer(followed) if self._may_round_apart else {}
-        culprit = self._first_in(layers)
+        layers = self._layer_by_layer(followed) if self._may_round_apart else None
+        culprit = self._first_in(layers or {})
         if not (culprit or are_small(outputs)):
             with progress.stage("looking for the first layer that differs"):
                 culprit = self._culprit(reference, outputs)
