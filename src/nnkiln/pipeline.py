@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -18,9 +20,32 @@ from nnkiln.ir.graph import Graph
 from nnkiln.targets import Target
 from nnkiln.tuning import Tuning
 
+_YOUNG_OBJECTS = 20_000
+
 
 def compile_program(
     source: Source, options: Options, target: Target, tuning: Tuning, dump_ir: Path | None = None
+) -> Program:
+    with _collecting_seldom():
+        return _compile(source, options, target, tuning, dump_ir)
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """At its usual rate, the garbage collector takes a fifth of a deep model's time."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _YOUNG_OBJECTS:  # also if another thread is compiling
+        yield
+        return
+    gc.set_threshold(_YOUNG_OBJECTS, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+
+
+def _compile(
+    source: Source, options: Options, target: Target, tuning: Tuning, dump_ir: Path | None
 ) -> Program:
     model = source.load(options)
     with source.limited(options), progress.stage(f"compiling for {target.name}"):

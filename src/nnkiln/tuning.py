@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from nnkiln.errors import require
+
+if TYPE_CHECKING:
+    from nnkiln.targets import Target
 
 WEIGHT_TYPES = ("float32", "float16")
 GOALS = ("speed", "memory")
@@ -32,6 +36,9 @@ class Tuning:
             f"weights cannot be stored as {self.weights!r}",
             f"choose from {', '.join(WEIGHT_TYPES)}",
         )
+
+    def favours_memory(self, target: Target) -> bool:
+        return self.optimize == "memory" or (self.optimize is None and target.small_memory)
 
 
 DEFAULT = Tuning()

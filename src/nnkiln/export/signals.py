@@ -19,6 +19,7 @@ from nnkiln.errors import require
 from nnkiln.gnam.records import Fragment, Pooling, count_positions
 from nnkiln.ir.tracing import current_origin
 from nnkiln.ir.types import F32, Array
+from nnkiln.ir.values import sources_first
 
 Curve: TypeAlias = Callable[[Array], Array]
 """A function of one number, applied to each element."""
@@ -235,12 +236,4 @@ def _check_weights(rows: int, columns: int) -> None:
 
 def in_order(roots: Iterable[Signal]) -> list[Signal]:
     """The roots and all that they are computed from, sources first."""
-    done: dict[Signal, None] = {}
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        signal, ready = stack.pop()
-        if ready:
-            done[signal] = None
-        elif signal not in done:
-            stack += ((signal, True), *((source, False) for source in reversed(signal.sources)))
-    return list(done)
+    return sources_first(roots, lambda signal: signal.sources, skip=lambda _: False)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from nnkiln.ir.types import I64, DType, Shape, TensorType
 
 Liftable: TypeAlias = "Value | float | Formula"
 """A value, or a number that takes the type of the values beside it."""
+
+T = TypeVar("T")
 
 _serials = itertools.count()
 
@@ -231,15 +233,22 @@ def matmul(a: Value, b: Value, dtype: DType | None = None) -> Value:
 
 def in_order(roots: Iterable[Node], skip: Callable[[Node], bool] = lambda _: False) -> list[Node]:
     """The nodes under `roots`, operands first, without those that `skip` names or lead to alone."""
-    done: dict[Node, None] = {}
-    stack: list[tuple[Node, bool]] = [(root, False) for root in reversed(list(roots))]
+    return sources_first(roots, lambda node: [arg.node for arg in node.args], skip)
+
+
+def sources_first(
+    roots: Iterable[T], sources: Callable[[T], Sequence[T]], skip: Callable[[T], bool]
+) -> list[T]:
+    """`in_order`, for a graph of any kind. It uses no recursion, since graphs can be deep."""
+    done: dict[T, None] = {}
+    stack = [(root, False) for root in reversed(list(roots))]
     while stack:
-        node, ready = stack.pop()
+        item, ready = stack.pop()
         if ready:
-            done[node] = None
-        elif node not in done and not skip(node):
-            stack.append((node, True))
-            stack.extend((arg.node, False) for arg in reversed(node.args))
+            done[item] = None
+        elif item not in done and not skip(item):
+            stack.append((item, True))
+            stack.extend((source, False) for source in reversed(sources(item)))
     return list(done)
 
 

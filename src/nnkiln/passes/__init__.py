@@ -55,7 +55,7 @@ def _specific(target: Target, tuning: Tuning) -> Iterator[tuple[str, Pass]]:
     yield "merge", merge_common
     yield _pass("recode", once=[share_recoded])
     yield _pass("offsets", *OFFSETS)
-    is_lean = tuning.optimize == "memory" or (tuning.optimize is None and target.small_memory)
+    is_lean = tuning.favours_memory(target)
     yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
     # Transformed weights would magnify the rounding to float16.
     can_transform = tuning.winograd and tuning.weights == "float32" and not is_lean

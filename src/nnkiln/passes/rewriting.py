@@ -79,6 +79,8 @@ class _Rewriter:
         return node.with_args(args)
 
     def _improved(self, value: Value, rules: Sequence[Rule]) -> Value:
+        if not rules:
+            return value
         start = next_serial()
         with origin(*value.node.origin):
             for rule in rules:

@@ -58,7 +58,7 @@ def prepare(request: Request, target_name: str, tuning: Tuning, order: Order) ->
     unit, wrapper = Unit(program, order.name, order.embed), None
     with located(source.label):
         if order.max_ram is not None:
-            is_frugal = tuning.optimize == "memory" or (target.small_memory and not tuning.optimize)
+            is_frugal = tuning.favours_memory(target)
             footprint.check_ram(unit.layout.description, order.max_ram, is_frugal)
         if order.lang == "c++":
             names = [port.name for port in program.model.outputs]
