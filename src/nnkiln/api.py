@@ -24,7 +24,7 @@ def compile(
     """Compile a model to C, build that, and load it into this process. Builds are cached.
 
     `model` is the path of an ONNX, TFLite, Caffe or GNAM file, or an `onnx.ModelProto`. Large
-    steps are split among `threads`. `winograd=False` keeps convolutions direct, and
+    steps are split among `threads`. `winograd=False` keeps products direct, and
     `weights="float16"` stores float weights at half their size. `optimize` is "speed" or "memory".
     The model's options:
 

@@ -74,7 +74,7 @@ def parse_options(
 def parse_tuning(
     threads: Annotated[int, option("N", "How many threads a run may use.")] = 1,
     winograd: Annotated[
-        bool, typer.Option(help="Whether convolutions may use Winograd's algorithm.")
+        bool, typer.Option(help="Whether to save multiplications by Winograd's algorithms.")
     ] = True,
     weights: Annotated[str, option("float32|float16", "How to store float weights.")] = "float32",
     optimize: Annotated[
