@@ -3,9 +3,9 @@
     python tools/fuzz.py                                    # 10,000 of each format
     python tools/fuzz.py onnx --first 417 --count 1 --save failing
 
-Models are imported, interpreted and compiled to C, under caps on memory and time. Parameter files
-and saved states are read in Python, and by generated C under ASan and UBSan. A seed always gives
-the same file. The exit status is 1 if there is any fault.
+Models are outlined, imported, interpreted and compiled to C, some with sizes that vary, under caps
+on memory and time. Parameter files and saved states are read in Python, and by generated C under
+ASan and UBSan. A seed always gives the same file. The exit status is 1 if there is any fault.
 """
 
 import argparse

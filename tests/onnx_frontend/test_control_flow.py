@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from onnx_frontend.cases import Data
 from onnx_frontend.models import check_model, parsed
+from onnx_frontend.samples import SAMPLES
 
 import nnkiln
+from nnkiln import limits
+from nnkiln.frontends.onnx.listing import declared_shape
 
 data = Data()
 
@@ -94,6 +97,32 @@ def test_counted_loop_keeps_a_fixed_shape(engine):
         }""")
     assert nnkiln.interpret(model).outputs[0].shape == (4, 1, 3)
     check_model(engine, model, [{"x": data(4, 3)}])
+
+
+def test_the_deepest_counted_loops_import_each_body_once():
+    depth = limits.MOST_NESTING - 1
+    model = parsed("g (float v0) => (float w0) <int64 two = {2}> { w0 = Neg(v0) }")
+    graph = model.graph
+    for at in range(1, depth + 1):
+        body = f"b (int64 i{at}, bool c{at}, float v{at}) => (bool c{at}, float w{at})"
+        loop = f'w{at - 1} = Loop(two, "", v{at - 1}) <body = {body} {{ w{at} = Neg(v{at}) }}>'
+        graph.node[0].CopyFrom(parsed(f"g () => () {{ {loop} }}").graph.node[0])
+        graph = graph.node[0].attribute[0].g
+    assert nnkiln.interpret(model).outputs[0].shape == ()
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_samples_that_the_fuzzer_damages(name):
+    model = parsed(SAMPLES[name])
+    inputs = {entry.name: declared_shape(entry) for entry in model.graph.input}
+    named = {size for shape in inputs.values() for size in shape if isinstance(size, str)}
+
+    def feeds(n):
+        shapes = {x: [n if size in named else size for size in inputs[x]] for x in inputs}
+        return {x: np.array(n > 1) if x in ("flag", "go") else data(*shapes[x]) for x in inputs}
+
+    lengths = (2, 5) if name == "while loop" else (1, 2, 5)
+    check_model("interpreter", model, map(feeds, lengths), dims=dict.fromkeys(named, (1, 6)))
 
 
 def test_scan_over_other_axes_and_backwards(engine):

@@ -14,10 +14,12 @@ from robustness import mutants
 import nnkiln
 from nnkiln.artifacts import params
 from nnkiln.frontends.options import Options
+from nnkiln.ir import control, sizes
 from nnkiln.request import Request
 
 MODEL, PAIRS = mutants.GOLDEN / "accumulator.onnx", {"h": "h_next"}
 TARGETS = ("generic", "avx2", "avx512")
+BOUNDS = ((1, 6), (0, 4), (3, 9), (1, 1), (4, 4))
 MOST_CPU_SECONDS = 10
 
 
@@ -59,21 +61,48 @@ def _models(mutate, folder):
             for name, data in files.items():
                 Path(own, name).write_bytes(data)
             path = Path(own, next(iter(files)))
-            _interpret(Request(path, Options()).open().load(Options()))
-            nnkiln.generate(path, own, target=rng.choice(TARGETS))
+            source = Request(path, Options()).open()
+            options = _varying(source.outline(Options()), rng)
+            _interpret(source.load(Options(**options)), rng)
+            nnkiln.generate(path, own, target=rng.choice(TARGETS), **options)
 
     yield mutate, attempt
 
 
-def _interpret(model):
+def _varying(outline, rng):
+    """Options that bound each named size, and now and then let one more axis vary."""
+    shapes = {entry.name: entry.shape for entry in outline.inputs if entry.shape}
+    named = [size for shape in shapes.values() for size in shape if isinstance(size, str)]
+    dims, input_shapes = {name: rng.choice(BOUNDS) for name in named}, {}
+    if shapes and rng.random() < 0.25:
+        name, shape = rng.choice(list(shapes.items()))
+        size = rng.choice(shape)
+        if isinstance(size, int) and None not in shape:
+            input_shapes[name] = tuple("varies" if n == size else n for n in shape)
+            dims["varies"] = rng.choice((0, 1, size // 2, size)), size + rng.randrange(3)
+    return {"dims": dims, "input_shapes": input_shapes}
+
+
+def _interpret(model, rng):
     """A sound model may ask for any amount of work, so only those that ask for little are run."""
-    nodes = model.graph.nodes
-    sizes = [value.type.max_size for node in nodes for value in node.results]
-    loops = any(getattr(node.op, "bodies", None) for node in nodes)
-    if not loops and max(sizes, default=0) < 2**16 and sum(node.macs for node in nodes) < 2**24:
-        inputs = [np.ones(port.type.shape, port.type.dtype) for port in model.inputs]
+    if _work(model.graph) < 2**24:
+        chosen = {size: rng.randint(*sizes.bounds(size.size)) for size in model.given_sizes}
+        inputs = [
+            np.ones([sizes.substitute(n, chosen) for n in port.type.shape], port.type.dtype)
+            for port in model.inputs
+        ]
         with suppress(nnkiln.NnkilnError):  # of these inputs, not of the model
-            model.graph.run([*inputs, *(state.initial for state in model.states)], {})
+            model.graph.run([*inputs, *(state.initial for state in model.states)], chosen)
+
+
+def _work(graph):
+    """Roughly, in multiply-accumulates, with each loop at its most trips."""
+    total = 0
+    for node in graph.nodes:
+        total += node.macs + 256 * max([4, *(value.type.max_size for value in node.results)])
+        trips = sizes.upper(node.op.counter.size) + 1 if isinstance(node.op, control.Loop) else 1
+        total += trips * sum(_work(body) + 1024 for body in getattr(node.op, "bodies", ()))
+    return total
 
 
 @contextmanager

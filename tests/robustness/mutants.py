@@ -10,7 +10,8 @@ from caffe_frontend import nets as caffe_nets
 from caffe_frontend import samples as caffe_samples
 from gnam.test_files import version_1, version_2
 from onnx_frontend.cases import FAMILIES, nodes_of
-from onnx_frontend.models import side_by_side
+from onnx_frontend.models import parsed, side_by_side
+from onnx_frontend.samples import SAMPLES
 from robustness.mutations import odd_flatbuffer, odd_message, reworded, scratched
 from tflite_frontend.nets import Net
 from tflite_frontend.test_damage import one_operator
@@ -24,10 +25,13 @@ _onnx_nodes = cache(nodes_of)
 
 
 def onnx(rng):
-    opset, nodes = _onnx_nodes(rng.choice(list(FAMILIES)))
-    model, _ = side_by_side([rng.choice(nodes)], opset)
+    if rng.random() < 0.5:
+        model, within = parsed(rng.choice(list(SAMPLES.values()))), None
+    else:
+        opset, nodes = _onnx_nodes(rng.choice(list(FAMILIES)))
+        model, within = side_by_side([rng.choice(nodes)], opset)[0], 200
     if rng.random() < 0.3:
-        return {"net.onnx": scratched(model.SerializeToString(), rng, within=200)}
+        return {"net.onnx": scratched(model.SerializeToString(), rng, within)}
     return {"net.onnx": odd_message(model, rng)}
 
 

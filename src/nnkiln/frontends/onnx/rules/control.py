@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 
-from nnkiln.errors import located, require
+from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.onnx.arguments import Body, Ints, NotConstantError, Scalar, Site
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import control, sizes, tensor
@@ -70,8 +71,7 @@ def loop(
         if not found:
             with located("input 'trip_count'"):
                 raise NotConstantError(limit)
-        require(
-            False,
+        raise NnkilnError(
             "it has scan outputs but no trip count, so nothing bounds their size",
             "give the loop a trip count: the most iterations that it may take",
         )
@@ -94,17 +94,28 @@ def loop(
         done = size_value(count + 1)
         return [goes_on if found else goes_on & (done < limit), done, *following], parts
 
-    if ends_early or trips != 1:  # whether the body can end the loop shows once it is built
-        first = [starts & (limit > 0), literal(0, I64), *initial]
-        (_, done, *last), wholes = control.loop(trips, first, guarded, conditional=True)
-    if not ends_early:
+    if trips == 1 and not ends_early:
+        _, last, parts = iterate(0, initial)
+        return [*last, *(part.value for part in parts)]
+    first = [starts & (limit > 0), literal(0, I64), *initial]
+    (_, done, *last), wholes = control.loop(trips, first, guarded, conditional=True)
+    if not ends_early:  # whether the body can end the loop shows only once it is built
         require(trips != UNBOUNDED, "nothing ends it")
-        last, wholes = control.loop(trips, initial, lambda *args: iterate(*args)[1:])
-    elif wholes:
+        return _unguarded(done.node)
+    if wholes:
         fewest = min(sizes.lower(trips), 1) if known(starts) else 0
         length = tensor.measure(done, site.name, fewest, sizes.upper(trips))
         wholes = [tensor.narrow(whole, 0, 0, length) for whole in wholes]
     return [*last, *wholes]
+
+
+def _unguarded(node: Node) -> list[Value]:
+    """The results of a loop without the condition and the count that it carries first."""
+    assert isinstance(node.op, control.Loop)
+    (body,) = node.op.bodies
+    bodies = (Graph(body.inputs[2:], body.outputs[2:], body.effects),)
+    op = dataclasses.replace(node.op, bodies=bodies, carried=node.op.carried - 2, conditional=False)
+    return list(Node(op, node.args[2:]).results)
 
 
 @onnx_op("Scan", since=9)
