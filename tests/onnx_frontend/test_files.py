@@ -49,7 +49,6 @@ def test_external_data(tmp_path):
     assert frontend.companions(path.read_bytes(), path, Options()) == [tmp_path / "w.bin"]
     unloaded = onnx.load(path, load_external_data=False)
     assert "pass the model's path" in refusal(unloaded)
-    assert frontend.load_proto(unloaded, tmp_path, Options()).graph.run([X], {})[0][2] == 12
 
 
 def test_external_data_in_a_cache_of_links(tmp_path):

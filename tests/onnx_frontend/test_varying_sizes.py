@@ -59,6 +59,7 @@ def test_operators_along_an_axis_that_varies(engine):
         Node("Resize", x, None, floats(1, 1, 2)),
         Node("Resize", data(1, 2, 3, 9), None, floats(1, 1, 1, 1.5), mode="linear"),
         Node("Slice", x, ints(1), ints(-1), last, ints(2)),
+        Node("Slice", x, ints(-5), ints(-99), last, ints(-1)),
         Node("Split", x, axis=2, num_outputs=2, outputs=2),
         Node(
             "GRU",
@@ -95,3 +96,23 @@ def test_sizes_that_disagree_and_bad_indices_stop_the_run(engine):
     with pytest.raises(nnkiln.NnkilnError, match="index"):
         runner.run({"x": x, "y": x, "i": np.array(4)})
     assert runner.run({"x": x, "y": x, "i": np.array(-4)})["z"] == 2 * x[0]
+
+
+def test_an_axis_that_turns_out_empty_is_never_read(engine):
+    model = parsed(
+        """
+        g (float[a] x, float[b] y, float[1, 1, c] z) => (float[] p, float[] q, float[] r)
+        <int64[2] pads = {1, 1}, int64[1] size = {3}, float[1, 1, 1] grid = {0}> {
+            p = Pad<mode="edge">(x, pads)
+            q = Resize(y, "", "", size)
+            r = GridSample(z, grid)
+        }""",
+        opset=20,
+    )
+    runner = ENGINES[engine](model, dims=dict.fromkeys("abc", (0, 4)))
+    feeds = {"x": np.float32([1]), "y": np.float32([2]), "z": np.float32([[[3]]])}
+    outputs = [y.ravel().tolist() for y in runner.run(feeds).values()]
+    assert outputs == [[1, 1, 1], [2, 2, 2], [3]]
+    for name, x in feeds.items():
+        with pytest.raises(nnkiln.NnkilnError, match="size"):
+            runner.run(feeds | {name: x[..., :0]})

@@ -4,13 +4,18 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
-from robustness import excesses
+from caffe_frontend import nets as caffe_nets
+from robustness import excesses, mutants
+from tflite_frontend.control_cases import choose
+from tflite_frontend.nets import BOOL, Net
 
 import nnkiln
 from nnkiln import limits
+from nnkiln.gnam import file as gnam_file
 
 SIDES = ("then", "else")
 
@@ -49,3 +54,46 @@ def test_folded_constants_are_bounded_in_all(monkeypatch):
     excesses.generated(excesses.doubled(16))
     with pytest.raises(nnkiln.NnkilnError, match="more than 1,048,576 bytes of constants"):
         excesses.generated(excesses.doubled(17))
+
+
+def caffe_layers(folder):
+    steps = (caffe_nets.layer(f"step{at}", "TanH", "x", "x") for at in range(4))
+    return caffe_nets.save(folder, caffe_nets.input_layer("x", [2]) + "".join(steps)), 5
+
+
+def tflite_branches(folder, depth=2):
+    """Each IF has another in its first branch, and the innermost branches have one operator."""
+
+    def nested(net, flag, x, left):
+        if not left:
+            return net.op("NEG", [x])
+        deeper = partial(nested, left=left - 1)
+        return choose(net, flag, [flag, x], deeper, partial(nested, left=0), x.shape)
+
+    net = Net()
+    nested(net, net.input((), BOOL), net.input((2,)), depth)
+    return net.save(folder), 2 * depth + 1
+
+
+def gnam_layers(_):
+    path = min(mutants.GOLDEN.glob("*.gna"))
+    return path, gnam_file.read_header(path.read_bytes()).layer_count
+
+
+@pytest.mark.parametrize("sample", [caffe_layers, tflite_branches, gnam_layers])
+def test_nodes_are_bounded_in_each_format(sample, tmp_path, monkeypatch):
+    path, count = sample(tmp_path)
+    monkeypatch.setattr(limits, "MOST_NODES", count)
+    assert nnkiln.interpret(path).outputs
+    monkeypatch.setattr(limits, "MOST_NODES", count - 1)
+    with pytest.raises(nnkiln.NnkilnError, match=f"more than {count - 1} nodes"):
+        nnkiln.interpret(path)
+
+
+def test_tflite_subgraphs_nest_up_to_the_limit(tmp_path):
+    runner = nnkiln.interpret(tflite_branches(tmp_path, limits.MOST_NESTING - 1)[0])
+    flag, x = (port.name for port in runner.inputs)
+    (y,) = runner.run({flag: np.array(True), x: np.float32([1, 2])}).values()
+    assert y.tolist() == [-1, -2]
+    with pytest.raises(nnkiln.NnkilnError, match="nest more than 32 deep"):
+        nnkiln.interpret(tflite_branches(tmp_path, limits.MOST_NESTING)[0])

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from nnkiln.ir import tensor
 from nnkiln.ir.composites import Softmax
 from nnkiln.ir.values import Liftable, Value, apply, elementwise
+
+
+def sigmoid(x: Value) -> Value:
+    return elementwise("sigmoid", x)
+
+
+def tanh(x: Value) -> Value:
+    return elementwise("tanh", x)
 
 
 def relu(x: Value) -> Value:
@@ -36,7 +45,7 @@ def softplus(x: Value) -> Value:
 
 def gelu(x: Value, approximate: bool = False) -> Value:
     if approximate:  # (1 + tanh(u)) / 2 as sigmoid(2 u), which does not cancel below zero
-        return x * elementwise("sigmoid", math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x)))
+        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x)))
     return 0.5 * x * (1 + elementwise("erf", x * math.sqrt(0.5)))
 
 
@@ -46,4 +55,15 @@ def softmax(x: Value, axis: int) -> Value:
 
 def log_softmax(x: Value, axis: int) -> Value:
     x = x - tensor.reduce("greatest", x, [axis], keep=True)
-    return x - elementwise("log", tensor.reduce("add", elementwise("exp", x), [axis], keep=True))
+    return x - log_sum_exp(x, [axis])
+
+
+def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    """Of an `x` whose powers do not overflow. The axes stay, with size 1.
+
+    Powers that are exactly 1 are counted apart, or they would swamp small ones.
+    """
+    is_one = tensor.equal(x, 0)
+    ones = tensor.reduce("add", is_one.astype(x.dtype), axes, keep=True)
+    rest = tensor.reduce("add", tensor.where(is_one, 0, elementwise("exp", x)), axes, keep=True)
+    return tensor.where(ones > 0, elementwise("log1p", rest + (ones - 1)), elementwise("log", rest))

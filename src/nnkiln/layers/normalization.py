@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 from nnkiln.errors import require
 from nnkiln.ir import sizes, tensor
@@ -12,6 +13,16 @@ from nnkiln.layers import windows
 
 def rsqrt(x: Value) -> Value:
     return 1 / elementwise("sqrt", x)
+
+
+def lp_norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:
+    """The norm of the elements that `total` sums."""
+    if p == 1:
+        return total(elementwise("abs", x))
+    if p == 2:
+        return elementwise("sqrt", total(x * x))
+    powers = elementwise("pow", elementwise("abs", x), p)
+    return elementwise("pow", total(powers), 1 / p if p else math.inf)
 
 
 def moments(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:

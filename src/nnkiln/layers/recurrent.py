@@ -14,19 +14,12 @@ from typing import TypeAlias
 from nnkiln.ir import control, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import I64
-from nnkiln.ir.values import Value, conformed, elementwise
+from nnkiln.ir.values import Value, conformed
+from nnkiln.layers.activations import sigmoid, tanh
 
 Activation: TypeAlias = Callable[[Value], Value]
 Cell: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
 """From one step's projected input and the states, the next states."""
-
-
-def sigmoid(x: Value) -> Value:
-    return elementwise("sigmoid", x)
-
-
-def tanh(x: Value) -> Value:
-    return elementwise("tanh", x)
 
 
 def scan(

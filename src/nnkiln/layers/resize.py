@@ -17,13 +17,15 @@ from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known
 from nnkiln.ir.types import I64, replaced
 from nnkiln.ir.values import Value, elementwise
+from nnkiln.layers.indexing import require_at_most
 
 
 def nearest(x: Value, axis: int, coordinates: Value) -> Value:
     """The elements at `coordinates`, which are rounded already. The edges repeat outwards."""
     axis = x.axis(axis)
     size, count = x.shape[axis], coordinates.shape[0]
-    require(size != 0 or count == 0, f"axis {axis} of {x.type} is empty, and cannot be resized")
+    empty = f"axis {axis} of {x.type} is empty, and cannot be resized"
+    require_at_most(sizes.minimum(count, 1), size, empty)
     indices = tensor.clip(coordinates.astype(I64), 0, size - 1)
     chosen = known(indices)
     if chosen is not None and isinstance(size, int) and size and len(chosen) % size == 0:

@@ -8,14 +8,12 @@ from pathlib import Path
 
 from nnkiln import files
 from nnkiln.errors import located
-from nnkiln.frontends.caffe import listing, reader, rules
+from nnkiln.frontends.caffe import listing, reader, rules  # noqa: F401 (fills the table of rules)
 from nnkiln.frontends.caffe.importer import deployment_of, import_net
 from nnkiln.frontends.caffe.registry import RULES
 from nnkiln.frontends.options import Options
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
-
-__all__ = ["companions", "load", "outline", "recognises", "rules", "supported"]
 
 
 def recognises(data: bytes) -> bool:

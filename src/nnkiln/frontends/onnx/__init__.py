@@ -20,7 +20,7 @@ from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value
 
-__all__ = ["companions", "load", "load_proto", "outline", "recognises", "supported"]
+__all__ = ["companions", "load", "outline", "recognises", "supported"]
 
 
 def recognises(data: bytes) -> bool:
@@ -30,12 +30,26 @@ def recognises(data: bytes) -> bool:
 
 
 def load(data: bytes, path: Path | None, options: Options) -> Model:
-    return _imported(_parsed(data), Storage.beside(path), options)
+    proto, storage = _parsed(data), Storage.beside(path)
+    _check_form(proto)
+    support.check(proto)
+    graph = proto.graph
+    # An input that has an initialiser is a weight, unless the user has another use for it.
+    weights = graphs.initializers(graph).keys() - options.constants.keys() - options.state.keys()
+    inputs = [entry for entry in graph.input if entry.name not in weights]
+    inner = graphs.computed_names(graph, options.output_tensors) if options.output_tensors else []
 
+    def compute(values: list[Value], _: Variables) -> Sequence[Result]:
+        given = {entry.name: value for entry, value in zip(inputs, values, strict=True)}
+        try:
+            results = Scope.of_model(proto, storage).run_graph(graph, given, inner)
+        except NotConstantError as error:
+            error.blame(given)
+            raise
+        outputs = (Result(str(out.name), x) for out, x in zip(graph.output, results, strict=False))
+        return [*outputs, *map(Inner, map(str, inner), results[len(graph.output) :])]
 
-def load_proto(proto: onnx.ModelProto, folder: Path | None, options: Options) -> Model:
-    """`folder` is where the model's external data is, if it has any."""
-    return _imported(proto, Storage(() if folder is None else (folder,)), options)
+    return build_model([_declared(entry) for entry in inputs], options, compute)
 
 
 def outline(data: bytes, path: Path | None, options: Options) -> Outline:
@@ -70,28 +84,6 @@ def _check_form(proto: onnx.ModelProto) -> None:
         "the file may be truncated; download or export it again",
     )
     graphs.check_size(proto)
-
-
-def _imported(proto: onnx.ModelProto, storage: Storage, options: Options) -> Model:
-    _check_form(proto)
-    support.check(proto)
-    graph = proto.graph
-    # An input that has an initialiser is a weight, unless the user has another use for it.
-    weights = graphs.initializers(graph).keys() - options.constants.keys() - options.state.keys()
-    inputs = [entry for entry in graph.input if entry.name not in weights]
-    inner = graphs.computed_names(graph, options.output_tensors) if options.output_tensors else []
-
-    def compute(values: list[Value], _: Variables) -> Sequence[Result]:
-        given = {entry.name: value for entry, value in zip(inputs, values, strict=True)}
-        try:
-            results = Scope.of_model(proto, storage).run_graph(graph, given, inner)
-        except NotConstantError as error:
-            error.blame(given)
-            raise
-        outputs = (Result(str(out.name), x) for out, x in zip(graph.output, results, strict=False))
-        return [*outputs, *map(Inner, map(str, inner), results[len(graph.output) :])]
-
-    return build_model([_declared(entry) for entry in inputs], options, compute)
 
 
 def _declared(entry: onnx.ValueInfoProto) -> Declared:

@@ -1,4 +1,4 @@
-"""The types that rules annotate their parameters with.
+"""The types that rules annotate their parameters with, and how rules check and ready them.
 
 A `Value` parameter takes any tensor. The aliases here take an attribute as it is, or an input whose
 numbers are known at compile time; so one rule serves the opsets before and after an attribute
@@ -15,8 +15,9 @@ from nnkiln.errors import NnkilnError, require
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Formula, Size, upper
 from nnkiln.ir.static import known, known_sizes
-from nnkiln.ir.types import Array
+from nnkiln.ir.types import F16, F32, Array
 from nnkiln.ir.values import Value, in_order, literal
+from nnkiln.limits import MOST_RANK
 
 T = TypeVar("T")
 
@@ -80,10 +81,15 @@ def setting(value: Value) -> Value:
     return scalar(value) if value.type.size == 1 else value
 
 
+def widened(x: Value) -> Value:
+    """Halves as floats: their sums overflow long before their means and norms do."""
+    return x.astype(F32) if x.dtype == F16 else x
+
+
 def ranked(value: Value, name: str, low: int, high: int | None = None) -> Value:
     """`value`, which has to have rank `low`, or one from there to `high`."""
     high = low if high is None else high
-    wanted = low if low == high else f"{low} or more" if high == ANY_RANK else f"{low} to {high}"
+    wanted = low if low == high else f"{low} or more" if high == MOST_RANK else f"{low} to {high}"
     require(low <= value.rank <= high, f"{name} is {value.type}, but needs rank {wanted}")
     return value
 
@@ -105,9 +111,6 @@ def _integral(value: Value) -> Value:
     require(value.dtype.kind in "iub", f"{value.type} does not hold integers")
     return value
 
-
-ANY_RANK = 64
-"""NumPy's limit."""
 
 Int: TypeAlias = Annotated[int, lambda x: int(numbers(scalar(_integral(x))).item())]
 Ints: TypeAlias = Annotated[Sequence[int], lambda x: numbers(_integral(x)).ravel().tolist()]

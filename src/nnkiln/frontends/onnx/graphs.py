@@ -16,7 +16,7 @@ from onnx import (
 )
 
 from nnkiln import limits
-from nnkiln.errors import require
+from nnkiln.errors import NnkilnError
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 """A domain, a name and an overload."""
@@ -99,7 +99,7 @@ def needed_nodes(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[Nod
             done[at] = None
         elif at not in done:
             if at in entered:
-                require(False, f"node '{label(listed[at])}' depends on its own output")
+                raise NnkilnError(f"node '{label(listed[at])}' depends on its own output")
             entered.add(at)
             sources = [producers[name] for name in reads(listed[at]) if name in producers]
             stack += [(at, True), *((source, False) for source in reversed(sources))]

@@ -73,13 +73,11 @@ class Scope:
         for node in graphs.needed_nodes(nodes, outputs):
             limits.check_nodes(next(self.nodes_run) + 1)
             label = graphs.label(node)
-            layer = self.caller if self.is_standard else f"{self.caller}/{label}"
-            layer = layer if self.caller else label
-            place = (
-                f"its step {node.op_type}"
-                if self.is_standard
-                else f"node '{label}' ({node.op_type})"
-            )
+            if self.is_standard:
+                layer, place = self.caller, f"its step {node.op_type}"
+            else:
+                layer = f"{self.caller}/{label}" if self.caller else label
+                place = f"node '{label}' ({node.op_type})"
             with tracing.origin(layer), located(place):
                 self._run_node(node, layer)
         results = [self._value(name) for name in outputs]
@@ -113,24 +111,20 @@ class Scope:
         domain, name, _ = key
         opset = self.opsets.get(domain, 0)
         schema = schemas.find_schema(name, domain, opset)
-        if schema is not None:
-            protos = [attribute.proto for attribute in attributes.values()]
-            schemas.check_node(schema, node, protos)
-            if rule := None if domain else find_rule(name, opset):
-                for given in attributes:
-                    require(rule.takes(given), f"its attribute '{given}' is not supported")
-                decoded = {name: _decoded(attribute) for name, attribute in attributes.items()}
-                return rule(inputs, decoded, Site(layer, opset, wanted))
-            if schemas.has_definition(schema):
-                present = [
-                    n if x is not None else "" for n, x in zip(node.input, inputs, strict=True)
-                ]
-                resolved = NodeProto(
-                    op_type=name, input=present, output=node.output, attribute=protos
-                )
-                function = schemas.definition(schema, opset, resolved, inputs)
-                return self._call(function, node, inputs, attributes, layer, True)
-        raise NnkilnError("the operator is not supported")
+        rule = None if domain else find_rule(name, opset)
+        if schema is None or not (rule or schemas.has_definition(schema)):
+            raise NnkilnError("the operator is not supported")
+        protos = [attribute.proto for attribute in attributes.values()]
+        schemas.check_node(schema, node, protos)
+        if rule:
+            for given in attributes:
+                require(rule.takes(given), f"its attribute '{given}' is not supported")
+            decoded = {given: _decoded(attribute) for given, attribute in attributes.items()}
+            return rule(inputs, decoded, Site(layer, opset, wanted))
+        present = ["" if x is None else n for n, x in zip(node.input, inputs, strict=True)]
+        resolved = NodeProto(op_type=name, input=present, output=node.output, attribute=protos)
+        function = schemas.definition(schema, opset, resolved, inputs)
+        return self._call(function, node, inputs, attributes, layer, True)
 
     def _attributes(self, node: NodeProto) -> dict[str, Attribute]:
         """A node's attributes, with references to those of its function resolved."""

@@ -34,8 +34,13 @@ def clamp(x: Value, dtype: DType) -> Value:
 
 def output_range(out: Encoding, activation: int = fused.NONE) -> tuple[int, int]:
     """The elements that an activation lets through."""
+    return elements_between(out, fused.bounds(activation))
+
+
+def elements_between(out: Encoding, reals: tuple[float, float]) -> tuple[int, int]:
+    """The nearest elements to two real numbers."""
     require(out.dtype.kind in "iu", f"its output is {out.dtype}, and not quantised")
-    ends = round_array(np.array(fused.bounds(activation), F32) / out.scale) + out.zero_point
+    ends = round_array(np.array(reals, F32) / out.scale) + out.zero_point
     low, high = np.clip(ends.astype(float), *limits(out.dtype))
     return int(low), int(high)
 

@@ -18,8 +18,6 @@ from nnkiln.ir import tracing
 from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value, constant
 
-"""With every call of a subgraph written out."""
-
 
 class Importer:
     store: Store

@@ -118,10 +118,8 @@ class _Reader:
             data = None
             if not (unsupported or table.IsVariable()) and (len(raw) or 0 in shape):
                 data = self.contents(table, np.asarray(raw, np.uint8), kind, shape)
-        scales, zero_points = (
-            _vector(quantisation, "Scale", F32),
-            _vector(quantisation, "ZeroPoint", I64),
-        )
+        scales = _vector(quantisation, "Scale", F32)
+        zero_points = _vector(quantisation, "ZeroPoint", I64)
         axis = quantisation.QuantizedDimension() if quantisation else 0
         return Tensor(
             name,

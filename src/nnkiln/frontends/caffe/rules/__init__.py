@@ -1,6 +1,6 @@
 """The rules for each type of layer. Importing this package fills the registry."""
 
-from nnkiln.frontends.caffe.rules import (
+from nnkiln.frontends.caffe.rules import (  # noqa: F401 (each module registers its rules)
     detection,
     elementwise,
     learned,
@@ -10,14 +10,3 @@ from nnkiln.frontends.caffe.rules import (
     reductions,
     spatial,
 )
-
-__all__ = [
-    "detection",
-    "elementwise",
-    "learned",
-    "movement",
-    "normalization",
-    "recurrent",
-    "reductions",
-    "spatial",
-]

@@ -36,12 +36,12 @@ def elu(x: Value, *, alpha: float = 1.0) -> Value:
 
 @caffe_layer("Sigmoid", "sigmoid_param")
 def sigmoid(x: Value) -> Value:
-    return elementwise("sigmoid", x)
+    return activations.sigmoid(x)
 
 
 @caffe_layer("TanH", "tanh_param")
 def tanh(x: Value) -> Value:
-    return elementwise("tanh", x)
+    return activations.tanh(x)
 
 
 @caffe_layer("Swish", "swish_param")

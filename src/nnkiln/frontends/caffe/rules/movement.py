@@ -9,11 +9,11 @@ from nnkiln.errors import require
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import channels
 from nnkiln.ir import sizes, tensor
-from nnkiln.ir.ops import Fault
 from nnkiln.ir.sizes import at_most
 from nnkiln.ir.types import replaced
-from nnkiln.ir.values import Value, size_value
+from nnkiln.ir.values import Value
 from nnkiln.layers import windows
+from nnkiln.layers.indexing import require_at_most
 
 
 @caffe_layer("Split")
@@ -77,10 +77,8 @@ def crop(x: Value, like: Value, *, axis: int = 2, offset: Sequence[int] = (0,)) 
     axes = range(x.axis(axis), x.rank)
     require(len(offset) in (1, len(axes)), f"it has {len(offset)} offsets for {len(axes)} axes")
     for at, start in zip(axes, [*offset] * len(axes), strict=False):
-        end, size = start + like.shape[at], x.shape[at]
-        require(not at_most(size + 1, end), f"{like.type} at {start} exceeds axis {at} of {x.type}")
-        if not at_most(end, size):
-            tensor.check(size_value(end) <= size, Fault.BAD_SIZE)
+        exceeds = f"{like.type} at {start} exceeds axis {at} of {x.type}"
+        require_at_most(start + like.shape[at], x.shape[at], exceeds)
         x = tensor.narrow(x, at, start, like.shape[at])
     return x
 

@@ -19,7 +19,7 @@ from nnkiln.frontends.caffe.weights import Weights
 from nnkiln.ir import sizes, tensor, tracing
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value, conformed
-from nnkiln.layers import recurrent
+from nnkiln.layers import activations, recurrent
 
 _NOTE = "keeps its state between runs, unless it has expose_hidden"
 
@@ -58,7 +58,7 @@ def rnn(
     hidden, *last = _scan(
         cell, projected, goes_on, states, num_output, None if given else variables
     )
-    return [recurrent.tanh(_projected(hidden, [], weights, num_output)), *last]
+    return [activations.tanh(_projected(hidden, [], weights, num_output)), *last]
 
 
 def _divided(rest: Sequence[Value], states: int) -> tuple[Sequence[Value], Sequence[Value]]:

@@ -6,17 +6,16 @@ import math
 from collections.abc import Callable
 
 from nnkiln.errors import require
-from nnkiln.frontends.onnx.arguments import Ints, Scalar, Site, choice, one_of, ranked
+from nnkiln.frontends.onnx.arguments import Ints, Scalar, Site, choice, one_of, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.rules.indexing import flat
-from nnkiln.frontends.onnx.rules.reductions import widened
 from nnkiln.frontends.onnx.rules.sampling import Taps, taps_around, weighted_samples
-from nnkiln.frontends.onnx.rules.selection import coordinates_of
 from nnkiln.ir import control, ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known
 from nnkiln.ir.types import BOOL, I64
 from nnkiln.ir.values import Value, apply, conformed, elementwise, lift, size_value
+from nnkiln.layers.fixed_point import round_away
+from nnkiln.layers.indexing import coordinates_of, flat
 from nnkiln.layers.windows import channels_first, channels_last
 
 _LARGEST_BOX = 4
@@ -139,31 +138,24 @@ def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: fl
     batch, _, height, width = ranked(x, "the input", 4).shape
     images, boxes = tensor.split(widened(ranked(rois, "rois", 2)), 1, [1, 4])
     images = tensor.checked_indices(flat(images).astype(I64), batch, from_end=False)
-    boxes *= spatial_scale
-    boxes = elementwise("trunc", tensor.where(boxes < 0, boxes - 0.5, boxes + 0.5))
+    boxes = round_away(boxes * spatial_scale)
 
     def covered(start: Value, end: Value, bins: int, size: Size) -> Value:
         """Whether each bin holds each position: `[bins, size]`."""
         length = tensor.maximum(end - start + 1, 1) / bins
         number = tensor.unsqueeze(tensor.iota(bins), 1).astype(start.dtype)
         at = tensor.iota(size).astype(start.dtype) - start
-        low, high = (
-            elementwise("floor", number * length),
-            elementwise("ceil", (number + 1) * length),
-        )
-        return (at >= low) & (at < high)
+        low, high = number * length, (number + 1) * length
+        return (at >= elementwise("floor", low)) & (at < elementwise("ceil", high))
 
     def pool(image: Value, box: list[Value]) -> Value:
         rows = covered(box[1], box[3], pooled_shape[0], height)
         columns = covered(box[0], box[2], pooled_shape[1], width)
         y = tensor.take(channels_last(x), image, 0)
-        y = tensor.reduce(
-            "max", tensor.where(tensor.unsqueeze(rows, 2, 3), y, -math.inf), [1], True
-        )
+        y = tensor.where(tensor.unsqueeze(rows, 2, 3), y, -math.inf)
+        y = tensor.reduce("max", y, [1], keep=True)
         y = tensor.reduce("max", tensor.where(tensor.unsqueeze(columns, 2), y, -math.inf), [2])
-        filled = tensor.unsqueeze(tensor.reduce("max", rows, [1]), 1) & tensor.reduce(
-            "max", columns, [1]
-        )
+        filled = tensor.reduce("max", rows, [1], keep=True) & tensor.reduce("max", columns, [1])
         return tensor.where(tensor.unsqueeze(filled, 2), y, 0)
 
     return _for_each_box(boxes, images, pool)

@@ -4,23 +4,19 @@ from __future__ import annotations
 
 from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import (
-    ANY_RANK,
     choice,
     one_of,
-    ranked,
     scalar,
     sizes_in,
 )
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.ir import ops, sizes, tensor
+from nnkiln.ir import tensor
 from nnkiln.ir.types import F64, I64, U64, replaced
 from nnkiln.ir.values import Value, conformed, elementwise
+from nnkiln.layers import indexing, sequences
+from nnkiln.layers.indexing import as_rows, flat
 
 _COMBINE = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max", "mean": "add"}
-
-
-def flat(x: Value) -> Value:
-    return x.reshape((x.type.size,))
 
 
 def _on_axis(x: Value, indices: Value, axis: int) -> Value:
@@ -39,23 +35,8 @@ def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 @onnx_op("GatherND")
 def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
-    return tensor.take(*_as_rows(x, indices, batch_dims), 0)
-
-
-def _as_rows(x: Value, indices: Value, batch: int) -> tuple[Value, Value]:
-    """`x` with the axes that tuples of `indices` span made one, and their positions on it."""
-    depth = ranked(indices, "indices", 1, ANY_RANK).shape[-1]
-    fits = isinstance(depth, int) and 0 <= batch < indices.rank and batch + depth <= x.rank
-    require(fits, f"indices {indices.type} do not fit {x.type}")
-    indices = conformed(indices, x.shape[:batch] + indices.shape[batch:])
-    spanned = x.shape[: batch + sizes.fixed(depth)]
-    origin = tensor.full(indices.shape[:-1], 0, I64)
-    coordinates = [tensor.positions(origin, axis) for axis in range(batch)] + [
-        tensor.checked_indices(tensor.select(indices, -1, at), size)
-        for at, size in enumerate(spanned[batch:])
-    ]
-    rows = x.reshape((sizes.product(spanned), *x.shape[len(spanned) :]))
-    return rows, origin + tensor.flat_positions(spanned, coordinates) if spanned else origin
+    positions, depth = indexing.row_numbers(indices, x.shape, from_end=True, batch=batch_dims)
+    return tensor.take(as_rows(x, depth), positions, 0)
 
 
 def _scattered(rows: Value, positions: Value, updates: Value, reduction: str) -> Value:
@@ -82,9 +63,9 @@ def _scattered_mean(rows: Value, positions: Value, updates: Value) -> Value:
 
 @onnx_op("ScatterND")
 def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
-    rows, positions = _as_rows(x, indices, 0)
-    updates = conformed(updates, positions.shape + rows.shape[1:])
-    updates = updates.reshape((positions.type.size, *rows.shape[1:]))
+    positions, depth = indexing.row_numbers(indices, x.shape, from_end=True)
+    rows = as_rows(x, depth)
+    updates = as_rows(conformed(updates, positions.shape + rows.shape[1:]), positions.rank)
     return _scattered(rows, flat(positions), updates, reduction).reshape(x.shape)
 
 
@@ -123,18 +104,13 @@ def tensor_scatter(
 @onnx_op("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     (count,) = sizes_in(scalar(depth).astype(I64))
-    indices = tensor.unsqueeze(indices.astype(I64), axis)
-    classes = tensor.iota(count).reshape(replaced((1,) * indices.rank, indices.axis(axis), count))
+    indices = indices.astype(I64)
     off, on = (scalar(part) for part in tensor.split(flat(values), 0, 2))
-    hot = tensor.equal(tensor.where(indices < 0, indices + count, indices), classes)
-    return tensor.where(hot, on, off)
+    indices = tensor.where(indices < 0, indices + count, indices)
+    return indexing.one_hot(indices, count, on, off, axis)
 
 
 @onnx_op("ReverseSequence")
 def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     require({batch_axis, time_axis} == {0, 1}, "its batch and time axes are not 0 and 1")
-    times = tensor.positions(x, time_axis)
-    lengths = lengths.astype(I64).reshape(tensor.positions(x, batch_axis).shape)
-    tensor.check((lengths >= 0) & (lengths <= x.shape[time_axis]), ops.Fault.BAD_INDEX)
-    sources = tensor.where(times < lengths, lengths - 1 - times, times)
-    return tensor.take_along(x, tensor.broadcast_to(sources, x.shape), time_axis)
+    return sequences.reverse(x, lengths, batch_axis, time_axis)

@@ -7,12 +7,13 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nnkiln.errors import require
-from nnkiln.frontends.onnx.arguments import ANY_RANK, ranked
+from nnkiln.frontends.onnx.arguments import ranked
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import control, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F64
 from nnkiln.ir.values import Value, common_shape, conformed, elementwise
+from nnkiln.limits import MOST_RANK
 
 
 @onnx_op("MatMul")
@@ -121,7 +122,7 @@ def _contracted(a: _Term, b: _Term, kept: Collection[str]) -> _Term:
 @onnx_op("Det")
 def determinant(x: Value) -> Value:
     """Gaussian elimination with partial pivoting."""
-    *batch, _, size = ranked(x, "the input", 2, ANY_RANK).shape
+    *batch, _, size = ranked(x, "the input", 2, MOST_RANK).shape
     x = conformed(x, (*batch, size, size))
     rows = tensor.positions(x, -2)
 

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from nnkiln.errors import require
-from nnkiln.frontends.onnx.arguments import ANY_RANK, Site, ranked
+from nnkiln.frontends.onnx.arguments import Site, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.rules.reductions import lp_norm, widened
 from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.values import Value
 from nnkiln.layers import normalization, resize
+from nnkiln.layers.normalization import lp_norm
 from nnkiln.layers.windows import channels_first, channels_last
+from nnkiln.limits import MOST_RANK
 
 
 def _stashed(x: Value, stash_type: int) -> Value:
@@ -75,7 +76,7 @@ def group_normalization(
     site: Site,
 ) -> Value:
     require(num_groups > 0, f"it has {num_groups} groups")
-    y = channels_last(_stashed(ranked(x, "the input", 2, ANY_RANK), stash_type))
+    y = channels_last(_stashed(ranked(x, "the input", 2, MOST_RANK), stash_type))
     depth = y.shape[-1] // num_groups
     grouped = y.reshape((*y.shape[:-1], num_groups, depth))
     y = normalization.layer_norm(grouped, [*range(1, x.rank - 1), -1], epsilon).reshape(y.shape)

@@ -15,6 +15,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.values import Value, conformed
 from nnkiln.layers import recurrent
+from nnkiln.layers.activations import sigmoid, tanh
 from nnkiln.layers.recurrent import Activation, Cell
 
 
@@ -23,13 +24,13 @@ def _affine(x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> Value:
 
 
 def _scaled_tanh(x: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
-    return alpha * recurrent.tanh(beta * x)
+    return alpha * tanh(beta * x)
 
 
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "relu": elementwise.relu,
-    "tanh": recurrent.tanh,
-    "sigmoid": recurrent.sigmoid,
+    "tanh": tanh,
+    "sigmoid": sigmoid,
     "affine": _affine,
     "leakyrelu": elementwise.leaky_relu,
     "thresholdedrelu": elementwise.thresholded_relu,
@@ -39,6 +40,8 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "softsign": elementwise.softsign,
     "softplus": elementwise.softplus,
 }
+_ACTIVATIONS_BY_GATES = {1: 1, 3: 2, 4: 3}
+"""How many one direction of an RNN, a GRU and an LSTM takes."""
 
 
 def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Activation]:
@@ -85,10 +88,8 @@ def _layer(
     x = ranked(x, "the input", 3).transpose(swapped)
     (steps, batch, features), count = x.shape, len(reversals)
     units = hidden_size or ranked(r, "the recurrent weight", 3).shape[-1]
-    w, r = (
-        conformed(w, (count, gates * units, features)),
-        conformed(r, (count, gates * units, units)),
-    )
+    w = conformed(w, (count, gates * units, features))
+    r = conformed(r, (count, gates * units, units))
     shape = (count, batch, units)
     states = [
         tensor.full(shape, 0, x.dtype)
@@ -99,7 +100,7 @@ def _layer(
     if lengths is not None:
         lengths = conformed(lengths, (batch,))
         tensor.check((lengths >= 0) & (lengths <= steps), ops.Fault.BAD_SIZE)
-    each = len(initial) + (gates > 1)
+    each = _ACTIVATIONS_BY_GATES[gates]
     fits = len(activations) >= count * each
     require(fits, f"it has {len(activations)} activations, but needs {count * each}")
 

@@ -6,14 +6,14 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from nnkiln.frontends.onnx.arguments import Int, Ints
+from nnkiln.frontends.onnx.arguments import Int, Ints, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.shapes import flatten
 from nnkiln.ir import ops, tensor
-from nnkiln.ir.scalars import identity
-from nnkiln.ir.types import F16, F32, F64, replaced
+from nnkiln.ir.types import F16, F32, F64
 from nnkiln.ir.values import Value, elementwise
-from nnkiln.layers import activations
+from nnkiln.layers import activations, sequences
+from nnkiln.layers.normalization import lp_norm
 
 Reduction: TypeAlias = Callable[[Value, Sequence[int]], Value]
 """The reduced axes stay, with size 1."""
@@ -27,27 +27,8 @@ def _real(x: Value) -> Value:
     return x if x.type.is_float else x.astype(F64)
 
 
-def lp_norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:
-    """The norm of the elements that `total` sums."""
-    if p == 1:
-        return total(elementwise("abs", x))
-    if p == 2:
-        return elementwise("sqrt", total(x * x))
-    powers = elementwise("pow", elementwise("abs", x), p)
-    return elementwise("pow", total(powers), 1 / p if p else math.inf)
-
-
-def _log_of_powers(x: Value, axes: Sequence[int]) -> Value:
-    """`log(sum(exp(x)))`. Powers that are exactly 1 are counted apart, or they swamp small ones."""
-    is_one = tensor.equal(x, 0)
-    ones = _sum(is_one.astype(x.dtype), axes)
-    rest = _sum(tensor.where(is_one, 0, elementwise("exp", x)), axes)
-    return tensor.where(ones > 0, elementwise("log1p", rest + (ones - 1)), elementwise("log", rest))
-
-
 def _log_softmax(x: Value, axis: int) -> Value:
-    shifted = widened(x) - tensor.reduce("greatest", widened(x), [axis], keep=True)
-    return (shifted - _log_of_powers(shifted, [axis])).astype(x.dtype)
+    return activations.log_softmax(widened(x), axis).astype(x.dtype)
 
 
 @onnx_op("Log")
@@ -57,7 +38,7 @@ def log(x: Value) -> Value:
         case Value(ops.Reduce("add", axes), (terms,)) if x.type.is_float:
             match _uncast(terms):
                 case Value(ops.Map("exp"), (exponents,)):
-                    return _log_of_powers(widened(exponents), axes).astype(x.dtype)
+                    return activations.log_sum_exp(widened(exponents), axes).astype(x.dtype)
     return elementwise("log", x)
 
 
@@ -70,7 +51,7 @@ def _uncast(x: Value) -> Value:
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     peak = tensor.reduce("max", x, axes, keep=True)
     peak = tensor.where(elementwise("abs", peak) < math.inf, peak, 0)
-    return _log_of_powers(x - peak, axes) + peak
+    return activations.log_sum_exp(x - peak, axes) + peak
 
 
 _REDUCTIONS: dict[str, Reduction] = {
@@ -97,11 +78,6 @@ def _register_reduction(name: str, reduction: Reduction) -> None:
         return y if keepdims else tensor.squeeze(y, *axes)
 
 
-def widened(x: Value) -> Value:
-    """Halves as floats: their sums overflow long before their means and norms do."""
-    return x.astype(F32) if x.dtype == F16 else x
-
-
 def _register_position(name: str, function: str) -> None:
     @onnx_op(name)
     def rule(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
@@ -111,13 +87,7 @@ def _register_position(name: str, function: str) -> None:
 def _register_running(name: str, function: str) -> None:
     @onnx_op(name)
     def rule(x: Value, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Value:
-        axis, none = x.axis(axis), (0,) * x.rank
-        x = tensor.flip(x, axis) if reverse else x
-        if exclusive:
-            start = identity(function, x.dtype)
-            x = tensor.pad(x, replaced(none, axis, 1), replaced(none, axis, -1), start)
-        y = tensor.cumulate(function, x, axis)
-        return tensor.flip(y, axis) if reverse else y
+        return sequences.running(function, x, axis, bool(exclusive), bool(reverse))
 
 
 def _register_normalizer(name: str, along: Callable[[Value, int], Value]) -> None:

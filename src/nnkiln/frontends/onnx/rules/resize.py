@@ -10,9 +10,8 @@ from fractions import Fraction
 import numpy as np
 
 from nnkiln.errors import require
-from nnkiln.frontends.onnx.arguments import Floats, Ints, Sizes, choice, numbers, one_of
+from nnkiln.frontends.onnx.arguments import Floats, Ints, Sizes, choice, numbers, one_of, widened
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.rules.reductions import widened
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known

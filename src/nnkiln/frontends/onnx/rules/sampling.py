@@ -7,16 +7,17 @@ from functools import reduce
 from typing import NamedTuple
 
 from nnkiln.errors import require
-from nnkiln.frontends.onnx.arguments import ANY_RANK, Ints, one_of, ranked
+from nnkiln.frontends.onnx.arguments import Ints, one_of, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.rules.reductions import widened
 from nnkiln.frontends.onnx.rules.windows import Sliding, biased, window_of
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import I64, replaced
 from nnkiln.ir.values import Value, conformed, elementwise, lift
 from nnkiln.layers import resize, windows
+from nnkiln.layers.indexing import as_rows, require_at_most
 from nnkiln.layers.windows import channels_first, channels_last
+from nnkiln.limits import MOST_RANK
 
 
 class Taps(NamedTuple):
@@ -40,7 +41,9 @@ def weighted_samples(x: Value, images: Value, taps: Sequence[Taps]) -> Value:
 
     `images` says which image each point is in. The result is `[*points, taps, channels]`.
     """
-    require(0 not in x.shape[:-1], f"{x.type} is empty, and cannot be sampled")
+    wanted = sizes.minimum(sizes.product(along.positions.type.size for along in taps), 1)
+    for size in x.shape[:-1]:
+        require_at_most(wanted, size, f"{x.type} is empty, and cannot be sampled")
     axes = len(taps)
     coordinates, weights, inside = [images.reshape(images.shape + (1,) * axes)], [], []
     for axis, (along, size) in enumerate(zip(taps, x.shape[1:-1], strict=True)):
@@ -50,8 +53,7 @@ def weighted_samples(x: Value, images: Value, taps: Sequence[Taps]) -> Value:
         coordinates.append(tensor.clip(positions.astype(I64), 0, size - 1))
         inside.append((positions >= 0) & (positions < size))
         weights.append(along.weights.reshape(shape))
-    rows = x.reshape((sizes.product(x.shape[:-1]), x.shape[-1]))
-    samples = tensor.take(rows, tensor.flat_positions(x.shape[:-1], coordinates), 0)
+    samples = tensor.take(as_rows(x, -1), tensor.flat_positions(x.shape[:-1], coordinates), 0)
     weight = tensor.unsqueeze(reduce(Value.__mul__, weights), -1).astype(x.dtype)
     terms = tensor.where(tensor.unsqueeze(reduce(Value.__and__, inside), -1), samples * weight, 0)
     *outer, channels = terms.shape
@@ -70,7 +72,7 @@ def grid_sample(
     mode = mode.removeprefix("bi")
     one_of("mode", mode, "nearest", "linear", "cubic")
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
-    batch, _, *space = ranked(x, "the input", 3, ANY_RANK).shape
+    batch, _, *space = ranked(x, "the input", 3, MOST_RANK).shape
     ranked(grid, "the grid", x.rank)
     grid = widened(conformed(grid, (batch, *grid.shape[1:-1], len(space))))
 

@@ -9,19 +9,11 @@ import numpy as np
 from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Site, bounded, one_of, ranked
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.rules.indexing import flat
-from nnkiln.ir import control, ops, sizes, tensor
+from nnkiln.ir import control, sizes, tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import BOOL, F32, I64, Shape
-from nnkiln.ir.values import Value, constant, elementwise, size_value
-
-
-def coordinates_of(positions: Value, shape: Shape) -> list[Value]:
-    """The inverse of `tensor.flat_positions`."""
-    return [
-        elementwise("rem", positions / sizes.product(shape[axis + 1 :]), size)
-        for axis, size in enumerate(shape)
-    ]
+from nnkiln.ir.types import BOOL, F32, I64
+from nnkiln.ir.values import Value, constant, elementwise
+from nnkiln.layers.indexing import coordinates_of, flat, require_at_most
 
 
 @onnx_op("TopK")
@@ -30,8 +22,7 @@ def top_k(
 ) -> tuple[Value, Value]:
     size = x.shape[x.axis(axis)]
     count = bounded(k, site.name, size) if isinstance(k, Value) else k
-    if not sizes.at_most(count, size):
-        tensor.check(size_value(count) <= size, ops.Fault.BAD_SIZE)
+    require_at_most(count, size, f"{x.type} has no {count} elements on axis {axis}")
     indices = tensor.narrow(tensor.argsort(x, axis, bool(largest)), axis, 0, count)
     return tensor.take_along(x, indices, axis), indices
 

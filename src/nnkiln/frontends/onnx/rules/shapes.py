@@ -22,6 +22,7 @@ from nnkiln.ir.static import known_sizes
 from nnkiln.ir.types import I64
 from nnkiln.ir.values import Value, common_shape, constant, elementwise, lift
 from nnkiln.layers import resize
+from nnkiln.layers.indexing import require_at_most
 from nnkiln.layers.windows import channels_first, channels_last
 
 
@@ -92,12 +93,8 @@ def slice_axes(
     x: Value, starts: Value, ends: Value, axes: Ints = (), steps: Ints = (), *, site: Site
 ) -> Value:
     (count,) = ranked(starts, "starts", 1).shape
-    fits = ends.shape == (count,) and at_most(count, x.rank) and isinstance(count, int)
-    fits = (
-        fits
-        and {len(axes), len(steps)} <= {0, count}
-        and starts.dtype.kind == ends.dtype.kind == "i"
-    )
+    fits = isinstance(count, int) and count <= x.rank and ends.shape == (count,)
+    fits &= {len(axes), len(steps)} <= {0, count} and starts.dtype.kind == ends.dtype.kind == "i"
     require(fits, f"its starts, ends, axes and steps do not fit each other and {x.type}")
     for at, axis in enumerate(axes or range(sizes.fixed(count))):
         step, size = steps[at] if steps else 1, x.shape[x.axis(axis)]
@@ -106,10 +103,8 @@ def slice_axes(
             bounds = [tensor.select(vector, 0, at).astype(I64) for vector in (starts, ends)]
             x = _slice_by_data(x, axis, bounds[0], bounds[1], step, site.name)
             continue
-        if step < 0 and at_most(
-            start, -size
-        ):  # ONNX moves it to the first element; Python does not
-            start = 0
+        if step < 0 and at_most(start, -1):  # ONNX, unlike Python, stops it at the first element
+            start = sizes.maximum(start + size, 0)
         x = tensor.slice_axis(x, axis, start, end, step)
     return x
 
@@ -162,7 +157,7 @@ def _extended(x: Value, axis: int, before: Size, after: Size, mode: str) -> Valu
     if before == after == 0:
         return x
     size = x.shape[axis]
-    require(size != 0, f"axis {axis} of {x.type} is empty, and has nothing to pad with")
+    require_at_most(1, size, f"axis {axis} of {x.type} is empty, and has nothing to pad with")
     if mode == "edge" or size == 1:
         ends = ((0, before), (size - 1, after))
         head, tail = (resize.repeat(tensor.narrow(x, axis, at, 1), axis, n) for at, n in ends)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.errors import require
-from nnkiln.frontends.onnx.arguments import Int, Scalar, Site, numbers, ranked
+from nnkiln.frontends.onnx.arguments import Int, Scalar, Site, numbers, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.rules.reductions import widened
 from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size

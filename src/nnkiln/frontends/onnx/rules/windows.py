@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from functools import partial
 
 from nnkiln.errors import require
-from nnkiln.frontends.onnx.arguments import ANY_RANK, Ints, Site, Sizes, one_of, ranked
+from nnkiln.frontends.onnx.arguments import Ints, Site, Sizes, one_of, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.rules.indexing import flat
-from nnkiln.frontends.onnx.rules.reductions import lp_norm, widened
-from nnkiln.frontends.onnx.rules.selection import coordinates_of
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import DType, limits
 from nnkiln.ir.values import Value, conformed, elementwise
 from nnkiln.layers import windows
+from nnkiln.layers.indexing import coordinates_of, flat
+from nnkiln.layers.normalization import lp_norm
 from nnkiln.layers.windows import Pads, channels_first, channels_last
+from nnkiln.limits import MOST_RANK
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Sliding:
 
 def window_of(w: Value, kernel_shape: Sequence[int]) -> tuple[int, ...]:
     require(
-        ranked(w, "the weight", 3, ANY_RANK).type.is_fixed, f"the weight {w.type} varies in size"
+        ranked(w, "the weight", 3, MOST_RANK).type.is_fixed, f"the weight {w.type} varies in size"
     )
     window = sizes.fixed_all(w.shape[2:])
     fits = tuple(kernel_shape) in ((), window)

@@ -18,8 +18,10 @@ from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.scalars import identity
 from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
-from nnkiln.ir.types import BOOL, F32, I64, Shape
-from nnkiln.ir.values import Value, conformed, constant, size_value
+from nnkiln.ir.types import BOOL, F32, I64
+from nnkiln.ir.values import Value, conformed, constant, lift
+from nnkiln.layers import indexing, sequences
+from nnkiln.layers.indexing import as_rows, flat
 
 # Slices
 
@@ -33,9 +35,8 @@ def slice_(x: Value, begin: Value, counts: list[Size]) -> Value:
         if count == -1:
             count = size - _ahead_of_time(start)
         if isinstance(start, Value):
-            x = tensor.take(
-                x, tensor.checked_indices(start + tensor.iota(count), size, False), axis
-            )
+            indices = tensor.checked_indices(start + tensor.iota(count), size, from_end=False)
+            x = tensor.take(x, indices, axis)
         else:
             _check_within(start, count, size)
             x = tensor.narrow(x, axis, start, count)
@@ -86,15 +87,10 @@ def dynamic_update_slice(x: Value, update: Value, begin: Value) -> Value:
         size, count = x.shape[axis], update.shape[axis]
         require(at_most(count, size), f"{update.type} does not fit into {x.type}")
         if count != size:
-            start = tensor.clip(
-                start if isinstance(start, Value) else size_value(start), 0, size - count
-            )
-            sources = tensor.positions(x, axis) - start
+            sources = tensor.positions(x, axis) - tensor.clip(lift(start, I64), 0, size - count)
             inside = inside & (sources >= 0) & (sources < count)
             if count not in (0, 1):
-                update = tensor.take(
-                    update, tensor.clip(sources.reshape((size,)), 0, count - 1), axis
-                )
+                update = tensor.take(update, tensor.clip(flat(sources), 0, count - 1), axis)
     return x if update.type.size == 0 else tensor.where(inside, update, x)
 
 
@@ -115,9 +111,9 @@ def _ahead_of_time(entry: Size | Value) -> Size:
 
 
 def _check_within(start: Size, count: Size, size: Size) -> None:
+    outside = f"{count} element(s) from {start} on do not lie within an axis of {size}"
     for low, high in ((0, start), (start + count, size)):
-        if not at_most(low, high):
-            tensor.check(size_value(low) <= size_value(high), ops.Fault.BAD_INDEX)
+        indexing.require_at_most(low, high, outside, ops.Fault.BAD_INDEX)
 
 
 def _pick(x: Value, axis: int, position: Size | Value) -> Value:
@@ -149,13 +145,13 @@ def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> V
         for at, n in enumerate(x.shape[:axis])
     ]
     rows = tensor.flat_positions(x.shape[: axis + 1], [*outer, indices])
-    return tensor.take(_rows(x, axis + 1), rows, 0)
+    return tensor.take(as_rows(x, axis + 1), rows, 0)
 
 
 @either("GATHER_ND")
 def gather_nd(x: Value, indices: Value) -> Value:
-    rows, depth = _row_numbers(indices, x.shape)
-    return tensor.take(_rows(x, depth), rows, 0)
+    rows, depth = indexing.row_numbers(indices, x.shape, from_end=False)
+    return tensor.take(as_rows(x, depth), rows, 0)
 
 
 @either("EMBEDDING_LOOKUP")
@@ -175,27 +171,15 @@ def embedding_lookup(indices: Value, table: Operand, *, site: Site) -> Value:
 
 @either("REVERSE_SEQUENCE")
 def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int) -> Value:
-    require(x.axis(seq_dim) != x.axis(batch_dim), "the sequence and the batch are one axis")
-    lengths = tensor.checked_indices(lengths, x.shape[seq_dim] + 1, False)
-    lengths, steps = (
-        lengths.reshape(tensor.positions(x, batch_dim).shape),
-        tensor.positions(x, seq_dim),
-    )
-    sources = tensor.where(steps < lengths, lengths - 1 - steps, steps)
-    return tensor.take_along(x, tensor.broadcast_to(sources, x.shape), seq_dim)
+    return sequences.reverse(x, lengths, batch_dim, seq_dim)
 
 
 @plain("WHERE")
 def where(condition: Value) -> Value:
     """The coordinates of the true elements."""
     require(condition.rank, "a scalar has no coordinates")
-    flat = tensor.nonzero(condition.astype(BOOL).reshape((condition.type.size,)), "found")
-    coordinates = []
-    for size in reversed(condition.shape):
-        quotient = flat / size
-        coordinates.append(flat - quotient * size)
-        flat = quotient
-    return tensor.stack(coordinates[::-1], -1)
+    found = tensor.nonzero(flat(condition.astype(BOOL)), "found")
+    return tensor.stack(indexing.coordinates_of(found, condition.shape), -1)
 
 
 @either("TOPK_V2")
@@ -205,42 +189,23 @@ def top_k(x: Value, k: int, *, site: Site) -> list[Value]:
     return [tensor.take_along(x, order, -1), order.astype(site.operator.outputs[-1].dtype)]
 
 
-def _rows(x: Value, depth: int) -> Value:
-    """`x` with its first `depth` axes as one."""
-    return x.reshape((sizes.product(x.shape[:depth]), *x.shape[depth:]))
-
-
-def _row_numbers(indices: Value, shape: Shape) -> tuple[Value, int]:
-    """The rows that the coordinates on the last axis point to, and how many axes they span."""
-    depth = sizes.fixed(indices.shape[indices.axis(-1)])
-    require(0 < depth <= len(shape), f"the indices {indices.type} do not fit {list(shape)}")
-    checked = [
-        tensor.checked_indices(tensor.select(indices, -1, at), shape[at], False)
-        for at in range(depth)
-    ]
-    return tensor.flat_positions(shape[:depth], checked), depth
-
-
 # Scattering
 
 
 @either("SCATTER_ND")
 def scatter_nd(indices: Value, updates: Value, shape: list[Size]) -> Value:
-    rows, depth = _row_numbers(indices, tuple(shape))
-    blank = _rows(tensor.full(shape, 0, updates.dtype), depth)
+    rows, depth = indexing.row_numbers(indices, tuple(shape), from_end=False)
+    blank = as_rows(tensor.full(shape, 0, updates.dtype), depth)
     combine = "max" if updates.dtype == BOOL else "add"
-    return tensor.scatter(
-        blank, _rows(rows, rows.rank), _rows(updates, rows.rank), combine
-    ).reshape(shape)
+    return tensor.scatter(blank, flat(rows), as_rows(updates, rows.rank), combine).reshape(shape)
 
 
 @either("SPARSE_TO_DENSE")
 def sparse_to_dense(indices: Value, shape: list[Size], values: Value, default: Value) -> Value:
     require_rank(indices, 0, 1, 2)
-    rows, depth = _row_numbers(
-        indices if indices.rank == 2 else indices.reshape((-1, 1)), tuple(shape)
-    )
-    blank = _rows(tensor.broadcast_to(default.reshape(()), shape), depth)
+    indices = indices if indices.rank == 2 else tensor.unsqueeze(flat(indices), 1)
+    rows, depth = indexing.row_numbers(indices, tuple(shape), from_end=False)
+    blank = as_rows(tensor.broadcast_to(default.reshape(()), shape), depth)
     return tensor.scatter(blank, rows, tensor.broadcast_to(values, rows.shape)).reshape(shape)
 
 
@@ -252,7 +217,7 @@ def unsorted_segments(x: Value, segments: Value, count: int, *, site: Site) -> V
     """Rows of a negative segment are dropped. An empty segment is never infinite."""
     function = _SEGMENT_FUNCTIONS[site.operator.name.rpartition("_")[2]]
     start, most = identity(function, x.dtype), float(np.finfo(F32).max)
-    x, segments = _rows(x, segments.rank), _rows(segments, segments.rank)
+    x, segments = as_rows(x, segments.rank), flat(segments)
     blank = tensor.full((count + 1, *x.shape[1:]), min(max(start, -most), most), x.dtype)
     rows = tensor.checked_indices(tensor.maximum(segments, -1) + 1, count + 1)
     return tensor.narrow(tensor.scatter(blank, rows, x, function), 0, 1, count)
@@ -267,11 +232,7 @@ def segment_sum(x: Value, segments: Value) -> Value:
 
 @either("ONE_HOT")
 def one_hot(indices: Value, depth: int, on: Value, off: Value, *, axis: int) -> Value:
-    indices = tensor.unsqueeze(indices.astype(I64), axis)
-    classes = tensor.move_axis(
-        tensor.iota(depth).reshape((depth, *(1,) * (indices.rank - 1))), 0, axis
-    )
-    return tensor.where(tensor.equal(indices, classes), on.reshape(()), off.reshape(()))
+    return indexing.one_hot(indices, depth, on.reshape(()), off.reshape(()), axis)
 
 
 @either("MATRIX_DIAG")

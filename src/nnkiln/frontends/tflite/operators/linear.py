@@ -40,13 +40,7 @@ def conv_2d(
     product = _convolution(padding, (stride_h, stride_w), (dilation_h_factor, dilation_w_factor))
     asymmetric = bool(axis or (w.scales != w.scales[:1]).any())
     return layer(
-        x,
-        weights,
-        bias,
-        product,
-        site.output,
-        fused_activation_function,
-        asymmetric=asymmetric,
+        x, weights, bias, product, site.output, fused_activation_function, asymmetric=asymmetric
     )
 
 
@@ -89,15 +83,7 @@ def transpose_conv(
     require_rank(w.value, 4)
     weights = Weights.of(w, x, 0, lambda w: tensor.move_axis(w, 0, 3))
     product = _transposed(shape, padding, (stride_h, stride_w), (1, 1))
-    return layer(
-        x,
-        weights,
-        bias,
-        product,
-        site.output,
-        fused_activation_function,
-        asymmetric=True,
-    )
+    return layer(x, weights, bias, product, site.output, fused_activation_function, asymmetric=True)
 
 
 @plain("CONV_3D_TRANSPOSE")
@@ -164,14 +150,7 @@ def batch_matmul(
     require(min(a.value.rank, b.value.rank) >= 2, "its inputs are not matrices")
     a = Operand.of(a.tensor, a.value.mT) if adj_x else a
     weights = Weights.of(b, a, -2 if adj_y else -1, lambda w: w.mT if adj_y else w)
-    return layer(
-        a,
-        weights,
-        None,
-        MATRIX,
-        site.output,
-        asymmetric=asymmetric_quantize_inputs,
-    )
+    return layer(a, weights, None, MATRIX, site.output, asymmetric=asymmetric_quantize_inputs)
 
 
 def _convolution(padding: int, strides: Sequence[int], dilations: Sequence[int]) -> Product:

@@ -76,8 +76,7 @@ def _cell(
     def normalise(letter: str, sums: Value) -> Value:
         if not parts.norms:
             return sums
-        mean, variance = normalization.moments(sums, [-1])
-        normal = (sums - mean) * normalization.rsqrt(variance + 1e-8)
+        normal = normalization.layer_norm(sums, [-1], 1e-8)
         return normal * parts.norms[letter].value + parts.biases[letter].value
 
     def project(output: Value) -> Value:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from nnkiln.frontends.tflite.rules import Site, either, plain
 from nnkiln.ir import tensor
-from nnkiln.ir.types import I64, replaced
+from nnkiln.ir.types import I64
 from nnkiln.ir.values import Value, elementwise
-from nnkiln.layers import activations, normalization
+from nnkiln.layers import activations, normalization, sequences
 
 _FUNCTIONS = {
     "SUM": "add",
@@ -37,12 +37,7 @@ def arg_extreme(x: Value, axis: int, *, site: Site, output_type: int = 0) -> Val
 
 @plain("CUMSUM")
 def cumsum(x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    if reverse:
-        return tensor.flip(cumsum(tensor.flip(x, axis), axis, exclusive=exclusive), axis)
-    if exclusive:
-        none, axis = (0,) * x.rank, x.axis(axis)
-        x = tensor.pad(x, replaced(none, axis, 1), replaced(none, axis, -1))
-    return tensor.cumulate("add", x, axis)
+    return sequences.running("add", x, axis, exclusive, reverse)
 
 
 @plain("SOFTMAX")

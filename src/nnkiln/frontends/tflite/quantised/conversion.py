@@ -37,10 +37,8 @@ def concatenation(*parts: Operand, site: Site, axis: int = 0) -> Value:
 
 
 def _encoded_as(x: Operand, out: Encoding) -> Value:
-    if not (x.is_quantised and out.is_quantised) or (x.scale, x.zero_point) == (
-        out.scale,
-        out.zero_point,
-    ):
+    both = x.is_quantised and out.is_quantised
+    if not both or (x.scale, x.zero_point) == (out.scale, out.zero_point):
         return x.value
     gain = x.scale * (1 / out.scale)
     steps = round_away(x.value.astype(F32) * float(gain) + float(-x.zero_point * gain))

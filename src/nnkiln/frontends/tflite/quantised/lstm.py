@@ -59,9 +59,8 @@ class IntegerLstm:
 
     def projected(self) -> Value:
         biases = tensor.concat([bias.value for bias in self.parts.biases.values()], 0)
-        return self._sums(self.x, self.parts.weights, None if self.parts.norms else biases).astype(
-            I16
-        )
+        sums = self._sums(self.x, self.parts.weights, None if self.parts.norms else biases)
+        return sums.astype(I16)
 
     def __call__(self, projected: Value, states: Sequence[Value]) -> Sequence[Value]:
         parts, (output, cell) = self.parts, states
@@ -126,11 +125,8 @@ class IntegerLstm:
 
 
 def _clipped(x: Value, limit: float, encoding: Encoding) -> Value:
-    steps = (
-        int(min(float(np.float32(limit) / encoding.scale), np.iinfo(encoding.dtype).max))
-        if limit > 0
-        else 0
-    )
+    reach = float(np.float32(limit) / encoding.scale) if limit > 0 else 0
+    steps = int(min(reach, np.iinfo(encoding.dtype).max))
     return tensor.clip(x, -steps, steps) if steps else x
 
 

@@ -12,6 +12,7 @@ from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import (
     centred,
     clamp,
+    elements_between,
     encode,
     output_range,
     plus,
@@ -40,8 +41,7 @@ _RECTIFIERS = {
 @quantised(*_RECTIFIERS)
 def rectify(x: Operand, *, site: Site) -> Value:
     out = site.output
-    ends = round_array(np.array(_RECTIFIERS[site.operator.name], F32) / out.scale) + out.zero_point
-    low, high = map(int, np.clip(ends, *output_range(out)))
+    low, high = elements_between(out, _RECTIFIERS[site.operator.name])
     if site.is_micro and site.operator.name == "RELU6":  # which does not rescale
         six = x.zero_point + round_array(np.float32(6) / x.scale)
         return tensor.clip(x.value, x.zero_point, int(min(six, limits(x.dtype)[1])))
