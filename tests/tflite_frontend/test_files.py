@@ -93,6 +93,33 @@ def test_sizes_may_be_given_and_may_vary(tmp_path):
             np.testing.assert_allclose(got, wanted, atol=1e-5)
 
 
+@pytest.mark.parametrize("engine", ["interpret", "compile"])
+def test_a_quantised_mean_over_an_axis_that_varies(engine, tmp_path):
+    net = Net()
+    x = net.input((2, 4, 3), I8, scale=0.1, zero_point=-3, name="x")
+    for scale in (0.3, 0.1, 0.01):
+        net.op("MEAN", [x, [1]], options("Reducer"), scale=scale)
+    runner = getattr(nnkiln, engine)(
+        net.save(tmp_path), input_shapes={"x": (2, "n", 3)}, dims={"n": (1, 40)}
+    )
+    for length in (1, 7, 16, 39):
+        x.table.shape = [2, length, 3]
+        net.feeds[0] = [net.random(x.shape, I8)] * 3
+        np.testing.assert_array_equal(net.run(runner)[0], litert(net)[0])
+
+
+def test_the_channels_of_a_convolution_cannot_vary(tmp_path):
+    net = Net()
+    x = net.input((1, 4, 4, 2), name="x")
+    net.op(
+        "CONV_2D",
+        [x, net.weights(3, 1, 1, 2), net.weights(3)],
+        options("Conv2D", strideW=1, strideH=1),
+    )
+    with pytest.raises(nnkiln.NnkilnError, match=r"(?s)axis 3 of f32\[1,4,4,c\] varies.*--dim"):
+        nnkiln.interpret(net.save(tmp_path), input_shapes={"x": (1, 4, 4, "c")}, dims={"c": (1, 2)})
+
+
 def test_four_bit_weights(tmp_path):
     net = Net()
     w = net.constant(net.random((8,), I8), scale=0.1)

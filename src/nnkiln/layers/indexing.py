@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
-from nnkiln.errors import require
+from nnkiln.errors import NnkilnError, require
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.ops import Fault
 from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.types import I64, Shape, replaced
 from nnkiln.ir.values import Value, conformed, elementwise, size_value
+
+
+def fixed_size(x: Value, axis: int) -> int:
+    """The size of an axis that may not vary."""
+    size = x.shape[x.axis(axis)]
+    if not isinstance(size, int):
+        raise NnkilnError(
+            f"axis {x.axis(axis)} of {x.type} varies, but needs a fixed size",
+            "fix that size with --dim or --input-shape",
+        )
+    return size
 
 
 def require_at_most(low: Size, high: Size, message: str, fault: Fault = Fault.BAD_SIZE) -> None:
@@ -39,17 +50,17 @@ def row_numbers(indices: Value, shape: Shape, from_end: bool, batch: int = 0) ->
 
     The first `batch` axes are shared, and have no coordinates. One out of range stops the run.
     """
-    given = indices.shape[indices.axis(-1)]
-    fits = isinstance(given, int) and 0 <= batch < indices.rank and batch + given <= len(shape)
+    depth = batch + fixed_size(indices, -1)
+    fits = 0 <= batch < indices.rank and depth <= len(shape)
     require(fits, f"the indices {indices.type} do not fit {list(shape)}")
     indices = conformed(indices, shape[:batch] + indices.shape[batch:])
-    spanned, origin = shape[: batch + sizes.fixed(given)], tensor.full(indices.shape[:-1], 0, I64)
+    spanned, origin = shape[:depth], tensor.full(indices.shape[:-1], 0, I64)
     coordinates = [tensor.positions(origin, axis) for axis in range(batch)] + [
         tensor.checked_indices(tensor.select(indices, -1, at), size, from_end)
         for at, size in enumerate(spanned[batch:])
     ]
     rows = tensor.flat_positions(spanned, coordinates) if spanned else origin
-    return tensor.broadcast_to(rows, origin.shape), len(spanned)
+    return tensor.broadcast_to(rows, origin.shape), depth
 
 
 def one_hot(indices: Value, count: Size, on: Value, off: Value, axis: int) -> Value:

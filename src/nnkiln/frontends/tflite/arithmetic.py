@@ -11,7 +11,7 @@ from nnkiln.errors import require
 from nnkiln.frontends.tflite import fused
 from nnkiln.frontends.tflite.rules import Operand, numbers
 from nnkiln.frontends.tflite.schema import Encoding
-from nnkiln.ir import sizes, tensor
+from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I32, DType, limits
 from nnkiln.ir.values import Value, constant
 from nnkiln.layers.fixed_point import Multiplier, rescale, round_array
@@ -79,7 +79,7 @@ def real_values(x: Operand) -> Value:
         return x.value.astype(F32)
     if x.scales.size == 1:
         return centred(x).astype(F32) * constant(x.scale)
-    scales, zero_points = x.per_element(sizes.fixed_all(x.value.shape))
+    scales, zero_points = x.per_element(x.value.shape)
     return (x.value.astype(I32) - constant(zero_points, I32)).astype(F32) * constant(scales)
 
 

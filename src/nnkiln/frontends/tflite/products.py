@@ -16,12 +16,13 @@ from nnkiln.frontends.tflite import fused
 from nnkiln.frontends.tflite.arithmetic import centred, encode, output_range
 from nnkiln.frontends.tflite.rules import Operand, require_rank, require_type
 from nnkiln.frontends.tflite.schema import Encoding
-from nnkiln.ir import ops, sizes, tensor
+from nnkiln.ir import ops, tensor
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, F64, I8, I16, I32, I64, U8, Array, DType
 from nnkiln.ir.values import Value, apply, constant, matmul
 from nnkiln.layers import fixed_point
 from nnkiln.layers.fixed_point import Multiplier, round_away
+from nnkiln.layers.indexing import fixed_size
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,7 @@ class Weights:
         """The file has the filters on `axis`; `arrange` gives the layout that the product needs."""
         if not w.is_quantised:
             return cls(arrange(w.value), None)
-        scales, zero_points = w.per_element(
-            sizes.fixed_all(w.value.shape) if w.scales.size > 1 else ()
-        )
+        scales, zero_points = w.per_element(w.value.shape if w.scales.size > 1 else ())
         require(scales.size == 1 or scales.shape[axis] > 1, "the weights' scales are not by filter")
         value = w.value
         if w.dtype == U8 and x.dtype == F32 and not zero_points.any():
@@ -61,9 +60,7 @@ class Weights:
         parts = [cls.of(matrix, x, 0, lambda w: w.mT) for matrix in matrices]
         value = tensor.concat([part.value for part in parts], 1)
         scales = [
-            np.broadcast_to(p.scales, sizes.fixed(p.value.shape[1]))
-            for p in parts
-            if p.scales is not None
+            np.broadcast_to(p.scales, fixed_size(p.value, 1)) for p in parts if p.scales is not None
         ]
         require(len(scales) in (0, len(parts)), "only some of its weights are quantised")
         return cls(value, np.concatenate(scales) if scales else None)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln.errors import require
-from nnkiln.ir.types import Array, DType, limits
+from nnkiln.ir.types import Array, DType, Shape, limits
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Encoding:
         require(distinct.size == 1, f"tensor '{self.name}' has a zero point for each channel")
         return int(distinct[0])
 
-    def per_element(self, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    def per_element(self, shape: Shape) -> tuple[Array, Array]:
         """The scales and the zero points, in a shape that broadcasts against the tensor's."""
         count, axis = self.scales.size, self.axis if len(shape) > 1 else 0
         fits = count == 1 or (count > 1 and 0 <= axis < len(shape) and shape[axis] == count)

@@ -20,6 +20,7 @@ from nnkiln.ir import sizes, tensor, tracing
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value, conformed
 from nnkiln.layers import activations, recurrent
+from nnkiln.layers.indexing import fixed_size
 
 _NOTE = "keeps its state between runs, unless it has expose_hidden"
 
@@ -81,8 +82,7 @@ def _projected(x: Value, static: Sequence[Value], weights: Weights, width: int) 
 
 def _kept(variables: Variables, name: str, x: Value, units: int) -> Value:
     """A state that starts as zeros."""
-    require(isinstance(x.shape[1], int), f"the streams of {x.type} vary, so it can keep no state")
-    zeros = np.broadcast_to(F32.type(0), (1, sizes.fixed(x.shape[1]), units))
+    zeros = np.broadcast_to(F32.type(0), (1, fixed_size(x, 1), units))
     return variables.declare("/".join((*tracing.current_origin.get(), name)), zeros)
 
 

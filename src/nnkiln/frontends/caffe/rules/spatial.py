@@ -16,6 +16,7 @@ from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value, conformed, lift
 from nnkiln.layers import normalization, resize, windows
+from nnkiln.layers.indexing import fixed_size
 
 
 def convolution(
@@ -40,13 +41,12 @@ def convolution(
 ) -> list[Value]:
     """Each bottom gives one top, with the same weights."""
     axis = x.axis(axis)
-    batch, depth, rank = x.shape[:axis], x.shape[axis], x.rank - axis - 1
+    batch, depth, rank = x.shape[:axis], fixed_size(x, axis), x.rank - axis - 1
     window = _per_axis("kernel", rank, kernel_size, kernel_h, kernel_w)
     strides = _per_axis("stride", rank, stride, stride_h, stride_w, default=1)
     dilations = _per_axis("dilation", rank, dilation, default=1)
     pads = [(amount, amount) for amount in _per_axis("pad", rank, pad, pad_h, pad_w, default=0)]
-    require(isinstance(depth, int), f"the channels of {x.type} vary")
-    group = sizes.fixed(depth) if kind == "depthwise" else group
+    group = depth if kind == "depthwise" else group
     fits = group and depth % group == 0 and num_output % group == 0
     require(fits, f"{depth} channels and {num_output} outputs do not make {group} groups")
 

@@ -21,7 +21,7 @@ from nnkiln.ir.static import known_sizes
 from nnkiln.ir.types import BOOL, F32, I64
 from nnkiln.ir.values import Value, conformed, constant, lift
 from nnkiln.layers import indexing, sequences
-from nnkiln.layers.indexing import as_rows, flat
+from nnkiln.layers.indexing import as_rows, fixed_size, flat
 
 # Slices
 
@@ -102,7 +102,7 @@ def _entries(vector: Value, count: int) -> list[Size | Value]:
         return list(decided)
     if isinstance(vector.op, ops.Concat):
         parts = vector.args
-        return [entry for part in parts for entry in _entries(part, sizes.fixed(part.shape[0]))]
+        return [entry for part in parts for entry in _entries(part, fixed_size(part, 0))]
     return [tensor.select(vector, 0, at).astype(I64) for at in range(count)]
 
 
@@ -164,7 +164,7 @@ def embedding_lookup(indices: Value, table: Operand, *, site: Site) -> Value:
         return rows
     if table.scales.size == 1:
         return rows.astype(F32) * float(table.scale)
-    scales, _ = table.per_element(sizes.fixed_all(table.value.shape))
+    scales, _ = table.per_element(table.value.shape)
     require(len(scales) > 1, "the table's scales are not one for each row")
     return rows.astype(F32) * tensor.take(constant(scales), indices, 0)
 

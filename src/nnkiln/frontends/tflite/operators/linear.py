@@ -9,11 +9,12 @@ from nnkiln.frontends.tflite.fused import NONE
 from nnkiln.frontends.tflite.operators.images import pads
 from nnkiln.frontends.tflite.products import MATRIX, Product, Weights, layer
 from nnkiln.frontends.tflite.rules import Operand, Site, either, plain, require_rank
-from nnkiln.ir import sizes, tensor
+from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import DType
 from nnkiln.ir.values import Value
 from nnkiln.layers import windows
+from nnkiln.layers.indexing import fixed_size
 
 # `quantized_bias_type` repeats the bias tensor's type, and `depth_multiplier` the weights' shape.
 
@@ -156,7 +157,7 @@ def batch_matmul(
 def _convolution(padding: int, strides: Sequence[int], dilations: Sequence[int]) -> Product:
     def compute(x: Value, w: Value, fill: int, dtype: DType | None) -> Value:
         x = windows.pad_space(x, pads(x, padding, w.shape[:-2], strides, dilations), fill)
-        groups = sizes.fixed(x.shape[-1]) // max(sizes.fixed(w.shape[-2]), 1)
+        groups = fixed_size(x, -1) // max(fixed_size(w, -2), 1)
         return windows.conv(x, w, strides, dilations, [(0, 0)] * len(strides), groups, dtype)
 
     rank = len(strides) + 2

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnkiln.frontends.tflite.arithmetic import centred, encode, ratio, real_values, scaled
 from nnkiln.frontends.tflite.rules import Operand, Site, either, quantised
 from nnkiln.frontends.tflite.schema import Encoding
-from nnkiln.ir import sizes, tensor
+from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I32
 from nnkiln.ir.values import Value, constant
 from nnkiln.layers.fixed_point import round_away
@@ -26,7 +26,7 @@ def quantize(x: Operand, *, site: Site) -> Value:
     if out.scales.size == 1:
         scales, zero_points = constant(out.scale), constant(out.zero_point, I32)
     else:
-        scales, zero_points = map(constant, out.per_element(sizes.fixed_all(x.value.shape)))
+        scales, zero_points = map(constant, out.per_element(x.value.shape))
     steps = round_away(x.value.astype(F32) / scales) + zero_points.astype(F32)
     return steps.astype(out.dtype)
 

@@ -19,11 +19,12 @@ from nnkiln.frontends.tflite.products import MATRIX, Weights, gains, integer_sum
 from nnkiln.frontends.tflite.quantised import tables
 from nnkiln.frontends.tflite.rules import Operand, Site, require_type
 from nnkiln.frontends.tflite.schema import Encoding
-from nnkiln.ir import sizes, tensor
+from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I8, I16, I32, I64
 from nnkiln.ir.values import Value
 from nnkiln.layers import fixed_point
 from nnkiln.layers.fixed_point import Q15, shift_rounding
+from nnkiln.layers.indexing import fixed_size
 
 _GATE_SCALE = np.float32(2**-12)
 
@@ -96,7 +97,7 @@ class IntegerLstm:
         """All gates' products. LiteRT saturates those of the state only after adding them."""
         weights = Weights.side_by_side(list(matrices.values()), x)
         sums = integer_sums(x, weights, bias, MATRIX)
-        units = sizes.fixed(weights.value.shape[-1]) // len(matrices)
+        units = fixed_size(weights.value, -1) // len(matrices)
         targets = np.repeat([*self.sum_scales.values()], units)
         if self.is_micro:
             return clamp(rescaled(sums, gains(x, weights, targets), wide=x.dtype == I16), I16)
@@ -132,7 +133,7 @@ def _clipped(x: Value, limit: float, encoding: Encoding) -> Value:
 
 def _normalised(x: Value, weights: Operand, bias: Value) -> Value:
     """Layer normalisation, with 10 more bits for the mean and the result."""
-    count, wide = sizes.fixed(x.shape[-1]), x.astype(I64)
+    count, wide = fixed_size(x, -1), x.astype(I64)
     mean = tensor.reduce("add", wide, [-1], keep=True) * 1024 / count
     squares = tensor.reduce("add", wide * wide, [-1], keep=True)
     variance = ((squares * (2**20 // count) - mean * mean) / 2**20).astype(I32)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from nnkiln.errors import require
@@ -11,8 +9,8 @@ from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, plus, rat
 from nnkiln.frontends.tflite.quantised import tables
 from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantised, require_type
 from nnkiln.ir import sizes, tensor
-from nnkiln.ir.types import F32, F64, I8, I16, I32, U8, limits
-from nnkiln.ir.values import Value, constant, elementwise
+from nnkiln.ir.types import F32, F64, I8, I16, I32, I64, U8, limits
+from nnkiln.ir.values import Value, constant, elementwise, lift, literal
 from nnkiln.layers import fixed_point
 from nnkiln.layers.fixed_point import Q31, Multiplier, shift_rounding
 
@@ -23,16 +21,12 @@ def total(x: Operand, axes: list[int], *, site: Site, keep_dims: bool = False) -
     out, axes = site.output, axes if x.value.rank else []
     sums = tensor.reduce("add", centred(x), axes, keep_dims)
     mantissa, exponent = map(int, Multiplier.of(ratio(x, out)))
-    if site.operator.name == "MEAN":
-        count = (
-            math.prod(sizes.fixed(x.value.shape[axis]) for axis in set(map(x.value.axis, axes)))
-            or 1
-        )
-        shift = min(count.bit_length() - 1, 32, 31 + exponent)
-        mantissa, exponent = (mantissa << shift) // count, exponent - shift
-    return encode(
-        fixed_point.rescale(sums, Multiplier(np.array(mantissa), np.array(exponent))), out
-    )
+    averaged = set(map(x.value.axis, axes)) if site.operator.name == "MEAN" else set()
+    count = lift(sizes.maximum(sizes.product(x.value.shape[axis] for axis in averaged), 1), I32)
+    shift = tensor.minimum(31 - elementwise("clz", count), 31 + exponent)
+    shared = ((literal(mantissa, I64) << shift.astype(I64)) / count.astype(I64)).astype(I32)
+    left, right = tensor.maximum(exponent - shift, 0), tensor.maximum(shift - exponent, 0)
+    return encode(fixed_point.rescale_by(sums << left, shared, right), out)
 
 
 @quantised("L2_NORMALIZATION")
