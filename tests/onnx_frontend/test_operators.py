@@ -57,3 +57,10 @@ def test_what_onnxruntime_lacks_against_the_reference_evaluator():
         nodes, nnkiln.interpret(model).run(feeds).values(), wanted, strict=True
     ):
         assert_close(got, want, repr(node))
+
+
+@pytest.mark.parametrize("op, flag", [("ReduceSum", "keepdims"), ("ArgMax", "select_last_index")])
+def test_a_flag_is_0_or_1(op, flag):
+    model, _ = side_by_side([Node(op, Data()(2, 3), **{flag: 2})], 18)
+    with pytest.raises(nnkiln.NnkilnError, match=f"{flag} 2 is not supported"):
+        nnkiln.interpret(model)

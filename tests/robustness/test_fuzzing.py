@@ -4,7 +4,7 @@ import pytest
 from robustness.fuzzing import rounds
 
 COUNTS = {"onnx": 150, "tflite": 40, "caffe": 100, "gnam": 60, "params": 500, "state": 500}
-ONCE_FAILED = {"tflite": [3835]}
+ONCE_FAILED = {"tflite": [518, 813, 834, 3835]}
 
 
 @pytest.mark.parametrize("format", COUNTS)

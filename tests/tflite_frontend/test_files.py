@@ -120,6 +120,25 @@ def test_the_channels_of_a_convolution_cannot_vary(tmp_path):
         nnkiln.interpret(net.save(tmp_path), input_shapes={"x": (1, 4, 4, "c")}, dims={"c": (1, 2)})
 
 
+@pytest.mark.parametrize(
+    "build, message",
+    [
+        (lambda net: net.op("RANGE", [0, 4, 0.5], dtype=I32), "is float32, not int32"),
+        (
+            lambda net: net.op("SEGMENT_SUM", [net.input((2,)), np.uint8([0, 1])]),
+            "is uint8, not int32 or int64",
+        ),
+        (
+            lambda net: net.op("ABS", [net.input((2,), I8, scale=0.1)], dtype=np.dtype("int64")),
+            "is int64, not int8",
+        ),
+    ],
+)
+def test_types_that_an_operator_cannot_have(build, message, tmp_path):
+    with pytest.raises(nnkiln.NnkilnError, match=message):
+        nnkiln.interpret(Net.of(build, message).save(tmp_path))
+
+
 def test_four_bit_weights(tmp_path):
     net = Net()
     w = net.constant(net.random((8,), I8), scale=0.1)

@@ -103,6 +103,10 @@ def choice(name: str, given: str | int, options: Mapping[str, T] | Mapping[int, 
     raise NnkilnError(f"{name} {given!r} is not supported", f"it may be {listed}")
 
 
+def flag(name: str, given: int) -> bool:
+    return choice(name, given, {0: False, 1: True})
+
+
 def one_of(name: str, given: str, *options: str) -> None:
     choice(name, given, dict.fromkeys(options))
 

@@ -1,7 +1,8 @@
 """The table of rules. A rule is a function whose signature is its operator's schema.
 
 Inputs are passed by position, omitted ones as the parameter's default. Attributes are passed by
-name, in lower case; one that the signature lacks is an error.
+name, in lower case; one that the signature lacks is an error. A `bool` one has to be 0 or 1, since
+runtimes disagree on other numbers.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from functools import cached_property
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
 from nnkiln.errors import located, require
-from nnkiln.frontends.onnx.arguments import Site
+from nnkiln.frontends.onnx.arguments import Site, flag
 from nnkiln.ir.values import Value
 
 FIRST_OPSET = 7
@@ -61,8 +62,11 @@ class Rule:
             elif parameter.kind is not parameter.KEYWORD_ONLY:
                 given = left.pop(0) if left else None
                 positional.append(self._argument(parameter, given, named))
-            elif parameter.default is parameter.empty:
-                require(name in named, f"its attribute '{name}' is missing")
+            elif name not in named:
+                has_default = parameter.default is not parameter.empty
+                require(has_default, f"its attribute '{name}' is missing")
+            elif isinstance(parameter.default, bool):
+                named[name] = flag(name, named[name])
         require(not left, f"it has {len(inputs)} inputs, which is too many")
         results = self.definition(*positional, **named)
         return [results] if isinstance(results, Value) else list(results)

@@ -9,10 +9,10 @@ import numpy as np
 
 from nnkiln.errors import require
 from nnkiln.frontends.tflite import fused
-from nnkiln.frontends.tflite.rules import Operand, numbers
+from nnkiln.frontends.tflite.rules import Operand, numbers, require_type
 from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
-from nnkiln.ir.types import F32, I32, DType, limits
+from nnkiln.ir.types import F32, I8, I16, I32, U8, U16, DType, limits
 from nnkiln.ir.values import Value, constant
 from nnkiln.layers.fixed_point import Multiplier, rescale, round_array
 
@@ -39,7 +39,7 @@ def output_range(out: Encoding, activation: int = fused.NONE) -> tuple[int, int]
 
 def elements_between(out: Encoding, reals: tuple[float, float]) -> tuple[int, int]:
     """The nearest elements to two real numbers."""
-    require(out.dtype.kind in "iu", f"its output is {out.dtype}, and not quantised")
+    require_type(out, I8, U8, I16, U16, I32)
     ends = round_array(np.array(reals, F32) / out.scale) + out.zero_point
     low, high = np.clip(ends.astype(float), *limits(out.dtype))
     return int(low), int(high)

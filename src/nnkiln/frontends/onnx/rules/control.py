@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from nnkiln.errors import NnkilnError, located, require
-from nnkiln.frontends.onnx.arguments import Body, Ints, NotConstantError, Scalar, Site
+from nnkiln.frontends.onnx.arguments import Body, Ints, NotConstantError, Scalar, Site, flag
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import control, sizes, tensor
 from nnkiln.ir.control import UNBOUNDED, Part
@@ -76,11 +76,11 @@ def loop(
             "give the loop a trip count: the most iterations that it may take",
         )
     starts = true if condition is None else tensor.truth(condition)
-    flag = tensor.full(() if condition is None else condition.shape, True, BOOL)
+    going = tensor.full(() if condition is None else condition.shape, True, BOOL)
     ends_early = not (found and known(starts))
 
     def iterate(count: Size, carried: Sequence[Value]) -> tuple[Value, list[Value], list[Part]]:
-        results = body([size_value(count), flag, *carried])
+        results = body([size_value(count), going, *carried])
         require(len(results) > len(carried), f"its body has only {len(results)} outputs")
         goes_on, *rest = results
         scanned = rest[len(carried) : site.outputs]
@@ -138,7 +138,7 @@ def scan(
     def step(count: Size, carried: list[Value]) -> tuple[list[Value], list[Part]]:
         def times(directions: Ints, values: Sequence[Value]) -> list[tuple[Value, Size]]:
             pairs = zip(values, _each(directions, values), strict=True)
-            return [(x, trips - 1 - count if backwards else count) for x, backwards in pairs]
+            return [(x, trips - 1 - count if flag("direction", way) else count) for x, way in pairs]
 
         items = [tensor.select(x, 0, at) for x, at in times(scan_input_directions, sequences)]
         results = body([*carried, *items])

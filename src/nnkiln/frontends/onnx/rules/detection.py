@@ -30,7 +30,7 @@ def non_max_suppression(
     iou_threshold: Scalar | float = 0.0,
     score_threshold: Scalar | None = None,
     *,
-    center_point_box: int = 0,
+    center_point_box: bool = False,
     site: Site,
 ) -> Value:
     batch, classes, count = ranked(scores, "scores", 3).shape

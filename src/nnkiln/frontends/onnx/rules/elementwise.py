@@ -90,7 +90,7 @@ def power(x: Value, y: Value) -> Value:
 
 
 @onnx_op("Mod")
-def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+def mod(a: Value, b: Value, *, fmod: bool = False) -> Value:
     rest = elementwise("rem", a, b)
     if fmod or (_never_negative(a) and _never_negative(b)):
         return rest
@@ -121,10 +121,10 @@ def is_nan(x: Value) -> Value:
 
 
 @onnx_op("IsInf")
-def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+def is_inf(x: Value, *, detect_negative: bool = True, detect_positive: bool = True) -> Value:
     require(x.type.is_float, f"{x.type} cannot be infinite")
-    negative = tensor.equal(x, -math.inf) & bool(detect_negative)
-    return negative | (tensor.equal(x, math.inf) & bool(detect_positive))
+    negative = tensor.equal(x, -math.inf) & detect_negative
+    return negative | (tensor.equal(x, math.inf) & detect_positive)
 
 
 @onnx_op("Where")

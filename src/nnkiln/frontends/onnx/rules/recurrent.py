@@ -201,7 +201,7 @@ def lstm(
     clip: float | None = None,
     direction: str = "forward",
     hidden_size: int | None = None,
-    input_forget: int = 0,
+    input_forget: bool = False,
     layout: int = 0,
 ) -> Sequence[Value]:
     def make_cell(own: _Direction) -> tuple[Cell, Value | None]:

@@ -71,7 +71,7 @@ _REDUCTIONS: dict[str, Reduction] = {
 def _register_reduction(name: str, reduction: Reduction) -> None:
     @onnx_op(f"Reduce{name}")
     def rule(
-        x: Value, axes: Ints = (), *, keepdims: int = 1, noop_with_empty_axes: int = 0
+        x: Value, axes: Ints = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False
     ) -> Value:
         axes = axes or (() if noop_with_empty_axes else range(x.rank))
         y = reduction(widened(x), axes).astype(x.dtype)
@@ -80,14 +80,16 @@ def _register_reduction(name: str, reduction: Reduction) -> None:
 
 def _register_position(name: str, function: str) -> None:
     @onnx_op(name)
-    def rule(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
-        return tensor.argreduce(function, x, axis, bool(keepdims), bool(select_last_index))
+    def rule(
+        x: Value, *, axis: int = 0, keepdims: bool = True, select_last_index: bool = False
+    ) -> Value:
+        return tensor.argreduce(function, x, axis, keepdims, select_last_index)
 
 
 def _register_running(name: str, function: str) -> None:
     @onnx_op(name)
-    def rule(x: Value, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Value:
-        return sequences.running(function, x, axis, bool(exclusive), bool(reverse))
+    def rule(x: Value, axis: Int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+        return sequences.running(function, x, axis, exclusive, reverse)
 
 
 def _register_normalizer(name: str, along: Callable[[Value, int], Value]) -> None:

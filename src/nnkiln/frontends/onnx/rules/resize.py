@@ -85,11 +85,11 @@ def resize_axes(
     scales: Floats = (),
     sizes: Sizes = (),
     *,
-    antialias: int = 0,
+    antialias: bool = False,
     axes: Ints = (),
     coordinate_transformation_mode: str = "half_pixel",
     cubic_coeff_a: float = -0.75,
-    exclude_outside: int = 0,
+    exclude_outside: bool = False,
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
@@ -122,9 +122,9 @@ def resize_axes(
         if mode == "nearest":
             y = resize.nearest(y, axis, rounding(coordinates))
         elif mode == "linear":
-            y = resize.linear(y, axis, coordinates, stretch, bool(exclude_outside))
+            y = resize.linear(y, axis, coordinates, stretch, exclude_outside)
         else:
-            y = resize.cubic(y, axis, coordinates, cubic_coeff_a, stretch, bool(exclude_outside))
+            y = resize.cubic(y, axis, coordinates, cubic_coeff_a, stretch, exclude_outside)
         if region is not None:
             beyond = (coordinates < 0) | (coordinates > size - 1)
             outside.append(beyond.reshape(tensor.positions(y, axis).shape))

@@ -65,7 +65,7 @@ def grid_sample(
     x: Value,
     grid: Value,
     *,
-    align_corners: int = 0,
+    align_corners: bool = False,
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> Value:

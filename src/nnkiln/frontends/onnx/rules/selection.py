@@ -18,12 +18,18 @@ from nnkiln.layers.indexing import coordinates_of, flat, require_at_most
 
 @onnx_op("TopK")
 def top_k(
-    x: Value, k: Value | int, *, axis: int = -1, largest: int = 1, sorted: int = 1, site: Site
+    x: Value,
+    k: Value | int,
+    *,
+    axis: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    site: Site,
 ) -> tuple[Value, Value]:
     size = x.shape[x.axis(axis)]
     count = bounded(k, site.name, size) if isinstance(k, Value) else k
     require_at_most(count, size, f"{x.type} has no {count} elements on axis {axis}")
-    indices = tensor.narrow(tensor.argsort(x, axis, bool(largest)), axis, 0, count)
+    indices = tensor.narrow(tensor.argsort(x, axis, largest), axis, 0, count)
     return tensor.take_along(x, indices, axis), indices
 
 
@@ -41,7 +47,9 @@ def compress(x: Value, condition: Value, *, axis: int | None = None, site: Site)
 
 
 @onnx_op("Unique")
-def unique(x: Value, *, axis: int | None = None, sorted: int = 1, site: Site) -> Sequence[Value]:
+def unique(
+    x: Value, *, axis: int | None = None, sorted: bool = True, site: Site
+) -> Sequence[Value]:
     x, axis = (flat(x), 0) if axis is None else (x, x.axis(axis))
     count = x.shape[axis]
     rows = tensor.move_axis(x, axis, 0)

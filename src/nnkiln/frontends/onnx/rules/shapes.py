@@ -27,7 +27,7 @@ from nnkiln.layers.windows import channels_first, channels_last
 
 
 @onnx_op("Reshape")
-def reshape(x: Value, shape: Sizes, *, allowzero: int = 0) -> Value:
+def reshape(x: Value, shape: Sizes, *, allowzero: bool = False) -> Value:
     if not allowzero:
         shape = [x.shape[x.axis(axis)] if n == 0 else n for axis, n in enumerate(shape)]
     return x.reshape(shape)
@@ -173,7 +173,7 @@ def _extended(x: Value, axis: int, before: Size, after: Size, mode: str) -> Valu
 
 
 @onnx_op("Trilu")
-def trilu(x: Value, k: Scalar | int = 0, *, upper: int = 1) -> Value:
+def trilu(x: Value, k: Scalar | int = 0, *, upper: bool = True) -> Value:
     diagonal = tensor.positions(x, -1) - tensor.positions(x, -2)
     return tensor.where(diagonal >= k if upper else diagonal <= k, x, 0)
 

@@ -27,8 +27,8 @@ def dft(
     dft_length: Int | None = None,
     axis: Int | None = None,
     *,
-    inverse: int = 0,
-    onesided: int = 0,
+    inverse: bool = False,
+    onesided: bool = False,
     site: Site,
 ) -> Value:
     axis = x.axis((-2 if site.opset >= 20 else 1) if axis is None else axis)
@@ -59,7 +59,7 @@ def stft(
     window: Value | None = None,
     frame_length: Int | None = None,
     *,
-    onesided: int = 1,
+    onesided: bool = True,
     site: Site,
 ) -> Value:
     # PyTorch leaves out the last axis of a real signal.

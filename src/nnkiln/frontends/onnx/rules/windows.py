@@ -59,7 +59,7 @@ class Sliding:
         lower = self.auto_pad == "SAME_LOWER"
         return windows.same_pads(x, self.window, self.strides, self.dilations, odd_first=lower)
 
-    def pool_padding(self, x: Value, ceil_mode: int) -> Pads:
+    def pool_padding(self, x: Value, ceil_mode: bool) -> Pads:
         """With `ceil_mode`, enough for a last, partial window, unless it starts in the padding."""
         if not ceil_mode or self.auto_pad.startswith("SAME"):
             return self.padding(x)
@@ -163,10 +163,10 @@ def max_pool(
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
+    ceil_mode: bool = False,
     dilations: Ints = (),
     pads: Ints = (),
-    storage_order: int = 0,
+    storage_order: bool = False,
     strides: Ints = (),
     site: Site,
 ) -> Sequence[Value]:
@@ -199,8 +199,8 @@ def average_pool(
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
     dilations: Ints = (),
     pads: Ints = (),
     strides: Ints = (),
@@ -230,7 +230,7 @@ def lp_pool(
     *,
     kernel_shape: Ints,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
+    ceil_mode: bool = False,
     dilations: Ints = (),
     p: int = 2,
     pads: Ints = (),

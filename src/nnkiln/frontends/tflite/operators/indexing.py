@@ -13,12 +13,13 @@ from nnkiln.frontends.tflite.rules import (
     numbers,
     plain,
     require_rank,
+    require_type,
 )
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.scalars import identity
 from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
-from nnkiln.ir.types import BOOL, F32, I64
+from nnkiln.ir.types import BOOL, F32, I32, I64
 from nnkiln.ir.values import Value, conformed, constant, lift
 from nnkiln.layers import indexing, sequences
 from nnkiln.layers.indexing import as_rows, fixed_size, flat
@@ -225,6 +226,7 @@ def unsorted_segments(x: Value, segments: Value, count: int, *, site: Site) -> V
 
 @plain("SEGMENT_SUM")
 def segment_sum(x: Value, segments: Value) -> Value:
+    require_type(segments, I32, I64)
     count = int(numbers(segments).max(initial=-1)) + 1
     blank = tensor.full((count, *x.shape[1:]), 0, x.dtype)
     return tensor.scatter(blank, tensor.checked_indices(segments, count, False), x, "add")

@@ -9,7 +9,15 @@ from tflite import MirrorPadMode
 
 from nnkiln.errors import require
 from nnkiln.frontends.tflite.fused import NONE, activate
-from nnkiln.frontends.tflite.rules import Site, any_form, either, numbers, plain, require_rank
+from nnkiln.frontends.tflite.rules import (
+    Site,
+    any_form,
+    either,
+    numbers,
+    plain,
+    require_rank,
+    require_type,
+)
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
@@ -77,6 +85,7 @@ def zeros_like(x: Value) -> Value:
 
 @plain("RANGE")
 def arange(start: Value, limit: Value, delta: Value) -> Value:
+    require_type(delta, start.dtype)
     start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
     step = numbers(delta).item()
     require(step != 0, "its step is 0")
