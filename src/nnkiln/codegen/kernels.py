@@ -14,8 +14,8 @@ from nnkiln.codegen.loops import emit_nest
 from nnkiln.codegen.nests import Access, Buffer, Nest, Space, Store, normalized
 from nnkiln.codegen.packing import Packing, can_pack, packed
 from nnkiln.codegen.prices import choose_tiling
-from nnkiln.codegen.statements import Call
-from nnkiln.codegen.threads import WORTH_SHARING
+from nnkiln.codegen.statements import Call, reads, writes
+from nnkiln.codegen.threads import WORTH_KEEPING_SHARED, WORTH_SHARING
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import Apply, Count, Element, Fold, Load, Lookup, Number, extent, lookups
 from nnkiln.ir.sizes import Atom, Size, Symbol
@@ -68,16 +68,22 @@ class KernelTable:
         self.target = target
         self.kernels: dict[str, Kernel] = {}
         self._names: Counter[str] = Counter()
+        self._spread: set[Buffer] = set()
+        """The buffers that several threads have written."""
 
     def bind(self, call: Call, name: str, description: str, threads: int) -> Binding:
         frame = _Frame([normalized(nest) for nest in call.nests()])
         if call.main and isinstance(call.main.op, ops.Update):
             threads = 1
-        key = f"{threads} {frame.fingerprint()}"
+        is_spread = threads > 1 and not self._spread.isdisjoint(reads(call))
+        worth = WORTH_KEEPING_SHARED if is_spread else WORTH_SHARING
+        key = f"{threads} {worth} {frame.fingerprint()}"
         if key not in self.kernels:
             self._names[name] += 1
             name += f"_v{self._names[name]}" if self._names[name] > 1 else ""
-            self.kernels[key] = frame.emit(name, self.target, threads)
+            self.kernels[key] = frame.emit(name, self.target, threads, worth)
+        if self.kernels[key].parts > 1:
+            self._spread.update(writes(call))
         self.kernels[key].callers.append(description)
         return Binding(self.kernels[key], list(frame.bases.items()), frame.sizes)
 
@@ -157,7 +163,8 @@ class _Frame:
             parts += (described(item, nest) for item in items)
         return repr(parts)
 
-    def emit(self, name: str, target: Target, threads: int) -> Kernel:
+    def emit(self, name: str, target: Target, threads: int, worth: int) -> Kernel:
+        """From `worth` cycles on, the threads share it."""
         c, parameters = Writer(), dict[object, Parameter]()
         written = {store.buffer.memory for nest in self.nests for store in nest.stores}
         stems: Counter[str] = Counter()
@@ -174,7 +181,7 @@ class _Frame:
 
         names = {symbol: f"n{at}" for at, symbol in enumerate(self.sizes)}
         tilings = [choose_tiling(nest, target) for nest in self.nests]
-        parts = threads if sum(tiling.cycles for tiling in tilings) >= WORTH_SHARING else 1
+        parts = threads if sum(tiling.cycles for tiling in tilings) >= worth else 1
         for tiling in tilings:
             nest, lanes = tiling.nest, tiling.vector.lanes
             pointers: dict[Access, Pointer] = {}

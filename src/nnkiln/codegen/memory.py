@@ -34,7 +34,7 @@ def plan_memory(
     """
 
     def room(buffer: Buffer) -> int:
-        return round_up(buffer.size * buffer.dtype.itemsize, alignment) * copies.get(buffer, 1)
+        return round_up(buffer.bytes, alignment) * copies.get(buffer, 1)
 
     timeline = _Timeline(statements)
     timeline.reuse_in_place()

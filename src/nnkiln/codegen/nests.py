@@ -36,6 +36,10 @@ class Buffer:
     merged_into: Buffer | None = None
 
     @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
     def memory(self) -> Buffer:
         """The buffer that this one is, now that some share their memory."""
         buffer = self

@@ -200,7 +200,7 @@ class _Prices:
             in_lanes = self.along in load.symbols
             is_packed = in_lanes and can_pack(load, self.nest)
             cycles = self.vector.cycles if is_packed else self._access_cycles(load)
-            if is_packed and load.buffer.size * load.dtype.itemsize > _FIRST_LEVEL_BYTES:
+            if is_packed and load.buffer.bytes > _FIRST_LEVEL_BYTES:
                 cycles *= _FROM_SECOND_LEVEL
             if self.is_paired and not in_lanes:
                 cycles /= 2

@@ -12,6 +12,8 @@ from nnkiln.ir.sizes import upper
 
 WORTH_SHARING = 10_000
 """The cycles below which handing work over takes about as long as it saves."""
+WORTH_KEEPING_SHARED = 2_000
+"""The same for a step whose data the threads have made, and one of them would have to fetch."""
 _MACS_A_CYCLE = 16
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from nnkiln.codegen.nests import Access, Buffer
+from nnkiln.codegen.nests import Access, Buffer, Space
 from nnkiln.codegen.packing import can_pack
 from nnkiln.codegen.tiling import Tiling
 from nnkiln.ir import sizes
@@ -17,6 +18,8 @@ _MOST_PASSES = 64
 """With more passes over a group of weights, waiting for it in the first costs next to nothing."""
 WELL_SHARED = 0.9
 """The share of the threads' time that has to be work for a loop to be split without looking on."""
+_FAIRLY_SHARED = 0.8
+"""The same, for a loop that lets each thread keep to its own data."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ def _in_cache(tiling: Tiling, target: Target) -> Traversal:
     stages = [*batch, *groups, *repeats, *rows, vectors]
 
     # Large weights come from memory: the next group is fetched while this one is being used.
-    is_large = panels.buffer.size * panels.dtype.itemsize > target.cache_bytes * 3 // 4
+    is_large = panels.buffer.bytes > target.cache_bytes * 3 // 4
     passes = upper(sizes.product(extent(stage.axis) for stage in repeats))
     passes *= -(-upper(extent(across)) // tiling.rows)
     if not (is_large and passes <= _MOST_PASSES and vectors.width > 1):
@@ -101,7 +104,7 @@ def cold_accesses(tiling: Tiling, target: Target) -> list[Access]:
         access
         for access in nest.accesses
         if access not in nest.fold_loads
-        and access.buffer.size * access.buffer.dtype.itemsize > target.cache_bytes // 2
+        and access.buffer.bytes > target.cache_bytes // 2
         and sizes.stride(access.address, columns) == 1
     ]
 
@@ -121,8 +124,26 @@ def busy_share(trips: int, parts: int, rest: float = 0) -> float:
     return (trips + rest) / (longest * parts) if longest else 0
 
 
+def _data_loops(stages: list[Stage], tiling: Tiling) -> list[int]:
+    """The loops that split a product's data and not its weights, unless those are much more.
+
+    If layer after layer is split so, each thread reads what it has written itself. Reading from
+    another core's cache is slower than sharing weights, which no one writes.
+    """
+    accesses = tiling.nest.accesses
+    weights = [load for load in tiling.nest.fold_loads if load.buffer.space is Space.WEIGHTS]
+    data = [access for access in accesses if access.buffer.space is not Space.WEIGHTS]
+    if not weights or _bytes_under(weights) > 2 * _bytes_under(data):
+        return []
+    return [at for at, x in enumerate(stages) if all(x.axis not in w.symbols for w in weights)]
+
+
+def _bytes_under(accesses: Iterable[Access]) -> int:
+    return sum(buffer.bytes for buffer in {access.buffer for access in accesses})
+
+
 def _shared(traversal: Traversal, tiling: Tiling, parts: int) -> Traversal:
-    """Split the outermost loop that splits well, or else the one that splits best."""
+    """Split a loop over the data, else the outermost that splits well, else the best."""
     stages, lengths, shares = traversal.stages, dict[Symbol, int](), []
     stored = (atom for store in tiling.nest.stores for atom in sizes.atoms_in(store.address))
     clamped = {symbol for atom in stored if isinstance(atom, Minimum) for symbol in atom.symbols}
@@ -135,15 +156,15 @@ def _shared(traversal: Traversal, tiling: Tiling, parts: int) -> Traversal:
         shares.append(min(busy_share(trips, parts, rest / step), WELL_SHARED) if can_split else 0)
     if not any(shares):
         return traversal
-    at = shares.index(max(shares))
+    data_loops = _data_loops(stages, tiling)
+    at = next((n for n in data_loops if shares[n] >= _FAIRLY_SHARED), shares.index(max(shares)))
     stages = [*stages[:at], replace(stages[at], parts=parts), *stages[at + 1 :]]
     prefetch = traversal.prefetch
     if prefetch and stages[at].axis in prefetch.loads[0].symbols:
         # A thread's own weights are one stretch only if the outermost loop is the split one.
         if at:
             return Traversal(stages)
-        weights = prefetch.loads[0].buffer
-        total = weights.size * weights.dtype.itemsize // len(prefetch.loads)
+        total = prefetch.loads[0].buffer.bytes // len(prefetch.loads)
         trip_bytes = total * stages[0].width // upper(extent(stages[0].axis))
         return Traversal(stages, prefetch._replace(trip_bytes=trip_bytes))
     return Traversal(stages, prefetch and prefetch._replace(step=prefetch.step * parts))
