@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,16 +33,19 @@ class Entry:
         tuning: Tuning,
         plan: Plan,
         weights: Weights,
-        shared: Collection[Repeat],
+        shared: Mapping[Repeat, int],
         arguments: Sequence[Argument],
         sizes: dict[Symbol, str],
         flushes: bool,
     ) -> None:
-        """`sizes` has the C value of each given size. `flushes` turns denormals off."""
+        """`shared` has the loops that threads share, and in how many shares.
+
+        `sizes` has the C value of each given size. `flushes` turns denormals off.
+        """
         self.tuning, self.plan, self.shared, self.sizes = tuning, plan, shared, sizes
         self.kernels, self.weights = KernelTable(target), weights
         self.steps: list[Step] = []
-        self.c, self._tasks = Writer(), Tasks()
+        self.c, self._tasks = Writer(), Tasks(tuning.threads)
         self._enter, self._leave = (flushes and target.flush_denormals) or ("", "")
         self._parameters = {"weights": "const unsigned char *", "arena": "unsigned char *"}
         if tuning.threads > 1:
@@ -100,23 +103,24 @@ class Entry:
         self.c.line(f"if ({test}) {f'{{ {self._leave} {stop} }}' if self._leave else stop}")
 
     @contextmanager
-    def _task(self, parts: int) -> Iterator[None]:
-        """With more than one part, what is written inside runs as a task, once for each."""
-        if parts == 1:
+    def _task(self, shares: int) -> Iterator[None]:
+        """With more than one share, what is written inside runs in a task, once for each."""
+        if shares == 1:
             yield
             return
         caller, self.c, self._is_in_task = self.c, Writer(), True
-        yield
+        with self._tasks.each_share(self.c, shares):
+            yield
         body, self.c, self._is_in_task = self._without_denormals(self.c.lines), caller, False
-        for line in self._tasks.add(body, self._variables, parts):
+        for line in self._tasks.add(body, self._variables):
             self.c.line(line)
 
     def _repeat(self, loop: Repeat, repeats: int) -> None:
-        trips, parts = extent(loop.counter), self.tuning.threads if loop in self.shared else 1
-        with self._task(parts):
+        trips, shares = extent(loop.counter), self.shared.get(loop, 1)
+        with self._task(shares):
             name = self._declare("t", "ptrdiff_t", loop.counter)
             test = f"*({self._at(loop.condition)})" if loop.condition else ""
-            with self.c.block(loop_header(name, trips, parts, self.sizes, test)):
+            with self.c.block(loop_header(name, trips, shares, self.sizes, test)):
                 self.emit(loop.body, repeats * (1 if loop.condition else upper(trips)))
 
     def _call(self, call: Call, repeats: int) -> None:
@@ -133,9 +137,12 @@ class Entry:
                 arguments.append(self._pointer(buffer, 0, parameter.packing, start))
             else:
                 arguments.append(self._pointer(buffer, offset))
-        arguments += [*map(self.sizes.__getitem__, sizes), *(["part"] if kernel.parts > 1 else [])]
+        arguments += [
+            *map(self.sizes.__getitem__, sizes),
+            *(["share"] if kernel.shares > 1 else []),
+        ]
         self.c.line(comment(description))
-        with self._task(kernel.parts):
+        with self._task(kernel.shares):
             self.c.line(f"{kernel.name}({', '.join(arguments)});")
         strides, pads = naming.window(call)
         self._add_step(

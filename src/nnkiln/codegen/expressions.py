@@ -56,13 +56,13 @@ def offset_text(pointer: str, offset: Size, names: Mapping[Symbol, str]) -> str:
 
 
 def loop_header(
-    name: str, count: Size, parts: int, names: Mapping[Symbol, str], also: str = ""
+    name: str, count: Size, shares: int, names: Mapping[Symbol, str], also: str = ""
 ) -> str:
-    """With `parts`, the loop covers the share numbered `part`. The last share is a largest one."""
+    """With `shares`, the loop covers the one numbered `share`. The last is a largest one."""
     first, end = "0", index_text(count, names)
-    if parts > 1:
+    if shares > 1:
         whole = end if isinstance(count, int) else f"({end})"
-        first, end = f"part * {whole} / {parts}", f"(part + 1) * {whole} / {parts}"
+        first, end = f"share * {whole} / {shares}", f"(share + 1) * {whole} / {shares}"
     return f"for (ptrdiff_t {name} = {first}; {name} < {end}{also and ' && '}{also}; {name}++)"
 
 
@@ -81,9 +81,9 @@ class Context:
     names_pointers: bool = False
 
     @contextmanager
-    def loop(self, stem: str, count: Size, parts: int = 1) -> Iterator[Size]:
-        """A C loop, over this thread's share of `parts`. If it would run once there is none."""
-        if count == 1 == parts:
+    def loop(self, stem: str, count: Size, shares: int = 1) -> Iterator[Size]:
+        """A C loop, over one of its `shares`. If it would run once there is none."""
+        if count == 1 == shares:
             yield 0
             return
         counter, name = Symbol(stem, 0, count - 1), self.c.fresh(stem)
@@ -92,7 +92,7 @@ class Context:
             self.inner.add(counter)
         if self.target.small_code:
             self.c.line("NK_ROLLED")
-        with self.c.block(loop_header(name, count, parts, self.names)):
+        with self.c.block(loop_header(name, count, shares, self.names)):
             yield counter.size
 
     def text(self, size: Size) -> str:

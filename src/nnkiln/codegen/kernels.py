@@ -15,7 +15,8 @@ from nnkiln.codegen.nests import Access, Buffer, Nest, Space, Store, normalized
 from nnkiln.codegen.packing import Packing, can_pack, packed
 from nnkiln.codegen.prices import choose_tiling
 from nnkiln.codegen.statements import Call, reads, writes
-from nnkiln.codegen.threads import WORTH_KEEPING_SHARED, WORTH_SHARING
+from nnkiln.codegen.threads import WORTH_KEEPING_SHARED, WORTH_SHARING, shares_for
+from nnkiln.codegen.traversal import traverse
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import Apply, Count, Element, Fold, Load, Lookup, Number, extent, lookups
 from nnkiln.ir.sizes import Atom, Size, Symbol
@@ -39,7 +40,7 @@ class Kernel:
     parameters: list[Parameter]
     declarations: list[str]
     body: list[str]
-    parts: int
+    shares: int
     """If more than one, its last parameter says which share of the work to do."""
     callers: list[str] = field(default_factory=list)
 
@@ -82,7 +83,7 @@ class KernelTable:
             self._names[name] += 1
             name += f"_v{self._names[name]}" if self._names[name] > 1 else ""
             self.kernels[key] = frame.emit(name, self.target, threads, worth)
-        if self.kernels[key].parts > 1:
+        if self.kernels[key].shares > 1:
             self._spread.update(writes(call))
         self.kernels[key].callers.append(description)
         return Binding(self.kernels[key], list(frame.bases.items()), frame.sizes)
@@ -181,8 +182,10 @@ class _Frame:
 
         names = {symbol: f"n{at}" for at, symbol in enumerate(self.sizes)}
         tilings = [choose_tiling(nest, target) for nest in self.nests]
-        parts = threads if sum(tiling.cycles for tiling in tilings) >= worth else 1
-        for tiling in tilings:
+        cycles = sum(tiling.cycles for tiling in tilings)
+        threads = threads if cycles >= worth else 1
+        traversals, shares = traverse(tilings, target, threads, shares_for(cycles, threads))
+        for tiling, traversal in zip(tilings, traversals, strict=True):
             nest, lanes = tiling.nest, tiling.vector.lanes
             pointers: dict[Access, Pointer] = {}
             for access in nest.accesses:
@@ -200,7 +203,7 @@ class _Frame:
                     pointers[access] = Pointer(label, new, is_padded=packing.lanes > 1)
                 else:
                     pointers[access] = Pointer(parameter(buffer), address)
-            emit_nest(c, tiling, target, pointers, names, parts)
+            emit_nest(c, tiling, traversal, target, pointers, names, shares)
 
         c.drop_unused()
         buffers = list(self.bases)
@@ -211,10 +214,10 @@ class _Frame:
             for p in ordered
         ]
         declarations += (f"ptrdiff_t {label}" for label in names.values())
-        declarations += ["ptrdiff_t part"] if parts > 1 else []
+        declarations += ["ptrdiff_t share"] if shares > 1 else []
         words = words_in("\n".join(c.lines))
         unused = [f"    (void){d.split()[-1]};" for d in declarations if d.split()[-1] not in words]
-        return Kernel(name, ordered, declarations, unused + c.lines, parts)
+        return Kernel(name, ordered, declarations, unused + c.lines, shares)
 
 
 def _common_start(starts: Sequence[Size]) -> Size:

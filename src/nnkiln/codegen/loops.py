@@ -15,7 +15,7 @@ from nnkiln.codegen.nests import Access
 from nnkiln.codegen.packing import PANEL_START, PANEL_WIDTH
 from nnkiln.codegen.spelling import call
 from nnkiln.codegen.tiling import Tiling, cases, dot_operands, multiplies_halves, products
-from nnkiln.codegen.traversal import Stage, Traversal, cold_accesses, traverse
+from nnkiln.codegen.traversal import Stage, Traversal, cold_accesses
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Element, Fold, Number, extent, lookups, walk
 from nnkiln.ir.scalars import FUNCTIONS, identity
@@ -23,7 +23,7 @@ from nnkiln.ir.sizes import Size, Symbol, upper
 from nnkiln.targets import Target
 
 _CACHE_LINE = 64
-_ON_ONE_THREAD = "if (part == 0)"
+_IN_ONE_SHARE = "if (share == 0)"
 _LONG_EPILOGUE, _LONG_FOLD, _LONG_FOLD_IN_SMALL_CODE = 8, 32, 4
 """Instructions for each vector, and steps of the fold."""
 
@@ -42,20 +42,20 @@ Tile = dict[Symbol, list[Run]]
 def emit_nest(
     c: Writer,
     tiling: Tiling,
+    traversal: Traversal,
     target: Target,
     pointers: Mapping[Access, Pointer],
     names: Mapping[Symbol, str],
-    parts: int,
+    shares: int,
 ) -> None:
     """`names` has the C name of each size that is no axis of the nest.
 
-    With several `parts`, it emits the share of the one that the C variable `part` numbers.
+    With several `shares`, it emits the one that the C variable `share` numbers.
     """
     context = Context(c, target, dict(names), pointers, _shared_elements(tiling))
     context.names_pointers = tiling.nest.fold is not None or len(tiling.nest.stores) > 2
-    traversal = traverse(tiling, target, parts)
-    is_whole = parts > 1 and all(stage.parts == 1 for stage in traversal.stages)
-    with c.block(_ON_ONE_THREAD) if is_whole else nullcontext():
+    is_whole = shares > 1 and all(stage.shares == 1 for stage in traversal.stages)
+    with c.block(_IN_ONE_SHARE) if is_whole else nullcontext():
         _Emitter(tiling, traversal, context).emit()
 
 
@@ -88,7 +88,7 @@ class _Emitter:
             if prefetch.trip_bytes:
                 trips = upper(extent(stages[0].axis)) // stages[0].width
                 start += (
-                    f" + (uintptr_t)(part * {trips} / {stages[0].parts}) * {prefetch.trip_bytes}"
+                    f" + (uintptr_t)(share * {trips} / {stages[0].shares}) * {prefetch.trip_bytes}"
                 )
             self.c.line(f"uintptr_t ahead = {start};")
         whole = {axis: [Run(0, extent(axis))] for axis in self.nest.all_axes}
@@ -107,17 +107,17 @@ class _Emitter:
         (start, length), width, step = whole, stage.width, stage.runs * stage.width
         full = 0 if sizes.at_most(length + 1, step) else length // step
         if full != 0:
-            with self.context.loop(stem, full, stage.parts) as at:
+            with self.context.loop(stem, full, stage.shares) as at:
                 yield [Run(start + at * step + n * width, width) for n in range(stage.runs)]
         start, rest = start + full * step, length - full * step
         if rest == 0:
             return
-        is_guarded = stage.parts > 1
+        is_guarded = stage.shares > 1
         if isinstance(rest, int):
-            with self.c.block(_ON_ONE_THREAD if is_guarded else ""):
+            with self.c.block(_IN_ONE_SHARE if is_guarded else ""):
                 yield [Run(start + at, min(width, rest - at)) for at in range(0, rest, width)]
             return
-        guard = self.c.block(_ON_ONE_THREAD) if is_guarded else nullcontext()
+        guard = self.c.block(_IN_ONE_SHARE) if is_guarded else nullcontext()
         with guard, self.context.loop(stem, sizes.ceil_div(rest, width)) as at:
             yield [
                 Run(start + at * width, sizes.minimum(rest - at * width, width) if width > 1 else 1)

@@ -36,7 +36,7 @@ def lower(
         [*([place] for place in outputs), *([] for _ in states)],
         list(enumerate(states, len(outputs))),
     )
-    shared = set(shared_loops(statements, tuning.threads))
+    shared = dict(shared_loops(statements, tuning.threads))
     kept = [place.buffer for place in states]
     plan = plan_memory(statements, kept, target.alignment, dict.fromkeys(shared, tuning.threads))
     calls = (step for step in flattened(statements) if isinstance(step, Call))

@@ -30,7 +30,7 @@ from nnkiln.ir import ops
 from nnkiln.ir.control import If, Loop
 from nnkiln.ir.elements import Index, Load, Operand, Sweep, new_axes
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.sizes import Size, ceil_div, flatten, symbols_in, upper
+from nnkiln.ir.sizes import Size, ceil_div, flatten, stride, symbols_in, upper
 from nnkiln.ir.types import Shape, TensorType, replaced
 from nnkiln.ir.values import Node, Value, in_order, types_of
 
@@ -129,6 +129,8 @@ class _Scheduler:
         self.reshaped = {node.args[0] for node in graph.nodes if isinstance(node.op, ops.Reshape)}
         self.copies: defaultdict[Value, list[Place]] = defaultdict(list)
         """Where each value is copied as soon as it is there, which frees its own place early."""
+        self.written: set[Value] = set()
+        """The stored views that need no kernel of their own."""
         self.declined: dict[Node, list[tuple[Value, Shape, list[Place]]]] = {}
         self.statements: list[Statement] = []
 
@@ -177,6 +179,8 @@ class _Scheduler:
                 self.places[value].append(place := self._own_place(value))
                 if isinstance(node.op, Source):
                     place.buffer.space, place.buffer.source = Space.WEIGHTS, node.op
+        if isinstance(node.op, ops.Rearrangement) and node.results[0] in self.fusion.stored:
+            self._pass_to_loop(node.results[0])
         if isinstance(node.op, Loop):
             for initial, kept in zip(node.args[: node.op.carried], node.results, strict=False):
                 self.copies[initial] += self.places[kept]
@@ -187,6 +191,19 @@ class _Scheduler:
                 places = [place.from_corner(start) for place in self.places[node.results[0]]]
                 places = self._offer(part, places) if part.shape == shape else places
                 self.declined[node].append((part, shape, places))
+
+    def _pass_to_loop(self, view: Value) -> None:
+        """If a view is all that is wanted of a loop's parts, the loop writes them in its layout."""
+        value, places = view, self.places[view]
+        while isinstance(op := value.op, ops.Rearrangement):
+            (value,) = value.args
+            places = [p.seen_through(partial(op.result_index, x=value.type)) for p in places]
+            if self.graph.uses[value] > 1 or value in self.fusion.stored:
+                break
+        is_whole = isinstance(value.op, Loop) and value.number >= value.op.carried
+        if is_whole and self.graph.uses[value] == 1:
+            self.places[value] += places
+            self.written.add(view)
 
     def _own_place(self, value: Value) -> Place:
         """Long rows each start on a cache line, unless a reshape will run across them."""
@@ -252,7 +269,7 @@ class _Scheduler:
         return [*_filling(first, result.shape, places), _nest(sweep, places)]
 
     def _emit_kernel(self, root: Value) -> None:
-        if not root.type.max_size:
+        if not root.type.max_size or root in self.written:
             return
 
         def is_outside(node: Node) -> bool:
@@ -298,7 +315,8 @@ class _Scheduler:
         ]
         statements = schedule(body, operands, [*([] for _ in kept), *parts], carried)
         condition = self._in_memory(kept[0]) if op.conditional else None
-        self.statements.append(Repeat(op.counter, condition, statements, not op.carried))
+        overlaps = any(stride(at.start, op.counter) is None for at in op.placements)
+        self.statements.append(Repeat(op.counter, condition, statements, not op.carried, overlaps))
 
     def _in_memory(self, value: Value) -> Load[Buffer]:
         """The first element of the value, laid out row-major; a copy if it has to be."""

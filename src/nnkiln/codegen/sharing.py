@@ -49,7 +49,7 @@ def _merged(group: list[Kernel]) -> Iterator[str]:
     first = group[0]
     name, table = f"like_{first.name}", ["const int32_t *NK_RESTRICT table"] * bool(columns)
     declarations = first.declarations + table
-    yield str(Kernel(name, first.parameters, declarations, body.split("\n")[1:], first.parts))
+    yield str(Kernel(name, first.parameters, declarations, body.split("\n")[1:], first.shares))
 
     arguments = ", ".join(declaration.split()[-1] for declaration in declarations)
     for number, kernel in enumerate(group):

@@ -99,6 +99,8 @@ class Repeat:
     body: list[Statement]
     is_independent: bool
     """No trip reads what another wrote."""
+    overlaps: bool
+    """The last trip may write again some of what the one before it did."""
 
 
 Statement = Call | RoutineCall | Guard | Branch | Repeat

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -16,9 +16,9 @@ from nnkiln.targets import Target
 
 _MOST_PASSES = 64
 """With more passes over a group of weights, waiting for it in the first costs next to nothing."""
-WELL_SHARED = 0.9
+_WELL_SHARED = 0.9
 """The share of the threads' time that has to be work for a loop to be split without looking on."""
-_FAIRLY_SHARED = 0.8
+FAIRLY_SHARED = 0.8
 """The same, for a loop that lets each thread keep to its own data."""
 
 
@@ -29,8 +29,8 @@ class Stage:
     axis: Symbol
     runs: int = 1
     width: int = 1
-    parts: int = 1
-    """Into how many shares the loop is split. Part 0 also takes what is left."""
+    shares: int = 1
+    """Into how many the loop is split. Share 0 also takes what is left."""
 
 
 class Prefetch(NamedTuple):
@@ -49,9 +49,19 @@ class Traversal:
     prefetch: Prefetch | None = None
 
 
-def traverse(tiling: Tiling, target: Target, parts: int) -> Traversal:
-    traversal = _in_cache(tiling, target)
-    return _shared(traversal, tiling, parts) if parts > 1 else traversal
+def traverse(
+    tilings: Sequence[Tiling], target: Target, threads: int, wanted: int
+) -> tuple[list[Traversal], int]:
+    """Those of one kernel, and its number of shares: from one for each thread up to `wanted`."""
+    traversals = [_in_cache(tiling, target) for tiling in tilings]
+    pairs = enumerate(zip(traversals, tilings, strict=True)) if threads > 1 else ()
+    splits = {at: split for at, pair in pairs if (split := _split(*pair, threads))}
+    if not splits:
+        return traversals, 1
+    shares = max(threads, min(wanted, *(split.most for split in splits.values())))
+    for at, split in splits.items():
+        traversals[at] = _shared(traversals[at], tilings[at], split.stage, shares)
+    return traversals, shares
 
 
 def _in_cache(tiling: Tiling, target: Target) -> Traversal:
@@ -118,10 +128,10 @@ def _uses_up_lines(tiling: Tiling, axis: Symbol) -> bool:
     )
 
 
-def busy_share(trips: int, parts: int, rest: float = 0) -> float:
-    """How much of the threads' time is work, when part 0 also takes `rest` of a trip."""
-    longest = max(-(-trips // parts), trips // parts + rest)
-    return (trips + rest) / (longest * parts) if longest else 0
+def busy_share(trips: int, threads: int, rest: float = 0) -> float:
+    """How much of the threads' time is work, when the first also takes `rest` of a trip."""
+    longest = max(-(-trips // threads), trips // threads + rest)
+    return (trips + rest) / (longest * threads) if longest else 0
 
 
 def _data_loops(stages: list[Stage], tiling: Tiling) -> list[int]:
@@ -142,29 +152,40 @@ def _bytes_under(accesses: Iterable[Access]) -> int:
     return sum(buffer.bytes for buffer in {access.buffer for access in accesses})
 
 
-def _shared(traversal: Traversal, tiling: Tiling, parts: int) -> Traversal:
-    """Split a loop over the data, else the outermost that splits well, else the best."""
-    stages, lengths, shares = traversal.stages, dict[Symbol, int](), []
+class _Split(NamedTuple):
+    stage: int
+    most: int
+    """Shares."""
+
+
+def _split(traversal: Traversal, tiling: Tiling, threads: int) -> _Split | None:
+    """A loop over the data, else the outermost that splits well, else the one that splits best."""
+    stages, lengths, busy, most = traversal.stages, dict[Symbol, int](), [], []
     stored = (atom for store in tiling.nest.stores for atom in sizes.atoms_in(store.address))
     clamped = {symbol for atom in stored if isinstance(atom, Minimum) for symbol in atom.symbols}
     for stage in stages:
         step = stage.runs * stage.width
         trips, rest = divmod(lengths.get(stage.axis, upper(extent(stage.axis))), step)
         lengths[stage.axis] = step
-        # Where the last trip overlaps the one before it, one thread has to make both.
-        can_split = stage.axis not in clamped or (trips > parts and step == 1)
-        shares.append(min(busy_share(trips, parts, rest / step), WELL_SHARED) if can_split else 0)
-    if not any(shares):
-        return traversal
+        # Where the last trip overlaps the one before it, one share has to have both.
+        most.append(trips - (stage.axis in clamped))
+        can_split = stage.axis not in clamped or (trips > threads and step == 1)
+        busy.append(min(busy_share(trips, threads, rest / step), _WELL_SHARED) if can_split else 0)
+    if not any(busy):
+        return None
     data_loops = _data_loops(stages, tiling)
-    at = next((n for n in data_loops if shares[n] >= _FAIRLY_SHARED), shares.index(max(shares)))
-    stages = [*stages[:at], replace(stages[at], parts=parts), *stages[at + 1 :]]
-    prefetch = traversal.prefetch
+    at = next((n for n in data_loops if busy[n] >= FAIRLY_SHARED), busy.index(max(busy)))
+    return _Split(at, most[at])
+
+
+def _shared(traversal: Traversal, tiling: Tiling, at: int, shares: int) -> Traversal:
+    stages, prefetch = traversal.stages, traversal.prefetch
+    stages = [*stages[:at], replace(stages[at], shares=shares), *stages[at + 1 :]]
     if prefetch and stages[at].axis in prefetch.loads[0].symbols:
-        # A thread's own weights are one stretch only if the outermost loop is the split one.
+        # A share's own weights are one stretch only if the outermost loop is the split one.
         if at:
             return Traversal(stages)
         total = prefetch.loads[0].buffer.bytes // len(prefetch.loads)
         trip_bytes = total * stages[0].width // upper(extent(stages[0].axis))
         return Traversal(stages, prefetch._replace(trip_bytes=trip_bytes))
-    return Traversal(stages, prefetch and prefetch._replace(step=prefetch.step * parts))
+    return Traversal(stages, prefetch and prefetch._replace(step=prefetch.step * shares))

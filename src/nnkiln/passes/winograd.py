@@ -20,7 +20,7 @@ from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import F32, F64, I16, I32, Array, DType, TensorType
 from nnkiln.ir.values import Value, apply, matmul
-from nnkiln.passes.banding import even_band, in_bands, run_ending_at
+from nnkiln.passes.banding import in_bands, run_ending_at
 from nnkiln.passes.filtering import Scheme, WinogradInput, WinogradOutput, point_type
 from nnkiln.passes.ranges import fits, range_of
 from nnkiln.passes.rewriting import Rule, Uses
@@ -29,6 +29,8 @@ from nnkiln.targets import Target, Vector
 _FOR_FLOATS = (Scheme((1.0,)), Scheme((0.75, 1.5)))
 """These points are exact in binary, and have a third of the rounding error of the usual 1 and 2."""
 _FOR_INTEGERS = (Scheme((1.0,), gain=2), Scheme((1.0, 2.0), gain=24, deferred=4))
+_FEW_TILES, _MANY_TILES = 7, 48
+"""A band has enough tiles to fill the registers, and may have many even if they leave the cache."""
 
 
 def _transformed(w: ops.Constant, scheme: Scheme) -> Value:
@@ -107,15 +109,16 @@ def _choices(conv: Value, target: Target) -> Iterator[_Choice]:
     schemes = _FOR_FLOATS if point == F32 else filter(partial(_is_exact, conv), _FOR_INTEGERS)
     for scheme in (scheme for scheme in schemes if min(height, width) >= scheme.tile):
         tile, points = scheme.tile, scheme.side**2
-        across = -(-width // tile)
-        fitting = target.cache_bytes // 3 // (points * (channels + filters) * 4)
-        rows = min(height, even_band(-(-height // tile), max(fitting, 48) // across) * tile)
-        bands = batch * -(-height // rows)
-        tiles = bands * -(-rows // tile) * across
+        down, across = -(-height // tile), -(-width // tile)
         transforms = (4 + tile) * inward + (3 + tile) * outward
-        cycles = tiles * points * (channels * outward * term + 2 * outward + transforms)
+        each = points * (channels * outward * term + 2 * outward + transforms)
         size = points * channels * filters * point.itemsize
-        yield _Choice(1.1 * with_weights(cycles, size, bands), scheme, rows)
+        fitting = target.cache_bytes // 3 // (points * (channels + filters) * 4)
+        most = min(down, max(max(fitting, _MANY_TILES) // across, 1))
+        for count in range(most, min(most, -(-_FEW_TILES // across)) - 1, -1):
+            bands = batch * -(-down // count)
+            cycles = 1.1 * with_weights(bands * count * across * each, size, bands)
+            yield _Choice(cycles, scheme, min(height, count * tile))
 
 
 def _applies(conv: Value) -> bool:
