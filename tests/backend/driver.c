@@ -49,7 +49,7 @@ static void check(net_status status)
     exit(1);
 }
 
-#ifdef NET_THREADS
+#if defined(NET_THREADS) && defined(NET_NO_PTHREADS)
 /* No part may rely on the work of another. */
 static void last_part_first(void *context, void (*task)(void *, int), void *frame, int parts)
 {
@@ -66,8 +66,11 @@ int main(void)
     const void *params = fenced(params_bytes, NET_ALIGN, 1);
     void *arena = fenced(NET_ARENA_BYTES, NET_ALIGN, 0);
     check(net_init(&model, params, params_bytes, arena, NET_ARENA_BYTES));
-#ifdef NET_THREADS
+#if defined(NET_THREADS) && defined(NET_NO_PTHREADS)
     net_set_parallel_for(&model, last_part_first, NULL);
+#elif defined(NET_THREADS)
+    static net_pool pool;
+    check(net_start_threads(&model, &pool));
 #endif
     for (size_t runs = word(); runs > 0; runs--) {
         void *tensors[NET_INPUTS + NET_OUTPUTS];

@@ -26,6 +26,7 @@ WARNINGS = ("-Wall", "-Wextra", "-Werror")
 C99 = ("-std=c99", "-pedantic", *WARNINGS)
 PLAIN = ("gcc", "-O1", *C99)
 SANITIZED = ("gcc", "-O0", "-fsanitize=address,undefined,float-cast-overflow", *C99)
+RACE_CHECKED = ("gcc", "-O1", "-fsanitize=thread", "-pthread", *WARNINGS)
 
 _SANITIZER_OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0", "UBSAN_OPTIONS": "halt_on_error=1"}
 
@@ -70,9 +71,8 @@ def executed(program, runs, compiler=PLAIN):
         write(program, folder)
         (folder / "call.h").write_text(_call(model))
         driver = Path(__file__).with_name("driver.c")
-        output_of(
-            *compiler, "-DNET_NO_PTHREADS", "-I.", "net.c", driver, "-lm", "-o", "net", cwd=folder
-        )
+        pool = [] if "-pthread" in compiler else ["-DNET_NO_PTHREADS"]
+        output_of(*compiler, *pool, "-I.", "net.c", driver, "-lm", "-o", "net", cwd=folder)
         params = (folder / "net.params").read_bytes()
         request = [_words(len(params)), params, _words(len(runs))]
         request += (part for inputs in runs for part in _request(model, inputs))

@@ -195,6 +195,15 @@ def check(holds: Value, fault: ops.Fault) -> None:
         require(decided, fault.value)
 
 
+def require_at_most(
+    low: Size, high: Size, message: str, fault: ops.Fault = ops.Fault.BAD_SIZE
+) -> None:
+    """Refuse sizes that cannot be in this order, and check at run time those that might not be."""
+    if not at_most(low, high):
+        require(not at_most(high + 1, low), message)
+        check(size_value(low) <= size_value(high), fault)
+
+
 def measure(count: Value, name: str, low: int, high: int) -> Size:
     """A scalar from the data as a size in `low..high`. A run stops if it is outside them."""
     if (decided := known(count)) is not None:
@@ -245,8 +254,7 @@ def along(x: Value, indices: Value, axis: int) -> Value:
     ]
     require(indices.rank == x.rank, f"indices {indices.type} do not fit {x.type}")
     for count, size in pairs:
-        if not at_most(count, size):
-            check(size_value(count) <= size, ops.Fault.BAD_SIZE)
+        require_at_most(count, size, f"indices {indices.type} reach beyond {x.type}")
     coordinates = [indices if at == axis else positions(indices, at) for at in range(x.rank)]
     return flat_positions(x.shape, coordinates)
 
@@ -288,7 +296,7 @@ def mean(x: Value, axes: Iterable[int] | None = None, keep: bool = False) -> Val
 def argreduce(function: str, x: Value, axis: int, keep: bool = False, last: bool = False) -> Value:
     """The first or last position of the `min` or `max`, as int64. A NaN wins, as in NumPy."""
     size = x.shape[x.axis(axis)]
-    require(size != 0, f"axis {axis} of {x.type} is empty")
+    require_at_most(1, size, f"axis {axis} of {x.type} is empty")
     wins = equal(x, reduce(function, x, [axis], keep=True))
     if x.type.is_float:
         wins = wins | elementwise("ne", x, x)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from nnkiln.errors import NnkilnError, require
 from nnkiln.ir import sizes, tensor
-from nnkiln.ir.ops import Fault
-from nnkiln.ir.sizes import Size, at_most
+from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import I64, Shape, replaced
-from nnkiln.ir.values import Value, conformed, elementwise, size_value
+from nnkiln.ir.values import Value, conformed, elementwise
 
 
 def fixed_size(x: Value, axis: int) -> int:
@@ -19,13 +18,6 @@ def fixed_size(x: Value, axis: int) -> int:
             "fix that size with --dim or --input-shape",
         )
     return size
-
-
-def require_at_most(low: Size, high: Size, message: str, fault: Fault = Fault.BAD_SIZE) -> None:
-    """Refuse sizes that cannot be in this order, and check at run time those that might not be."""
-    if not at_most(low, high):
-        require(not at_most(high + 1, low), message)
-        tensor.check(size_value(low) <= size_value(high), fault)
 
 
 def as_rows(x: Value, depth: int) -> Value:

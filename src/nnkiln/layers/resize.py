@@ -17,7 +17,6 @@ from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known
 from nnkiln.ir.types import I64, replaced
 from nnkiln.ir.values import Value, elementwise
-from nnkiln.layers.indexing import require_at_most
 
 
 def nearest(x: Value, axis: int, coordinates: Value) -> Value:
@@ -25,7 +24,7 @@ def nearest(x: Value, axis: int, coordinates: Value) -> Value:
     axis = x.axis(axis)
     size, count = x.shape[axis], coordinates.shape[0]
     empty = f"axis {axis} of {x.type} is empty, and cannot be resized"
-    require_at_most(sizes.minimum(count, 1), size, empty)
+    tensor.require_at_most(sizes.minimum(count, 1), size, empty)
     indices = tensor.clip(coordinates.astype(I64), 0, size - 1)
     chosen = known(indices)
     if chosen is not None and isinstance(size, int) and size and len(chosen) % size == 0:

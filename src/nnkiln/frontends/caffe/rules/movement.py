@@ -13,7 +13,6 @@ from nnkiln.ir.sizes import at_most
 from nnkiln.ir.types import replaced
 from nnkiln.ir.values import Value
 from nnkiln.layers import windows
-from nnkiln.layers.indexing import require_at_most
 
 
 @caffe_layer("Split")
@@ -78,7 +77,7 @@ def crop(x: Value, like: Value, *, axis: int = 2, offset: Sequence[int] = (0,)) 
     require(len(offset) in (1, len(axes)), f"it has {len(offset)} offsets for {len(axes)} axes")
     for at, start in zip(axes, [*offset] * len(axes), strict=False):
         exceeds = f"{like.type} at {start} exceeds axis {at} of {x.type}"
-        require_at_most(start + like.shape[at], x.shape[at], exceeds)
+        tensor.require_at_most(start + like.shape[at], x.shape[at], exceeds)
         x = tensor.narrow(x, at, start, like.shape[at])
     return x
 

@@ -15,7 +15,7 @@ from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import I64, replaced
 from nnkiln.ir.values import Value, conformed, elementwise, lift
 from nnkiln.layers import resize, windows
-from nnkiln.layers.indexing import as_rows, require_at_most
+from nnkiln.layers.indexing import as_rows
 from nnkiln.layers.windows import channels_first, channels_last
 from nnkiln.limits import MOST_RANK
 
@@ -43,7 +43,7 @@ def weighted_samples(x: Value, images: Value, taps: Sequence[Taps]) -> Value:
     """
     wanted = sizes.minimum(sizes.product(along.positions.type.size for along in taps), 1)
     for size in x.shape[:-1]:
-        require_at_most(wanted, size, f"{x.type} is empty, and cannot be sampled")
+        tensor.require_at_most(wanted, size, f"{x.type} is empty, and cannot be sampled")
     axes = len(taps)
     coordinates, weights, inside = [images.reshape(images.shape + (1,) * axes)], [], []
     for axis, (along, size) in enumerate(zip(taps, x.shape[1:-1], strict=True)):

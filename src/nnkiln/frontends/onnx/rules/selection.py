@@ -13,7 +13,7 @@ from nnkiln.ir import control, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import BOOL, F32, I64
 from nnkiln.ir.values import Value, constant, elementwise
-from nnkiln.layers.indexing import coordinates_of, flat, require_at_most
+from nnkiln.layers.indexing import coordinates_of, flat
 
 
 @onnx_op("TopK")
@@ -28,7 +28,7 @@ def top_k(
 ) -> tuple[Value, Value]:
     size = x.shape[x.axis(axis)]
     count = bounded(k, site.name, size) if isinstance(k, Value) else k
-    require_at_most(count, size, f"{x.type} has no {count} elements on axis {axis}")
+    tensor.require_at_most(count, size, f"{x.type} has no {count} elements on axis {axis}")
     indices = tensor.narrow(tensor.argsort(x, axis, largest), axis, 0, count)
     return tensor.take_along(x, indices, axis), indices
 

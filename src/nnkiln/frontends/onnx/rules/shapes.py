@@ -22,7 +22,6 @@ from nnkiln.ir.static import known_sizes
 from nnkiln.ir.types import I64
 from nnkiln.ir.values import Value, common_shape, constant, elementwise, lift
 from nnkiln.layers import resize
-from nnkiln.layers.indexing import require_at_most
 from nnkiln.layers.windows import channels_first, channels_last
 
 
@@ -157,7 +156,9 @@ def _extended(x: Value, axis: int, before: Size, after: Size, mode: str) -> Valu
     if before == after == 0:
         return x
     size = x.shape[axis]
-    require_at_most(1, size, f"axis {axis} of {x.type} is empty, and has nothing to pad with")
+    tensor.require_at_most(
+        1, size, f"axis {axis} of {x.type} is empty, and has nothing to pad with"
+    )
     if mode == "edge" or size == 1:
         ends = ((0, before), (size - 1, after))
         head, tail = (resize.repeat(tensor.narrow(x, axis, at, 1), axis, n) for at, n in ends)

@@ -114,7 +114,7 @@ def _ahead_of_time(entry: Size | Value) -> Size:
 def _check_within(start: Size, count: Size, size: Size) -> None:
     outside = f"{count} element(s) from {start} on do not lie within an axis of {size}"
     for low, high in ((0, start), (start + count, size)):
-        indexing.require_at_most(low, high, outside, ops.Fault.BAD_INDEX)
+        tensor.require_at_most(low, high, outside, ops.Fault.BAD_INDEX)
 
 
 def _pick(x: Value, axis: int, position: Size | Value) -> Value:

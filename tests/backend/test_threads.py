@@ -1,0 +1,48 @@
+"""Threads take shares of steps and of loops as they come to them. That may change no bit."""
+
+import dataclasses
+import re
+
+import numpy as np
+from backend import harness
+
+from nnkiln import passes, targets
+from nnkiln.codegen.lower import lower
+from nnkiln.ir.types import F32
+from nnkiln.ir.values import constant
+from nnkiln.layers import activations, windows
+from nnkiln.tuning import Tuning
+
+TARGET = dataclasses.replace(targets.find("native"), cache_bytes=2**17, spare_adders=True)
+
+
+def network(x):
+    """No band divides its 37 by 31 pixels, so the last ones overlap."""
+    rng = np.random.default_rng(0)
+
+    def weights(*shape):
+        return constant(rng.normal(size=shape) / np.sqrt(np.prod(shape[:-1])), F32)
+
+    def conv(x, w, stride=1, groups=1):
+        return windows.conv(x, w, (stride, stride), (1, 1), [(1, 1)] * 2, groups)
+
+    x = x + activations.relu(conv(x, weights(3, 3, 32, 32)))
+    x = conv(conv(x, weights(3, 3, 1, 32), groups=32), weights(3, 3, 32, 128), stride=2)
+    rows = x.reshape((-1, 128))
+    heads = (rows @ weights(128, 128)).reshape((-1, 4, 32)).transpose((1, 0, 2))
+    return [activations.softmax(heads @ heads.mT, -1) @ heads]
+
+
+def test_shares_race_for_nothing_and_give_the_bits_of_one_thread():
+    runs = [[x] for x in np.random.default_rng(1).normal(size=(3, 1, 37, 31, 32)).astype(F32)]
+    model = harness.model_of(network, *runs[0])
+    optimized = passes.optimize(model, TARGET)
+    alone, shared = (lower(optimized, TARGET, Tuning(threads)) for threads in (1, 3))
+    assert "share = nk_next_share" in shared.code
+    assert re.search(r"for \(ptrdiff_t t\d+ = share", shared.code), "no loop is shared"
+
+    expected = harness.executed(alone, runs, ("gcc", "-O1"))
+    assert harness.differences(expected, harness.interpreted(model, runs), 1e-5) == {}
+    assert (
+        harness.differences(harness.executed(shared, runs, harness.RACE_CHECKED), expected, 0) == {}
+    )
