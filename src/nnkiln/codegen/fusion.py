@@ -18,6 +18,7 @@ from nnkiln.ir import ops
 from nnkiln.ir.control import Control
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.sizes import upper
+from nnkiln.ir.types import I8, U8
 from nnkiln.ir.values import Node, Value, types_of
 
 _DEEPEST = 48
@@ -64,7 +65,9 @@ def fuse(graph: Graph) -> Fusion:
         (value,) = node.results
         ways = readings.pop(value, {})
         # If an anchor's kernel has to end here or sooner, it may as well end here.
-        ends_kernel = value in epilogues and not all(reading.is_exact for reading in ways)
+        # Where another anchor has taken the kernel above, bytes are the least to store.
+        is_outbid = value.dtype in (I8, U8) and any(x.root in fusion.anchors for x in ways)
+        ends_kernel = value in epilogues and (is_outbid or not all(x.is_exact for x in ways))
         if (
             value in wanted
             or value in laid_out

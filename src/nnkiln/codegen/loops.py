@@ -24,7 +24,7 @@ from nnkiln.targets import Target
 
 _CACHE_LINE = 64
 _IN_ONE_SHARE = "if (share == 0)"
-_LONG_EPILOGUE, _LONG_FOLD, _LONG_FOLD_IN_SMALL_CODE = 8, 32, 4
+_LONG_EPILOGUE, _LONG_FOLD, _LONG_FOLD_FOR_LESS_CODE = 8, 32, 4
 """Instructions for each vector, and steps of the fold."""
 
 
@@ -129,7 +129,7 @@ class _Emitter:
         cells = list(itertools.product(range(len(rows)), range(len(vectors))))
         self._warm(tile)
         sums = self._emit_fold(self.nest.fold, tile, cells) if self.nest.fold else {}
-        if self.nest.fold and len(rows) > 2 and self._has_long_epilogue(self.nest.fold):
+        if self.nest.fold and len(rows) > 2 and self._has_long_epilogue(self.nest.fold, len(cells)):
             self._finish_by_rows(self.nest.fold, tile, sums)
         else:
             for row, vector in cells:
@@ -159,13 +159,14 @@ class _Emitter:
         for store in sorted(self.nest.stores, key=lambda store: store.buffer.memory in loaded):
             cell.store(store)
 
-    def _has_long_epilogue(self, fold: Fold) -> bool:
+    def _has_long_epilogue(self, fold: Fold, cells: int) -> bool:
         """Whether a copy of it for each row is much code, and a trip through memory little time."""
         after = [e for e in self.nest.elements if isinstance(e, Apply) and e.fold]
         cost = sum(FUNCTIONS[e.function].cost for e in after if e.function in FUNCTIONS)
         steps = upper(sizes.product(map(extent, fold.axes)))
         depth = self.tiling.dot.depth if self.tiling.dot else 1
-        long = _LONG_FOLD_IN_SMALL_CODE if self.context.target.small_code else _LONG_FOLD
+        is_edge = cells < self.tiling.rows * self.tiling.vectors
+        long = _LONG_FOLD_FOR_LESS_CODE if is_edge or self.context.target.small_code else _LONG_FOLD
         return cost >= _LONG_EPILOGUE and steps >= long * depth
 
     def _finish_by_rows(self, fold: Fold, tile: Tile, sums: dict[tuple[int, int], str]) -> None:
