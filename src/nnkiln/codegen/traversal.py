@@ -83,26 +83,28 @@ def _in_cache(tiling: Tiling, target: Target) -> Traversal:
     streams = [load for load in shared if load.buffer is panels.buffer]
     batch = [stage for stage in others if stage.axis in panels.symbols]
     repeats = [stage for stage in others if stage not in batch]
+    passes = upper(sizes.product(extent(stage.axis) for stage in repeats))
+    passes *= -(-upper(extent(across)) // tiling.rows)
+    # Large weights come from memory: the next group is fetched while this one is being used. The
+    # first has to be waited for, so groups are then small.
+    fetches = (
+        panels.buffer.bytes > target.cache_bytes // 5
+        and passes <= _MOST_PASSES
+        and vectors.width > 1
+        and all(can_pack(load, nest) for load in streams)
+    )
     length, panel = extent(columns), vectors.runs * vectors.width
     column_bytes = upper(sizes.product(map(extent, nest.fold.axes))) * panels.dtype.itemsize
-    fitting = max(target.cache_bytes // 4 // (len(streams) * column_bytes * panel), 1)
+    room = target.cache_bytes // (16 if fetches else 4)
+    fitting = max(room // (len(streams) * column_bytes * panel), 1)
     groups = []
     if upper(length) > fitting * panel:
         full = length // panel if isinstance(length, int) else 1
         groups = [Stage(columns, 1, panel * max(n for n in range(1, fitting + 1) if not full % n))]
     stages = [*batch, *groups, *repeats, *rows, vectors]
-
-    # Large weights come from memory: the next group is fetched while this one is being used.
-    is_large = panels.buffer.bytes > target.cache_bytes * 3 // 4
-    passes = upper(sizes.product(extent(stage.axis) for stage in repeats))
-    passes *= -(-upper(extent(across)) // tiling.rows)
-    if not (is_large and passes <= _MOST_PASSES and vectors.width > 1):
-        return Traversal(stages)
-    if not all(can_pack(load, nest) for load in streams):
-        return Traversal(stages)
     step = panel * panels.dtype.itemsize * (tiling.dot.depth if tiling.dot else 1)
     distance = (groups[0].width if groups else upper(length)) * column_bytes
-    return Traversal(stages, Prefetch(streams, distance, -(-step // passes)))
+    return Traversal(stages, Prefetch(streams, distance, -(-step // passes)) if fetches else None)
 
 
 def cold_accesses(tiling: Tiling, target: Target) -> list[Access]:
