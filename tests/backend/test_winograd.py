@@ -122,6 +122,21 @@ def test_paired_products_of_any_number_of_rows():
     assert harness.differences(found, harness.interpreted(model, runs), 1e-5) == {}
 
 
+def test_bands_of_a_strided_convolution_of_any_height():
+    rng = np.random.default_rng(4)
+    w = constant(rng.normal(size=(2, 2, 64, 128)), F32)
+
+    def strided(x):
+        return [windows.conv(x, w, (2, 2), (1, 1), [(0, 1)] * 2)]
+
+    model = harness.model_of(strided, (F32, (1, "n", 200, 64)), dims={"n": (1, 40)})
+    program = paired(model, dataclasses.replace(PAIRING, cache_bytes=2**20))
+    assert count(program, "paired_product") == 1
+    runs = [[rng.normal(size=(1, rows, 200, 64)).astype(F32)] for rows in (1, 6, 39)]
+    found = harness.executed(program, runs)
+    assert harness.differences(found, harness.interpreted(model, runs), 1e-5) == {}
+
+
 @pytest.mark.skipif(not NATIVE.vectors[0].dots, reason="needs a dot product of int16")
 @pytest.mark.parametrize(("channels", "points"), [(96, 36), (160, 16)])
 def test_integer_tiles_are_exact_at_the_limits(channels, points):

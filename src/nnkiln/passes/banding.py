@@ -14,7 +14,7 @@ from typing import NamedTuple
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Part, loop
 from nnkiln.ir.ops.base import Reach
-from nnkiln.ir.sizes import Size, ceil_div, minimum, upper
+from nnkiln.ir.sizes import Size, ceil_div, maximum, minimum, upper
 from nnkiln.ir.types import TensorType
 from nnkiln.ir.values import Node, Value, in_order, types_of
 from nnkiln.passes.rewriting import Rule, Uses
@@ -94,8 +94,8 @@ def in_bands(
         start, count = (trip * size, size) if size else (0, length)
         if isinstance(length, int):  # all bands are alike: the last overlaps the one before it
             start = minimum(start, length - count)
-        else:
-            count = minimum(count, length - start)
+        elif size:  # no band is empty, though the bounds of the sizes may not show it
+            count = maximum(minimum(size, length - start), 1)
         cutter = _Cutter(members, finishes=len(cuts) == 1)
         band = cutter.band(root, axis, start, count)
         band = in_bands(band, cutter.inner, cuts[1:]) if cuts[1:] else band
