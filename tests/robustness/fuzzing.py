@@ -18,7 +18,7 @@ from nnkiln.ir import control, sizes
 from nnkiln.request import Request
 
 MODEL, PAIRS = mutants.GOLDEN / "accumulator.onnx", {"h": "h_next"}
-TARGETS = ("generic", "avx2", "avx512")
+TARGETS = ("generic", "avx2", "zen4")
 BOUNDS = ((1, 6), (0, 4), (3, 9), (1, 1), (4, 4))
 MOST_CPU_SECONDS = 10
 

@@ -14,7 +14,14 @@ from nnkiln.codegen.expressions import INNER, OUTER, Cell, Context, Lanes, Point
 from nnkiln.codegen.nests import Access
 from nnkiln.codegen.packing import PANEL_START, PANEL_WIDTH
 from nnkiln.codegen.spelling import call
-from nnkiln.codegen.tiling import Tiling, cases, dot_operands, multiplies_halves, products
+from nnkiln.codegen.tiling import (
+    Tiling,
+    cases,
+    dot_operands,
+    multiplies_halves,
+    products,
+    runs_for_rest,
+)
 from nnkiln.codegen.traversal import Stage, Traversal, cold_accesses
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Element, Fold, Number, extent, lookups, walk
@@ -117,11 +124,13 @@ class _Emitter:
             with self.c.block(_IN_ONE_SHARE if is_guarded else ""):
                 yield [Run(start + at, min(width, rest - at)) for at in range(0, rest, width)]
             return
-        guard = self.c.block(_IN_ONE_SHARE) if is_guarded else nullcontext()
-        with guard, self.context.loop(stem, sizes.ceil_div(rest, width)) as at:
-            yield [
-                Run(start + at * width, sizes.minimum(rest - at * width, width) if width > 1 else 1)
-            ]
+        with self.c.block(_IN_ONE_SHARE) if is_guarded else nullcontext():
+            if runs := runs_for_rest(stage.runs, width):
+                yield from self._cover(stem, Stage(stage.axis, runs), Run(start, rest))
+                return
+            with self.context.loop(stem, sizes.ceil_div(rest, width)) as at:
+                length = sizes.minimum(rest - at * width, width) if width > 1 else 1
+                yield [Run(start + at * width, length)]
 
     def _emit_tile(self, tile: Tile) -> None:
         rows = tile[self.tiling.across] if self.tiling.across else [None]

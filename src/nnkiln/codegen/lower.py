@@ -8,8 +8,9 @@ from nnkiln.codegen.c import C_TYPES, identifier
 from nnkiln.codegen.entry import Entry
 from nnkiln.codegen.memory import plan_memory
 from nnkiln.codegen.nests import Space
+from nnkiln.codegen.places import row_major
 from nnkiln.codegen.program import Argument, Program, Region
-from nnkiln.codegen.schedule import row_major, schedule
+from nnkiln.codegen.schedule import schedule
 from nnkiln.codegen.source import source
 from nnkiln.codegen.statements import Call, flattened
 from nnkiln.codegen.threads import shared_loops

@@ -18,7 +18,14 @@ import numpy as np
 from nnkiln.codegen import spelling
 from nnkiln.codegen.nests import Access, Buffer, Nest, Store
 from nnkiln.codegen.packing import can_pack
-from nnkiln.codegen.tiling import Tiling, cases, dot_operands, multiplies_halves, products
+from nnkiln.codegen.tiling import (
+    Tiling,
+    cases,
+    dot_operands,
+    multiplies_halves,
+    products,
+    runs_for_rest,
+)
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Element, Fold, Load, cast, extent, walk
 from nnkiln.ir.scalars import FUNCTIONS
@@ -359,9 +366,11 @@ def _tiles(axis: Symbol | None, count: int, width: int) -> list[tuple[int, float
     if axis is None:
         return [(1, 1)]
     length = extent(axis)
-    if not isinstance(length, int):  # the rest goes one unit at a time; take a middling length
-        units = upper(length) / width / 2
+    if not isinstance(length, int):  # the last few go one unit at a time; take a middling length
+        units, middle = upper(length) / width / 2, runs_for_rest(count, width)
         rest = min(units, (count - 1) / 2) + (width > 1) / 2
-        return [(count, max(units - rest, 0) / count), (1, rest)]
+        ones = min(rest, (middle - 1) / 2) if middle else rest
+        between = [(middle, (rest - ones) / middle)] if middle else []
+        return [(count, max(units - rest, 0) / count), *between, (1, ones)]
     full, rest = divmod(length, count * width)
     return [(count, full), (-(-rest // width), 1)] if rest else [(count, full)]

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from nnkiln.codegen.expansion import Expansion
 from nnkiln.codegen.fusion import fuse
 from nnkiln.codegen.nests import Buffer, Nest, Source, Space, Store
+from nnkiln.codegen.places import Place, row_major, with_aligned_rows
 from nnkiln.codegen.statements import (
     Branch,
     Call,
@@ -28,38 +28,14 @@ from nnkiln.codegen.statements import (
 )
 from nnkiln.ir import ops
 from nnkiln.ir.control import If, Loop
-from nnkiln.ir.elements import Index, Load, Operand, Sweep, new_axes
+from nnkiln.ir.elements import Load, Operand, Sweep, new_axes
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.sizes import Size, ceil_div, flatten, stride, symbols_in, upper
-from nnkiln.ir.types import Shape, TensorType, replaced
+from nnkiln.ir.sizes import flatten, stride, symbols_in
+from nnkiln.ir.types import Shape, replaced
 from nnkiln.ir.values import Node, Value, in_order, types_of
 
-_LINE_BYTES, _LONG_ROW_LINES = 64, 12
 _MOST_PLACES = 2
 """How many places one kernel writes a value to. More would keep far-off buffers alive."""
-
-
-@dataclass(frozen=True, eq=False)
-class Place:
-    """Where each element of a tensor is."""
-
-    buffer: Buffer
-    address: Callable[[Index], Size]
-
-    def load(self, index: Index) -> Load[Buffer]:
-        return Load(self.buffer.dtype, self.buffer, self.address(index))
-
-    def seen_through(self, outer_index: Callable[[Index], Index]) -> Place:
-        return Place(self.buffer, lambda index: self.address(outer_index(index)))
-
-    def from_corner(self, start: Index) -> Place:
-        return self.seen_through(lambda at: tuple(a + b for a, b in zip(at, start, strict=True)))
-
-
-def row_major(type: TensorType, space: Space = Space.SCRATCH, name: str = "") -> Place:
-    """A new buffer that holds one tensor."""
-    buffer = Buffer(space, type.dtype, type.max_size, name)
-    return Place(buffer, lambda index: flatten(index, type.shape))
 
 
 def schedule(
@@ -206,12 +182,9 @@ class _Scheduler:
             self.written.add(view)
 
     def _own_place(self, value: Value) -> Place:
-        """Long rows each start on a cache line, unless a reshape will run across them."""
-        length, line = value.shape[-1] if value.rank > 1 else 0, _LINE_BYTES // value.dtype.itemsize
-        is_computed = isinstance(value.op, ops.Formulaic)
-        if upper(length) < _LONG_ROW_LINES * line or not is_computed or value in self.reshaped:
-            return row_major(value.type)
-        return row_major(value.type.with_shape((*value.shape[:-1], ceil_div(length, line) * line)))
+        """Rows have no gaps between them if a reshape will run across them."""
+        can_align = isinstance(value.op, ops.Formulaic) and value not in self.reshaped
+        return with_aligned_rows(value.type) if can_align else row_major(value.type)
 
     def _operand(self, value: Value, kernel: Expansion | None = None) -> Operand:
         """A value as a function of its index: a load if it is stored, else its expression."""

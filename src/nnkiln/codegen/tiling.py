@@ -41,6 +41,11 @@ class Tiling:
         return self.along is not None and self.along not in self.nest.axes
 
 
+def runs_for_rest(runs: int, width: int) -> int:
+    """What tall tiles leave of a length that varies goes to tiles of this height; 0 for none."""
+    return 4 if width == 1 and runs >= 8 else 0
+
+
 def cases(fold: Fold) -> tuple[Element | None, list[Fold]]:
     """A test that is the same for all terms, if there is one, and the fold for each outcome."""
     match fold.term:

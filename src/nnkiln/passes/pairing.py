@@ -215,7 +215,7 @@ def pair_terms(target: Target) -> Rule:
             return None
         finishes = {x: partial(_as_paired, weights=prepared(x.args[1].op)) for x in anchors}
         rows = max((_rows(x).type for x in anchors), key=lambda type: type.max_bytes)
-        is_small = rows.max_bytes <= target.cache_bytes
+        is_small = rows.max_bytes <= target.cache_bytes * (1 if rows.is_fixed else 2)
         cuts = [] if is_small else cuts_within(rows, target.cache_bytes // 4)
         return in_bands(value, dict.fromkeys(epilogue) | finishes, cuts)
 
