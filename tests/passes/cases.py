@@ -21,6 +21,7 @@ from nnkiln.passes import (
     moves,
     pairing,
     rescaling,
+    sparsity,
     winograd,
 )
 
@@ -279,6 +280,14 @@ LOWERING = {
             lambda x=(F32, (4000, 8)): x @ weights(8, 16),
             lambda x=(F32, (2, 40, 100)): x @ weights(2, 100, 200),
             lambda x=(F32, (80, 100)), w=(F32, (100, 200)): x @ w,
+        ],
+    ),
+    sparsity.skip_zeros(VNNI): (
+        [lambda x=(F32, (1, 2, 50)): tensor.maximum(x, 0).reshape((1, 100)) @ weights(100, 130)],
+        [
+            lambda x=(F32, (1, 100)): tensor.maximum(x, -1) @ weights(100, 130),
+            lambda x=(F32, (2, 100)): tensor.maximum(x, 0) @ weights(100, 130),
+            lambda x=(F32, (1, 1000)): tensor.maximum(x, 0) @ weights(1000, 13),
         ],
     ),
     banding.band_products(AVX2): (

@@ -18,6 +18,7 @@ from nnkiln.codegen.tiling import (
     Tiling,
     cases,
     dot_operands,
+    filtered,
     multiplies_halves,
     products,
     runs_for_rest,
@@ -30,6 +31,8 @@ from nnkiln.ir.sizes import Size, Symbol, upper
 from nnkiln.targets import Target
 
 _CACHE_LINE = 64
+_LISTED = 256
+"""How many steps of a fold are tested before those that pass are made."""
 _IN_ONE_SHARE = "if (share == 0)"
 _LONG_EPILOGUE, _LONG_FOLD, _LONG_FOLD_FOR_LESS_CODE = 8, 32, 4
 """Instructions for each vector, and steps of the fold."""
@@ -244,12 +247,41 @@ class _Emitter:
         else:
             depth = self.width if tiling.is_horizontal else tiling.dot.depth if tiling.dot else 1
             innermost = Stage(last, ways * self._unrolling(last), depth)
-        for inner in self._descend(INNER, [*map(Stage, outer), innermost], tile):
+        test, unfiltered = filtered(fold)
+        steps: Iterator[Tile]
+        if test and not (tiling.is_horizontal or tiling.slides):
+            blocks = self._descend(INNER, [*map(Stage, outer), Stage(last, 1, _LISTED)], tile)
+            fold, steps = unfiltered, (x for block in blocks for x in self._passing(test, block))
+        else:
+            steps = self._descend(INNER, [*map(Stage, outer), innermost], tile)
+        for inner in steps:
             self._prefetch(len(inner[last]))
             for row, vector, step in self._updates(inner, list(sums)):
                 name = sums[row, vector][step % ways]
                 added = self._accumulated(fold, self._cell(inner, row, vector, step), name)
                 self.c.line(f"{name} = {bare(added)};")
+
+    def _passing(self, test: Element, block: Tile) -> Iterator[Tile]:
+        """In a C loop, each step of a block that passes the test.
+
+        They are listed first, since a branch for each would be guessed wrong half the time.
+        """
+        assert self.nest.fold is not None
+        c, context, last = self.c, self.context, self.nest.fold.axes[-1]
+        ((start, length),), (steps, count) = block[last], map(c.fresh, ("steps", "count"))
+        c.line(f"uint8_t {steps}[{_LISTED}];")
+        c.line(f"ptrdiff_t {count} = 0;")
+        with context.loop(INNER, length) as at:
+            bindings = {axis: runs[0].start for axis, runs in block.items()} | {last: start + at}
+            passes = bare(Cell(context, bindings).value(test))
+            c.line(f"{steps}[{count}] = (uint8_t){context.text(at)};")
+            c.line(f"{count} += {passes};")
+        listed, step = Symbol(count, 0, _LISTED), Symbol("at", 0, length - 1)
+        context.names[listed] = count
+        with context.loop(INNER, listed.size) as at:
+            context.names[step] = c.let("ptrdiff_t", "at", f"{steps}[{context.text(at)}]")
+            context.inner.add(step)
+            yield block | {last: [Run(start + step.size, 1)]}
 
     def _unrolling(self, last: Symbol) -> int:
         """Where instructions run one by one, a few steps of a dot product share the loop's."""

@@ -22,6 +22,7 @@ from nnkiln.codegen.tiling import (
     Tiling,
     cases,
     dot_operands,
+    filtered,
     multiplies_halves,
     products,
     runs_for_rest,
@@ -232,6 +233,7 @@ class _Prices:
     def term_cycles(self) -> float:
         assert self.nest.fold is not None
         _, (fold, *_) = cases(self.nest.fold)
+        fold = fold if self.plain.is_horizontal else filtered(fold)[1]
         if self.plain.dot:
             return self.plain.dot.cycles * self.vector.cycles
         if self.is_paired:

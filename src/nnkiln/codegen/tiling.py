@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nnkiln.codegen.nests import Buffer, Nest
-from nnkiln.ir.elements import Apply, Element, Fold, Load
+from nnkiln.ir.elements import Apply, Element, Fold, Load, Number
 from nnkiln.ir.sizes import Symbol
 from nnkiln.ir.types import I16
 from nnkiln.targets import Dot, Vector
@@ -52,6 +52,15 @@ def cases(fold: Fold) -> tuple[Element | None, list[Fold]]:
         case Apply(_, "select", (test, *terms)) if not test.symbols:
             return test, [replace(fold, term=term) for term in terms]
     return None, [fold]
+
+
+def filtered(fold: Fold) -> tuple[Element | None, Fold]:
+    """A test by the fold's own axes that picks the terms of a sum, if any, and the sum of all."""
+    match fold:
+        case Fold(_, "add", axes, Apply(_, "select", (test, term, Number(value=0)))):
+            if test.symbols and test.symbols <= set(axes):
+                return test, replace(fold, term=term)
+    return None, fold
 
 
 def products(fold: Fold) -> list[tuple[Element, Element]]:

@@ -21,6 +21,7 @@ from nnkiln.passes.moves import MOVES, transpose_as_reshape
 from nnkiln.passes.pairing import pair_terms
 from nnkiln.passes.rescaling import OFFSETS, RESCALING, expand_rounding_shift, rescale_in_one
 from nnkiln.passes.rewriting import Rule, rewrite
+from nnkiln.passes.sparsity import skip_zeros
 from nnkiln.passes.streaming import stream_for_cache, stream_for_memory
 from nnkiln.passes.winograd import use_winograd
 from nnkiln.targets import Target
@@ -65,6 +66,8 @@ def _specific(target: Target, tuning: Tuning) -> Iterator[tuple[str, Pass]]:
     yield _pass("norms", once=[band_norms(target)])
     if can_transform and target.spare_adders:
         yield _pass("pairs", once=[pair_terms(target)])
+    if not is_lean:
+        yield _pass("zeros", once=[skip_zeros(target)])
     if tuning.weights == "float16":
         yield _pass("halve", once=[halve_weights])
 
