@@ -29,6 +29,8 @@ from nnkiln.targets import Target, Vector
 _FOR_FLOATS = (Scheme((1.0,)), Scheme((0.75, 1.5)))
 """These points are exact in binary, and have a third of the rounding error of the usual 1 and 2."""
 _FOR_INTEGERS = (Scheme((1.0,), gain=2), Scheme((1.0, 2.0), gain=24, deferred=4))
+_MOST_BYTES = 112 << 20
+"""Of one layer's transformed weights, which are in memory twice while they are packed."""
 _FEW_TILES, _MANY_TILES = 7, 48
 """A band has enough tiles to fill the registers, and may have many even if they leave the cache."""
 
@@ -113,6 +115,8 @@ def _choices(conv: Value, target: Target) -> Iterator[_Choice]:
         transforms = (4 + tile) * inward + (3 + tile) * outward
         each = points * (channels * outward * term + 2 * outward + transforms)
         size = points * channels * filters * point.itemsize
+        if size > _MOST_BYTES:
+            continue
         fitting = target.cache_bytes // 3 // (points * (channels + filters) * 4)
         most = min(down, max(max(fitting, _MANY_TILES) // across, 1))
         for count in range(most, min(most, -(-_FEW_TILES // across)) - 1, -1):
