@@ -4,7 +4,6 @@ import dataclasses
 import sys
 from pathlib import Path
 
-import kaldiio
 import numpy as np
 import onnx
 import pytest
@@ -13,6 +12,7 @@ from caffe_frontend import nets, samples
 from runtime import models
 from tflite_frontend.nets import I8, Net, options
 
+from nnkiln.calibration.ark import write_archive
 from nnkiln.request import Request
 from nnkiln.runtime.interpreted import InterpretedRunner
 from nnkiln.verify import trial
@@ -73,7 +73,9 @@ def test_given_data_and_a_runtime_that_is_missing(nnkiln, no_onnxruntime):
 
 
 def test_utterances_serve_as_data(nnkiln, no_onnxruntime):
-    kaldiio.save_ark("x.ark", {"a": np.ones((5, 4), np.float32), "b": np.ones((2, 4), np.float32)})
+    Path("x.ark").write_bytes(
+        write_archive({"a": np.ones((5, 4), np.float32), "b": np.ones((2, 4), np.float32)})
+    )
     assert "on 4 given samples" in nnkiln("verify dense.onnx --input-dir . --target generic")
 
 

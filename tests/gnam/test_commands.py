@@ -6,7 +6,6 @@ from pathlib import Path
 
 import commands
 import h5py
-import kaldiio
 import numpy as np
 import pytest
 from gnam import float_models
@@ -14,6 +13,7 @@ from gnam.networks import OLD, Builder, Machine, speech
 from numpy.testing import assert_allclose, assert_array_equal
 
 from nnkiln import interpret
+from nnkiln.calibration.ark import read_archive, write_archive
 from nnkiln.cli.main import main
 from nnkiln.gnam import file
 from nnkiln.gnam.records import Transpose
@@ -33,6 +33,10 @@ def utterances(width, **lengths):
     return {key: rng.standard_normal((n, width)).astype("f4") for key, n in lengths.items()}
 
 
+def load_ark(path):
+    return dict(read_archive(Path(path).read_bytes()))
+
+
 def save(build, batch=1):
     net = float_models.Net()
     net.save("model.onnx", build(net, batch))
@@ -46,7 +50,7 @@ def running_total(n, batch):
 
 def test_export_a_stream_and_score_utterances_with_it(nnkiln):
     model, features = save(float_models.lstm), utterances(10, b=30, a=17)
-    kaldiio.save_ark("x.ark", features)
+    Path("x.ark").write_bytes(write_archive(features))
     out = nnkiln(f"export {model} --calibration x.ark -o 'new/mod\u00e8le 1.gna'")
     assert "over 47 of 47 samples" in out
     scale = float(out.split("scale factor ")[1].split()[0])
@@ -54,7 +58,7 @@ def test_export_a_stream_and_score_utterances_with_it(nnkiln):
 
     nnkiln(f"run {model} --input-dir . -o float --engine interpreter")
     nnkiln("run 'new/mod\u00e8le 1.gna' --input-dir . -o fixed --engine interpreter")
-    expected, found = (dict(kaldiio.load_ark(str(*Path(d).iterdir()))) for d in ("float", "fixed"))
+    expected, found = (load_ark(*Path(d).iterdir()) for d in ("float", "fixed"))
     assert list(found) == ["b", "a"]
     misses = np.concatenate([found[key] - expected[key] for key in features])
     reported = float(out.split("RMS ")[1].split()[0])
@@ -140,9 +144,12 @@ def test_frames_go_in_groups(kind, nnkiln):
     b, features = Builder(), utterances(8, short=3, whole=8, uneven=9)
     b.output(b.affine(b.input(8, 4), 5))
     b.save(Path("model.gna"))
-    kaldiio.save_ark("x0.ark", features) if kind == "ark" else np.savez("x0.npz", **features)
+    if kind == "ark":
+        Path("x0.ark").write_bytes(write_archive(features))
+    else:
+        np.savez("x0.npz", **features)
     nnkiln("run model.gna --input-dir . -o out")
-    scores = dict(kaldiio.load_ark("out/y0.ark") if kind == "ark" else np.load("out/y0.npz"))
+    scores = load_ark("out/y0.ark") if kind == "ark" else np.load("out/y0.npz")
     assert list(scores) == (list if kind == "ark" else sorted)(features)
     for key, frames in features.items():
         rows = [Machine(b.network()).run({"x": np.tile(x, (4, 1))})[0][0] for x in frames]
@@ -151,7 +158,7 @@ def test_frames_go_in_groups(kind, nnkiln):
 
 def test_state_starts_anew_with_each_utterance(nnkiln):
     features = utterances(3, a=4, **{"a/b": 2})
-    kaldiio.save_ark("x.ark", features, text=True)
+    Path("x.ark").write_bytes(write_archive(features))
     nnkiln(f"run {save(running_total)} {INTERPRET} --format hdf5")
     with h5py.File("out/identity1.hdf5") as scores:
         for name, frames in zip(("a", "a_b"), features.values(), strict=True):
@@ -167,11 +174,11 @@ def test_a_short_group_shortens_an_axis_that_varies(nnkiln):
 
 def test_bad_utterances(nnkiln):
     line, good = f"run {save(running_total)} {INTERPRET}", utterances(3, a=2)
-    kaldiio.save_ark("x.ark", good)
+    Path("x.ark").write_bytes(write_archive(good))
     data = Path("x.ark").read_bytes()
     for content, message in (
         (b"", "no utterances"),
-        (data[:-1], "'a' is cut short"),
+        (data[:-1], "'a': it is cut short"),
         (data * 2, "two utterances 'a'"),
     ):
         Path("x.ark").write_bytes(content)

@@ -3,7 +3,6 @@
 import contextlib
 import pickle
 
-import kaldiio
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,6 +10,7 @@ from onnx_frontend.models import parsed
 from quantize.support import imported, noise
 
 from nnkiln import NnkilnError
+from nnkiln.calibration.ark import write_archive
 from nnkiln.calibration.data import from_arrays
 from nnkiln.calibration.observing import observe_ranges
 from nnkiln.cli.calibrating import read_data
@@ -73,13 +73,12 @@ def test_bad_arrays_are_refused_by_name(arrays, message):
         observe_ranges(PAIR, from_arrays(arrays, PAIR))
 
 
-@pytest.mark.parametrize("form", [{}, {"text": True}, {"compression_method": 3}], ids=str)
-def test_utterances_are_sequences_of_grouped_frames(tmp_path, form):
-    first, second = noise(3, 3), noise(2, 3).astype(np.float64)
-    kaldiio.save_ark(str(tmp_path / "a.ark"), {"first": first, "second": second}, **form)
+def test_utterances_are_sequences_of_grouped_frames(tmp_path):
+    first, second = noise(3, 3), noise(2, 3)
+    (tmp_path / "a.ark").write_bytes(write_archive({"first": first, "second": second}))
     data = read_data(tmp_path / "a.ark", FRAMES)
     assert [sample.starts_sequence for sample in data] == [True, False, True]
-    assert_allclose([x for (x,), *_ in data], [first[:2], first[[2, 2]], second], atol=1e-3)
+    assert_allclose([x for (x,), *_ in data], [first[:2], first[[2, 2]], second])
 
 
 @pytest.mark.parametrize(
@@ -111,7 +110,7 @@ def test_an_npz_is_never_unpickled(tmp_path):
 @pytest.mark.parametrize("name", ["a.npz", "a.ark"])
 def test_damage_gives_data_or_an_error(tmp_path, name):
     np.savez_compressed(tmp_path / "a.npz", x=noise(2, 2, 3))
-    kaldiio.save_ark(str(tmp_path / "a.ark"), {"key": noise(4, 3)})
+    (tmp_path / "a.ark").write_bytes(write_archive({"key": noise(4, 3)}))
     path, random = tmp_path / name, np.random.default_rng(0)
     whole = path.read_bytes()
     for at in range(len(whole)):

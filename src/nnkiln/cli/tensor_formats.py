@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from nnkiln import files
+from nnkiln.calibration import ark
 from nnkiln.calibration.data import read_arrays
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.detect import refuse_stand_in
@@ -86,6 +87,8 @@ def _as_npz(arrays: Mapping[str, Array]) -> bytes:
     """Not through `np.savez`, to which a tensor named `file` is an argument."""
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, array in arrays.items():
+            is_text = name == name.encode(errors="replace").decode()
+            require(is_text, f"{name!r} is not UTF-8, as a key in an .npz is", "use --format ark")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)
     return buffer.getvalue()
@@ -96,17 +99,13 @@ def _as_raw(arrays: Mapping[str, Array]) -> bytes:
 
 
 def _as_ark(arrays: Mapping[str, Array]) -> bytes:
-    """Kaldi's binary matrices of float32."""
-    import kaldiio
-
-    buffer = io.BytesIO()
-    for key, array in arrays.items():
-        require(
-            key.split() == [key], f"{key!r} cannot be a key in a Kaldi archive", "use --format npz"
-        )
-        matrix = array.reshape(math.prod(array.shape[:-1]), *array.shape[-1:] or (1,))
-        kaldiio.save_ark(buffer, {key: matrix.astype(np.float32)})
-    return buffer.getvalue()
+    """A tensor's last axis gives the columns of its matrix, and all others the rows."""
+    return ark.write_archive(
+        {
+            key: array.reshape(math.prod(array.shape[:-1]), *array.shape[-1:] or (1,))
+            for key, array in arrays.items()
+        }
+    )
 
 
 DECODERS: dict[str, Callable[[bytes], dict[str, Array]]] = {
