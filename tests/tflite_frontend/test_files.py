@@ -207,7 +207,7 @@ def test_all_that_is_missing_is_named_at_once(tmp_path):
     ("name", "table", "cause"),
     [
         ("FULLY_CONNECTED", options("FullyConnected", weightsFormat=1), "option weights_format"),
-        ("FULLY_CONNECTED", options("FullyConnected", quantSpec=[1]), "of a newer schema"),
+        ("FULLY_CONNECTED", options("FullyConnected", quantSpec=[1]), "option quant_spec"),
         ("FULLY_CONNECTED", options("Softmax", beta=2.0), "option beta"),
         ("ADD", options("Add", fusedActivationFunction=TANH), "fused activation 4"),
         ("CONV_2D", None, "it has no padding"),

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tflite import ActivationFunctionType as Kind
-
 from nnkiln.errors import require
+from nnkiln.frontends.tflite.file_format import ActivationFunctionType as Kind
 from nnkiln.ir import tensor
 from nnkiln.ir.values import Value, elementwise
 
@@ -18,7 +17,12 @@ NONE, RELU, RELU_N1_TO_1, RELU6, TANH = (
     Kind.TANH,
 )
 
-_RANGES = {NONE: (-math.inf, math.inf), RELU: (0, math.inf), RELU_N1_TO_1: (-1, 1), RELU6: (0, 6)}
+_RANGES: dict[int, tuple[float, float]] = {
+    NONE: (-math.inf, math.inf),
+    RELU: (0, math.inf),
+    RELU_N1_TO_1: (-1, 1),
+    RELU6: (0, 6),
+}
 
 
 def bounds(activation: int) -> tuple[float, float]:

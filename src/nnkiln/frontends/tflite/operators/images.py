@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tflite import Padding
-
 from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import divide_rounding, saturate
+from nnkiln.frontends.tflite.file_format import Padding
 from nnkiln.frontends.tflite.fused import activate
 from nnkiln.frontends.tflite.rules import Operand, Site, either, plain, require_rank
 from nnkiln.ir import sizes, tensor

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tflite import MirrorPadMode
-
 from nnkiln.errors import require
+from nnkiln.frontends.tflite.file_format import MirrorPadMode
 from nnkiln.frontends.tflite.fused import NONE, activate
 from nnkiln.frontends.tflite.rules import (
     Site,
