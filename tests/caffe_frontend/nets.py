@@ -32,7 +32,7 @@ def message(text, weights=None):
     """The net of a prototxt, with `weights[name]` as the blobs of each layer."""
     net = text_format.Parse(text, new_message("Net"), allow_unknown_field=True)
     for entry in (*net.layer, *net.layers):
-        for array in (weights or {}).get(entry.name.decode(), ()):
+        for array in (weights or {}).get(entry.name.decode(errors="replace"), ()):
             blob = entry.blobs.add(data=array.ravel().tolist())
             blob.shape.dim.extend(array.shape)
             blob.shape.SetInParent()

@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
+from itertools import cycle, filterfalse
 from typing import TypeAlias
 
-from nnkiln.errors import NnkilnError, located, require
+from nnkiln.errors import located, require
 from nnkiln.frontends.caffe.reader import Layer, Net, Record
+from nnkiln.frontends.caffe.wiring import Blob, Reread, Step, Wiring
 
 _Shape: TypeAlias = Sequence[int] | None
-
-
-@dataclass(eq=False)
-class Blob:
-    """One value of a blob. A layer that works in place makes another of the same name."""
-
-    name: str
-    is_learned: bool = False
-    """Whether any weights lead to it. If none do, what a loss reads is a label."""
-
-
-@dataclass(frozen=True)
-class Step:
-    layer: Layer
-    bottoms: tuple[Blob, ...]
-    tops: tuple[Blob, ...]
 
 
 @dataclass(frozen=True)
@@ -35,6 +20,11 @@ class Deployment:
     steps: list[Step]
     outputs: list[Blob]
     """The blobs that no step reads, in the order of the file."""
+
+    @property
+    def layer_steps(self) -> list[Step]:
+        """The steps that run a layer."""
+        return [step for step in self.steps if not isinstance(step, Reread)]
 
 
 def tested_layers(net: Net) -> list[Layer]:
@@ -52,13 +42,18 @@ def deployed(net: Net, layers: Sequence[Layer], learned: Container[Layer]) -> De
             for name, shape in zip(layer.tops, _shapes(layer), strict=False):
                 declared.setdefault(name, shape)
     inputs = {Blob(name): shape for name, shape in declared.items()}
-    steps, read = _wired(layers, inputs, learned)
+    wiring = Wiring(inputs, learned)
+    for layer in filterfalse(_is_source, layers):
+        wiring.add(layer)
+    steps, read = wiring.steps, wiring.read
+    unread = [top for step in steps for top in step.tops if top not in read]
+    unread = list(map(wiring.up_to_date, unread))
 
     computable = set(inputs)  # which leaves out whatever is computed from a loss
     for step in steps:
         if computable.issuperset(step.bottoms):
             computable.update(step.tops)
-    outputs = [top for step in steps for top in step.tops if top in computable and top not in read]
+    outputs = [blob for blob in unread if blob in computable]
     needed, kept = set(outputs), []
     for step in reversed(steps):
         if not needed.isdisjoint(step.tops):
@@ -71,45 +66,12 @@ def deployed(net: Net, layers: Sequence[Layer], learned: Container[Layer]) -> De
     return Deployment({b: shape for b, shape in inputs.items() if b in needed}, kept[::-1], outputs)
 
 
-def _wired(
-    layers: Sequence[Layer], inputs: Iterable[Blob], learned: Container[Layer]
-) -> tuple[list[Step], set[Blob]]:
-    """The steps, and the blobs that cannot be outputs: those that a step reads, and labels."""
-    current = {blob.name: blob for blob in inputs}
-    steps, read = [], set[Blob]()
-    for layer in layers:
-        if _is_source(layer):
-            continue
-        bottoms = tuple(_find(name, current, layer) for name in layer.bottoms)
-        if _is_for_training(layer):
-            read.update(blob for blob in bottoms if not blob.is_learned)
-            current.update((name, Blob(name)) for name in layer.tops)
-        elif _is_inserted_split(layer):
-            current.update(dict.fromkeys(layer.tops, bottoms[0]))
-        else:
-            is_learned = layer in learned or any(blob.is_learned for blob in bottoms)
-            tops = tuple(Blob(name, is_learned) for name in layer.tops)
-            current.update(zip(layer.tops, tops, strict=True))
-            steps.append(Step(layer, bottoms, tops))
-            read.update(bottoms)
-    return steps, read
-
-
 def _after_training(layer: Layer) -> Layer:
     """A BatchNorm in a snapshot is set up to gather statistics. It is there to use them now."""
     if layer.type != "BatchNorm" or layer.fields.get("phase") != "TRAIN":
         return layer
     section = layer.fields.get("batch_norm_param", {}) | {"use_global_stats": True}
     return replace(layer, fields=layer.fields | {"include": (), "batch_norm_param": section})
-
-
-def _find(name: str, current: dict[str, Blob], layer: Layer) -> Blob:
-    if name not in current:
-        raise NnkilnError(
-            f"{layer}: it reads '{name}', which is neither an input nor the top of an earlier "
-            "layer of the TEST phase"
-        )
-    return current[name]
 
 
 def _is_included(layer: Layer, state: Record) -> bool:
@@ -129,15 +91,6 @@ def _is_included(layer: Layer, state: Record) -> bool:
 
 def _is_source(layer: Layer) -> bool:
     return layer.type == "Input" or (layer.type.endswith("Data") and not layer.bottoms)
-
-
-def _is_for_training(layer: Layer) -> bool:
-    return layer.type.endswith(("Loss", "Accuracy", "Evaluate")) or layer.type == "HDF5Output"
-
-
-def _is_inserted_split(layer: Layer) -> bool:
-    """Caffe puts one after each blob with several readers, and saves it with the weights."""
-    return layer.type == "Split" and layer.name.endswith("_split") and len(layer.bottoms) == 1
 
 
 def _net_inputs(fields: Record) -> Iterator[tuple[str, _Shape]]:

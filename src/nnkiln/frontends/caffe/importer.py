@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from nnkiln import limits
 from nnkiln.errors import located, require
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.caffe.deploy import Deployment, deployed, tested_layers
-from nnkiln.frontends.caffe.reader import Blobs, Layer, Net, check_known
+from nnkiln.frontends.caffe.reader import Layer, Net, Saved, check_known
 from nnkiln.frontends.caffe.registry import RULES
-from nnkiln.frontends.caffe.weights import Weights
+from nnkiln.frontends.caffe.weights import Weights, load_weights
+from nnkiln.frontends.caffe.wiring import Reread
 from nnkiln.frontends.options import Options
 from nnkiln.ir import tracing
 from nnkiln.ir.model import Model
@@ -19,44 +20,48 @@ from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value
 
 
-def deployment_of(
-    net: Net, stored: Mapping[str, list[Blobs]]
-) -> tuple[Deployment, dict[Layer, Blobs]]:
-    """What inference runs, and each layer's weights."""
+def deployment_of(net: Net, saved: Sequence[Saved]) -> tuple[Deployment, dict[Layer, Weights]]:
+    """What inference runs, and the weights of each layer that can have any."""
     layers = tested_layers(net)
     limits.check_nodes(len(layers))
-    blobs = _matched(layers, stored)
-    return deployed(net, layers, blobs), blobs
+    weights = load_weights(list(filter(_may_have_weights, layers)), saved)
+    learned = {layer for layer, own in weights.items() if own.are_stored}
+    return deployed(net, layers, learned), weights
 
 
-def import_net(net: Net, stored: Mapping[str, list[Blobs]], options: Options) -> Model:
-    deployment, blobs = deployment_of(net, stored)
-    _check_supported([step.layer for step in deployment.steps])
+def import_net(net: Net, saved: Sequence[Saved], options: Options) -> Model:
+    deployment, weights = deployment_of(net, saved)
+    steps = deployment.layer_steps
+    _check_supported([step.layer for step in steps])
 
     def compute(inputs: list[Value], variables: Variables) -> list[Result]:
         values = dict(zip(deployment.inputs, inputs, strict=True))
         for step in deployment.steps:
             with tracing.origin(step.layer.name), located(str(step.layer)):
                 bottoms = [values[blob] for blob in step.bottoms]
-                tops = _build(step.layer, bottoms, Weights(blobs.get(step.layer, ())), variables)
+                if isinstance(step, Reread):
+                    tops = _reread(step.tops[0].name, *bottoms)
+                else:
+                    tops = _build(step.layer, bottoms, weights.get(step.layer), variables)
             values.update(zip(step.tops, tops, strict=True))
-        inner = (Inner(top.name, values[top]) for step in deployment.steps for top in step.tops)
+        inner = (Inner(top.name, values[top]) for step in steps for top in step.tops)
         return [*(Result(blob.name, values[blob]) for blob in deployment.outputs), *inner]
 
     declared = [Declared(blob.name, F32, shape) for blob, shape in deployment.inputs.items()]
     return build_model(declared, options, compute)
 
 
-def _matched(layers: Sequence[Layer], stored: Mapping[str, list[Blobs]]) -> dict[Layer, Blobs]:
-    """The blobs of each layer that has any. Layers of one name take that name's in turn."""
-    queues = {name: iter(entries) for name, entries in stored.items()}
-    matched = {}
-    for layer in layers:
-        if layer.type not in RULES or RULES[layer.type].asks_for("weights"):
-            blobs = next(queues.get(layer.name, iter(())), layer.fields.get("blobs"))
-            if blobs:
-                matched[layer] = blobs
-    return matched
+def _may_have_weights(layer: Layer) -> bool:
+    return layer.type not in RULES or RULES[layer.type].asks_for("weights")
+
+
+def _reread(name: str, written: Value, view: Value) -> Sequence[Value]:
+    require(
+        written.type.size == view.type.size,
+        f"it writes {written.type} in place, over the memory of '{name}', which is {view.type}",
+        "give the top a name of its own",
+    )
+    return [written.reshape(view.shape)]
 
 
 def _check_supported(layers: Sequence[Layer]) -> None:
@@ -73,7 +78,7 @@ def _check_supported(layers: Sequence[Layer]) -> None:
 
 
 def _build(
-    layer: Layer, bottoms: list[Value], weights: Weights, variables: Variables
+    layer: Layer, bottoms: list[Value], weights: Weights | None, variables: Variables
 ) -> Sequence[Value]:
     rule = RULES[layer.type]
     check_known(layer.unknown)
@@ -85,6 +90,7 @@ def _build(
     offered = {"weights": weights, "tops": len(layer.tops), "variables": variables}
     context = {name: item for name, item in offered.items() if rule.asks_for(name)}
     tops = rule(bottoms, layer.fields.get(rule.section or "", {}) | context)
-    weights.check_all_taken()
+    if weights:
+        weights.check_all_taken()
     require(len(tops) == len(layer.tops), f"it gives {len(tops)} top(s), not {len(layer.tops)}")
     return tops

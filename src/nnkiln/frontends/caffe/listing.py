@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from nnkiln.frontends.caffe.deploy import Blob, Deployment
+from nnkiln.frontends.caffe.deploy import Deployment
+from nnkiln.frontends.caffe.wiring import Blob
 from nnkiln.frontends.outline import Layer, Listed, Outline
 
 
@@ -16,7 +17,7 @@ def outline_of(deployment: Deployment) -> Outline:
     outputs = (Listed(blob.name, "float32", None) for blob in deployment.outputs)
     layers = (
         Layer(step.layer.name, step.layer.type, _names(step.bottoms), _names(step.tops))
-        for step in deployment.steps
+        for step in deployment.layer_steps
     )
     return Outline(tuple(inputs), tuple(outputs), tuple(layers))
 

@@ -8,14 +8,15 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from itertools import zip_longest
+from typing import Any, NamedTuple, TypeAlias
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from nnkiln.errors import NnkilnError, require
-from nnkiln.frontends.caffe.schema import FIELDS, OLD_TYPES, new_message
+from nnkiln.frontends.caffe.schema import FIELDS, OLD_TYPES, PARTLY_READ, new_message
 
 Record: TypeAlias = dict[str, Any]
 """The fields of a message that are set. An enum is its value's name, and a shape is a tuple."""
@@ -55,6 +56,13 @@ class Net:
     layers: list[Layer]
 
 
+class Saved(NamedTuple):
+    """The weights that a caffemodel has under one layer's name."""
+
+    name: str
+    blobs: Blobs
+
+
 def is_caffemodel(data: bytes) -> bool:
     """Whether it holds layers or, being damaged, at least starts as if it did."""
     try:
@@ -64,13 +72,10 @@ def is_caffemodel(data: bytes) -> bool:
     return any(layer.HasField("type") or _named(layer).blobs for layer in layers)
 
 
-def read_weights(data: bytes) -> dict[str, list[Blobs]]:
-    """For each name, the lists of blobs of the layers that have that name and any blobs."""
-    weights = defaultdict(list)
-    for layer in map(_named, _layers_of(_decoded("Weights", data))):
-        if layer.blobs:
-            weights[_text(layer.name)].append(layer.blobs)
-    return weights
+def read_weights(data: bytes) -> list[Saved]:
+    """The layers that have any blobs, in the order of the file."""
+    layers = map(_named, _layers_of(_decoded("Weights", data)))
+    return [Saved(_text(layer.name), layer.blobs) for layer in layers if layer.blobs]
 
 
 def read_caffemodel(data: bytes) -> Net:
@@ -80,7 +85,8 @@ def read_caffemodel(data: bytes) -> Net:
 
 
 def read_prototxt(data: bytes) -> Net:
-    lines = list(io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace"))
+    # A byte that is not text becomes an escape such as \xe4, which in a string is that byte again.
+    lines = list(io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "backslashreplace"))
     try:
         net = text_format.ParseLines(lines, new_message("Net"), allow_unknown_field=True)
     except text_format.ParseError as error:
@@ -133,10 +139,17 @@ def _as_net(net: Any, lines: dict[int, int], unknown: Mapping[Any, list[str]]) -
             "use a prototxt that Caffe's upgrade_net_proto_text has converted",
         )
         name, type = fields.pop("name", ""), fields.pop("type", "")
-        type = OLD_TYPES[type or "NONE"] if net.layers else type
+        if net.layers:
+            type, fields["param"] = OLD_TYPES[type or "NONE"], _old_params(fields)
         bottoms, tops = fields.pop("bottom", ()), fields.pop("top", ())
         layers.append(Layer(name, type, bottoms, tops, fields, lines.get(at), unknown[at]))
     return Net(_record(net), layers)
+
+
+def _old_params(fields: Record) -> tuple[Record, ...]:
+    """The old `layers` have one list of the parameters' names, and one of their share modes."""
+    pairs = zip_longest(fields.get("param", ()), fields.get("blob_share_mode", ()))
+    return tuple({"name": name, "share_mode": mode} for name, mode in pairs)
 
 
 def _record(message: Any) -> Record:
@@ -161,7 +174,8 @@ def _plain(field: Any, item: Any) -> Any:
 
 
 def _text(data: bytes) -> str:
-    return data.decode(errors="replace")
+    """Names are bytes in Caffe. Those that are not UTF-8 stay apart, as escapes such as \\xe4."""
+    return data.decode(errors="backslashreplace")
 
 
 def _unknown_numbers(message: Any, where: str) -> Iterator[str]:
@@ -170,7 +184,8 @@ def _unknown_numbers(message: Any, where: str) -> Iterator[str]:
     for number in sorted({field.field_number for field in UnknownFieldSet(message)} - ignored):
         yield f"field number {number}{where}"
     for field, value in message.ListFields():
-        if field.message_type and not fields[field.name].repeated:
+        kind, repeated = fields[field.name].kind, fields[field.name].repeated
+        if field.message_type and not repeated and kind not in PARTLY_READ:
             yield from _unknown_numbers(value, f" of {field.name}")
 
 
@@ -186,7 +201,7 @@ def _survey(lines: list[str]) -> tuple[dict[int, int], dict[_Owner, list[str]]]:
         kind = "Net"
         for name in path[:-1]:
             kind = FIELDS[kind][name].kind if name in FIELDS.get(kind, ()) else "ignored"
-        if kind in FIELDS and path[-1] not in FIELDS[kind]:
+        if kind in FIELDS and kind not in PARTLY_READ and path[-1] not in FIELDS[kind]:
             owner = len(starts) - 1 if path[0] in _LAYER_LISTS else None
             unknown[owner].append(f"the field '{path[-1]}' on line {line}")
     return starts, unknown

@@ -22,14 +22,14 @@ _SECTIONS: dict[str, tuple[int | None, int | None, str]] = {
         """1 use_global_stats bool, 2 moving_average_fraction ignored, 3 eps float,
         7 scale_bias bool, - scale_filler ignored, - bias_filler ignored""",
     ),
-    "bias_param": (141, None, "1 axis int32, 2 num_axes int32, 3 filler ignored"),
+    "bias_param": (141, None, "1 axis int32, 2 num_axes int32, 3 filler Filler"),
     "clip_param": (148, None, "1 min float, 2 max float"),
     "concat_param": (104, 9, "1 concat_dim uint32, 2 axis int32"),
     "convolution_param": (
         106,
         10,
         """1 num_output uint32, 2 bias_term bool, 3 pad uint32*, 4 kernel_size uint32*,
-        5 group uint32, 6 stride uint32*, 7 weight_filler ignored, 8 bias_filler ignored,
+        5 group uint32, 6 stride uint32*, 7 weight_filler Filler, 8 bias_filler Filler,
         9 pad_h uint32, 10 pad_w uint32, 11 kernel_h uint32, 12 kernel_w uint32,
         13 stride_h uint32, 14 stride_w uint32, 15 engine ignored, 16 axis int32,
         17 force_nd_im2col ignored, 18 dilation uint32*, - cudnn_convolution_algo_seeker ignored""",
@@ -55,15 +55,15 @@ _SECTIONS: dict[str, tuple[int | None, int | None, str]] = {
     "embed_param": (
         137,
         None,
-        """1 num_output uint32, 2 input_dim uint32, 3 bias_term bool, 4 weight_filler ignored,
-        5 bias_filler ignored""",
+        """1 num_output uint32, 2 input_dim uint32, 3 bias_term bool, 4 weight_filler Filler,
+        5 bias_filler Filler""",
     ),
     "exp_param": (111, 41, "1 base float, 2 scale float, 3 shift float"),
     "flatten_param": (135, None, "1 axis int32, 2 end_axis int32"),
     "inner_product_param": (
         117,
         17,
-        """1 num_output uint32, 2 bias_term bool, 3 weight_filler ignored, 4 bias_filler ignored,
+        """1 num_output uint32, 2 bias_term bool, 3 weight_filler Filler, 4 bias_filler Filler,
         5 axis int32, 6 transpose bool""",
     ),
     "input_param": (143, None, "1 shape Shape*"),
@@ -89,7 +89,7 @@ _SECTIONS: dict[str, tuple[int | None, int | None, str]] = {
     "norm_param": (
         206,
         None,
-        "1 across_spatial bool, 2 scale_filler ignored, 3 channel_shared bool, 4 eps float",
+        "1 across_spatial bool, 2 scale_filler Filler, 3 channel_shared bool, 4 eps float",
     ),
     "parameter_param": (145, None, "1 shape Shape"),
     "permute_param": (202, None, "1 order uint32*"),
@@ -102,7 +102,7 @@ _SECTIONS: dict[str, tuple[int | None, int | None, str]] = {
         - round_mode Rounding, - ceil_mode bool""",
     ),
     "power_param": (122, 21, "1 power float, 2 scale float, 3 shift float"),
-    "prelu_param": (131, None, "1 filler ignored, 2 channel_shared bool"),
+    "prelu_param": (131, None, "1 filler Filler, 2 channel_shared bool"),
     "prior_box_param": (
         203,
         None,
@@ -113,7 +113,7 @@ _SECTIONS: dict[str, tuple[int | None, int | None, str]] = {
     "recurrent_param": (
         146,
         None,
-        """1 num_output uint32, 2 weight_filler ignored, 3 bias_filler ignored,
+        """1 num_output uint32, 2 weight_filler Filler, 3 bias_filler Filler,
         4 debug_info ignored, 5 expose_hidden bool""",
     ),
     "reduction_param": (136, None, "1 operation Reduction, 2 axis int32, 3 coeff float"),
@@ -122,7 +122,7 @@ _SECTIONS: dict[str, tuple[int | None, int | None, str]] = {
     "scale_param": (
         142,
         None,
-        "1 axis int32, 2 num_axes int32, 3 filler ignored, 4 bias_term bool, 5 bias_filler ignored",
+        "1 axis int32, 2 num_axes int32, 3 filler Filler, 4 bias_term bool, 5 bias_filler Filler",
     ),
     "shuffle_channel_param": (164, None, "1 group uint32"),
     "sigmoid_param": (124, 38, "1 engine ignored"),
@@ -158,6 +158,7 @@ _ENUMS = {
     "Reduction": (1, "SUM ASUM SUMSQ MEAN"),
     "Region": (0, "ACROSS_CHANNELS WITHIN_CHANNEL"),
     "Rounding": (0, "CEIL FLOOR"),
+    "ShareMode": (0, "STRICT PERMISSIVE"),
 }
 
 _MESSAGES = {
@@ -167,19 +168,21 @@ _MESSAGES = {
         - default_backward_type ignored, - default_forward_math ignored,
         - default_backward_math ignored""",
     "Layer": """1 name bytes, 2 type bytes, 3 bottom bytes*, 4 top bytes*, 5 loss_weight ignored,
-        6 param ignored, 7 blobs Blob*, 8 include Rule*, 9 exclude Rule*, 10 phase Phase,
+        6 param Param*, 7 blobs Blob*, 8 include Rule*, 9 exclude Rule*, 10 phase Phase,
         11 propagate_down ignored, 100 transform_param ignored, 101 loss_param ignored,
         - engine ignored, - forward_type ignored, - backward_type ignored, - forward_math ignored,
         - backward_math ignored""",
     "OldLayer": """1 layer Oldest, 2 bottom bytes*, 3 top bytes*, 4 name bytes, 5 type OldType,
         6 blobs Blob*, 7 blobs_lr ignored, 8 weight_decay ignored, 32 include Rule*,
         33 exclude Rule*, 35 loss_weight ignored, 36 transform_param ignored,
-        42 loss_param ignored, 1001 param ignored, 1002 blob_share_mode ignored""",
+        42 loss_param ignored, 1001 param bytes*, 1002 blob_share_mode ShareMode*""",
     "Oldest": "1 name bytes, 50 blobs Blob*",
     "Blob": """1 num int32, 2 channels int32, 3 height int32, 4 width int32, 5 data float*,
         6 diff ignored, 7 shape Shape, 8 double_data double*, 9 double_diff ignored,
         10 raw_data_type RawType, 11 raw_diff_type ignored, 12 raw_data bytes,
         13 raw_diff ignored""",
+    "Filler": "1 type bytes, 2 value float",
+    "Param": "1 name bytes, 2 share_mode ShareMode",
     "Shape": "1 dim int64*",
     "State": "1 phase Phase, 2 level int32, 3 stage bytes*",
     "Rule": """1 phase Phase, 2 min_level int32, 3 max_level int32, 4 stage bytes*,
@@ -190,6 +193,9 @@ _MESSAGES = {
     "LayerWeights": "1 name bytes, 2 type bytes, 7 blobs Blob*",
     "OldLayerWeights": "1 layer Oldest, 4 name bytes, 5 type OldType, 6 blobs Blob*",
 }
+
+PARTLY_READ = ("Filler", "Param")
+"""The messages whose other fields only steer training, so that unknown ones are passed over."""
 
 _FIRST_SPARE_NUMBER = 2**28
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkiln.errors import require
+from nnkiln.frontends.caffe.fillers import ONES, ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import at_axis, channels, flattened
 from nnkiln.frontends.caffe.weights import Weights
 from nnkiln.ir import tensor
-from nnkiln.ir.types import I64
+from nnkiln.ir.types import I64, Shape
 from nnkiln.ir.values import Value
 from nnkiln.layers import activations
+
+_DEFAULT_SLOPES: Filler = {"value": 0.25}
 
 
 @caffe_layer("InnerProduct", "inner_product_param")
@@ -23,25 +26,38 @@ def inner_product(
     bias_term: bool = True,
     axis: int = 1,
     transpose: bool = False,
+    weight_filler: Filler | None = None,
+    bias_filler: Filler = ZEROS,
 ) -> Value:
     x = flattened(x, axis)
     depth = x.shape[-1]
-    y = x @ (weights.take(depth, num_output) if transpose else weights.take(num_output, depth).mT)
-    return y + weights.take(num_output) if bias_term else y
+    shape = (depth, num_output) if transpose else (num_output, depth)
+    w = weights.take(*shape, filler=weight_filler)
+    y = x @ (w if transpose else w.mT)
+    return y + weights.take(num_output, filler=bias_filler) if bias_term else y
 
 
 @caffe_layer("Embed", "embed_param", "an index out of range stops the run")
 def embed(
-    x: Value, *, weights: Weights, num_output: int, input_dim: int, bias_term: bool = True
+    x: Value,
+    *,
+    weights: Weights,
+    num_output: int,
+    input_dim: int,
+    bias_term: bool = True,
+    weight_filler: Filler | None = None,
+    bias_filler: Filler = ZEROS,
 ) -> Value:
     indices = tensor.checked_indices(x.astype(I64), input_dim, from_end=False)
-    y = tensor.take(weights.take(input_dim, num_output), indices, 0)
-    return y + weights.take(num_output) if bias_term else y
+    y = tensor.take(weights.take(input_dim, num_output, filler=weight_filler), indices, 0)
+    return y + weights.take(num_output, filler=bias_filler) if bias_term else y
 
 
 @caffe_layer("PReLU", "prelu_param")
-def prelu(x: Value, *, weights: Weights, channel_shared: bool = False) -> Value:
-    slopes = weights.take() if channel_shared else weights.take(channels(x))
+def prelu(
+    x: Value, *, weights: Weights, channel_shared: bool = False, filler: Filler = _DEFAULT_SLOPES
+) -> Value:
+    slopes = weights.take(1 if channel_shared else channels(x), filler=filler)
     return activations.leaky_relu(x, at_axis(slopes, x))
 
 
@@ -54,26 +70,39 @@ def scale(
     axis: int = 1,
     num_axes: int = 1,
     bias_term: bool = False,
+    filler: Filler = ONES,
+    bias_filler: Filler = ZEROS,
 ) -> Value:
-    factors = _covering(x, weights, axis, num_axes) if factors is None else factors
+    if factors is None:
+        factors = weights.take(*_covered(x, axis, num_axes), filler=filler)
     y = x * at_axis(factors, x, axis)
-    return y + at_axis(weights.take(*factors.shape), x, axis) if bias_term else y
+    return (
+        y + at_axis(weights.take(*factors.shape, filler=bias_filler), x, axis) if bias_term else y
+    )
 
 
 @caffe_layer("Bias", "bias_param")
 def bias(
-    x: Value, terms: Value | None = None, *, weights: Weights, axis: int = 1, num_axes: int = 1
+    x: Value,
+    terms: Value | None = None,
+    *,
+    weights: Weights,
+    axis: int = 1,
+    num_axes: int = 1,
+    filler: Filler = ZEROS,
 ) -> Value:
-    return x + at_axis(_covering(x, weights, axis, num_axes) if terms is None else terms, x, axis)
+    if terms is None:
+        terms = weights.take(*_covered(x, axis, num_axes), filler=filler)
+    return x + at_axis(terms, x, axis)
 
 
 @caffe_layer("Parameter", "parameter_param")
 def parameter(*, weights: Weights, shape: Sequence[int]) -> Value:
-    return weights.take(*shape)
+    return weights.take(*shape, filler=ZEROS)
 
 
-def _covering(x: Value, weights: Weights, axis: int, num_axes: int) -> Value:
-    """Weights for `num_axes` axes of `x` from `axis` on; -1 is all of them."""
+def _covered(x: Value, axis: int, num_axes: int) -> Shape:
+    """The sizes of `num_axes` axes of `x` from `axis` on; -1 is all of them."""
     shape = x.shape[x.axis(axis) :] if num_axes else ()
     require(-1 <= num_axes <= len(shape), f"{x.type} has no {num_axes} axes from axis {axis}")
-    return weights.take(*(shape if num_axes == -1 else shape[:num_axes]))
+    return shape if num_axes == -1 else shape[:num_axes]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.errors import require
+from nnkiln.frontends.caffe.fillers import ONES, ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import at_axis, channels
 from nnkiln.frontends.caffe.weights import Weights
@@ -20,10 +21,11 @@ def batch_norm(
     eps: float = 1e-5,
     scale_bias: bool = False,
 ) -> Value:
-    def per_channel() -> Value:
-        return at_axis(weights.take(channels(x)), x)
+    def per_channel(filler: Filler | None = None) -> Value:
+        return at_axis(weights.take(channels(x), filler=filler), x)
 
-    mean, variance, count = per_channel(), per_channel(), weights.take()
+    unused = None if use_global_stats else ZEROS  # statistics that are used have to be stored
+    mean, variance, count = per_channel(unused), per_channel(unused), weights.take(filler=unused)
     if not use_global_stats:
         mean, variance = normalization.moments(x, [at for at in range(x.rank) if at != 1])
     elif not scale_bias:
@@ -71,9 +73,10 @@ def normalize(
     across_spatial: bool = True,
     channel_shared: bool = True,
     eps: float = 1e-10,
+    scale_filler: Filler = ONES,
 ) -> Value:
     squares = tensor.reduce("add", x * x, range(1, x.rank) if across_spatial else [1], keep=True)
-    scale = weights.take() if channel_shared else weights.take(channels(x))
+    scale = weights.take(1 if channel_shared else channels(x), filler=scale_filler)
     return x * normalization.rsqrt(squares + eps) * at_axis(scale, x)
 
 

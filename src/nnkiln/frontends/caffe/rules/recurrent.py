@@ -13,6 +13,7 @@ import numpy as np
 
 from nnkiln.errors import require
 from nnkiln.frontends.builder import Variables
+from nnkiln.frontends.caffe.fillers import ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import flattened
 from nnkiln.frontends.caffe.weights import Weights
@@ -34,10 +35,14 @@ def lstm(
     variables: Variables,
     num_output: int,
     expose_hidden: bool = False,
+    weight_filler: Filler | None = None,
+    bias_filler: Filler = ZEROS,
 ) -> list[Value]:
     static, given = _divided(rest, 2 if expose_hidden else 0)
-    projected = _projected(x, static, weights, 4 * num_output)
-    cell = recurrent.Lstm(weights.take(4 * num_output, num_output).mT, order="ifoc")
+    projected = _projected(x, static, weights, 4 * num_output, weight_filler, bias_filler)
+    cell = recurrent.Lstm(
+        weights.take(4 * num_output, num_output, filler=weight_filler).mT, order="ifoc"
+    )
     states = given or [_kept(variables, name, x, num_output) for name in ("h", "c")]
     return _scan(cell, projected, goes_on, states, num_output, None if given else variables)
 
@@ -51,15 +56,18 @@ def rnn(
     variables: Variables,
     num_output: int,
     expose_hidden: bool = False,
+    weight_filler: Filler | None = None,
+    bias_filler: Filler = ZEROS,
 ) -> list[Value]:
     static, given = _divided(rest, 1 if expose_hidden else 0)
-    projected = _projected(x, static, weights, num_output)
-    cell = recurrent.Rnn(weights.take(num_output, num_output).mT)
+    projected = _projected(x, static, weights, num_output, weight_filler, bias_filler)
+    cell = recurrent.Rnn(weights.take(num_output, num_output, filler=weight_filler).mT)
     states = given or [_kept(variables, "h", x, num_output)]
     hidden, *last = _scan(
         cell, projected, goes_on, states, num_output, None if given else variables
     )
-    return [activations.tanh(_projected(hidden, [], weights, num_output)), *last]
+    outputs = _projected(hidden, [], weights, num_output, weight_filler, bias_filler)
+    return [activations.tanh(outputs), *last]
 
 
 def _divided(rest: Sequence[Value], states: int) -> tuple[Sequence[Value], Sequence[Value]]:
@@ -69,14 +77,22 @@ def _divided(rest: Sequence[Value], states: int) -> tuple[Sequence[Value], Seque
     return rest[:static], rest[static:]
 
 
-def _projected(x: Value, static: Sequence[Value], weights: Weights, width: int) -> Value:
+def _projected(
+    x: Value,
+    static: Sequence[Value],
+    weights: Weights,
+    width: int,
+    weight_filler: Filler | None,
+    bias_filler: Filler,
+) -> Value:
     require(x.rank >= 2, f"{x.type} has no axes of time and streams")
     x = x.reshape((*x.shape[:2], sizes.product(x.shape[2:])))
-    projected = x @ weights.take(width, x.shape[-1]).mT + weights.take(width)
+    projected = x @ weights.take(width, x.shape[-1], filler=weight_filler).mT
+    projected += weights.take(width, filler=bias_filler)
     for extra in static:
         extra = flattened(extra, 1)
         extra = conformed(extra, (x.shape[1], extra.shape[1]))
-        projected += extra @ weights.take(width, extra.shape[1]).mT
+        projected += extra @ weights.take(width, extra.shape[1], filler=weight_filler).mT
     return projected
 
 

@@ -9,6 +9,7 @@ from operator import le
 import numpy as np
 
 from nnkiln.errors import NnkilnError, require
+from nnkiln.frontends.caffe.fillers import ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.weights import Weights
 from nnkiln.ir import sizes, tensor
@@ -38,6 +39,8 @@ def convolution(
     pad_h: int | None = None,
     pad_w: int | None = None,
     dilation: Sequence[int] = (),
+    weight_filler: Filler | None = None,
+    bias_filler: Filler = ZEROS,
 ) -> list[Value]:
     """Each bottom gives one top, with the same weights."""
     axis = x.axis(axis)
@@ -51,13 +54,13 @@ def convolution(
     require(fits, f"{depth} channels and {num_output} outputs do not make {group} groups")
 
     if kind == "transposed":
-        w = weights.take(depth, num_output // group, *window)
+        w = weights.take(depth, num_output // group, *window, filler=weight_filler)
         w = tensor.move_axis(w.reshape((group, depth // group, *w.shape[1:])), 1, 2)
         w = w.reshape((num_output, depth // group, *window))
     else:
-        w = weights.take(num_output, depth // group, *window)
+        w = weights.take(num_output, depth // group, *window, filler=weight_filler)
     w = w.transpose((*range(2, w.rank), 1, 0))
-    bias = weights.take(num_output) if bias_term else None
+    bias = weights.take(num_output, filler=bias_filler) if bias_term else None
     slide = windows.conv_transpose if kind == "transposed" else windows.conv
 
     def convolved(bottom: Value) -> Value:
