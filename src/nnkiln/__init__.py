@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nnkiln.errors import NnkilnError
+from nnkiln.errors import NnkilnError, NnkilnWarning
 
 __version__ = "0.1.0"
-__all__ = ["NnkilnError", "compile", "generate", "interpret"]
+__all__ = ["NnkilnError", "NnkilnWarning", "compile", "generate", "interpret"]
 
 if TYPE_CHECKING:
     from nnkiln.api import compile, generate, interpret

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 
 
 class NnkilnError(Exception):
@@ -14,6 +18,19 @@ class NnkilnError(Exception):
 
     def __init__(self, message: str, *hints: str) -> None:
         super().__init__("\n  ".join((message, *hints)))
+
+
+class NnkilnWarning(UserWarning):
+    """Something about a model that its user has to know, such as a size that nnkiln chose."""
+
+
+def warn(message: str) -> None:
+    """Issue an `NnkilnWarning` in the name of the code that called nnkiln."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    ours = takewhile(lambda name: name.partition(".")[0] in ("nnkiln", "contextlib"), modules)
+    warnings.warn(message, NnkilnWarning, stacklevel=1 + len(list(ours)))
 
 
 def require(condition: object, message: str, *hints: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
+from nnkiln.ir.size_solver import Solution
 from nnkiln.ir.sizes import Atom, Minimum, Quotient, Size, Symbol, text
 
 HELPERS = """\
@@ -17,6 +18,13 @@ HELPERS = """\
 def in_c(size: Size, names: Mapping[Symbol, str]) -> str:
     """`names` has a variable for each symbol."""
     return text(size, partial(_spelled, names))
+
+
+def solved_in_c(solution: Solution, length: str, names: Mapping[Symbol, str]) -> str:
+    """The value of the solution's symbol, where `length` is the C for that of its axis."""
+    if solution.offset != 0:
+        length = f"({length} - ({in_c(solution.offset, names)}))"
+    return length if solution.factor == 1 else f"{length} / {solution.factor}"
 
 
 def _spelled(names: Mapping[Symbol, str], atom: Atom) -> str:

@@ -12,6 +12,7 @@ from nnkiln.artifacts.unit import Unit, call, indented
 from nnkiln.codegen import c
 from nnkiln.errors import require
 from nnkiln.ir.model import Port
+from nnkiln.ir.size_solver import solve
 from nnkiln.ir.sizes import Size, Symbol, bounds, upper
 
 MAX_DIMS = 8
@@ -184,10 +185,10 @@ class Wrapper:
         names = {s: f"size{n}" for n, s in enumerate((*model.given_sizes, *model.measured_sizes))}
         for slot in self._inputs:
             yield f'nk_expect(s.{slot.member}, "the input of set{slot.accessor}");'
-        for symbol in model.given_sizes:
-            slot = next(slot for slot in self._inputs if symbol.size in slot.port.type.shape)
-            found = f"s.{slot.member}.getShape()[{slot.port.type.shape.index(symbol.size)}]"
-            yield f"const size_t {names[symbol]} = static_cast<size_t>({found});"
+        for solution in solve([port.type.shape for port in model.inputs]):
+            length = f"s.{self._inputs[solution.input].member}.getShape()[{solution.axis}]"
+            found = c_sizes.solved_in_c(solution, length, names)
+            yield f"const size_t {names[solution.symbol]} = static_cast<size_t>({found});"
         for slot in self._inputs:
             if not slot.port.type.is_fixed:
                 shape = _shape(slot.port.type.shape, names)

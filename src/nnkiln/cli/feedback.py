@@ -7,6 +7,7 @@ import inspect
 import signal
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 import typer
 
 from nnkiln import progress
+from nnkiln.errors import NnkilnWarning
 from nnkiln.files import attempting
 
 if TYPE_CHECKING:
@@ -79,6 +81,23 @@ def with_feedback(command: Callable[..., None]) -> Callable[..., None]:
     wrapper.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {each.name: each.annotation for each in shown}
     return wrapper
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    """Print each `NnkilnWarning` once, on stderr, although a command may import a model often."""
+    shown, show_other = set[str](), warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if not issubclass(category, NnkilnWarning):
+            show_other(message, category, *place, **more)
+        elif not (_settings.quiet or str(message) in shown):
+            shown.add(str(message))
+            print("warning:", "\n".join(map(printable, str(message).split("\n"))), file=sys.stderr)
+
+    with warnings.catch_warnings(action="always", category=NnkilnWarning):
+        warnings.showwarning = show
+        yield
 
 
 def answer(text: str) -> None:

@@ -11,7 +11,9 @@ from typing import Annotated, Any, TypeAlias, TypeVar
 
 import typer
 
+from nnkiln.cli.feedback import showing_warnings
 from nnkiln.errors import NnkilnError, require
+from nnkiln.ir import size_parser
 from nnkiln.request import ModelOptions
 from nnkiln.tuning import Tuning
 
@@ -99,7 +101,8 @@ def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(**arguments: Any) -> None:
         for name, group in groups.items():
             arguments[name] = _PARSERS[name](**{member: arguments.pop(member) for member in group})
-        command(**arguments)
+        with showing_warnings():
+            command(**arguments)
 
     wrapper.__signature__ = inspect.Signature([*shown.values()])  # type: ignore[attr-defined]
     wrapper.__annotations__ = {name: each.annotation for name, each in shown.items()}
@@ -125,8 +128,9 @@ def _pairs(flag: str, given: Repeated, parse: Callable[[str], T], example: str) 
 
 
 def _shape(text: str) -> tuple[int | str, ...]:
-    sizes = [size.strip() for size in text.strip("[]()").split(",") if size.strip()]
-    return tuple(size if size.isidentifier() else int(size) for size in sizes)
+    inside = text[1:-1] if text[:1] + text[-1:] in ("[]", "()") else text
+    sizes = [size.strip() for size in inside.split(",") if size.strip()]
+    return tuple(s if s.isidentifier() or size_parser.names_in(s) else int(s) for s in sizes)
 
 
 def _bounds(text: str) -> tuple[int, int]:

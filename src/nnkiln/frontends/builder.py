@@ -6,33 +6,29 @@ import dataclasses
 import difflib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
 from nnkiln.errors import NnkilnError, located, require
-from nnkiln.frontends.options import EVERY_TENSOR, Options
+from nnkiln.frontends.input_shapes import Declared, fixed_sizes, input_shapes, spelled
+from nnkiln.frontends.options import EVERY_TENSOR, Options, check_names
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model, Port, State
-from nnkiln.ir.sizes import Size, Symbol, fixed_all
+from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.tracing import collecting_effects
-from nnkiln.ir.types import Array, DType, Shape, TensorType
+from nnkiln.ir.types import Array, TensorType
 from nnkiln.ir.values import Value, apply, conformed, constant
 
-DeclaredShape: TypeAlias = Sequence[int | str | None] | None
-"""A shape as a file has it: each size a number, a name or unknown; or no rank at all."""
-
-
-@dataclass(frozen=True)
-class Declared:
-    """An input as the file declares it."""
-
-    name: str
-    dtype: DType
-    shape: DeclaredShape
-    scale: float | None = None
-    zero_point: int | None = None
+__all__ = [
+    "Declared",
+    "Inner",
+    "Result",
+    "Variables",
+    "build_model",
+    "pinned_array",
+    "unique_names",
+]
 
 
 @dataclass(frozen=True)
@@ -82,18 +78,19 @@ def build_model(
         ("--constant", options.constants),
         ("--state", options.state),
     ):
-        _check_names(flag, given, names, "input")
+        check_names(flag, given, names, "input")
     for name in options.state:
         require(name not in options.constants, f"input '{name}' is both a constant and state")
-    shapes, variables = _Shapes(options, dict(zip(names, declared, strict=True))), Variables()
+    declared = [dataclasses.replace(d, name=name) for name, d in zip(names, declared, strict=True)]
+    shapes, variables = input_shapes(declared, options), Variables()
 
     values: dict[str, Value] = {}
     inputs = []
     for name, entry in zip(names, declared, strict=True):
         if name in options.constants:
-            values[name] = constant(pinned_array(dataclasses.replace(entry, name=name), options))
+            values[name] = constant(pinned_array(entry, options))
             continue
-        type = TensorType(entry.dtype, shapes.resolve(name, entry))
+        type = TensorType(entry.dtype, shapes[name])
         if name in options.state:
             require(type.is_fixed, f"state '{name}' is {type}, but state needs a fixed size")
             values[name] = variables.declare(name, np.zeros(fixed_all(type.shape), type.dtype))
@@ -106,7 +103,7 @@ def build_model(
         results = [result for result in computed if not isinstance(result, Inner)]
         named = dict(zip(unique_names((r.name for r in results), "output"), results, strict=True))
         require(named, "the model has no outputs")
-        _check_names("--state", options.state.values(), list(named), "output")
+        check_names("--state", options.state.values(), list(named), "output")
         for name, source in options.state.items():
             variables.assign(values[name], named[source].value)
 
@@ -160,54 +157,6 @@ def unique_names(names: Iterable[str], kind: str) -> list[str]:
     return list(unique)
 
 
-class _Shapes:
-    """Gives each input a shape from the file's, `input_shapes` and `dims`."""
-
-    def __init__(self, options: Options, inputs: dict[str, Declared]) -> None:
-        self.overrides = options.input_shapes
-        shapes = (self.overrides.get(name, entry.shape) for name, entry in inputs.items())
-        named = [size for shape in shapes for size in shape or () if isinstance(size, str)]
-        _check_names("--dim", options.dims, list(dict.fromkeys(named)), "named size")
-        self.sizes: dict[str, Size] = {}
-        for name in dict.fromkeys(size for size in named if size in options.dims):
-            low, high = options.dims[name]
-            require(0 <= low <= high, f"--dim {name}={low}..{high} is not a range of sizes")
-            self.sizes[name] = low if low == high else Symbol(name, low, high).size
-
-    def resolve(self, name: str, entry: Declared) -> Shape:
-        shape = self.overrides.get(name, entry.shape)
-        if shape is None:
-            raise NnkilnError(
-                f"input '{name}' has no shape", f"give it with --input-shape {name}=1,3,224,224"
-            )
-        if entry.shape is not None and len(shape) != len(entry.shape):
-            raise NnkilnError(
-                f"input '{name}' is {_spelled(entry.dtype, entry.shape)}, of rank "
-                f"{len(entry.shape)}, but --input-shape gives {len(shape)} sizes"
-            )
-        return tuple(self._size(name, entry.dtype, shape, size) for size in shape)
-
-    def _size(
-        self, name: str, dtype: DType, shape: Sequence[int | str | None], size: int | str | None
-    ) -> Size:
-        if isinstance(size, int) and size >= 0:
-            return size
-        if isinstance(size, str) and size in self.sizes:
-            return self.sizes[size]
-        example = ",".join(str(n if isinstance(n, int) and n >= 0 else 1) for n in shape)
-        fixes = [f"give the whole shape with --input-shape {name}={example}"]
-        if isinstance(size, str):
-            fixes.insert(
-                0, f"fix it with --dim {size}=128, or let it vary with --dim {size}=1..512"
-            )
-        which = f"'{size}'" if isinstance(size, str) else "an axis"
-        raise NnkilnError(
-            f"input '{name}' is {_spelled(dtype, shape)}, and {which} has no size",
-            "nnkiln plans all memory ahead of time, so it needs a size or an upper bound",
-            *fixes,
-        )
-
-
 def pinned_array(entry: Declared, options: Options) -> Array:
     """The constant for an input, in its type and shape."""
     name = entry.name
@@ -220,27 +169,12 @@ def pinned_array(entry: Declared, options: Options) -> Array:
         data = given.astype(entry.dtype)
         fits = entry.dtype.kind == "f" or np.array_equal(data, given)
         require(fits, f"its values do not fit {entry.dtype}")
-        shape = options.input_shapes.get(name, entry.shape)
-        if shape is None:
+        sizes = fixed_sizes(entry, options)
+        if sizes is None:
             return data
-        sizes = [size if isinstance(size, int) and size >= 0 else None for size in shape]
         if data.size == 1 and data.ndim != len(sizes):
             data = np.full([1 if size is None else size for size in sizes], data.item(), data.dtype)
         fits = data.ndim == len(sizes)
         fits = fits and all(a in (None, b) for a, b in zip(sizes, data.shape, strict=True))
-        require(fits, f"its shape {list(data.shape)} does not fit {_spelled(entry.dtype, shape)}")
+        require(fits, f"its shape {list(data.shape)} does not fit {spelled(entry.dtype, sizes)}")
         return data
-
-
-def _check_names(flag: str, given: Iterable[str], names: Sequence[str], kind: str) -> None:
-    listed = ", ".join(f"'{name}'" for name in names) or "none"
-    for name in given:
-        require(
-            name in names,
-            f"{flag} names '{name}', but the model has no such {kind}",
-            f"its {kind}s: {listed}",
-        )
-
-
-def _spelled(dtype: DType, shape: Sequence[int | str | None]) -> str:
-    return f"{dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
 from nnkiln import progress
-from nnkiln.errors import NnkilnError, located, require
+from nnkiln.errors import NnkilnError, located, require, warn
 from nnkiln.frontends.options import Options
 from nnkiln.frontends.outline import Outline
 from nnkiln.limits import folding_allowance, within_memory
@@ -40,6 +40,8 @@ class Format:
     suffix: str
     looks_beside: bool = False
     """Whether it takes a file from beside the model just because that is there."""
+    has_aliases: bool = False
+    """Whether its inputs and outputs may have a second name."""
 
     @property
     def frontend(self) -> Frontend:
@@ -47,7 +49,7 @@ class Format:
         return cast("Frontend", importlib.import_module(f"nnkiln.frontends.{self.package}"))
 
 
-TFLITE = Format("TFLite", "tflite", ".tflite")
+TFLITE = Format("TFLite", "tflite", ".tflite", has_aliases=True)
 ONNX = Format("ONNX", "onnx", ".onnx")
 CAFFE = Format("Caffe", "caffe", ".caffemodel", looks_beside=True)
 GNAM = Format("GNAM", "gnam", ".gna")
@@ -124,7 +126,9 @@ class Source:
     def load(self, options: Options) -> Model:
         # It brings NumPy, which `nnkiln --help` should not wait for.
         from nnkiln.frontends.identity import identity
+        from nnkiln.ir.tracing import collecting_warnings
 
+        options = self.canonical(options)
         with self.limited(options), progress.stage(f"importing {self.label}"):
             for flag, value, owner in (
                 ("--prototxt", options.prototxt, CAFFE),
@@ -133,9 +137,25 @@ class Source:
                 fits = value is None or self.format == owner
                 require(fits, f"{flag} is for {owner.title} models; this is {self.format.title}")
             frontend = self.format.frontend
-            model = frontend.load(self.data, self.path, options)
+            with collecting_warnings() as warnings:
+                model = frontend.load(self.data, self.path, options)
             companions = frontend.companions(self.data, self.path, options)
-            return replace(model, identity=identity(self.data, companions, options, model.states))
+            number = identity(self.data, companions, options, model.states)
+        model = replace(model, identity=number, warnings=tuple(dict.fromkeys(warnings)))
+        self.warn(model.warnings)
+        return model
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for message in warnings:
+            warn(f"{self.label}: {message}")
+
+    def canonical(self, options: Options) -> Options:
+        """The options with each tensor under its own name, where they gave it by an alias."""
+        with located(self.label):
+            if not (options.names_tensors and self.format.has_aliases):
+                return options
+            outline = self.format.frontend.outline(self.data, self.path, options)
+            return options.renamed(outline.input_aliases, outline.output_aliases)
 
     def outline(self, options: Options) -> Outline:
         with located(self.label):

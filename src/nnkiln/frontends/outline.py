@@ -12,6 +12,8 @@ class Listed:
     name: str
     dtype: str | None
     shape: tuple[int | str | None, ...] | None
+    aliases: tuple[str, ...] = ()
+    """Other names that options may give it: those of a TFLite signature."""
 
 
 @dataclass(frozen=True)
@@ -40,3 +42,17 @@ class Outline:
                 found.pop(name, None)
                 found[name] = layer
         return found
+
+    @property
+    def input_aliases(self) -> dict[str, str]:
+        """The input that each alias stands for. An input's own name is never an alias."""
+        return _aliases(self.inputs, {listed.name for listed in self.inputs})
+
+    @property
+    def output_aliases(self) -> dict[str, str]:
+        """The output that each alias stands for, unless a computed tensor has that name."""
+        return _aliases(self.outputs, {*self.writers, *(listed.name for listed in self.outputs)})
+
+
+def _aliases(ports: tuple[Listed, ...], taken: set[str]) -> dict[str, str]:
+    return {alias: port.name for port in ports for alias in port.aliases if alias not in taken}

@@ -39,10 +39,12 @@ class Model:
     states: tuple[State, ...] = ()
     identity: int = 0
     """Tells the user's model from any other, however it is compiled. It marks saved states."""
+    warnings: tuple[str, ...] = ()
+    """What its user was told on import, and has to be told again for a cached build."""
 
     @property
     def given_sizes(self) -> tuple[Symbol, ...]:
-        """The sizes that the caller chooses on each run. Each is a whole axis of some input."""
+        """The sizes that the caller chooses on each run. The inputs' shapes decide each."""
         found = symbols_in(*(size for port in self.inputs for size in port.type.shape))
         return tuple(sorted(found, key=lambda symbol: symbol.key))
 

@@ -1,4 +1,4 @@
-"""What is noted while a graph is being built: where each node comes from, and the effects."""
+"""What is noted while a graph is being built: where each node comes from, effects and warnings."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 current_origin: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
 current_effects: ContextVar[list[Node]] = ContextVar("effects")
+_current_warnings: ContextVar[list[str]] = ContextVar("warnings")
 
 
 @contextmanager
@@ -38,3 +39,17 @@ def collecting_effects() -> Iterator[list[Node]]:
     effects: list[Node] = []
     with _setting(current_effects, effects):
         yield effects
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Gather the warnings given inside. They are kept with the model, and so with its builds."""
+    warnings: list[str] = []
+    with _setting(_current_warnings, warnings):
+        yield warnings
+
+
+def warn(message: str, *hints: str) -> None:
+    """Tell the user something about the layer being built. The parts are as in an error."""
+    place = "".join(f"node '{layer}': " for layer in current_origin.get())
+    _current_warnings.get([]).append("\n  ".join((place + message, *hints)))

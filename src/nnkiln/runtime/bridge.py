@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib import resources
 from typing import TYPE_CHECKING, Any
@@ -17,8 +17,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnkiln.artifacts import c_sizes
-from nnkiln.ir.sizes import Formula
-from nnkiln.ir.types import Array
+from nnkiln.ir.size_solver import solve
+from nnkiln.ir.sizes import Formula, Symbol
+from nnkiln.ir.types import Array, Shape
 from nnkiln.runtime.inputs import TensorInfo
 
 if TYPE_CHECKING:
@@ -41,6 +42,13 @@ _BRIDGE = """\
 static const int64_t bridge_shapes[] = {{{shapes}}};
 
 {size_helpers}
+
+static int bridge_find_sizes(const intptr_t *const *shapes, int64_t *sizes)
+{{
+{finding_sizes}
+    (void)shapes, (void)sizes;
+    return 1;
+}}
 
 size_t bridge_model_bytes(void) {{ return sizeof(net_model); }}
 #ifdef NET_THREADS
@@ -102,9 +110,8 @@ def source(program: Program) -> str:
         *(f"(size_t){name}" for name in given.values()),
         *(f"&{name}" for name in measured.values()),
     )
-    codes = {symbol.size: -1 - at for at, symbol in enumerate(given)}
     shapes = (
-        size if isinstance(size, int) else codes[size]
+        size if isinstance(size, int) else -1
         for port in model.inputs
         for size in (port.type.rank, *port.type.shape)
     )
@@ -117,6 +124,7 @@ def source(program: Program) -> str:
         given=len(given),
         shapes=", ".join(map(str, shapes)) or 0,
         size_helpers=c_sizes.HELPERS,
+        finding_sizes="\n".join(_finding_sizes([port.type.shape for port in model.inputs], given)),
         measured=len(measured),
         arguments=",\n        ".join(arguments),
         axes="\n".join(
@@ -125,6 +133,19 @@ def source(program: Program) -> str:
         ),
         call=(resources.files(__package__) / "call.c").read_text("ascii"),
     )
+
+
+def _finding_sizes(shapes: Sequence[Shape], names: Mapping[Symbol, str]) -> Iterator[str]:
+    """Takes each size from one axis, and then checks all the axes that vary against them."""
+    for solution in solve(shapes):
+        name, (low, high) = names[solution.symbol], solution.symbol.bounds
+        length = f"shapes[{solution.input}][{solution.axis}]"
+        yield f"    {name} = {c_sizes.solved_in_c(solution, length, names)};"
+        yield f"    if ({name} < {low} || {name} > {high}) return 0;"
+    for number, shape in enumerate(shapes):
+        for axis, size in enumerate(shape):
+            if isinstance(size, Formula):
+                yield f"    if (shapes[{number}][{axis}] != {c_sizes.in_c(size, names)}) return 0;"
 
 
 def function(

@@ -3,7 +3,8 @@
  *     BRIDGE_HEADER_WORDS        the size of a Python object's header, in pointers
  *     BRIDGE_RESULTS             how many arrays a run fills
  *     BRIDGE_SIZES               how many sizes the inputs give
- *     bridge_shapes[]            each input's rank and then its axes; -1 - n stands for size n
+ *     bridge_shapes[]            each input's rank and then its axes; -1 for one that varies
+ *     bridge_find_sizes(shapes, sizes)  takes the sizes from the inputs' shapes; 0 if they disagree
  *     bridge_run(m, data, sizes) calls net_run with the inputs' and the results' data
  *
  * It is written against the stable ABIs of CPython and NumPy, and so needs neither's headers.
@@ -61,18 +62,13 @@ static Object *bridge_pair(Object *context, int tensor, int member)
     return PyTuple_GetItem(context, PAIRS + 2 * tensor + member);
 }
 
-/* Whether the model can read the array as it is. A size that is still -1 is taken from it. */
-static int bridge_fits(const Array *array, Object *dtype, const int64_t *shape, int64_t *sizes)
+/* Whether the model can read the array as it is, if the axes that vary turn out right. */
+static int bridge_fits(const Array *array, Object *dtype, const int64_t *shape)
 {
     if ((array->flags & CONTIGUOUS_AND_ALIGNED) != CONTIGUOUS_AND_ALIGNED) return 0;
     if (array->rank != *shape++) return 0;
     for (int axis = 0; axis < array->rank; axis++) {
-        int64_t wanted = shape[axis];
-        if (wanted < 0) {
-            int64_t *size = &sizes[-1 - wanted];
-            wanted = *size = *size < 0 ? array->shape[axis] : *size;
-        }
-        if (array->shape[axis] != wanted) return 0;
+        if (shape[axis] >= 0 && array->shape[axis] != shape[axis]) return 0;
     }
     return PyObject_RichCompareBool(array->dtype, dtype, EQUAL) == 1;
 }
@@ -82,15 +78,16 @@ static int bridge_take_inputs(Object *context, Object *inputs, Object **arrays, 
 {
     const void *ndarray = PyTuple_GetItem(context, INSTANCE)->type;
     const int64_t *shape = bridge_shapes;
+    const intptr_t *given[NET_INPUTS + 1] = {NULL};
     if (inputs->type != PyDict_Type || PyDict_Size(inputs) != NET_INPUTS) return 0;
-    for (int i = 0; i < BRIDGE_SIZES; i++) sizes[i] = -1;
     for (int i = 0; i < NET_INPUTS; i++, shape += 1 + *shape) {
         Object *x = PyDict_GetItem(inputs, bridge_pair(context, i, 0));
         if (!x || x->type != ndarray) return 0;
         Py_IncRef(arrays[i] = x);
-        if (!bridge_fits((Array *)x, bridge_pair(context, i, 1), shape, sizes)) return 0;
+        if (!bridge_fits((Array *)x, bridge_pair(context, i, 1), shape)) return 0;
+        given[i] = ((Array *)x)->shape;
     }
-    return 1;
+    return bridge_find_sizes(given, sizes);
 }
 
 /* Says whether a function returned, rather than raised. */

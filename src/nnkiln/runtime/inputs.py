@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,9 @@ import numpy as np
 
 from nnkiln.artifacts.description import Endpoint, VaryingSize
 from nnkiln.errors import NnkilnError, require
+from nnkiln.ir import size_parser
+from nnkiln.ir.size_solver import solve
+from nnkiln.ir.sizes import Size, Symbol, fixed, substitute
 from nnkiln.ir.types import Array, DType
 
 
@@ -30,6 +34,12 @@ class TensorInfo:
         quantisation = (endpoint.scale, endpoint.zero_point) if endpoint.scale else (None, None)
         dtype = np.dtype(endpoint.dtype)
         return TensorInfo(endpoint.name, dtype, endpoint.axes, endpoint.shape, *quantisation)
+
+    def shape_at(self, sizes: Mapping[str, Size]) -> tuple[Size, ...]:
+        """The shape of an input, where `sizes` has each size that varies."""
+        return tuple(
+            axis if isinstance(axis, int) else _axis_at(axis, sizes) for axis in self.shape
+        )
 
     @property
     def quantising(self) -> str:
@@ -52,25 +62,62 @@ def checked(
     """The inputs in order, each aligned and row-major, and the values that they give `sizes`."""
     _check_names(given, inputs)
     arrays = [_converted(given[info.name], info) for info in inputs]
-    found: dict[str, tuple[int, str]] = {}
     for info, array in zip(inputs, arrays, strict=True):
         if not fits(array.shape, info):
             raise _mismatch(array, info, _shape_hint(array.shape, info))
-        for axis, size in zip(info.shape, array.shape, strict=True):
-            if isinstance(axis, str):
-                first, owner = found.setdefault(axis, (size, info.name))
-                if first != size:
-                    raise _mismatch(array, info, f"'{axis}' is already {first} in input '{owner}'")
-    for varying in sizes:
-        size, owner = found[varying.name]
-        if not varying.low <= size <= varying.high:
-            low, high = min(size, varying.low), max(size, varying.high)
+    return arrays, _sizes_of(arrays, inputs, sizes) if sizes else []
+
+
+def _sizes_of(
+    arrays: Sequence[Array], inputs: Sequence[TensorInfo], sizes: Sequence[VaryingSize]
+) -> list[int]:
+    """Takes each size from one axis, and then checks all the axes against them."""
+    symbols = {size.name: Symbol(size.name, size.low, size.high).size for size in sizes}
+    shapes = [info.shape_at(symbols) for info in inputs]
+    values: dict[Symbol, int] = {}
+    owners: dict[str, str] = {}
+    for solution in solve(shapes):
+        name, (low, high) = solution.symbol.name, solution.symbol.bounds
+        length, owner = arrays[solution.input].shape[solution.axis], inputs[solution.input].name
+        value = fixed(length - substitute(solution.offset, values)) // solution.factor
+        if not low <= value <= high:
+            wider = shlex.quote(f"{name}={min(value, low)}..{max(value, high)}")
             raise NnkilnError(
-                f"input '{owner}' makes '{varying.name}' {size}, "
-                f"which is outside {varying.low}..{varying.high}",
-                f"widen the bounds with --dim {varying.name}={low}..{high}",
+                f"input '{owner}' makes '{name}' {value}, which is outside {low}..{high}",
+                f"widen the bounds with --dim {wider}" if value >= 0 else "give a longer input",
             )
-    return arrays, [found[varying.name][0] for varying in sizes]
+        values[solution.symbol], owners[name] = value, owner
+    found = {symbol.name: size for symbol, size in values.items()}
+    for info, array, shape in zip(inputs, arrays, shapes, strict=True):
+        for axis, size, length in zip(info.shape, shape, array.shape, strict=True):
+            if (wanted := substitute(size, values)) == length:
+                continue
+            if axis in owners:
+                raise _mismatch(
+                    array, info, f"'{axis}' is already {wanted} in input '{owners[axis]}'"
+                )
+            parts = (
+                f"'{n}' is {found[n]} by input '{owners[n]}'"
+                for n in size_parser.names_in(str(axis))
+            )
+            raise _mismatch(
+                array,
+                info,
+                f"'{axis}' has to be {wanted}, not {length}, since {' and '.join(parts)}",
+                "if the formula is wrong, give --dim for all of it, as the file spells it",
+            )
+    return [found[size.name] for size in sizes]
+
+
+def _axis_at(axis: str, sizes: Mapping[str, Size]) -> Size:
+    """`axis` is a name, or a formula as `ir.sizes` spells it: there, `/` rounds down."""
+    size = sizes[axis] if axis in sizes else size_parser.evaluate(axis.replace("/", "//"), sizes)
+    if size is None:
+        raise NnkilnError(
+            f"the size '{axis}' of an input is too intricate to check",
+            "give that axis a name of its own with --input-shape",
+        )
+    return size
 
 
 def _check_names(given: Mapping[str, Any], inputs: Sequence[TensorInfo]) -> None:
@@ -139,5 +186,5 @@ def _recompile(shape: tuple[int, ...], info: TensorInfo) -> str:
     return f"compile with --input-shape {info.name}={','.join(map(str, shape))}"
 
 
-def _mismatch(array: Array, info: TensorInfo, hint: str) -> NnkilnError:
-    return NnkilnError(f"input {info}, but {spelled(array.dtype, array.shape)} is given", hint)
+def _mismatch(array: Array, info: TensorInfo, *hints: str) -> NnkilnError:
+    return NnkilnError(f"input {info}, but {spelled(array.dtype, array.shape)} is given", *hints)

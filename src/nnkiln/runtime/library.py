@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import hashlib
+import json
 import pickle
 import sysconfig
 from contextlib import suppress
@@ -22,7 +23,7 @@ from nnkiln.runtime import bridge, cache, memory, toolchain
 from nnkiln.targets import Target
 from nnkiln.tuning import Tuning
 
-_LIBRARY, _SEAL = "net.so", "net.so.sha256"
+_LIBRARY, _SEAL, _WARNINGS = "net.so", "net.so.sha256", "warnings.json"
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,21 @@ class Library:
     functions: ctypes.CDLL
     parameters: Array
     layout: params.Layout
+    warnings: list[str]
 
 
 def load(request: Request, target: Target, tuning: Tuning) -> Library:
     source, options, compiler = request.open(), request.options, toolchain.find_compiler()
     # A model that is all in one file is found without its frontend, which is slow to import.
     key = _key(source, options, target, tuning, compiler)
-    if found := cache.find(key, _open):
-        return found
-    if (companions := source.companions(options)) or source.format.looks_beside:
+    found = cache.find(key, _open)
+    if not found and ((companions := source.companions(options)) or source.format.looks_beside):
         key = _key_with(key, companions)
-    build = partial(_build, source, options, target, tuning, compiler)
-    return cache.find(key, _open) or cache.add(key, build, _open)
+        found = cache.find(key, _open)
+    if not found:
+        return cache.add(key, partial(_build, source, options, target, tuning, compiler), _open)
+    source.warn(found.warnings)
+    return found
 
 
 def _build(
@@ -62,6 +66,7 @@ def _build(
     (folder / "bridge.c").write_text(bridge.source(program), "ascii")
     compiler.build_library(folder / "bridge.c", folder / _LIBRARY)
     require((folder / _LIBRARY).exists(), "the C compiler wrote no library", "check CC")
+    (folder / _WARNINGS).write_text(json.dumps(program.model.warnings), "ascii")
     (folder / _SEAL).write_bytes(_digest(folder / _LIBRARY))
 
 
@@ -77,7 +82,11 @@ def _open(folder: Path) -> Library:
             f"cannot load the compiled model: {error}",
             "CC has to build for this machine, and NNKILN_CACHE_DIR has to allow programs to run",
         ) from error
-    return Library(functions, data, params.read(data.data))
+    try:
+        warnings = json.loads((folder / _WARNINGS).read_bytes())
+    except ValueError as error:
+        raise NnkilnError(f"{folder / _WARNINGS} is damaged") from error
+    return Library(functions, data, params.read(data.data), warnings)
 
 
 def _key(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,12 +12,21 @@ from nnkiln import limits
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.options import ROUNDINGS, Options
+from nnkiln.frontends.outline import Listed
+from nnkiln.frontends.tflite.listing import listed_inputs
 from nnkiln.frontends.tflite.rules import FORMS, Operand, Site, form_of, invoke
 from nnkiln.frontends.tflite.schema import File, Operator, Subgraph, Tensor
 from nnkiln.frontends.tflite.state import Store
 from nnkiln.ir import tracing
 from nnkiln.ir.model import Model
+from nnkiln.ir.tensor import clip
 from nnkiln.ir.values import Value, constant
+
+_MOVEMENTS = """
+    CONCATENATION DENSIFY DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP EXPAND_DIMS GATHER IF READ_VARIABLE
+    RESHAPE SLICE SQUEEZE STABLEHLO_COMPOSITE STRIDED_SLICE TRANSPOSE WHILE
+"""
+"""The operators that may pass on elements of 2 or 4 bits."""
 
 
 class Importer:
@@ -34,7 +44,8 @@ class Importer:
     def model(self) -> Model:
         rounding = self.options.rounding
         require(rounding in ROUNDINGS, f"--rounding is {' or '.join(ROUNDINGS)}, not '{rounding}'")
-        main = self.file.entry(self.options.signature)
+        entry = self.file.entry(self.options.signature)
+        main = entry.subgraph
         subgraphs = self.reachable(main)
         self.mentions = Counter(tensor for graph in subgraphs for tensor in _tensors(graph))
         _refuse_unsupported(subgraphs, self.mentions)
@@ -52,9 +63,25 @@ class Importer:
             inner = (t for operator in main.operators for t in operator.outputs if not t.is_complex)
             return [*outputs, *(Inner(t.name, values[t], *_port_encoding(t)) for t in inner)]
 
-        declared = [Declared(t.name, t.dtype, t.shape, *_port_encoding(t)) for t in main.inputs]
+        pairs = zip(main.inputs, listed_inputs(entry), strict=True)
+        declared = [self._declared(tensor, listed, main) for tensor, listed in pairs]
         with np.errstate(all="ignore"):
             return build_model(declared, self.options, compute)
+
+    def _declared(self, tensor: Tensor, listed: Listed, graph: Subgraph) -> Declared:
+        """An input of unknown rank is a scalar, as in the runtime, unless the user says more."""
+        name, shape = listed.name, listed.shape
+        if not (tensor.shape or tensor.has_rank):
+            if name in self.options.input_shapes or name in self.options.constants:
+                shape = None
+            elif any(other.has_rank for other in graph.tensors):
+                tracing.warn(
+                    f"input '{name}' has no rank in the file, and was taken as a scalar",
+                    f"give its shape with --input-shape {shlex.quote(f'{name}=1,3')}",
+                )
+        sizes = zip(shape or (), tensor.shape, strict=True)
+        placeholders = {axis: size for axis, size in sizes if isinstance(axis, str)}
+        return Declared(name, tensor.dtype, shape, *_port_encoding(tensor), placeholders)
 
     def subgraph(self, number: int) -> Subgraph:
         count = len(self.file.subgraphs)
@@ -99,7 +126,9 @@ class Importer:
         require(found == wanted, f"it gives {found} outputs, but the file lists {wanted}")
         for tensor, value in zip(operator.outputs, results, strict=True):
             require(value.dtype == tensor.dtype, f"it gives {value.type}, not {tensor.dtype}")
-        return results
+        return [
+            _within_type(*pair, operator) for pair in zip(results, operator.outputs, strict=True)
+        ]
 
     def _value(self, tensor: Tensor, values: dict[Tensor, Value]) -> Value:
         if tensor in values:
@@ -110,6 +139,20 @@ class Importer:
         if tensor not in self._constants:
             self._constants[tensor] = constant(tensor.data)
         return self._constants[tensor]
+
+
+def _within_type(value: Value, output: Tensor, operator: Operator) -> Value:
+    """A result of 2 or 4 bits is held in bytes, so conversions still have to saturate it."""
+    if not output.packed_bits:
+        return value
+    if operator.name in ("QUANTIZE", "CAST"):
+        return clip(value, *output.packed_limits)
+    sources = (t for t in operator.inputs if t and t.dtype == output.dtype)
+    only_moves = operator.name in _MOVEMENTS.split() and all(
+        t.packed_bits == output.packed_bits for t in sources
+    )
+    require(only_moves, f"it cannot give a result of {output.packed_bits} bits")
+    return value
 
 
 def _tensors(graph: Subgraph) -> Iterator[Tensor]:

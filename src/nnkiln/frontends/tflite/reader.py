@@ -12,7 +12,7 @@ import numpy as np
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.tflite.file_format import OPERATORS, SCHEMA, TENSOR_TYPES, DimensionType
 from nnkiln.frontends.tflite.flatbuffer import Table
-from nnkiln.frontends.tflite.schema import File, Operator, Subgraph, Tensor
+from nnkiln.frontends.tflite.schema import File, Operator, Signature, Subgraph, Tensor
 from nnkiln.frontends.tflite.sparse import Level, densify
 from nnkiln.ir.types import DTYPES, F32, I8, I32, I64, U8, U64, Array
 from nnkiln.limits import MOST_RANK
@@ -20,8 +20,9 @@ from nnkiln.limits import MOST_RANK
 T = TypeVar("T")
 
 # A resource is held as the number of its variable, and a complex number as its bits.
-_STAND_INS = {"RESOURCE": I32, "COMPLEX64": U64, "INT4": I8}
+_STAND_INS = {"RESOURCE": I32, "COMPLEX64": U64, "INT4": I8, "UINT4": U8, "INT2": I8}
 _DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES} | _STAND_INS
+_PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
 
 
 def read(data: bytes) -> File:
@@ -43,10 +44,21 @@ def _file(data: bytes) -> File:
     subgraphs = [_subgraph(table, names, buffers) for table in model["subgraphs"]]
     require(subgraphs, "the model has no subgraph")
     signatures = {
-        table["signature_key"] or "": _entry(subgraphs, table["subgraph_index"], "subgraph")
+        table["signature_key"] or "": _signature(table, subgraphs)
         for table in model["signature_defs"]
     }
     return File(tuple(subgraphs), signatures)
+
+
+def _signature(table: Table, subgraphs: Sequence[Subgraph]) -> Signature:
+    graph = _entry(subgraphs, table["subgraph_index"], "subgraph")
+
+    def named(side: str) -> dict[str, Tensor]:
+        # Tools that rewrite a graph leave stale entries here, which do not stop it from running.
+        entries = ((entry["name"], entry["tensor_index"]) for entry in table[side])
+        return {name: graph.tensors[at] for name, at in entries if name and at < len(graph.tensors)}
+
+    return Signature(graph, named("inputs"), named("outputs"))
 
 
 def _operator_name(table: Table) -> str:
@@ -76,7 +88,7 @@ def _subgraph(table: Table, names: Sequence[str], buffers: Sequence[Array]) -> S
         return Operator(name, inputs, *results, *_options(entry))
 
     operators = tuple(map(operator, table["operators"]))
-    return Subgraph(listed(table, "inputs"), listed(table, "outputs"), operators)
+    return Subgraph(tuple(tensors), listed(table, "inputs"), listed(table, "outputs"), operators)
 
 
 def _options(operator: Table) -> tuple[dict[str, Any], frozenset[str]]:
@@ -108,7 +120,10 @@ def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
         zero_points=quantization.array("zero_point") if quantization else np.zeros(0, I64),
         axis=quantization["quantized_dimension"] if quantization else 0,
         shape=shape,
+        free_axes=tuple(at for at, n in enumerate(table["shape_signature"][: len(shape)]) if n < 0),
+        has_rank=table["has_rank"],
         data=data,
+        packed_bits=_PACKED_BITS.get(kind),
         is_variable=table["is_variable"],
         is_complex=kind == "COMPLEX64",
         unsupported=unsupported,
@@ -136,8 +151,10 @@ def _newer_fields(table: Table) -> list[str]:
 def _contents(raw: Array, kind: str, shape: tuple[int, ...], sparsity: Table | None) -> Array:
     dtype, count = _DTYPES[kind], math.prod(shape)
     require(min(shape, default=0) >= 0, f"{list(shape)} is not the shape of a constant")
-    if kind == "INT4":
-        raw = np.stack([raw << 4, raw], axis=-1).ravel().view(I8) >> 4
+    if bits := _PACKED_BITS.get(kind):
+        # The lowest bits come first. Moving each element to the top and back extends its sign.
+        tops = np.stack([raw << shift for shift in range(8 - bits, -1, -bits)], axis=-1)
+        raw = tops.ravel().view(dtype) >> (8 - bits)
     elif kind == "BOOL":
         raw = raw != 0
     elements = raw[: raw.size - raw.size % dtype.itemsize].view(dtype)

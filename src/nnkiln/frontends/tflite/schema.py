@@ -69,11 +69,24 @@ class Encoding:
 @dataclass(frozen=True, eq=False)
 class Tensor(Encoding):
     shape: tuple[int, ...]
+    free_axes: tuple[int, ...]
+    """Those that the model takes at any size. `shape` has a placeholder there, usually 1."""
+    has_rank: bool
+    """Tells a scalar from a tensor of unknown rank. Old files never set it."""
     data: Array | None
+    packed_bits: int | None
+    """2 or 4 for a type that packs several elements into a byte. Here each has a byte."""
     is_variable: bool
     is_complex: bool
     unsupported: str | None
     """What nnkiln cannot hold about it. The other fields mean nothing then."""
+
+    @property
+    def packed_limits(self) -> tuple[int, int]:
+        """The lowest and the highest element of a packed type."""
+        assert self.packed_bits
+        low = -(2 ** (self.packed_bits - 1)) if self.dtype.kind == "i" else 0
+        return low, low + 2**self.packed_bits - 1
 
 
 @dataclass(frozen=True)
@@ -94,23 +107,36 @@ class Operator:
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:
+    tensors: tuple[Tensor, ...]
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
 
 
 @dataclass(frozen=True)
+class Signature:
+    """An entry point, with the names that its inputs and outputs had before conversion."""
+
+    subgraph: Subgraph
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+
+
+@dataclass(frozen=True)
 class File:
     subgraphs: tuple[Subgraph, ...]
-    signatures: Mapping[str, Subgraph]
+    signatures: Mapping[str, Signature]
 
-    def entry(self, signature: str | None) -> Subgraph:
-        if signature is None:
-            return self.subgraphs[0]
+    def entry(self, key: str | None) -> Signature:
+        """By default the first subgraph, with the names of its signature if it has one."""
+        if key is None:
+            first = self.subgraphs[0]
+            own = (entry for entry in self.signatures.values() if entry.subgraph is first)
+            return next(own, Signature(first, {}, {}))
         listed = ", ".join(f"'{key}'" for key in self.signatures) or "none"
         require(
-            signature in self.signatures,
-            f"the model has no signature '{signature}'",
+            key in self.signatures,
+            f"the model has no signature '{key}'",
             f"its signatures: {listed}",
         )
-        return self.signatures[signature]
+        return self.signatures[key]

@@ -1,0 +1,157 @@
+"""Gives each input its shape, from the file's and from the options `input_shapes` and `dims`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from nnkiln.errors import NnkilnError, require
+from nnkiln.frontends.options import Options, check_names
+from nnkiln.ir import size_parser, tracing
+from nnkiln.ir.size_solver import solve
+from nnkiln.ir.sizes import Size, Symbol, at_most, bounds, symbols_in
+from nnkiln.ir.types import DType, Shape
+
+DeclaredShape: TypeAlias = Sequence[int | str | None] | None
+"""A shape as a file has it: each size a number, a name or unknown; or no rank at all."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An input as the file declares it."""
+
+    name: str
+    dtype: DType
+    shape: DeclaredShape
+    scale: float | None = None
+    zero_point: int | None = None
+    placeholders: Mapping[str, int] = field(default_factory=dict)
+    """What the file offers for named sizes of `shape`, in case `dims` does not give them."""
+
+
+def input_shapes(inputs: Sequence[Declared], options: Options) -> dict[str, Shape]:
+    """The shape of each input that is not pinned to a constant."""
+    texts = [size for entry in inputs for size in _shape(entry, options) or ()]
+    names = [name for text in texts if isinstance(text, str) for name in _names(text)]
+    check_names("--dim", options.dims, list(dict.fromkeys(names)), "named size")
+    given = {
+        name: _given_size(name, *options.dims[name])
+        for name in dict.fromkeys(names)
+        if name in options.dims
+    }
+    inputs = [entry for entry in inputs if entry.name not in options.constants]
+    shapes = {entry.name: _resolved(entry, options, given) for entry in inputs}
+
+    # A run takes its sizes from the inputs' shapes. Where those do not tell the sizes that a
+    # formula reads, as with `n//2` alone, the formula is a size of its own, within its bounds.
+    solved = {solution.symbol for solution in solve(list(shapes.values()))}
+    for entry in inputs:
+        for text, size in zip(_shape(entry, options) or (), shapes[entry.name], strict=True):
+            if isinstance(text, str) and text not in given and not symbols_in(size) <= solved:
+                low, high = bounds(size)
+                given[text] = _given_size(text, max(low, 0), high)
+    for entry in inputs:
+        _warn_of_placeholders(entry, options, shapes[entry.name])
+    return {entry.name: _resolved(entry, options, given) for entry in inputs}
+
+
+def fixed_sizes(entry: Declared, options: Options) -> list[int | None] | None:
+    """The sizes of an input that the file and the options fix, and None for the others."""
+    shape = _shape(entry, options)
+    fixed = {name: low for name, (low, high) in options.dims.items() if low == high}
+    found = (_size(size, fixed) for size in shape or ())
+    return None if shape is None else [n if isinstance(n, int) else None for n in found]
+
+
+def spelled(dtype: DType, shape: Iterable[Size | str | None]) -> str:
+    return f"{dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _shape(entry: Declared, options: Options) -> DeclaredShape:
+    return options.input_shapes.get(entry.name, entry.shape)
+
+
+def _names(text: str) -> list[str]:
+    """What `dims` may name to size an axis: the parts of a formula, or all of it."""
+    return [*size_parser.names_in(text), text]
+
+
+def _given_size(name: str, low: int, high: int) -> Size:
+    require(0 <= low <= high, f"--dim {name}={low}..{high} is not a range of sizes")
+    return low if low == high else Symbol(name, low, high).size
+
+
+def _size(size: int | str | None, given: Mapping[str, Size]) -> Size | None:
+    if not isinstance(size, str):
+        return None if size is None or size < 0 else size
+    if size in given:
+        return given[size]
+    found = size_parser.evaluate(size, given)
+    # Exporters mark unknown sizes with "-1" and "0" too.
+    return (
+        None if found is None or (not size_parser.names_in(size) and at_most(found, 0)) else found
+    )
+
+
+def _resolved(entry: Declared, options: Options, given: Mapping[str, Size]) -> Shape:
+    name, shape = entry.name, _shape(entry, options)
+    if shape is None:
+        raise NnkilnError(
+            f"input '{name}' has no shape",
+            f"give it with {_flag('--input-shape', name, '1,3,224,224')}",
+        )
+    if entry.shape is not None and len(shape) != len(entry.shape):
+        raise NnkilnError(
+            f"input '{name}' is {spelled(entry.dtype, entry.shape)}, of rank "
+            f"{len(entry.shape)}, but --input-shape gives {len(shape)} sizes"
+        )
+    resolved = []
+    for size in shape:
+        if (found := _size(size, {**entry.placeholders, **given})) is None:
+            raise _no_size(entry, shape, size, given)
+        resolved.append(found)
+    return tuple(resolved)
+
+
+def _no_size(
+    entry: Declared,
+    shape: Sequence[int | str | None],
+    size: int | str | None,
+    given: Mapping[str, Size],
+) -> NnkilnError:
+    fixes = []
+    if isinstance(size, str):
+        if parts := [name for name in _names(size) if name != size and name not in given]:
+            flags = " ".join(_flag("--dim", name, "1..512") for name in parts)
+            fixes.append(f"as a formula, it follows from other sizes: give {flags}")
+        fixed, varying = _flag("--dim", size, "128"), _flag("--dim", size, "1..512")
+        fixes.append(f"fix it with {fixed}, or let it vary with {varying}")
+    example = ",".join(str(n if isinstance(n, int) and n >= 0 else 1) for n in shape)
+    which = f"'{size}'" if isinstance(size, str) else "an axis"
+    return NnkilnError(
+        f"input '{entry.name}' is {spelled(entry.dtype, shape)}, and {which} has no size",
+        "nnkiln plans all memory ahead of time, so it needs a size or an upper bound",
+        *fixes,
+        f"give the whole shape with {_flag('--input-shape', entry.name, example)}",
+    )
+
+
+def _warn_of_placeholders(entry: Declared, options: Options, taken: Shape) -> None:
+    shape = _shape(entry, options) or ()
+    names = [name for name in entry.placeholders if name in shape and name not in options.dims]
+    if names:
+        sizes = " and ".join(f"{name}={entry.placeholders[name]}" for name in names)
+        name = names[-1]
+        tracing.warn(
+            f"input '{entry.name}' is {spelled(entry.dtype, shape)}, and was taken as "
+            f"{list(taken)}, with the file's placeholder {sizes}",
+            f"fix a size with --dim {name}=128, or let it vary with --dim {name}=1..512 "
+            f"(in Python, dims={{'{name}': (1, 512)}})",
+        )
+
+
+def _flag(flag: str, name: str, value: str) -> str:
+    """As it has to be typed into a shell."""
+    return f"{flag} {shlex.quote(f'{name}={value}')}"

@@ -1,0 +1,41 @@
+"""Finds how the sizes that vary follow from the shapes of a model's inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nnkiln.ir.sizes import Formula, Size, Symbol, stride
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Axis `axis` of input number `input` has the length `factor * symbol + offset`."""
+
+    symbol: Symbol
+    input: int
+    axis: int
+    factor: int
+    offset: Size
+    """It reads only the symbols of earlier solutions."""
+
+
+def solve(shapes: Sequence[Sequence[Size]]) -> list[Solution]:
+    """A solution for each symbol that is a whole axis, or the only unknown of a linear one."""
+    axes = [
+        (number, axis, size)
+        for number, shape in enumerate(shapes)
+        for axis, size in enumerate(shape)
+        if isinstance(size, Formula)
+    ]
+    axes.sort(key=lambda entry: entry[2] != entry[2].atoms[0].size)  # whole axes first
+    solved: dict[Symbol, Solution] = {}
+    count = -1
+    while count < len(solved):
+        count = len(solved)
+        for number, axis, size in axes:
+            match list(size.symbols - solved.keys()):
+                case [symbol] if isinstance(factor := stride(size, symbol), int):
+                    offset = size - factor * symbol.size
+                    solved[symbol] = Solution(symbol, number, axis, factor, offset)
+    return list(solved.values())
