@@ -14,6 +14,19 @@ _INTRODUCTION = """\
 
 What nnkiln reads in each format. A model with anything else is refused, and the error names all
 that is missing. `python tools/operators_doc.py` writes this page.
+
+Where the ONNX standard is silent or differs from onnxruntime, nnkiln gives onnxruntime's answer or
+refuses the model:
+
+| Case | Result |
+| --- | --- |
+| A window or a frame larger than its padded input; a resize or a crop by `ConvTranspose` to nothing | Refused. If the size varies, a run at such a size stops with an error |
+| `Clip` without a bound | Clips infinities to the largest finite number |
+| `Slice` in reverse, to an end of `INT32_MAX` or `INT64_MAX` | Goes through the first element |
+| Sums and products in `Reduce...` of up to 32 bits | Saturate. Other integer arithmetic wraps |
+| `ReduceMean` of nothing | 0 |
+| Linear `Resize` of integers | Rounds toward zero. With `antialias`, to nearest after each axis |
+| An attribute whose name starts with `__` | Ignored |
 """
 
 

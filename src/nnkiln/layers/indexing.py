@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from nnkiln.errors import NnkilnError, require
-from nnkiln.ir import sizes, tensor
-from nnkiln.ir.sizes import Size
+from nnkiln.ir import ops, sizes, tensor, tracing
+from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.types import I64, Shape, replaced
-from nnkiln.ir.values import Value, conformed, elementwise
+from nnkiln.ir.values import Value, conformed, elementwise, size_value
 
 
 def fixed_size(x: Value, axis: int) -> int:
@@ -60,3 +60,17 @@ def one_hot(indices: Value, count: Size, on: Value, off: Value, axis: int) -> Va
     indices = tensor.unsqueeze(indices.astype(I64), axis)
     classes = tensor.iota(count).reshape(replaced((1,) * indices.rank, indices.axis(axis), count))
     return tensor.where(tensor.equal(indices, classes), on, off)
+
+
+def squeeze_ones(x: Value) -> Value:
+    """Drop every axis of size 1. A rank is fixed, so a run stops if an axis that varies is 1."""
+    for axis, size in enumerate(x.shape):
+        if size != 1 and not (at_most(2, size) or at_most(size, 0)):
+            tensor.check(elementwise("ne", size_value(size), 1), ops.Fault.BAD_SIZE)
+            tracing.warn(
+                f"it drops every axis of size 1 from {x.type}, so its rank would change "
+                f"where axis {axis} is 1; a run stops with an error there",
+                "export the model with the axes to squeeze named, or compile that size on its own",
+                "where the size is never 1, say so with the lower bound of --dim",
+            )
+    return tensor.squeeze(x, *(axis for axis, size in enumerate(x.shape) if size == 1))

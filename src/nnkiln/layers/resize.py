@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from operator import add
+from typing import TypeAlias
 
 from nnkiln.errors import require
 from nnkiln.ir import sizes, tensor
@@ -44,27 +45,13 @@ def repeat(x: Value, axis: int, times: Size) -> Value:
     return spread.reshape(replaced(x.shape, axis, x.shape[axis] * times))
 
 
-def linear(
-    x: Value, axis: int, coordinates: Value, stretch: float = 1.0, exclude_outside: bool = False
-) -> Value:
-    """Linear interpolation.
-
-    A `stretch` above 1 widens the filter against aliasing. Outside the axis the edges repeat, or,
-    with `exclude_outside`, have no weight.
-    """
-    return _filtered(x, axis, coordinates, triangle, 1, stretch, exclude_outside)
+Tap: TypeAlias = tuple[Value, Value]
+"""For each position of a result, one position of the source and its weight."""
 
 
-def cubic(
-    x: Value,
-    axis: int,
-    coordinates: Value,
-    a: float = -0.75,
-    stretch: float = 1.0,
-    exclude_outside: bool = False,
-) -> Value:
-    """Keys' cubic convolution with the coefficient `a`. The options are those of `linear`."""
-    return _filtered(x, axis, coordinates, partial(keys, a=a), 2, stretch, exclude_outside)
+def linear(x: Value, axis: int, coordinates: Value) -> Value:
+    """Linear interpolation. Outside the axis the edges repeat."""
+    return filtered(x, axis, filter_taps(x.shape[axis], coordinates, triangle, 1))
 
 
 def triangle(distance: Value) -> Value:
@@ -79,32 +66,40 @@ def keys(distance: Value, a: float = -0.75) -> Value:
     return tensor.where(distance <= 1, near, tensor.where(distance < 2, far, 0))
 
 
-def _filtered(
-    x: Value,
-    axis: int,
+def filter_taps(
+    size: Size,
     coordinates: Value,
     kernel: Callable[[Value], Value],
     radius: int,
-    stretch: float,
-    exclude_outside: bool,
-) -> Value:
-    require(x.type.is_float, f"{x.type} cannot be interpolated")
-    axis, reach = x.axis(axis), math.ceil(radius * stretch)
-    base = elementwise("floor", coordinates)
+    stretch: float = 1.0,
+    exclude_outside: bool = False,
+) -> list[Tap]:
+    """The taps of an interpolating `kernel`, which is 0 from `radius` on, on an axis of `size`.
+
+    A `stretch` above 1 widens the filter against aliasing. Outside the axis the edges repeat, or,
+    with `exclude_outside`, have no weight.
+    """
+    reach, base = math.ceil(radius * stretch), elementwise("floor", coordinates)
     taps = [base + offset for offset in range(1 - reach, reach + 1)]
     weights = [kernel(elementwise("abs", tap - coordinates) / stretch) for tap in taps]
     if exclude_outside:
-        inside = ((tap >= 0) & (tap < x.shape[axis]) for tap in taps)
+        inside = ((tap >= 0) & (tap < size) for tap in taps)
         weights = [tensor.where(flag, w, 0) for flag, w in zip(inside, weights, strict=True)]
     if exclude_outside or stretch != 1:
         total = reduce(add, weights)
         weights = [weight / total for weight in weights]
-    along = replaced((1,) * x.rank, axis, coordinates.shape[0])
-    terms = (
-        nearest(x, axis, tap) * weight.astype(x.dtype).reshape(along)
-        for tap, weight in zip(taps, weights, strict=True)
-    )
+    return list(zip(taps, weights, strict=True))
+
+
+def filtered(x: Value, axis: int, taps: Sequence[Tap]) -> Value:
+    require(x.type.is_float, f"{x.type} cannot be interpolated")
+    terms = (nearest(x, axis, at) * along(x, axis, weight.astype(x.dtype)) for at, weight in taps)
     return reduce(add, terms)
+
+
+def along(x: Value, axis: int, vector: Value) -> Value:
+    """A vector in the shape that broadcasts along one axis of `x`."""
+    return vector.reshape(replaced((1,) * x.rank, x.axis(axis), vector.shape[0]))
 
 
 def depth_to_space(x: Value, block: Sequence[int], channels_outer: bool = False) -> Value:

@@ -46,6 +46,19 @@ def pad_space(x: Value, pads: Pads, fill: Liftable = 0) -> Value:
     return tensor.pad(x, (0, *(p[0] for p in pads), 0), (0, *(p[1] for p in pads), 0), fill)
 
 
+def fitting(op: ops.Conv | ops.Pool, padded: Value, window: Sequence[Size]) -> Value:
+    """`padded`, which has to hold the window at least once.
+
+    Runtimes disagree on a larger window: some refuse it, some give one position, some none.
+    """
+    op.check_window(padded.rank, tuple(window))
+    for size, taps, dilation in zip(padded.shape[1:-1], window, op.dilations, strict=True):
+        span = (taps - 1) * dilation + 1
+        message = f"a window of {span} exceeds the padded size {size}, and leaves nothing"
+        tensor.require_at_most(span, size, message)
+    return padded
+
+
 def conv(
     x: Value,
     w: Value,
@@ -55,7 +68,8 @@ def conv(
     groups: int = 1,
     dtype: DType | None = None,
 ) -> Value:
-    return apply(ops.Conv(tuple(strides), tuple(dilations), groups, dtype), pad_space(x, pads), w)
+    op = ops.Conv(tuple(strides), tuple(dilations), groups, dtype)
+    return apply(op, fitting(op, pad_space(x, pads), w.shape[:-2]), w)
 
 
 def conv_transpose(
@@ -69,17 +83,20 @@ def conv_transpose(
 ) -> Value:
     """`crops` come off the whole result; a negative one adds zeros."""
     whole = apply(ConvTranspose(tuple(strides), tuple(dilations), groups, dtype), x, w)
+    for size, (before, after) in zip(whole.shape[1:-1], crops, strict=False):
+        message = f"its padding of {before} and {after} leaves nothing of a result of size {size}"
+        tensor.require_at_most(before + after + 1, size, message)
     return pad_space(whole, [(-before, -after) for before, after in crops])
 
 
 def max_pool(x: Value, window: Steps, strides: Steps, dilations: Steps, pads: Pads) -> Value:
     pool = ops.Pool(tuple(strides), tuple(dilations), "max", tuple(window))
-    return apply(pool, pad_space(x, pads, limits(x.dtype)[0]))
+    return apply(pool, fitting(pool, pad_space(x, pads, limits(x.dtype)[0]), window))
 
 
 def sum_pool(x: Value, window: Steps, strides: Steps, dilations: Steps, pads: Pads) -> Value:
     pool = ops.Pool(tuple(strides), tuple(dilations), "add", tuple(window))
-    return apply(pool, pad_space(x, pads))
+    return apply(pool, fitting(pool, pad_space(x, pads), window))
 
 
 def average_pool(

@@ -35,7 +35,8 @@ def load(data: bytes, path: Path | None, options: Options) -> Model:
     support.check(proto)
     graph = proto.graph
     # An input that has an initialiser is a weight, unless the user has another use for it.
-    weights = graphs.initializers(graph).keys() - options.constants.keys() - options.state.keys()
+    used = {*options.constants, *options.state}
+    weights = {name for name in graphs.initializers(graph) if str(name) not in used}
     inputs = [entry for entry in graph.input if entry.name not in weights]
     inner = graphs.computed_names(graph, options.output_tensors) if options.output_tensors else []
 

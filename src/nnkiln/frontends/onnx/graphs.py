@@ -1,4 +1,8 @@
-"""The structure of ONNX graphs: what contains what, and what reads what."""
+"""The structure of ONNX graphs: what contains what, and what reads what.
+
+Protobuf gives a name that is not UTF-8 as `bytes`. Names stay so inside the frontend, which keeps
+them apart, and users see them through `str`.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from onnx import (
+    AttributeProto,
     FunctionProto,
     GraphProto,
     ModelProto,
@@ -49,6 +54,11 @@ def initializers(graph: GraphProto) -> dict[str, TensorProto | SparseTensorProto
         **{tensor.name: tensor for tensor in graph.initializer},
         **{tensor.values.name: tensor for tensor in graph.sparse_initializer},
     }
+
+
+def is_internal(attribute: AttributeProto) -> bool:
+    """Tools keep notes in attributes whose names start with `__`. An operator ignores them."""
+    return str(attribute.name).startswith("__")
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
@@ -108,7 +118,9 @@ def needed_nodes(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[Nod
 
 def computed_names(graph: GraphProto, wanted: Iterable[str]) -> list[str]:
     """The results of the nodes that the outputs and `wanted` depend on, constants aside."""
-    nodes = needed_nodes(graph.node, [*(entry.name for entry in graph.output), *wanted])
+    in_file = {str(name): name for node in graph.node for name in node.output}
+    roots = [*(entry.name for entry in graph.output), *(in_file.get(name, name) for name in wanted)]
+    nodes = needed_nodes(graph.node, roots)
     return [name for node in nodes if node.op_type != "Constant" for name in node.output if name]
 
 

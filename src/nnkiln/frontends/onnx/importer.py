@@ -108,6 +108,7 @@ class Scope:
         key, attributes = graphs.called(node), self._attributes(node)
         if key in self.functions and not self.is_standard:
             return self._call(self.functions[key], node, inputs, attributes, layer, False)
+        attributes = {n: a for n, a in attributes.items() if not graphs.is_internal(a.proto)}
         domain, name, _ = key
         opset = self.opsets.get(domain, 0)
         schema = schemas.find_schema(name, domain, opset)
@@ -121,8 +122,9 @@ class Scope:
                 require(rule.takes(given), f"its attribute '{given}' is not supported")
             decoded = {given: _decoded(attribute) for given, attribute in attributes.items()}
             return rule(inputs, decoded, Site(layer, opset, wanted))
-        present = ["" if x is None else n for n, x in zip(node.input, inputs, strict=True)]
-        resolved = NodeProto(op_type=name, input=present, output=node.output, attribute=protos)
+        present = ["" if x is None else str(n) for n, x in zip(node.input, inputs, strict=True)]
+        outputs = map(str, node.output)
+        resolved = NodeProto(op_type=name, input=present, output=outputs, attribute=protos)
         function = schemas.definition(schema, opset, resolved, inputs)
         return self._call(function, node, inputs, attributes, layer, True)
 

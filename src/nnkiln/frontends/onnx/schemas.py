@@ -56,6 +56,10 @@ def definition(
     for formal, value in zip(schema.inputs, inputs, strict=False):
         optional = formal.option == OpSchema.FormalParameterOption.Optional
         require(optional or value is not None, f"its input '{formal.name}' is missing")
+        # A function written for floats would run on integers too, with its constants cut to them.
+        if value is not None and not value.type.is_float:
+            is_allowed = f"tensor({value.dtype})" in formal.types
+            require(is_allowed, f"its input '{formal.name}' cannot be {value.dtype}")
     unfit = "its inputs and attributes do not fit the operator"
     try:
         if version in plain:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import filterfalse
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto
@@ -121,7 +122,7 @@ def _operator(node: NodeProto, opsets: Mapping[str, int]) -> Iterator[tuple[str,
         yield f"operator {domain + '.' if domain else ''}{name} ({reason})", place
         return
     rule = None if domain else find_rule(name, opset)
-    for attribute in node.attribute:
+    for attribute in filterfalse(graphs.is_internal, node.attribute):
         defined = attribute.name in schemas.attribute_types(schema)
         if not defined or (rule and not rule.takes(attribute.name)):
             yield f"attribute '{attribute.name}' of {name}", place

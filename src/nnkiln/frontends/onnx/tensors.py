@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -113,4 +114,4 @@ class Storage:
 
 
 def _external_entries(tensor: TensorProto) -> dict[str, str]:
-    return {entry.key: str(entry.value) for entry in tensor.external_data}
+    return {entry.key: os.fsdecode(entry.value) for entry in tensor.external_data}

@@ -11,9 +11,9 @@ from nnkiln.errors import require
 from nnkiln.frontends.tflite import fused
 from nnkiln.frontends.tflite.rules import Operand, numbers, require_type
 from nnkiln.frontends.tflite.schema import Encoding
-from nnkiln.ir import tensor
+from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, I8, I16, I32, U8, U16, DType, limits
-from nnkiln.ir.values import Value, constant
+from nnkiln.ir.values import Value, apply, constant
 from nnkiln.layers.fixed_point import Multiplier, rescale, round_array
 
 
@@ -81,6 +81,21 @@ def real_values(x: Operand) -> Value:
         return centred(x).astype(F32) * constant(x.scale)
     scales, zero_points = x.per_element(x.value.shape)
     return (x.value.astype(I32) - constant(zero_points, I32)).astype(F32) * constant(scales)
+
+
+def symmetric(w: Operand, x: Encoding) -> Operand:
+    """Weights for a kernel that takes their zero point to be 0. `x` is what they multiply."""
+    if not w.is_quantised:
+        return w
+    require(
+        not w.zero_points.any(),
+        f"the weights '{w.name}' have a zero point, which the runtimes ignore in this operator",
+        "quantise the weights symmetrically",
+    )
+    if w.dtype == U8 and x.dtype.kind == "f":  # early converters typed signed hybrid weights so
+        require(not w.tensor.packed_bits, f"the hybrid weights '{w.name}' cannot be uint4")
+        return Operand.of(w.tensor, apply(ops.Bitcast(I8), w.value))
+    return w
 
 
 def tabulated(x: Operand, function: Callable[[Operand], Value]) -> Value:

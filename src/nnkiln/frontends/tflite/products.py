@@ -13,13 +13,13 @@ import numpy as np
 
 from nnkiln.errors import require
 from nnkiln.frontends.tflite import fused
-from nnkiln.frontends.tflite.arithmetic import centred, encode, output_range
+from nnkiln.frontends.tflite.arithmetic import centred, encode, output_range, symmetric
 from nnkiln.frontends.tflite.rules import Operand, require_rank, require_type
 from nnkiln.frontends.tflite.schema import Encoding
-from nnkiln.ir import ops, tensor
+from nnkiln.ir import tensor
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, F64, I8, I16, I32, I64, U8, Array, DType
-from nnkiln.ir.values import Value, apply, constant, matmul
+from nnkiln.ir.values import Value, constant, matmul
 from nnkiln.layers import fixed_point
 from nnkiln.layers.fixed_point import Multiplier, round_away
 from nnkiln.layers.indexing import fixed_size
@@ -34,22 +34,32 @@ class Weights:
     """A scalar, or one for each filter."""
 
     @classmethod
-    def of(cls, w: Operand, x: Encoding, axis: int, arrange: Callable[[Value], Value]) -> Weights:
-        """The file has the filters on `axis`; `arrange` gives the layout that the product needs."""
+    def of(
+        cls,
+        w: Operand,
+        x: Encoding,
+        axis: int,
+        arrange: Callable[[Value], Value],
+        signed_zero_point: bool = False,
+    ) -> Weights:
+        """The file has the filters on `axis`; `arrange` gives the layout that the product needs.
+
+        All uint8 kernels subtract the weights' zero point. `signed_zero_point` says that this
+        operator's int8 and int16 kernels do too. No hybrid or per-channel kernel does.
+        """
         if not w.is_quantised:
             return cls(arrange(w.value), None)
         scales, zero_points = w.per_element(w.value.shape if w.scales.size > 1 else ())
         require(scales.size == 1 or scales.shape[axis] > 1, "the weights' scales are not by filter")
-        value = w.value
-        if w.dtype == U8 and x.dtype == F32 and not zero_points.any():
-            value = apply(ops.Bitcast(I8), value)  # early converters wrote hybrid weights so
-        elif zero_points.any():
+        subtracts = x.dtype == U8 or (signed_zero_point and x.is_quantised)
+        if subtracts and scales.size == 1 and zero_points.any():
             require_type(w, I8, U8)
-            value = value.astype(I16) - constant(zero_points, I16)
+            value = w.value.astype(I16) - constant(zero_points, I16)
             data = known(value)
-            value = (
-                value.astype(I8) if data is not None and (data.astype(I8) == data).all() else value
-            )
+            if data is not None and (data.astype(I8) == data).all():
+                value = value.astype(I8)
+        else:
+            value = symmetric(w, x).value
         return cls(arrange(value), scales.reshape(() if scales.size == 1 else -1))
 
     @classmethod
@@ -84,7 +94,9 @@ def real_sums(x: Value, w: Weights, product: Product, asymmetric: bool) -> Value
     if w.scales is None:
         return product.compute(x, w.value, 0, None)
     require_type(x, F32)
-    elements, scale = (_asymmetric if asymmetric else _symmetric)(x, product.sample)
+    elements, scale = (_quantize_asymmetric if asymmetric else _quantize_symmetric)(
+        x, product.sample
+    )
     return product.compute(elements, w.value, 0, I32).astype(F32) * (scale * constant(w.scales))
 
 
@@ -159,13 +171,13 @@ def _fits_int32(w: Weights, bias: Value | None) -> bool:
     return bool((reach + abs(offsets.astype(F64)) < 2**31).all())
 
 
-def _symmetric(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+def _quantize_symmetric(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     reach = tensor.reduce("max", tensor.maximum(x, -x), axes, keep=True)
     inverse = tensor.where(reach > 0, 127 / reach, 0)
     return tensor.clip(round_away(x * inverse), -127, 127).astype(I8), reach / 127
 
 
-def _asymmetric(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+def _quantize_asymmetric(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
     """The elements have their zero point taken off again, which takes 16 bits."""
     low = tensor.minimum(tensor.reduce("min", x, axes, keep=True), 0).astype(F64)
     high = tensor.maximum(tensor.reduce("max", x, axes, keep=True), 0).astype(F64)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from functools import partial, reduce
 
+import numpy as np
+
 from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import (
     Int,
@@ -19,8 +21,8 @@ from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.sizes import at_most
-from nnkiln.ir.static import known_sizes
-from nnkiln.ir.types import BOOL, F64
+from nnkiln.ir.static import known, known_sizes
+from nnkiln.ir.types import BOOL, F32, F64, I64, DType
 from nnkiln.ir.values import Value, apply, elementwise, literal
 from nnkiln.layers import activations
 
@@ -82,11 +84,24 @@ def erf(x: Value) -> Value:
 
 @onnx_op("Pow")
 def power(x: Value, y: Value) -> Value:
-    dtype = F64 if y.type.is_float and not x.type.is_float else x.dtype
+    """In a type that holds the exponent: rounded to float32, a large odd one would be even."""
+    if not x.type.is_float:
+        dtype = F64 if y.type.is_float else x.dtype if _fits(y, x.dtype) else I64
+    else:
+        dtype = x.dtype if _fits(y, x.dtype) else np.promote_types(x.dtype, y.dtype)
     exponent = y.astype(dtype)
     if y.type.size == 1 and y.rank <= x.rank:
         exponent = scalar(exponent)
     return elementwise("pow", x.astype(dtype), exponent).astype(x.dtype)
+
+
+def _fits(x: Value, dtype: DType) -> bool:
+    """Whether a cast to `dtype` is sure to lose nothing."""
+    if x.dtype == dtype:
+        return True
+    data = known(x)
+    with np.errstate(all="ignore"):
+        return data is not None and bool((data.astype(dtype) == data).all())
 
 
 @onnx_op("Mod")
@@ -133,9 +148,23 @@ def where(condition: Value, x: Value, y: Value) -> Value:
 
 
 @onnx_op("Clip")
-def clip(x: Value, min: Scalar | float | None = None, max: Scalar | float | None = None) -> Value:
+def clip(
+    x: Value, min: Scalar | float | None = None, max: Scalar | float | None = None, *, site: Site
+) -> Value:
+    """An omitted bound is the largest finite number, which still clips an infinity."""
+    if x.type.is_float:
+        largest = float(np.finfo(x.dtype if site.opset >= 11 else F32).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     x = x if min is None else tensor.maximum(x, min)
     return x if max is None else tensor.minimum(x, max)
+
+
+@onnx_op("Shrink")
+def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    """Integers are shrunk as float32. The standard's function casts the attributes instead."""
+    real = x if x.type.is_float else x.astype(F32)
+    y = tensor.where(real < -lambd, real + bias, tensor.where(real > lambd, real - bias, 0))
+    return y if x.type.is_float else y.astype(I64).astype(x.dtype)
 
 
 # `saturate` and `round_mode` concern 8-bit floats alone, which `element_type` refuses.

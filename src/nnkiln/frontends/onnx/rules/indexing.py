@@ -104,6 +104,7 @@ def tensor_scatter(
 @onnx_op("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
     (count,) = sizes_in(scalar(depth).astype(I64))
+    tensor.require_at_most(1, count, f"its depth is {count}")
     indices = indices.astype(I64)
     off, on = (scalar(part) for part in tensor.split(flat(values), 0, 2))
     indices = tensor.where(indices < 0, indices + count, indices)

@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Int, Ints, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.shapes import flatten
-from nnkiln.ir import ops, tensor
-from nnkiln.ir.types import F16, F32, F64
+from nnkiln.ir import ops, sizes, tensor
+from nnkiln.ir.types import F16, F32, F64, I64, DType, limits
 from nnkiln.ir.values import Value, elementwise
 from nnkiln.layers import activations, sequences
 from nnkiln.layers.normalization import lp_norm
@@ -50,21 +51,52 @@ def _uncast(x: Value) -> Value:
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     peak = tensor.reduce("max", x, axes, keep=True)
+    if not x.type.is_float:
+        require(x.dtype.kind == "i", f"its exponents, x - max(x), do not fit {x.dtype}")
+        # onnxruntime rounds each exp(x - peak) down to an integer, so only the peaks count.
+        peaks = _sum(tensor.equal(x, peak).astype(F64), axes)
+        return _real(peak) + elementwise("log", peaks)
     peak = tensor.where(elementwise("abs", peak) < math.inf, peak, 0)
     return activations.log_sum_exp(x - peak, axes) + peak
 
 
+def _exact(x: Value) -> Value:
+    """Narrow integers as int64, so that their sum can saturate where it would have wrapped."""
+    return x.astype(I64) if x.dtype.kind in "iu" and x.dtype.itemsize < 8 else x
+
+
+def _unbounded(x: Value) -> Value:
+    """Narrow integers as float64, which holds their products too."""
+    return x.astype(F64) if x.dtype.kind in "iu" and x.dtype.itemsize < 8 else x
+
+
+def _square(x: Value) -> Value:
+    return x * x
+
+
+def _mean(x: Value, axes: Sequence[int]) -> Value:
+    """As in onnxruntime, the mean of nothing is 0, and that of 64-bit integers is in float64."""
+    count = sizes.product(x.shape[axis] for axis in set(map(x.axis, axes)))
+    return _sum(_real(x) if x.dtype.itemsize == 8 else _exact(x), axes) / sizes.maximum(count, 1)
+
+
+def _saturated(y: Value, dtype: DType) -> Value:
+    """A cast from floats saturates by itself."""
+    is_wider_integer = y.dtype != dtype and not y.type.is_float
+    return (tensor.clip(y, *limits(dtype)) if is_wider_integer else y).astype(dtype)
+
+
 _REDUCTIONS: dict[str, Reduction] = {
-    "Sum": _sum,
-    "Prod": lambda x, axes: tensor.reduce("mul", x, axes, keep=True),
+    "Sum": lambda x, axes: _sum(_exact(x), axes),
+    "Prod": lambda x, axes: tensor.reduce("mul", _unbounded(x), axes, keep=True),
     "Min": lambda x, axes: tensor.reduce("min", x, axes, keep=True),
     "Max": lambda x, axes: tensor.reduce("max", x, axes, keep=True),
-    "Mean": lambda x, axes: tensor.mean(x, axes, keep=True),
-    "SumSquare": lambda x, axes: _sum(x * x, axes),
-    "L1": lambda x, axes: lp_norm(x, 1, lambda terms: _sum(terms, axes)),
+    "Mean": _mean,
+    "SumSquare": lambda x, axes: _sum(_square(_unbounded(x)), axes),
+    "L1": lambda x, axes: lp_norm(_exact(x), 1, lambda terms: _sum(terms, axes)),
     "L2": lambda x, axes: lp_norm(_real(x), 2, lambda terms: _sum(terms, axes)),
     "LogSum": lambda x, axes: elementwise("log", _sum(_real(x), axes)),
-    "LogSumExp": lambda x, axes: _log_sum_exp(_real(x), axes),
+    "LogSumExp": _log_sum_exp,
 }
 
 
@@ -74,7 +106,7 @@ def _register_reduction(name: str, reduction: Reduction) -> None:
         x: Value, axes: Ints = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False
     ) -> Value:
         axes = axes or (() if noop_with_empty_axes else range(x.rank))
-        y = reduction(widened(x), axes).astype(x.dtype)
+        y = _saturated(reduction(widened(x), axes), x.dtype)
         return y if keepdims else tensor.squeeze(y, *axes)
 
 

@@ -6,16 +6,18 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 
 from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Floats, Ints, Sizes, choice, numbers, one_of, widened
 from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.frontends.onnx.rules import integer_resize
 from nnkiln.ir import tensor
-from nnkiln.ir.sizes import Size
+from nnkiln.ir.sizes import Size, minimum
 from nnkiln.ir.static import known
-from nnkiln.ir.types import F32
+from nnkiln.ir.types import F32, U8
 from nnkiln.ir.values import Value, conformed, elementwise, lift, literal
 from nnkiln.layers import resize
 
@@ -66,19 +68,16 @@ _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
 @onnx_op("Upsample", "Resize")
 def upsample(x: Value, scales: Floats, *, mode: str = "nearest") -> Value:
     require(len(scales) == x.rank, f"scales {list(scales)} do not fit {x.type}")
+    mode = "linear" if mode == "bilinear" else mode
+    resized = partial(resize_axes, mode=mode, coordinate_transformation_mode="asymmetric")
+    if mode != "nearest":
+        return resized(x, scales=scales)
     for axis, scale in enumerate(scales):
-        x = resize_axes(
-            x,
-            scales=[scale],
-            axes=[axis],
-            mode="linear" if mode == "bilinear" else mode,
-            coordinate_transformation_mode="asymmetric",
-            nearest_mode="ceil" if scale < 1 else "floor",
-        )
+        x = resized(x, scales=[scale], axes=[axis], nearest_mode="ceil" if scale < 1 else "floor")
     return x
 
 
-@onnx_op("Resize", since=11)
+@onnx_op("Resize", since=11, limits="integers: nearest or linear; uint8 also with antialias")
 def resize_axes(
     x: Value,
     roi: Value | None = None,
@@ -108,29 +107,48 @@ def resize_axes(
     crops = transform is _cropped and roi is not None and roi.type.size != 0
     region = conformed(roi, (2 * len(axes),)).astype(F32) if crops and roi is not None else None
 
-    y = x if mode == "nearest" else widened(x) if x.type.is_float else x.astype(F32)
-    outside = []
+    coordinates, stretches = {}, {}
     for at, (axis, size, (count, scale)) in enumerate(zip(axes, old, targets, strict=True)):
         if count == size and region is None and (known(scale) is None or known(scale) == 1):
             continue
+        tensor.require_at_most(
+            minimum(size, 1), count, f"it leaves nothing of axis {axis} of {x.type}"
+        )
         start, end = literal(0, F32), literal(1, F32)
         if region is not None:
             start, end = (tensor.select(region, 0, at + side) for side in (0, len(axes)))
         about = _Axis(lift(size, F32), lift(count, F32), scale, start, end)
-        coordinates = transform(tensor.iota(count).astype(F32), about)
-        stretch = max(1 / float(numbers(scale)), 1) if antialias and count != 0 else 1
-        if mode == "nearest":
-            y = resize.nearest(y, axis, rounding(coordinates))
-        elif mode == "linear":
-            y = resize.linear(y, axis, coordinates, stretch, exclude_outside)
-        else:
-            y = resize.cubic(y, axis, coordinates, cubic_coeff_a, stretch, exclude_outside)
-        if region is not None:
-            beyond = (coordinates < 0) | (coordinates > size - 1)
-            outside.append(beyond.reshape(tensor.positions(y, axis).shape))
-    for beyond in outside:
-        y = tensor.where(beyond, extrapolation_value, y)
-    return (y if x.type.is_float or mode == "nearest" else elementwise("rint", y)).astype(x.dtype)
+        coordinates[axis] = transform(tensor.iota(count).astype(F32), about)
+        stretches[axis] = max(1 / float(numbers(scale)), 1) if antialias and count != 0 else 1
+
+    def taps(axis: int) -> list[resize.Tap]:
+        cubic = partial(resize.keys, a=cubic_coeff_a)
+        kernel, radius = (resize.triangle, 1) if mode == "linear" else (cubic, 2)
+        return resize.filter_taps(
+            x.shape[axis], coordinates[axis], kernel, radius, stretches[axis], exclude_outside
+        )
+
+    y = x
+    if mode == "nearest" or not coordinates:
+        for axis, sources in coordinates.items():
+            y = resize.nearest(y, axis, rounding(sources))
+    elif x.type.is_float:
+        for axis in coordinates:
+            y = resize.filtered(widened(y), axis, taps(axis))
+    elif mode == "linear" and not antialias:
+        y = integer_resize.linear(x, coordinates)
+    else:
+        require(
+            antialias and x.dtype == U8,
+            f"the standard and onnxruntime disagree on this interpolation of {x.dtype}",
+            "cast the tensor to float before it is resized",
+        )
+        for axis in sorted(coordinates, reverse=True):
+            y = integer_resize.antialiased(y, axis, taps(axis))
+    for axis, sources in coordinates.items() if region is not None else ():
+        beyond = (sources < 0) | (sources > x.shape[axis] - 1)
+        y = tensor.where(resize.along(y, axis, beyond), extrapolation_value, y)
+    return y.astype(x.dtype)
 
 
 def _scaled(size: Size, scale: float) -> tuple[Size, Value]:

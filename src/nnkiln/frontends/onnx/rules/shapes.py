@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import (
@@ -21,7 +23,7 @@ from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
 from nnkiln.ir.types import I64
 from nnkiln.ir.values import Value, common_shape, constant, elementwise, lift
-from nnkiln.layers import resize
+from nnkiln.layers import indexing, resize
 from nnkiln.layers.windows import channels_first, channels_last
 
 
@@ -38,9 +40,9 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
     return x.reshape((sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])))
 
 
-@onnx_op("Squeeze", limits="without axes, an axis that varies stays, even where it is 1")
+@onnx_op("Squeeze", limits="without axes, a run stops if an axis that varies is 1")
 def squeeze(x: Value, axes: Ints = ()) -> Value:
-    return tensor.squeeze(x, *(axes or (axis for axis, n in enumerate(x.shape) if n == 1)))
+    return tensor.squeeze(x, *axes) if axes else indexing.squeeze_ones(x)
 
 
 @onnx_op("Unsqueeze")
@@ -77,7 +79,13 @@ def split_axis(
     require(0 < num_outputs == site.outputs, f"num_outputs is {num_outputs}, not {site.outputs}")
     size = x.shape[x.axis(axis)]
     most = sizes.ceil_div(size, num_outputs)
+    message = f"axis {axis} of {x.type} runs out before the last of {num_outputs} parts"
+    tensor.require_at_most((num_outputs - 1) * most, size, message)
     return [tensor.slice_axis(x, axis, at * most, (at + 1) * most) for at in range(num_outputs)]
+
+
+_OPEN_ENDS = (2**31 - 1, 2**63 - 1)
+"""onnxruntime takes these ends as omitted, also in reverse, where the standard gives nothing."""
 
 
 @onnx_op("Slice")
@@ -104,7 +112,7 @@ def slice_axes(
             continue
         if step < 0 and at_most(start, -1):  # ONNX, unlike Python, stops it at the first element
             start = sizes.maximum(start + size, 0)
-        x = tensor.slice_axis(x, axis, start, end, step)
+        x = tensor.slice_axis(x, axis, start, None if end in _OPEN_ENDS else end, step)
     return x
 
 
@@ -118,13 +126,14 @@ def _signed_size(vector: Value, at: int) -> Size | None:
 def _slice_by_data(x: Value, axis: int, start: Value, end: Value, step: int, name: str) -> Value:
     require(step != 0, "a slice has step 0")
     size = x.shape[x.axis(axis)]
+    is_open = reduce(or_, (tensor.equal(end, value) for value in _OPEN_ENDS))
     start, end = (tensor.where(at < 0, at + size, at) for at in (start, end))
     if step > 0:
         start = tensor.clip(start, 0, size)
         span = tensor.clip(end, 0, size) - start
     else:
         start = tensor.clip(start, 0, size - 1)
-        span = start - tensor.clip(end, -1, size - 1)
+        span = start - tensor.where(is_open, -1, tensor.clip(end, -1, size - 1))
     stride = min(abs(step), sizes.upper(size) + 1)
     count = (tensor.maximum(span, 0) + (stride - 1)) / stride
     length = tensor.measure(count, name, 0, sizes.upper(sizes.ceil_div(size, stride)))

@@ -67,6 +67,8 @@ def stft(
     if frame_length is None:
         frame_length = _fixed(signal.shape[1] if window is None else window.type.size)
     require(min(frame_step, frame_length) > 0, "its frames need a step and a length above 0")
+    message = f"its frames of {frame_length} are longer than the signal {signal.type}"
+    tensor.require_at_most(frame_length, signal.shape[1], message)
     starts = tensor.iota((signal.shape[1] - frame_length) // frame_step + 1) * frame_step
     frames = tensor.take(signal, tensor.unsqueeze(starts, 1) + tensor.iota(frame_length), 1)
     if window is not None:

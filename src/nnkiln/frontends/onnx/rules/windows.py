@@ -74,6 +74,7 @@ class Sliding:
     def patches(self, x: Value) -> Value:
         """What the window sees of a padded `x`, as `[batch, *positions, *window, channels]`."""
         conv = ops.Conv(tuple(self.strides), tuple(self.dilations))
+        x = windows.fitting(conv, x, self.window)
         counts, axes = conv.positions(x.shape, tuple(self.window)), len(self.window)
         for axis in reversed(range(axes)):
             starts = tensor.unsqueeze(tensor.iota(counts[axis]), 1) * self.strides[axis]
@@ -246,21 +247,28 @@ def lp_pool(
     return channels_first(lp_norm(wide, p, total)).astype(x.dtype)
 
 
+def _image(x: Value) -> Value:
+    """The input of a global pool, channels last."""
+    for size in x.shape[2:]:
+        tensor.require_at_most(1, size, f"{x.type} has nothing to pool")
+    return channels_last(x)
+
+
 @onnx_op("GlobalAveragePool")
 def global_average_pool(x: Value) -> Value:
-    y = tensor.mean(channels_last(widened(x)), range(1, x.rank - 1), keep=True)
+    y = tensor.mean(_image(widened(x)), range(1, x.rank - 1), keep=True)
     return channels_first(y).astype(x.dtype)
 
 
 @onnx_op("GlobalMaxPool")
 def global_max_pool(x: Value) -> Value:
-    return channels_first(tensor.reduce("max", channels_last(x), range(1, x.rank - 1), keep=True))
+    return channels_first(tensor.reduce("max", _image(x), range(1, x.rank - 1), keep=True))
 
 
 @onnx_op("GlobalLpPool")
 def global_lp_pool(x: Value, *, p: int = 2) -> Value:
     total = partial(tensor.reduce, "add", axes=range(1, x.rank - 1), keep=True)
-    return channels_first(lp_norm(channels_last(widened(x)), p, total)).astype(x.dtype)
+    return channels_first(lp_norm(_image(widened(x)), p, total)).astype(x.dtype)
 
 
 @onnx_op("MaxUnpool")

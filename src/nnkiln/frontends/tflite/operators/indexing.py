@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.errors import require
+from nnkiln.frontends.tflite.arithmetic import symmetric
 from nnkiln.frontends.tflite.rules import (
     Operand,
     Site,
@@ -19,7 +20,7 @@ from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.scalars import identity
 from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
-from nnkiln.ir.types import BOOL, F32, I32, I64
+from nnkiln.ir.types import BOOL, F16, F32, I8, I32, I64, U8
 from nnkiln.ir.values import Value, conformed, constant, lift
 from nnkiln.layers import indexing, sequences
 from nnkiln.layers.indexing import as_rows, fixed_size, flat
@@ -130,7 +131,9 @@ def _pick(x: Value, axis: int, position: Size | Value) -> Value:
 
 
 @any_form("GATHER")
-def gather(x: Value, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
+def gather(table: Operand, indices: Value, *, axis: int = 0, batch_dims: int = 0) -> Value:
+    x = table.value
+    _require_whole_bytes(table, x.axis(axis))
     axis, batched = x.axis(axis), batch_dims + indices.rank * (batch_dims < 0)
     fits = 0 <= batched <= min(axis, indices.rank) and x.shape[:batched] == indices.shape[:batched]
     require(fits, f"{x.type} and {indices.type} do not share {batch_dims} batch axes")
@@ -160,14 +163,24 @@ def embedding_lookup(indices: Value, table: Operand, *, site: Site) -> Value:
     """A quantised table stays so; only the rows that are read become floats."""
     require(table.value.rank >= 2, f"{table.value.type} is not a table")
     indices = tensor.checked_indices(indices, table.value.shape[0], False)
-    rows = tensor.take(table.value, indices, 0)
-    if site.output.dtype == table.dtype:
-        return rows
+    out = site.output
+    _require_whole_bytes(table, 0)
+    if out.dtype == table.dtype:
+        return tensor.take(table.value, indices, 0)
+    require_type(table, I8, U8)
+    require_type(out, F32, F16)
+    rows = tensor.take(symmetric(table, out).value, indices, 0).astype(F32)
     if table.scales.size == 1:
-        return rows.astype(F32) * float(table.scale)
+        return (rows * float(table.scale)).astype(out.dtype)
     scales, _ = table.per_element(table.value.shape)
     require(len(scales) > 1, "the table's scales are not one for each row")
-    return rows.astype(F32) * tensor.take(constant(scales), indices, 0)
+    return (rows * tensor.take(constant(scales), indices, 0)).astype(out.dtype)
+
+
+def _require_whole_bytes(table: Operand, axis: int) -> None:
+    """LiteRT copies what it picks from a table of 2 or 4 bits by whole bytes."""
+    bits = sizes.product(table.value.shape[axis + 1 :]) * (table.tensor.packed_bits or 8)
+    require(bits % 8 == 0, f"LiteRT misreads rows of {bits} bits, which split a byte")
 
 
 @either("REVERSE_SEQUENCE")

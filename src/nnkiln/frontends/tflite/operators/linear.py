@@ -39,7 +39,8 @@ def conv_2d(
     axis = 0 if site.operator.name == "CONV_2D" else 3
     weights = Weights.of(w, x, axis, lambda w: tensor.move_axis(w, 0, 2 if axis else 3))
     product = _convolution(padding, (stride_h, stride_w), (dilation_h_factor, dilation_w_factor))
-    asymmetric = bool(axis or (w.scales != w.scales[:1]).any())
+    is_grouped = x.value.shape[-1:] != w.value.shape[-1:]
+    asymmetric = bool(axis or is_grouped or (w.scales != w.scales[:1]).any())
     return layer(
         x, weights, bias, product, site.output, fused_activation_function, asymmetric=asymmetric
     )
@@ -125,7 +126,7 @@ def fully_connected(
     require_rank(w.value, 2)
     if not keep_num_dims:
         x = Operand.of(x.tensor, x.value.reshape((-1, w.value.shape[1])))
-    weights = Weights.of(w, x, 0, lambda w: w.mT)
+    weights = Weights.of(w, x, 0, lambda w: w.mT, signed_zero_point=True)
     return layer(
         x,
         weights,
@@ -150,7 +151,9 @@ def batch_matmul(
 ) -> Value:
     require(min(a.value.rank, b.value.rank) >= 2, "its inputs are not matrices")
     a = Operand.of(a.tensor, a.value.mT) if adj_x else a
-    weights = Weights.of(b, a, -2 if adj_y else -1, lambda w: w.mT if adj_y else w)
+    weights = Weights.of(
+        b, a, -2 if adj_y else -1, lambda w: w.mT if adj_y else w, signed_zero_point=True
+    )
     return layer(a, weights, None, MATRIX, site.output, asymmetric=asymmetric_quantize_inputs)
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from nnkiln.errors import require
-from nnkiln.frontends.tflite.arithmetic import real_values
-from nnkiln.frontends.tflite.fused import TANH, activate_cell
+from nnkiln.frontends.tflite.arithmetic import real_values, symmetric
+from nnkiln.frontends.tflite.fused import NONE, TANH, activate_cell
 from nnkiln.frontends.tflite.lstm_parts import LstmParts
 from nnkiln.frontends.tflite.operators.recurrent import both_ways, dense, refuse_second_input, run
 from nnkiln.frontends.tflite.products import MATRIX, Weights, real_sums
@@ -73,6 +73,12 @@ def _projected(x: Operand, parts: LstmParts, asymmetric: bool) -> Value:
 def _cell(
     parts: LstmParts, activation: int, cell_clip: float, proj_clip: float, asymmetric: bool
 ) -> recurrent.Cell:
+    require(
+        activation != NONE,
+        "it has no activation, and LiteRT then puts a gate in the place of the cell's state",
+        "convert the model with the layer unrolled or as a loop, not as a fused LSTM",
+    )
+
     def normalise(letter: str, sums: Value) -> Value:
         if not parts.norms:
             return sums
@@ -92,7 +98,7 @@ def _cell(
         if weights.scales is None
         else partial(real_sums, w=weights, product=MATRIX, asymmetric=asymmetric),
         parts.order,
-        {letter: real_values(w) for letter, w in parts.peepholes.items()},
+        {letter: real_values(symmetric(w, parts.output)) for letter, w in parts.peepholes.items()},
         normalise,
         cell_clip if cell_clip > 0 else None,
         project,

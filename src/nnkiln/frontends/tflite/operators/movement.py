@@ -22,7 +22,7 @@ from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
 from nnkiln.ir.types import I32, replaced
 from nnkiln.ir.values import Liftable, Value, common_shape, conformed, literal
-from nnkiln.layers import resize, windows
+from nnkiln.layers import indexing, resize, windows
 
 # Shapes
 
@@ -55,7 +55,7 @@ def reshape(
 
 @any_form("SQUEEZE")
 def squeeze(x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
-    return tensor.squeeze(x, *(squeeze_dims or (at for at, n in enumerate(x.shape) if n == 1)))
+    return tensor.squeeze(x, *squeeze_dims) if squeeze_dims else indexing.squeeze_ones(x)
 
 
 @any_form("EXPAND_DIMS")
@@ -202,6 +202,11 @@ def depth_to_space(x: Value, *, block_size: int) -> Value:
 @either("SPACE_TO_BATCH_ND")
 def space_to_batch(x: Value, block: list[int], amounts: list[Size], *, site: Site) -> Value:
     pads = list(zip(*_sides(amounts, len(block)), strict=True))
+    require(
+        not (site.is_micro and site.output.zero_point and any(n != 0 for n in amounts)),
+        "tflite-micro does not pad this operator with the zero point, so its results are wrong",
+        "use --rounding litert",
+    )
     y = resize.space_to_depth(windows.pad_space(x, pads, site.output.zero_point), block)
     y = tensor.move_axis(y.reshape((*y.shape[:-1], math.prod(block), x.shape[-1])), -2, 0)
     return y.reshape((y.shape[0] * y.shape[1], *y.shape[2:]))

@@ -13,6 +13,7 @@ from nnkiln.frontends.tflite.arithmetic import (
     plus,
     real_values,
     scaled,
+    symmetric,
 )
 from nnkiln.frontends.tflite.fused import activate_cell
 from nnkiln.frontends.tflite.products import MATRIX, Weights, integer_sums, real_sums
@@ -140,6 +141,7 @@ def svdf(
         newest = dense(x, [feature_w], asymmetric_quantize_inputs)
     history = _remember(state, conformed(newest, (batch, filters)), memory, site)
 
+    time_w = symmetric(time_w, x)
     if x.is_quantised:
         terms = centred(Operand.of(state.tensor, history)) * centred(time_w).mT
     else:

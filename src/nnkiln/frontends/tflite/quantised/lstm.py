@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkiln.errors import require
-from nnkiln.frontends.tflite.arithmetic import centred, clamp, plus, scaled
+from nnkiln.frontends.tflite.arithmetic import centred, clamp, plus, scaled, symmetric
 from nnkiln.frontends.tflite.lstm_parts import LstmParts
 from nnkiln.frontends.tflite.products import MATRIX, Weights, gains, integer_sums, rescaled
 from nnkiln.frontends.tflite.quantised import tables
@@ -74,7 +74,9 @@ class IntegerLstm:
                 real = np.float32(
                     2.0**self.cell_power * float(peephole.scale) / float(self.sum_scales[letter])
                 )
-                sums = clamp(sums + scaled(centred(peephole) * cell, real), I16)
+                sums = clamp(
+                    sums + scaled(centred(symmetric(peephole, peephole)) * cell, real), I16
+                )
             if parts.norms:
                 sums = _normalised(sums, parts.norms[letter], parts.biases[letter].value)
             if letter == "c":
