@@ -1,11 +1,11 @@
-# `make demo`, `make test` and `make lint` each set up what they need, in .venv.
+# Each target sets up what it needs: Python packages in .venv, and C compilers in build/compilers.
 
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/digits
 
-.PHONY: demo test lint clean
+.PHONY: demo test lint compilers clean
 
 demo: $(VENV)/.installed
 	$(BIN)/nnkiln compile examples/digits/digits.onnx -o $(DEMO) --name digits --embed
@@ -20,6 +20,11 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	$(BIN)/python tools/check_licences.py
+
+# Old and new C compilers at every level of optimisation. ONLY="--share gcc-10" runs a part.
+compilers: $(VENV)/.installed-dev
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python tools/check_compilers.py $(ONLY)
 
 clean:
 	rm -rf build dist $(VENV)

@@ -9,19 +9,25 @@ import os
 import struct
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from backend import simde
 
 from nnkiln import passes, targets
 from nnkiln.artifacts import unit, writing
 from nnkiln.codegen.lower import lower
+from nnkiln.codegen.variants import lower_variants
 from nnkiln.frontends.builder import Declared, Result, build_model
 from nnkiln.frontends.options import Options
 from nnkiln.ir.sizes import Formula, substitute, upper
 from nnkiln.tuning import Tuning
 
-TARGETS = [name for name in targets.NAMES[1:] if targets.find(name).runs_here()]
+SSE2 = "x86-64"
+"""Without `with_variants`, this target is the least of its variants."""
+TARGETS = ("generic", "avx2", "avx512", "avx512-vnni", "zen4", SSE2)
+"""Those that `executed` runs on any machine: through SIMDe, if not natively."""
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 C99 = ("-std=c99", "-pedantic", *WARNINGS)
 PLAIN = ("gcc", "-O1", *C99)
@@ -49,6 +55,13 @@ def compiled(model, target_name, **choices):
     return lower(passes.optimize(model, target, tuning=tuning), target, tuning)
 
 
+def with_variants(model, **choices):
+    """The model for `x86-64`, as users get it."""
+    tuning = Tuning(**choices)
+    optimize = partial(passes.optimize, model, tuning=tuning)
+    return lower_variants(optimize, targets.find("x86-64"), tuning)
+
+
 def write(program, folder):
     writing.write(unit.Unit(program, "net", False), folder)
 
@@ -65,18 +78,29 @@ def interpreted(model, runs):
 
 def executed(program, runs, compiler=PLAIN):
     """As `interpreted`, from the generated C."""
-    model = program.model
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder, target = Path(name), program.target
         write(program, folder)
-        (folder / "call.h").write_text(_call(model))
-        driver = Path(__file__).with_name("driver.c")
-        pool = [] if "-pthread" in compiler else ["-DNET_NO_PTHREADS"]
-        output_of(*compiler, *pool, "-I.", "net.c", driver, "-lm", "-o", "net", cwd=folder)
-        params = (folder / "net.params").read_bytes()
-        request = [_words(len(params)), params, _words(len(runs))]
-        request += (part for inputs in runs for part in _request(model, inputs))
-        reply = io.BytesIO(output_of(folder / "net", input=b"".join(request)))
+        flags = [] if "-pthread" in compiler else ["-DNET_NO_PTHREADS"]
+        if target.architecture == "x86_64" and not target.runs_here():
+            flags += simde.rewrite(folder / "net.c")
+        link_driver(program, folder, *compiler, *flags, "net.c")
+        return driven(program, runs, folder)
+
+
+def link_driver(program, folder, *command):
+    """`command` is a compiler with its flags, and the model's source or object file."""
+    (folder / "call.h").write_text(_call(program.model))
+    driver = Path(__file__).with_name("driver.c")
+    output_of(*command, "-I.", driver, "-lm", "-o", "net", cwd=folder)
+
+
+def driven(program, runs, folder, emulator=()):
+    """The results of the driver that has been linked in the folder."""
+    model, params = program.model, (folder / "net.params").read_bytes()
+    request = [_words(len(params)), params, _words(len(runs))]
+    request += (part for inputs in runs for part in _request(model, inputs))
+    reply = io.BytesIO(output_of(*emulator, folder / "net", input=b"".join(request)))
     return [_outputs(model, inputs, reply) for inputs in runs]
 
 

@@ -15,7 +15,7 @@ from nnkiln.ir.values import constant, elementwise
 from nnkiln.layers import activations, windows
 from nnkiln.tuning import Tuning
 
-TINY_CACHE = dataclasses.replace(targets.find("native"), cache_bytes=4096, spare_adders=False)
+TINY_CACHE = dataclasses.replace(targets.find("avx2"), cache_bytes=4096)
 
 
 def weights(rng, *shape):
@@ -113,7 +113,7 @@ def test_a_transformer_block_in_bands(threads):
     assert harness.differences(found, harness.interpreted(model, runs), 1e-5) == {}
 
 
-@pytest.mark.parametrize("target", harness.TARGETS[:2])
+@pytest.mark.parametrize("target", ["generic", "avx2"])
 def test_float16_weights_are_half_the_size_and_only_rounded(target):
     rng = np.random.default_rng(4)
     kernel, table = rng.normal(size=(3, 3, 24, 37)), rng.normal(size=(37, 50))

@@ -19,12 +19,11 @@ def floats(*shape):
 
 
 def assert_agrees(model, runs, target="avx2", compiler=harness.PLAIN):
-    target = target if target in harness.TARGETS else "generic"
     found = harness.executed(harness.compiled(model, target), runs, compiler)
     assert harness.differences(found, harness.interpreted(model, runs)) == {}
 
 
-@pytest.mark.parametrize("target", harness.TARGETS[:3])
+@pytest.mark.parametrize("target", ["generic", "avx2", "avx512"])
 def test_one_extreme_element_decides_a_reduction_wherever_it_is(target):
     def reductions(*inputs):
         return {
@@ -44,7 +43,7 @@ def test_one_extreme_element_decides_a_reduction_wherever_it_is(target):
     assert_agrees(harness.model_of(reductions, *runs[0]), runs, target)
 
 
-@pytest.mark.parametrize("target", harness.TARGETS[:3])
+@pytest.mark.parametrize("target", ["generic", "avx2", "avx512"])
 def test_softmax_of_extremes(target):
     x = floats(21, 21) * 1000
     x[1, 1:], x[2], x[3, 20], x[4, 4], x[5] = -np.inf, -np.inf, np.nan, np.inf, -3e38

@@ -33,7 +33,7 @@ def varied(target):
 
 
 @pytest.mark.parametrize(("compiler", "language", "level"), BUILDS)
-@pytest.mark.parametrize("target", harness.TARGETS)
+@pytest.mark.parametrize("target", ["generic", "avx2", "avx512-vnni", harness.SSE2])
 def test_builds_cleanly_and_needs_little(target, compiler, language, level, tmp_path):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
@@ -55,7 +55,7 @@ def test_builds_cleanly_and_needs_little(target, compiler, language, level, tmp_
 def test_the_same_model_gives_the_same_bytes(tmp_path):
     tool = Path(__file__).parents[2] / "tools" / "random_graphs.py"
     for seed in "12":
-        command = (tool, "0", "4", "--target", harness.TARGETS[-1], "--save", tmp_path / seed)
+        command = (tool, "0", "4", "--target", "avx2", "--save", tmp_path / seed)
         harness.output_of(sys.executable, *command, env={"PYTHONHASHSEED": seed})
     for name in ("net.h", "net.c", "net.params"):
         assert (tmp_path / "1" / name).read_bytes() == (tmp_path / "2" / name).read_bytes()
@@ -102,8 +102,8 @@ def test_more_equal_layers_need_no_more_code_or_memory(target):
 def test_layer_names_stay_comments():
     names = ["*/ #error out", "/* /*/ **/ *\\\n/", "??/\n#error out", "\r\0\u202e\\", "f32x8_erf"]
     model, runs = layers(trained, len(names), names), [[trained((1, 12, 12, 16)).astype(F32)]]
-    program = harness.compiled(model, harness.TARGETS[-1])
-    plain = harness.compiled(layers(trained, len(names)), harness.TARGETS[-1])
+    program = harness.compiled(model, "avx2")
+    plain = harness.compiled(layers(trained, len(names)), "avx2")
 
     def words(code):
         return re.sub(r"(?s)/\*.*?\*/", "", code).split()

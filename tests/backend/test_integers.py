@@ -85,7 +85,7 @@ def test_products_are_exact(target):
     assert faults(range(first, first + CASES), target) == {}
 
 
-@pytest.mark.parametrize("target", harness.TARGETS[1::2])
+@pytest.mark.parametrize("target", ["avx2", "avx512-vnni"])
 def test_short_batched_weights_are_no_sliding_window(target):
     """Their rows follow each other like the taps of a filter, but a dot takes several at once."""
     x, w = Case(0).data((40, 1, 4), U8), Case(1).data((40, 4, 3), U8)

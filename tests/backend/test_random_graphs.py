@@ -23,7 +23,7 @@ def test_sanitized_c_agrees_with_the_interpreter(target):
 
 def test_work_that_is_split_among_threads():
     chosen = sketches([80, 85, 87, 89, 94])
-    assert generator.faults_in_c(chosen, harness.TARGETS[-1], harness.PLAIN, threads=3) == {}
+    assert generator.faults_in_c(chosen, "avx2", harness.PLAIN, threads=3) == {}
 
 
 def test_chains_that_run_a_few_rows_at_a_time():

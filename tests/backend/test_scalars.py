@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from backend import harness
 
-from nnkiln import targets
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.types import BOOL, DTYPES, F16, F32, F64, limits, short_name
@@ -66,6 +65,8 @@ def every_function(*inputs):
                 args = (flag, a, b) if name == "select" else (a, b, c, a)[: function.arity]
                 if name == "nearest":  # defined only within the range of its result
                     args = (tensor.where(elementwise("abs", a) < 2**31, a, 0),)
+                if name == "exp_nonpositive":
+                    args = (-elementwise("abs", a),)
                 results[f"{name} {short_name(a.dtype)}"] = elementwise(name, *args)
     return results
 
@@ -75,34 +76,27 @@ def wrong_elements(name, got, want, is_exact):
         return got.view(f"u{got.itemsize}") != want.view(f"u{want.itemsize}")
     about = np.finfo(want.dtype)
     with np.errstate(all="ignore"):
-        if not is_exact:  # below twice the smallest normal number, `exp` gives 0
+        if not is_exact:  # below twice the smallest normal number, `sigmoid` gives 0
             return ~np.isclose(got, want, 8 * about.eps, 2 * about.tiny, equal_nan=True)
     either_zero = name.split()[0] in ("min", "max", "greatest")
     same = (got == want) & (either_zero | (np.signbit(got) == np.signbit(want)))
     return ~(same | (np.isnan(got) & np.isnan(want)))
 
 
-def flushed(x):
-    if x.dtype not in (F32, F64):
-        return x
-    return np.where(np.abs(x) < np.finfo(x.dtype).tiny, np.copysign(0, x), x)
-
-
 def faults(model, inputs, target, excused=lambda name: False, is_exact=lambda name: True):
-    settle = flushed if targets.find(target).flush_denormals else np.asarray
-    runs = [list(map(settle, inputs))]
+    runs = [inputs]
     (found,) = harness.executed(harness.compiled(model, target), runs, CHECKED)
     (expected,) = harness.interpreted(model, runs)
     listed = []
     for name, want in expected.items():
-        wrong = wrong_elements(name, settle(found[name]), settle(want), is_exact(name))
+        wrong = wrong_elements(name, found[name], want, is_exact(name))
         wrong &= ~np.asarray(excused(name))
         for at in np.flatnonzero(wrong)[:2]:
             listed.append(f"{name}: {found[name][at]!r} at {at} is not {want[at]!r}")
     return listed
 
 
-@pytest.mark.parametrize("target", harness.TARGETS[:3])
+@pytest.mark.parametrize("target", ["generic", "avx2", "avx512"])
 def test_functions(target):
     by_type = {short_name(dtype): operands(dtype) for dtype in DTYPES}
     inputs = list(itertools.chain(*by_type.values()))
@@ -120,7 +114,7 @@ def test_functions(target):
     assert faults(model, inputs, target, excused, lambda name: name.split()[0] in EXACT) == []
 
 
-@pytest.mark.parametrize("target", harness.TARGETS[:3])
+@pytest.mark.parametrize("target", ["generic", "avx2", "avx512"])
 def test_conversions(target):
     def every_conversion(*inputs):
         results = {}
@@ -135,7 +129,7 @@ def test_conversions(target):
     assert faults(harness.model_of(every_conversion, *inputs), inputs, target) == []
 
 
-@pytest.mark.parametrize("target", harness.TARGETS[1:2])
+@pytest.mark.parametrize("target", ["avx2"])
 def test_narrow_results_wrap_before_they_are_used(target):
     """A lane is wider than a narrow type, and a store would hide a wrap that was left out."""
 
@@ -150,7 +144,7 @@ def test_narrow_results_wrap_before_they_are_used(target):
     assert faults(harness.model_of(widened, *inputs), inputs, target) == []
 
 
-@pytest.mark.parametrize("target", harness.TARGETS[:2])
+@pytest.mark.parametrize("target", ["generic", "avx2"])
 def test_literals(target):
     """Each is spelled exactly, and the cheaper helpers that it allows mean the same."""
 
@@ -172,7 +166,8 @@ def test_literals(target):
 # For each function: its exact value, where it is measured, and the error that `vector.h` states.
 ULP = None
 ACCURACY = {
-    "exp": (np.exp, (-86.98, 88.72), 3, ULP),
+    "exp": (np.exp, (-3e38, 88.72), 3, ULP),
+    "exp_nonpositive": (np.exp, (-3e38, 0), 3, ULP),
     "log": (np.log, (1.2e-38, 3.4e38), 3, ULP),
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), (-86.98, 3e38), 4, ULP),
     "tanh": (np.tanh, (-3e38, 3e38), 1, 4e-7),
@@ -185,12 +180,12 @@ def samples():
     """Floats of every magnitude, and many more of those that networks see."""
     random = np.random.default_rng(0)
     patterns = random.integers(0, 2**32, 100_000, np.uint32).view(F32)
-    usual = [random.uniform(-reach, reach, 100_000) for reach in (2, 10, 89)]
+    usual = [random.uniform(-reach, reach, 100_000) for reach in (2, 10, 105)]
     is_normal = np.isfinite(patterns) & (np.abs(patterns) > 2 * np.finfo(F32).tiny)
     return np.concatenate([patterns[is_normal], *usual]).astype(F32)
 
 
-@pytest.mark.parametrize("target", harness.TARGETS[:3])
+@pytest.mark.parametrize("target", ["generic", "avx2", "avx512", harness.SSE2])
 def test_stated_accuracy(target):
     x = samples()
     model = harness.model_of(lambda x: {name: elementwise(name, x) for name in ACCURACY}, x)
@@ -208,7 +203,7 @@ def test_stated_accuracy(target):
         assert (found[name][far] == np.where(x[far] > 0, 1, low)).all(), name
 
 
-@pytest.mark.parametrize("target", harness.TARGETS[:2])
+@pytest.mark.parametrize("target", ["generic", "avx2"])
 def test_every_half_converts_both_ways(target):
     halves = np.arange(2**16, dtype=np.uint16).view(F16)
     finite = np.sort(halves[np.isfinite(halves)].astype(F32))

@@ -21,10 +21,26 @@ def test_the_weights_of_zeros_are_skipped(choices):
     x = rng.normal(size=(1, 400)).astype(F32)
     runs = [[x], [abs(x)], [-abs(x)], [np.where(x > 2, np.nan, x).astype(F32)]]
     model = harness.model_of(layers, x)
-    program = harness.compiled(model, harness.TARGETS[-1], **choices)
-    assert ("uint8_t steps" in program.code) == (program.target.lanes == 16)
+    program = harness.compiled(model, "avx512", **choices)
+    assert [step.operation for step in program.steps].count("sparse_mat_mul") == 2
+    assert program.code.count("uint8_t steps0") >= 2
     found = harness.executed(program, runs, harness.SANITIZED)
     assert harness.differences(found, harness.interpreted(model, runs), 1e-5) == {}
+
+
+def test_a_zero_does_not_hide_a_weight_that_is_not_finite():
+    rng = np.random.default_rng(2)
+    w, x = rng.normal(size=(100, 130)).astype(F32), rng.normal(size=(1, 100)).astype(F32)
+    w[3, 7], w[40, 9] = np.nan, np.inf
+    model = harness.model_of(lambda x: [tensor.maximum(x, 0) @ constant(w)], x)
+    program = harness.compiled(model, "avx512")
+    assert "sparse_mat_mul" in [step.operation for step in program.steps]
+    zeros, positive = (
+        outputs["0"][0] for outputs in harness.executed(program, [[-abs(x)], [abs(x)]])
+    )
+    assert np.flatnonzero(zeros).tolist() == np.flatnonzero(np.isnan(zeros)).tolist() == [7, 9]
+    assert np.isnan(positive[7])
+    assert positive[9] == np.inf
 
 
 def test_a_masked_sum_of_any_length():
@@ -38,5 +54,5 @@ def test_a_masked_sum_of_any_length():
     ]
     shapes = ((F32, (2, "n", width)) for width in (37, 1))
     model = harness.model_of(masked, *shapes, dims={"n": (1, 300)})
-    found = harness.executed(harness.compiled(model, harness.TARGETS[-1]), runs, harness.SANITIZED)
+    found = harness.executed(harness.compiled(model, "avx2"), runs, harness.SANITIZED)
     assert harness.differences(found, harness.interpreted(model, runs), 1e-5) == {}

@@ -13,7 +13,7 @@ from nnkiln.ir.values import constant
 from nnkiln.layers import activations, windows
 from nnkiln.tuning import Tuning
 
-TARGET = dataclasses.replace(targets.find("native"), cache_bytes=2**17, spare_adders=True)
+TARGET = dataclasses.replace(targets.find("avx2"), cache_bytes=2**17, spare_adders=True)
 
 
 def network(x):

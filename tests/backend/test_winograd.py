@@ -14,8 +14,8 @@ from nnkiln.ir.values import apply, constant
 from nnkiln.layers import activations, windows
 from nnkiln.tuning import Tuning
 
-NATIVE = targets.find("native")
-PAIRING = dataclasses.replace(NATIVE, spare_adders=True)
+PAIRING = dataclasses.replace(targets.find("avx2"), spare_adders=True)
+"""The passes of `zen4`, on vectors that are quick to build and to run on any x86 machine."""
 ROWS, DEPTH, COLUMNS = 61, 256, 150
 
 
@@ -137,7 +137,6 @@ def test_bands_of_a_strided_convolution_of_any_height():
     assert harness.differences(found, harness.interpreted(model, runs), 1e-5) == {}
 
 
-@pytest.mark.skipif(not NATIVE.vectors[0].dots, reason="needs a dot product of int16")
 @pytest.mark.parametrize(("channels", "points"), [(96, 36), (160, 16)])
 def test_integer_tiles_are_exact_at_the_limits(channels, points):
     """With more channels the sums leave too few bits for F(4x4)."""
@@ -152,7 +151,7 @@ def test_integer_tiles_are_exact_at_the_limits(channels, points):
         return [apply(ops.Conv((1, 1), (1, 1), 1, I32), framed, constant(w))]
 
     model = harness.model_of(conv, *runs[0])
-    for name in harness.TARGETS[1::2]:
+    for name in ("avx2", "avx512-vnni"):
         program = harness.compiled(model, name)
         sizes = {step.result.shape[1] for step in program.steps if step.operation == "mat_mul"}
         assert sizes <= {points}

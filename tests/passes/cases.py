@@ -30,6 +30,10 @@ X, CUBE, IMAGE = (F32, (4, 6)), (F32, (2, 3, 4)), (F32, (1, 6, 7, 8))
 BYTES, WORDS, PIXELS = (I8, (4, 6)), (I32, (4, 50)), (I8, (1, 6, 7, 8))
 
 
+def bounded_exp(x):
+    return elementwise("exp_nonpositive", -elementwise("abs", x))
+
+
 def weights(*shape, dtype=F32):
     random = np.random.default_rng(shape)
     return constant(random.uniform(-1, 1, shape) * (1 if dtype.kind == "f" else 127), dtype)
@@ -187,8 +191,18 @@ ALGEBRA = {
         [lambda x=BYTES: x.astype(F32).astype(U8), lambda x=WORDS: x.astype(I8).astype(I32)],
     ),
     algebra.scale_after_product: (
-        [lambda x=X, r=(F32, (4, 1)): (elementwise("exp", x) * r) @ weights(6, 3)],
-        [lambda x=X, r=(F32, (1, 6)): (elementwise("exp", x) * r) @ weights(6, 3)],
+        [lambda x=X, r=(F32, (4, 1)): (bounded_exp(x) * r) @ weights(6, 3)],
+        [
+            lambda x=X, r=(F32, (1, 6)): (bounded_exp(x) * r) @ weights(6, 3),
+            lambda x=X, r=(F32, (4, 1)): (elementwise("exp", x) * r) @ weights(6, 3),
+        ],
+    ),
+    algebra.bound_exponent: (
+        [lambda x=X: elementwise("exp", x - tensor.reduce("max", x, [1], keep=True))],
+        [
+            lambda x=X: elementwise("exp", x - tensor.reduce("min", x, [1], keep=True)),
+            lambda x=X, y=X: elementwise("exp", x - tensor.reduce("max", y, [1], keep=True)),
+        ],
     ),
     algebra.fold_into_weights: (
         [

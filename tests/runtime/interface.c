@@ -55,7 +55,10 @@ static void test_bad_parameters(void)
     CHECK(init_with_flipped(8) == NET_BAD_HASH);
     CHECK(init_with_flipped(24) == NET_BAD_LENGTH);
     CHECK(init_with_flipped(39) == NET_BAD_LENGTH);
-    CHECK(init_with_flipped(NET_PARAMS_BYTES - 1) == NET_OK);
+    CHECK(init_with_flipped(NET_PARAMS_BYTES - 1) == NET_BAD_CHECKSUM);
+    params[NET_PARAMS_BYTES - 1] ^= 1;
+    CHECK(net_init_trusted(&m, params, NET_PARAMS_BYTES, arena, NET_ARENA_BYTES) == NET_OK);
+    params[NET_PARAMS_BYTES - 1] ^= 1;
     CHECK(net_init(&m, NULL, NET_PARAMS_BYTES, arena, NET_ARENA_BYTES) == NET_BAD_ARGUMENT);
     CHECK(net_init(&m, params, NET_PARAMS_BYTES, NULL, NET_ARENA_BYTES) == NET_BAD_ARGUMENT);
     CHECK(net_init(&m, params, NET_PARAMS_BYTES, arena, NET_ARENA_BYTES - 1) == NET_ARENA_TOO_SMALL);
@@ -76,6 +79,7 @@ static void test_bad_parameters(void)
         params[at] ^= 0x10;
         const net_status status = net_check_params(params, NET_PARAMS_BYTES);
         CHECK(at < 48 ? status != NET_OK : status == NET_BAD_CHECKSUM);
+        CHECK(init_with_flipped(at) == NET_BAD_CHECKSUM || at < 48);
         params[at] ^= 0x10;
     }
 }

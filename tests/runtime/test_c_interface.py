@@ -1,9 +1,11 @@
 """The generated header and source, used from C and C++."""
 
+import ctypes
 import re
 import shutil
 import struct
 import subprocess
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +74,18 @@ def test_threads_from_the_pool_or_from_the_caller(compiler, flags, tmp_path):
     assert (done.stdout, done.stderr) == ("passed\n", "")
     needs_pthreads = b"pthread_create" in (tmp_path / "a.out").read_bytes()
     assert needs_pthreads == ("-pthread" in flags)
+
+
+def test_the_checksum_is_zlib_s_at_every_kind_of_length(tmp_path):
+    """The fast way takes whole rounds of 2,400 bytes, and at least two."""
+    write(Unit(handmade.program(), "net", embed=True), tmp_path)
+    exported = "uint32_t crc(const unsigned char *p, size_t n) { return nk_crc32(p, n); }"
+    (tmp_path / "crc.c").write_text(f'#include "net.c"\n{exported}\n')
+    build("gcc", tmp_path, "-shared", "-fPIC", "crc.c", "-o", "crc.so")
+    crc = ctypes.CDLL(str(tmp_path / "crc.so")).crc
+    crc.restype, data = ctypes.c_uint32, np.random.default_rng(0).bytes(100_003)
+    for size in (0, 1, 2400, 4799, 4800, 4801, 7199, 7200, 7207, len(data)):
+        assert crc(data, ctypes.c_size_t(size)) == zlib.crc32(data[:size]), size
 
 
 def test_code_for_one_thread_has_no_trace_of_others(tmp_path):

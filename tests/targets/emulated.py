@@ -1,23 +1,13 @@
 """Runs the back end's test models on other processors."""
 
 import dataclasses
-import os
 import platform
-import shutil
 
-import pytest
 from backend import harness
+from needs import need
 
 from nnkiln.runtime.emulation.machines import Qemu, machine_for
 from nnkiln.runtime.emulation.runner import EmulatedRunner
-
-
-def need(*, missing=(), programs=()):
-    """Skip for want of a tool, unless all of them are meant to be there."""
-    lacking = [*missing, *(f"install {name}" for name in programs if not shutil.which(name))]
-    if lacking:
-        stop = pytest.fail if os.environ.get("NNKILN_TESTS_NEED_TOOLS") else pytest.skip
-        stop("; ".join(lacking))
 
 
 def old_x86(cpu, compiler="gcc"):
@@ -31,7 +21,9 @@ def strict_machine(target):
     """It has no more than the target may assume, and its compiler allows no warning."""
     if target.name == "x86-64":
         return old_x86("Nehalem")
-    machine = dataclasses.replace(machine_for(target), flags=(*target.zig_flags, *harness.C99))
+    machine = dataclasses.replace(
+        machine_for(target), flags=(*target.static_zig_flags, *harness.C99)
+    )
     if target.name == "neon":
         return dataclasses.replace(machine, command=("qemu-aarch64", "-cpu", "cortex-a53"))
     return machine

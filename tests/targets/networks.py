@@ -8,8 +8,8 @@ from nnkiln.ir.types import F32, I8, I32
 from nnkiln.ir.values import apply, constant, elementwise, matmul
 
 
-def residual_int8(side=32, widths=(16, 32, 64)):
-    """An image classifier with a block of two convolutions for each width, and an image for it."""
+def residual_layers(x, widths):
+    """An int8 image classifier with a block of two convolutions for each width."""
     random = np.random.default_rng(0)
 
     def layer(x, filters, window=3, stride=1):
@@ -24,17 +24,19 @@ def residual_int8(side=32, widths=(16, 32, 64)):
         y = elementwise("shr_round", scaled, constant(random.integers(8, 11, filters), I32))
         return tensor.clip(y - 5, -128, 127).astype(I8)
 
-    def network(x):
-        x = layer(x, widths[0])
-        for width in widths:
-            stride = 1 if width == x.shape[-1] else 2
-            y = layer(layer(x, width, stride=stride), width)
-            x = layer(x, width, 1, stride) if stride > 1 else x
-            x = tensor.clip(x.astype(I32) + y.astype(I32), -128, 127).astype(I8)
-        return [x]
+    x = layer(x, widths[0])
+    for width in widths:
+        stride = 1 if width == x.shape[-1] else 2
+        y = layer(layer(x, width, stride=stride), width)
+        x = layer(x, width, 1, stride) if stride > 1 else x
+        x = tensor.clip(x.astype(I32) + y.astype(I32), -128, 127).astype(I8)
+    return x
 
-    image = random.integers(-128, 128, (1, side, side, 3)).astype(I8)
-    return harness.model_of(network, image), [[image]]
+
+def residual_int8(side=32, widths=(16, 32, 64)):
+    """`residual_layers` as a model, and an image for it."""
+    image = np.random.default_rng(1).integers(-128, 128, (1, side, side, 3)).astype(I8)
+    return harness.model_of(lambda x: [residual_layers(x, widths)], image), [[image]]
 
 
 def mixed():

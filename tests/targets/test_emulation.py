@@ -32,6 +32,13 @@ def test_state_is_carried_and_reset():
     assert harness.differences(expected[:1], expected[1:]) != {}
 
 
+def test_dot_products_on_an_older_arm_give_a_status():
+    program = harness.compiled(harness.model_of(lambda x: [x + x], (F32, (4,))), "neon-dot")
+    runner = emulated.runner_for(program, emulated.strict_machine(targets.find("neon")))
+    with pytest.raises(nnkiln.NnkilnError, match="the processor lacks instructions"):
+        runner.run({"x0": np.ones(4, F32)})
+
+
 def test_a_missing_emulator_is_named():
     program = harness.compiled(harness.model_of(lambda x: [x + x], (F32, (4,))), "neon")
     machine = dataclasses.replace(machine_for(program.target), command=("qemu-absent",))

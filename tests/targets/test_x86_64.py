@@ -1,19 +1,14 @@
 """One file for every x86-64: it picks the best variant that it can run, and each is right."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 from backend import harness
 from targets import emulated, networks
 
-from nnkiln import passes, targets
-from nnkiln.codegen.variants import lower_variants
+from nnkiln import NnkilnError
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import constant
-from nnkiln.tuning import Tuning
 
-X86_64 = targets.find("x86-64")
 PRINT_VARIANT = """
 #include <stdio.h>
 #include "net.c"
@@ -21,15 +16,10 @@ int main(void) { return printf("%d", nk_pick_variant()) < 0; }
 """
 
 
-def with_variants(model, **choices):
-    tuning = Tuning(**choices)
-    return lower_variants(partial(passes.optimize, model, tuning=tuning), X86_64, tuning)
-
-
 @pytest.fixture(scope="module")
 def mixed():
     model, runs = networks.mixed()
-    return with_variants(model), runs, harness.interpreted(model, runs)
+    return harness.with_variants(model), runs, harness.interpreted(model, runs)
 
 
 def test_it_is_right_on_an_old_processor(mixed):
@@ -55,26 +45,36 @@ def test_each_processor_gets_the_best_that_it_has(mixed, tmp_path):
     harness.output_of("g++", "-std=c++11", *harness.WARNINGS, "main.cpp", cwd=tmp_path)
 
     def picked(*emulator):
-        return program.variants[int(harness.output_of(*emulator, tmp_path / "a.out"))]
+        return program.variants[int(harness.output_of(*emulator, tmp_path / "a.out"))].name
 
     for cpu in ("qemu64", "Nehalem", "SandyBridge", "Haswell,-fma", "Haswell,-xsave"):
         assert picked("qemu-x86_64", "-cpu", cpu) == "sse2", cpu
     assert picked("qemu-x86_64", "-cpu", "Haswell") == "avx2"
-    runnable = (name for name in program.variants[:-1] if targets.find(name).runs_here())
+    runnable = (each.name for each in program.variants[:-1] if each.runs_here())
     assert picked() == next(runnable, "sse2")
+
+
+@pytest.mark.parametrize(
+    ("target", "cpu"), [("avx2", "SandyBridge"), ("avx2", "Haswell,-xsave"), ("avx512", "Haswell")]
+)
+def test_code_for_a_newer_processor_gives_a_status(target, cpu):
+    model, runs = networks.mixed()
+    runner = emulated.runner_for(harness.compiled(model, target), emulated.old_x86(cpu))
+    with pytest.raises(NnkilnError, match="the processor lacks instructions"):
+        emulated.results(runner, runs)
 
 
 def test_only_dot_products_of_bytes_ask_for_vnni(mixed):
     w = constant(np.eye(32, dtype=F32) + 1)
-    floats = with_variants(harness.model_of(lambda x: [x @ w], (F32, (16, 32))), threads=2)
-    assert floats.variants == ("avx512", "avx2", "sse2")
-    assert mixed[0].variants == ("avx512-vnni", "avx2", "sse2")
+    floats = harness.with_variants(harness.model_of(lambda x: [x @ w], (F32, (16, 32))), threads=2)
+    assert [each.name for each in floats.variants] == ["avx512", "avx2", "sse2"]
+    assert [each.name for each in mixed[0].variants] == ["avx512-vnni", "avx2", "sse2"]
 
 
 def test_weights_are_stored_once_for_each_layout():
     random = np.random.default_rng(0)
     w, table = (constant(random.normal(size=(64, 64)).astype(F32)) for _ in range(2))
-    program = with_variants(harness.model_of(lambda x: [x @ w, x * table], (F32, (64, 64))))
+    program = harness.with_variants(harness.model_of(lambda x: [x @ w, x * table], (F32, (64, 64))))
     assert program.weights_bytes == 3 * 64 * 64 * 4
 
 

@@ -33,7 +33,7 @@ def conversions(unit: Unit) -> Iterator[Function]:
         scale, zero = (unit.macro(f"{label.upper()}_{part}") for part in ("SCALE", "ZERO_POINT"))
         low, high = f"{dtype.name.upper()}_MIN" if span.min else "0", f"{dtype.name.upper()}_MAX"
         quantize = (
-            f"const float q = (isnan(x[i]) ? 0.0f : roundf(x[i] / {scale})) + {zero};",
+            f"const float q = (x[i] != x[i] ? 0.0f : roundf(x[i] / {scale})) + {zero};",
             f"y[i] = q <= (float){low} ? {low} : q >= (float){high} ? {high} : ({element})q;",
         )
         dequantize = (f"y[i] = ((float)x[i] - {zero}) * {scale};",)

@@ -25,7 +25,7 @@ def header(unit: Unit) -> str:
         for s in unit.statuses
     )
     prototypes = "\n".join(f"{function.signature};" for function in conversions(unit))
-    variants = ", ".join(f"{number} {name}" for number, name in enumerate(unit.program.variants))
+    variants = ", ".join(f"{at} {each.name}" for at, each in enumerate(unit.program.variants))
     return unit.fill(
         "net.h",
         banner=unit.banner,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnkiln.artifacts import params, saved_state
+from nnkiln.artifacts import params, processor, saved_state
 from nnkiln.artifacts.conversions import conversions
 from nnkiln.artifacts.status import MEANINGS
 from nnkiln.artifacts.unit import Unit, call, indented
@@ -42,7 +42,11 @@ def _functions(unit: Unit, header: str) -> str:
         threads=unit.if_threaded("threads.c"),
         kernels=unit.program.code.strip(),
         loading=loading.strip(),
-        pick_variant="    m->variant = nk_pick_variant();" if unit.program.variants else "",
+        largest_bytes=_largest_bytes(unit),
+        ieee_math=unit.fill("ieee_math.c").strip(),
+        checksum=unit.fill("checksum.c").strip(),
+        processor_query=processor.query(unit),
+        processor_check=processor.check(unit),
         run=unit.run_signature,
         run_body="\n".join(_run_body(unit)),
         reset=indented(_reset(unit)),
@@ -53,6 +57,13 @@ def _functions(unit: Unit, header: str) -> str:
         status_texts=indented(cases),
         conversions="\n".join(f"\n{start}\n{{\n{body}\n}}" for start, body in conversions(unit)),
     )
+
+
+def _largest_bytes(unit: Unit) -> int:
+    """Of the weights, the arena and the tensors. Offsets into all of them are `ptrdiff_t`."""
+    about = unit.layout.description
+    tensors = (endpoint.bytes for endpoint in (*about.inputs, *about.outputs))
+    return max(unit.layout.preamble.weights_bytes, about.arena_bytes, *tensors)
 
 
 def _run_body(unit: Unit) -> Iterator[str]:

@@ -20,6 +20,7 @@ class Status(enum.IntEnum):
     BAD_INDEX = 9
     BAD_SIZE = 10
     NO_THREADS = 11
+    BAD_PROCESSOR = 12
 
 
 MEANINGS = {
@@ -34,4 +35,5 @@ MEANINGS = {
     Status.BAD_CHECKSUM: "the data is damaged",
     **{Status[fault.name]: fault.value for fault in Fault},
     Status.NO_THREADS: "the system would not start a thread",
+    Status.BAD_PROCESSOR: "the processor lacks instructions that the code was generated for",
 }

@@ -46,7 +46,7 @@ def number(value: float, dtype: DType) -> str:
         return f"0x{int(np.float16(value).view(np.uint16)):04X}"
     if dtype.kind == "f":
         if not math.isfinite(value):
-            spelled = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+            spelled = "NK_NAN" if math.isnan(value) else f"{'-' * (value < 0)}NK_INFINITY"
             return spelled if dtype == F32 else f"(double){spelled}"
         return f"{np.float32(value)!s}f" if dtype == F32 else repr(float(value))
     bits = dtype.itemsize * 8

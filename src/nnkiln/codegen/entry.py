@@ -36,17 +36,15 @@ class Entry:
         shared: Mapping[Repeat, int],
         arguments: Sequence[Argument],
         sizes: dict[Symbol, str],
-        flushes: bool,
     ) -> None:
         """`shared` has the loops that threads share, and in how many shares.
 
-        `sizes` has the C value of each given size. `flushes` turns denormals off.
+        `sizes` has the C value of each given size.
         """
         self.tuning, self.plan, self.shared, self.sizes = tuning, plan, shared, sizes
         self.kernels, self.weights = KernelTable(target), weights
         self.steps: list[Step] = []
         self.c, self._tasks = Writer(), Tasks(tuning.threads)
-        self._enter, self._leave = (flushes and target.flush_denormals) or ("", "")
         self._parameters = {"weights": "const unsigned char *", "arena": "unsigned char *"}
         if tuning.threads > 1:
             self._parameters["threads"] = "nk_threads *"
@@ -61,13 +59,10 @@ class Entry:
         declared = ",\n    ".join(declaration(t, name) for name, t in self._parameters.items())
         body = [f"    (void){name};" for name in self._parameters if name not in words]
         body += ["    nk_frame frame;"] if tasks else []
-        body += [*self._without_denormals(self.c.lines), "    return 0;"]
+        body += [*self.c.lines, "    return 0;"]
         run = "\n".join((f"NK_KERNEL int run_steps(\n    {declared})", "{", *body, "}"))
         kernels, is_small = self.kernels.kernels.values(), self.kernels.target.small_code
         return [*(sharing.shared(kernels) if is_small else map(str, kernels)), *tasks, run]
-
-    def _without_denormals(self, lines: list[str]) -> list[str]:
-        return [f"    {self._enter}", *lines, f"    {self._leave}"] if self._enter else lines
 
     def emit(self, statements: Iterable[Statement], repeats: int = 1) -> None:
         for statement in statements:
@@ -99,8 +94,7 @@ class Entry:
         return name
 
     def _stop_if(self, test: str, fault: ops.Fault) -> None:
-        stop = f"return NK_{fault.name};"
-        self.c.line(f"if ({test}) {f'{{ {self._leave} {stop} }}' if self._leave else stop}")
+        self.c.line(f"if ({test}) return NK_{fault.name};")
 
     @contextmanager
     def _task(self, shares: int) -> Iterator[None]:
@@ -111,7 +105,7 @@ class Entry:
         caller, self.c, self._is_in_task = self.c, Writer(), True
         with self._tasks.each_share(self.c, shares):
             yield
-        body, self.c, self._is_in_task = self._without_denormals(self.c.lines), caller, False
+        body, self.c, self._is_in_task = self.c.lines, caller, False
         for line in self._tasks.add(body, self._variables):
             self.c.line(line)
 

@@ -7,7 +7,7 @@ from nnkiln.codegen.spelling import libm_name
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.types import F32, F64
 
-_AROUND_KERNELS = {"memcmp", "memcpy", "memset", "isnan", "roundf"}
+_AROUND_KERNELS = {"memcmp", "memcpy", "memset", "roundf"}
 """What the public functions use."""
 _BUILT_IN = {"frexp", "ldexp", "lrintf", "signbit"} | {
     libm_name(name, dtype) for name in FUNCTIONS for dtype in (F32, F64)

@@ -40,8 +40,7 @@ def lower(
     shared = dict(shared_loops(statements, tuning.threads))
     kept = [place.buffer for place in states]
     plan = plan_memory(statements, kept, target.alignment, dict.fromkeys(shared, tuning.threads))
-    calls = (step for step in flattened(statements) if isinstance(step, Call))
-    from_floats = {kind for call in calls for kind in call.from_floats}
+    calls = [step for step in flattened(statements) if isinstance(step, Call)]
 
     given = {symbol: names.new("size", symbol.name) for symbol in model.given_sizes}
     measured = {symbol: names.new("size", symbol.name) for symbol in model.measured_sizes}
@@ -51,9 +50,7 @@ def lower(
     arguments += (Argument("size_t *", name) for name in measured.values())
     sizes = {symbol: f"(ptrdiff_t){name}" for symbol, name in given.items()}
     weights = weights or Weights(target.alignment)
-    entry = Entry(
-        target, tuning, plan, weights, shared, arguments, sizes, flushes=bool(from_floats)
-    )
+    entry = Entry(target, tuning, plan, weights, shared, arguments, sizes)
     entry.emit(statements)
     for symbol, name in measured.items():
         entry.c.line(f"*{name} = (size_t){sizes[symbol]};")
@@ -68,8 +65,12 @@ def lower(
         )
         for state, place in zip(model.states, states, strict=True)
     )
-    quantises = not from_floats.isdisjoint("iu")
-    spelled_for = partial(source, functions=entry.functions(), quantises=quantises)
+    spelled_for = partial(
+        source,
+        functions=entry.functions(),
+        quantises=any(call.quantises for call in calls),
+        has_doubles=any(call.has_doubles for call in calls),
+    )
     return Program(
         model,
         target,

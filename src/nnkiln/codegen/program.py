@@ -93,6 +93,6 @@ class Program:
     tuning: Tuning = DEFAULT
     spelled_for: Callable[[Target], str] | None = None
     """`code`, with the helpers of another target whose vectors have the same widths."""
-    variants: tuple[str, ...] = ()
-    """The targets that `code` holds, if several; `steps` are then those of the first. It defines
-    `int nk_pick_variant(void)`, which numbers one, and `run_steps` takes that number first."""
+    variants: tuple[Target, ...] = ()
+    """The targets that `code` holds, if several; `steps` are then those of the first.
+    `run_steps` takes the number of one as its first argument."""

@@ -19,12 +19,12 @@ _INTRINSICS = """\
 #pragma GCC diagnostic pop
 #endif"""
 
-_UNLESS_ENABLED = "#if defined({})\n#define NK_FEATURES\n#else\n#define NK_FEATURES {}\n#endif"
+_ON_LINUX = "#if defined(__linux__)\n{}\n#endif"
 
 _PRELUDE = """\
 #if defined(__GNUC__)
-#define NK_INLINE static inline __attribute__((unused{features}))
-#define NK_KERNEL static __attribute__((noinline{features}))
+#define NK_INLINE static inline __attribute__((unused NK_TARGET))
+#define NK_KERNEL static __attribute__((noinline NK_TARGET))
 #define NK_RESTRICT __restrict__
 #define NK_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
 #define NK_UNROLL _Pragma("GCC unroll 16")
@@ -41,14 +41,22 @@ _PRELUDE = """\
 
 _EXACT_ROUNDING = """\
 /* Floats become integers here, so every compiler and processor has to round them alike. */
-#if defined(__clang__)
+#if defined(NK_FINITE_MATH) && !defined(NK_FLOAT_CONTROL) && \\
+    !(defined(__wasm__) && __clang_major__ >= 18)
+#error "clang's fast math changes this model's integers: build this file with -fno-fast-math"
+#elif defined(__clang__)
 #pragma STDC FP_CONTRACT OFF
 #elif defined(__GNUC__)
 #pragma GCC optimize("fp-contract=off")
 #endif"""
 
+_WIDE_DOUBLES = """\
+#if defined(__SIZEOF_DOUBLE__) && __SIZEOF_DOUBLE__ != 8
+#error "the model computes in float64, and this compiler's double is narrower"
+#endif"""
 
-def source(target: Target, functions: list[str], quantises: bool) -> str:
+
+def source(target: Target, functions: list[str], quantises: bool, has_doubles: bool) -> str:
     """`quantises` says whether the functions turn floats into integers."""
     helpers = library.needed_by("\n".join(functions), target)
     library_c = libc.stand_ins("\n".join((helpers, *functions))) if target.freestanding else ""
@@ -56,20 +64,28 @@ def source(target: Target, functions: list[str], quantises: bool) -> str:
         _included(("stddef.h", "stdint.h")),
         library_c or _included(("math.h", "string.h")),
         _INTRINSICS.format(_included(target.includes)) if target.includes else "",
-        _prelude(target),
+        _ON_LINUX.format(_included(target.linux_includes)) if target.linux_includes else "",
+        f"{_target_attribute(target)}\n{_PRELUDE}",
         _EXACT_ROUNDING if quantises else "",
+        _WIDE_DOUBLES if has_doubles else "",
         helpers,
         *functions,
     )
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _prelude(target: Target) -> str:
-    features = f', target("{",".join(target.features)}")' if target.features else ""
-    if target.features_macro is None:
-        return _PRELUDE.format(features=features)
-    choice = _UNLESS_ENABLED.format(target.features_macro, features)
-    return f"{choice}\n{_PRELUDE.format(features=' NK_FEATURES')}"
+def _target_attribute(target: Target) -> str:
+    """Each function names the instructions that it needs, so that the build needs no flags."""
+
+    def definition(attributes: str) -> str:
+        return f'#define NK_TARGET , target("{attributes}")' if attributes else "#define NK_TARGET"
+
+    usual = definition(target.attributes)
+    if target.attributes_if is None:
+        return usual
+    condition, spelling = target.attributes_if
+    special = definition(spelling.format(target.attributes))
+    return f"#if {condition}\n{special}\n#else\n{usual}\n#endif"
 
 
 def _included(headers: Iterable[str]) -> str:

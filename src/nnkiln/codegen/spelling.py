@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from nnkiln.codegen import library
 from nnkiln.codegen.c import C_TYPES, bare, number
-from nnkiln.ir.elements import Apply, Element, Number
+from nnkiln.ir.elements import Apply, Element, Load, Number
 from nnkiln.ir.types import BOOL, F16, F32, I8, I16, I32, U8, U16, DType, limits, short_name
 from nnkiln.targets import Target
 
@@ -20,8 +20,8 @@ _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/"}
 _TESTS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
 _BITWISE = {"and": "&", "or": "|", "xor": "^"}
 _LOGICAL = {"and": "&&", "min": "&&", "or": "||", "max": "||"}
-_FLOAT_HELPERS = ("min", "max", "least", "greatest", "sigmoid")
-_LIBM_NAMES = {"abs": "fabs", "rem": "fmod"}
+_FLOAT_HELPERS = ("min", "max", "least", "greatest", "sigmoid", "is_nan")
+_LIBM_NAMES = {"abs": "fabs", "rem": "fmod", "exp_nonpositive": "exp"}
 _CANNOT_OVERFLOW = ("min", "max", "and", "or", "xor", "select", "shr", *_TESTS)
 
 
@@ -36,9 +36,17 @@ def simplified(element: Apply) -> tuple[str, tuple[Element, ...]]:
         for a, b in (args, args[::-1]):
             if isinstance(a, Number) and a.value == a.value:
                 return ("least" if function == "min" else "greatest"), (a, b)
+    if function == "ne" and args[0].dtype.kind == "f" and _is_same(*args):
+        return "is_nan", args[:1]
     if function == "mul_shr" and isinstance(args[2], Number) and args[2].value == 31:
         return "mul_shr31", args[:2]
     return function, args
+
+
+def _is_same(a: Element, b: Element) -> bool:
+    if isinstance(a, Load) and isinstance(b, Load):
+        return (a.buffer, a.address) == (b.buffer, b.address)
+    return a is b
 
 
 def scalar(function: str, source: DType, result: DType, args: Sequence[str]) -> str:

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from nnkiln.codegen.nests import Buffer, Nest, loads_in
 from nnkiln.ir import ops
-from nnkiln.ir.elements import Load, walk
+from nnkiln.ir.elements import Apply, Load, walk
 from nnkiln.ir.sizes import Size, Symbol
+from nnkiln.ir.types import F64
 from nnkiln.ir.values import Node, Value
 
 
@@ -33,8 +34,9 @@ class Call:
         self.loaded = list(dict.fromkeys(load.buffer for nest in built for load in nest.loads))
         self.stored = [store.buffer for nest in built for store in nest.stores]
         """The buffer of each store."""
-        self.from_floats = {kind for nest in built for kind in _kinds_from_floats(nest)}
-        """The kinds of number that it computes from floats."""
+        self.quantises = any(map(_quantises, built))
+        """Whether it computes integers from floats."""
+        self.has_doubles = any(e.dtype == F64 for nest in built for e in nest.elements)
         self._in_step = set(_in_step(*built)) if len(built) == 1 else set()
 
     @property
@@ -54,8 +56,9 @@ class Call:
         )
 
 
-def _kinds_from_floats(nest: Nest) -> Iterator[str]:
-    return (e.dtype.kind for e in nest.elements if any(x.dtype.kind == "f" for x in e.parts))
+def _quantises(nest: Nest) -> bool:
+    conversions = (e for e in nest.elements if isinstance(e, Apply) and e.function != "bitcast")
+    return any(e.dtype.kind in "iu" and e.args[-1].dtype.kind == "f" for e in conversions)
 
 
 def _in_step(nest: Nest) -> Iterator[tuple[Buffer, Buffer]]:

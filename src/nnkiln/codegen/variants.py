@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import textwrap
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -18,11 +17,11 @@ from nnkiln.codegen.lower import lower
 from nnkiln.codegen.program import Program
 from nnkiln.codegen.weights import Weights
 from nnkiln.ir.model import Model
-from nnkiln.targets import Choice, Target
+from nnkiln.targets import Target
 from nnkiln.tuning import Tuning
 
 _DEFINED = re.compile(r"^(?:NK_INLINE|NK_KERNEL) \w+ (\w+)\(|^(?:typedef .*|}) (\w+);$", re.M)
-_MACROS_OF_A_VARIANT = "#undef NK_INLINE\n#undef NK_KERNEL\n"
+_MACROS_OF_A_VARIANT = "#undef NK_INLINE\n#undef NK_KERNEL\n#undef NK_TARGET\n"
 
 
 class _Variant(NamedTuple):
@@ -36,15 +35,14 @@ class _Variant(NamedTuple):
 
 def lower_variants(optimize: Callable[[Target], Model], target: Target, tuning: Tuning) -> Program:
     """`optimize` gives the model as it is after the passes for a target."""
-    assert target.choice is not None
     weights, programs, variants = Weights(target.alignment), [], list[_Variant]()
-    for family in target.choice.families:
+    for family in target.choice:
         programs.append(lower(optimize(family[0]), family[0], tuning, weights))
         variants += _needed(programs[-1], family)
     first = programs[0]
     assert not variants[-1].target.features, "a helper is missing from the last variant"
     assert all(program.states == first.states for program in programs)
-    parts = (*map(_renamed, variants), _picking(variants, target.choice), _entry(variants, first))
+    parts = (*map(_renamed, variants), _entry(variants, first))
     return dataclasses.replace(
         first,
         target=target,
@@ -52,7 +50,7 @@ def lower_variants(optimize: Callable[[Target], Model], target: Target, tuning: 
         blocks=tuple(weights.blocks.values()),
         weights_bytes=weights.size,
         arena_bytes=max(program.arena_bytes for program in programs),
-        variants=tuple(variant.target.name for variant in variants),
+        variants=tuple(variant.target for variant in variants),
     )
 
 
@@ -81,16 +79,6 @@ def _renamed(variant: _Variant) -> str:
 
     code = re.sub(r"/\*.*?\*/|\w+", prefixed, variant.code)
     return f"{comment(f'---- For {variant.target.name} ----')}\n\n{code}\n{_MACROS_OF_A_VARIANT}"
-
-
-def _picking(variants: list[_Variant], choice: Choice) -> str:
-    lines = [choice.probe]
-    for number, variant in enumerate(variants[:-1]):
-        tests = " &&\n    ".join(choice.tests[feature] for feature in variant.target.features)
-        lines.append(f"if ({tests})\n    return {number}; {comment(variant.target.name)}")
-    lines.append(f"return {len(variants) - 1}; {comment(variants[-1].target.name)}")
-    body = textwrap.indent("\n".join(lines), "    ")
-    return f"static int nk_pick_variant(void)\n{{\n{body}\n}}\n"
 
 
 def _entry(variants: list[_Variant], program: Program) -> str:

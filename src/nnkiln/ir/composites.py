@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +13,7 @@ from nnkiln.errors import require
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.ops.base import check_axis
 from nnkiln.ir.ops.contractions import product_type
-from nnkiln.ir.sizes import ceil_div, fixed, fixed_all
+from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.types import F64, I64, Array, DType, TensorType
 from nnkiln.ir.values import Value, apply, constant, elementwise
 
@@ -71,38 +74,70 @@ class ConvTranspose(Composite):
         return result
 
     def decompose(self, x: Value, w: Value) -> Value:
-        """One ordinary convolution gives every phase of the stride as further channels."""
-        rank, wanted = len(self.strides), self.infer(x.type, w.type).shape
-        depth, filters = w.shape[-2], w.shape[-1] // self.groups
-        dilations = []
-        for axis, (stride, dilation) in enumerate(zip(self.strides, self.dilations, strict=True)):
-            dilations.append(dilation if stride == 1 else 1)
-            w = _by_phase(w, axis, stride, 1 if stride == 1 else dilation)
-        taps = w.shape[:rank]
-        # From [*taps, depth, groups * filters, *phases] to [*taps, depth, groups, phases, filters].
-        w = w.reshape((*taps, depth, self.groups, filters, int(np.prod(self.strides)))).mT
-        w = w.reshape((*taps, depth, self.groups * w.shape[-2] * filters))
-        reach = (0, *((k - 1) * d for k, d in zip(taps, dilations, strict=True)), 0)
-        conv = ops.Conv((1,) * rank, tuple(dilations), self.groups, self.dtype)
-        y = apply(conv, tensor.pad(x, reach, reach), w)
-        space = y.shape[1:-1]
-        y = y.reshape((y.shape[0], *space, self.groups, *self.strides, filters))
+        """Ordinary convolutions give the phases of the stride as further channels.
+
+        Phases that have fewer taps get a convolution of their own. Filling them up with zero
+        weights would waste products, and would spread a NaN to results that never see it.
+        """
+        rank, whole = len(self.strides), self.infer(x.type, w.type)
+        along = list(zip(fixed_all(w.shape[:-2]), self.strides, self.dilations, strict=True))
+        reach = (0, *((size - 1) * dilation // stride for size, stride, dilation in along), 0)
+        padded, filters = tensor.pad(x, reach, reach), w.shape[-1] // self.groups
+        space = [n + more for n, more in zip(x.shape[1:-1], reach[1:-1], strict=True)]
+
+        def block(chosen: tuple[_Phases, ...]) -> Value:
+            """`[batch, *space, groups, *phases, filters]`, for the phases chosen on the first axes
+            and all phases of the others."""
+            if len(chosen) < rank:
+                parts = [block((*chosen, run)) for run in _runs_of_phases(*along[len(chosen)])]
+                return tensor.concat(parts, rank + 2 + len(chosen))
+            shape = (x.shape[0], *space, self.groups, *(len(run.taps) for run in chosen), filters)
+            if not all(run.shifts for run in chosen):
+                return tensor.full(shape, 0, whole.dtype)
+            seen = padded
+            for axis, run in enumerate(chosen, 1):
+                length = space[axis - 1] + run.shifts[0] - run.shifts[-1]
+                seen = tensor.narrow(seen, axis, reach[axis] - run.shifts[0], length)
+            conv = ops.Conv(
+                (1,) * rank, tuple(run.dilation for run in chosen), self.groups, self.dtype
+            )
+            return apply(conv, seen, self._weights(w, chosen)).reshape(shape)
+
         woven = [axis for at in range(1, rank + 1) for axis in (at, rank + 1 + at)]
-        y = y.transpose((0, *woven, rank + 1, -1))
-        y = y.reshape(
-            (wanted[0], *(n * s for n, s in zip(space, self.strides, strict=True)), wanted[-1])
-        )
-        for axis, size in enumerate(wanted):
+        grown = (n * s for n, s in zip(space, self.strides, strict=True))
+        y = block(()).transpose((0, *woven, rank + 1, -1))
+        y = y.reshape((whole.shape[0], *grown, whole.shape[-1]))
+        for axis, size in enumerate(whole.shape):
             y = tensor.narrow(y, axis, 0, size)
         return y
 
+    def _weights(self, w: Value, chosen: Sequence[_Phases]) -> Value:
+        """`[*taps, depth, groups * phases * filters]` for the chosen phases."""
+        depth, filters = w.shape[-2], w.shape[-1] // self.groups
+        for axis, run in enumerate(chosen):
+            taken = tensor.take(w, constant(np.transpose(run.taps), I64), axis)
+            w = tensor.move_axis(taken, axis + 1, -1)
+        taps, phases = w.shape[: len(chosen)], math.prod(len(run.taps) for run in chosen)
+        w = w.reshape((*taps, depth, self.groups, filters, phases)).mT
+        return w.reshape((*taps, depth, self.groups * phases * filters))
 
-def _by_phase(w: Value, axis: int, stride: int, dilation: int) -> Value:
-    """Weights with `axis` reversed and thinned to one phase's taps, and a last axis of phases."""
-    size = fixed(w.shape[axis])
-    taps = fixed(ceil_div((size - 1) * dilation + 1, stride))
-    offsets = np.arange(taps)[::-1, None] * stride + np.arange(stride)
-    source, misses = np.divmod(offsets, dilation)
-    source[(misses != 0) | (source >= size)] = size  # a zero, appended below
-    padded = tensor.pad(w, (0,) * w.rank, [int(at == axis) for at in range(w.rank)])
-    return tensor.move_axis(tensor.take(padded, constant(source, I64), axis), axis + 1, -1)
+
+class _Phases(NamedTuple):
+    """Neighbouring phases of one axis of a transposed convolution that read the same inputs."""
+
+    shifts: tuple[int, ...]
+    """Position `q * stride + phase` of the result reads the input at `q - shift`; largest first."""
+    taps: list[list[int]]
+    """For each phase, the place in the window of the weight that goes with each shift."""
+
+    @property
+    def dilation(self) -> int:
+        return self.shifts[0] - self.shifts[1] if len(self.shifts) > 1 else 1
+
+
+def _runs_of_phases(size: int, stride: int, dilation: int) -> list[_Phases]:
+    taps: list[list[int]] = [[] for _ in range(stride)]
+    for tap in reversed(range(size)):
+        taps[tap * dilation % stride].append(tap)
+    runs = itertools.groupby(taps, lambda own: tuple(tap * dilation // stride for tap in own))
+    return [_Phases(shifts, list(run)) for shifts, run in runs]

@@ -160,7 +160,9 @@ FUNCTIONS: dict[str, Function] = {
     # `rint` and a cast in one, for passes that have proved the operand to be in range.
     "nearest": Function(1, frozenset((F32,)), np.rint, result=I32),
     "sqrt": Function(1, FLOAT, np.sqrt, cost=8),
-    "exp": Function(1, FLOAT, np.exp, cost=14),
+    "exp": Function(1, FLOAT, np.exp, cost=18),
+    # `exp`, for passes that have proved the operand to be at most 0, as a softmax's is.
+    "exp_nonpositive": Function(1, FLOAT, np.exp, cost=14),
     "log": Function(1, FLOAT, np.log, cost=24),
     "tanh": Function(1, FLOAT, np.tanh, cost=20),
     "sigmoid": Function(1, FLOAT, _sigmoid, cost=20),

@@ -10,7 +10,7 @@ from functools import partial
 
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
-from nnkiln.passes.algebra import ALGEBRA, fold_into_weights, scale_after_product
+from nnkiln.passes.algebra import ALGEBRA, bound_exponent, fold_into_weights, scale_after_product
 from nnkiln.passes.banding import band_norms, band_products
 from nnkiln.passes.dequantize import DEQUANTIZE
 from nnkiln.passes.dots import fit_products, share_recoded
@@ -31,7 +31,7 @@ Pass = Callable[[Graph], Graph]
 Observer = Callable[[str, Graph], None]
 
 _SIMPLIFYING = (*FOLDING, *MOVES, *ALGEBRA)
-_FINAL = (*_SIMPLIFYING, transpose_as_reshape, scale_after_product)
+_FINAL = (*_SIMPLIFYING, transpose_as_reshape, bound_exponent, scale_after_product)
 
 
 def _pass(name: str, *rules: Rule, once: Sequence[Rule] = ()) -> tuple[str, Pass]:

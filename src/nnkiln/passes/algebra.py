@@ -86,11 +86,24 @@ def merge_casts(value: Value, uses: Uses) -> Value | None:
     return None
 
 
+def bound_exponent(value: Value, uses: Uses) -> Value | None:
+    """exp(x - max(x)), as in a softmax, cannot overflow, and so has a cheaper form."""
+    match value:
+        case Value(ops.Map("exp"), (Value(ops.Map("sub"), (x, peak)) as exponent,)):
+            is_maximum = isinstance(peak.op, ops.Reduce) and peak.op.function in ("max", "greatest")
+            if is_maximum and peak.args == (x,):
+                return elementwise("exp_nonpositive", exponent)
+    return None
+
+
 def scale_after_product(value: Value, uses: Uses) -> Value | None:
-    """(exp(s) * r) @ v -> (exp(s) @ v) * r for one r a row: softmax's division, on fewer terms."""
+    """(exp(s) * r) @ v -> (exp(s) @ v) * r for one r a row: softmax's division, on fewer terms.
+
+    Only for s <= 0, or the sums could overflow before they are scaled.
+    """
     match value:
         case Value(ops.MatMul(), (Value(ops.Map("mul"), (powers, scale)) as weighted, v)):
-            per_row = powers.op == ops.Map("exp") and scale.shape[-1:] == (1,)
+            per_row = powers.op == ops.Map("exp_nonpositive") and scale.shape[-1:] == (1,)
             if per_row and powers.shape == weighted.shape and uses.once(weighted):
                 return value.with_args(powers, v) * scale
     return None

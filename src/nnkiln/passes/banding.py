@@ -7,7 +7,7 @@ only a few rows of the score matrix ever exist.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from nnkiln.ir.values import Node, Value, in_order, types_of
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.targets import Target
 
-Finish = Callable[[Value], Value]
+Rewrite = Callable[[Value], Value]
 
 _ROW_MULTIPLE = 12
 """Bands of a multiple of this many rows are covered by whole register tiles of most heights."""
@@ -78,15 +78,40 @@ def grown(root: Value, uses: Uses, admits: Callable[[Value], bool]) -> list[Valu
     return members
 
 
+class Band(NamedTuple):
+    """A chain of ops on a part of its operands."""
+
+    root: Value
+    originals: dict[Value, Value]
+    """For each member of the chain, operands first, the whole value that it is a part of."""
+
+    def rebuilt(self, rewrites: Mapping[Value, Rewrite]) -> Value:
+        """A new copy of the chain, with the bands of some of the whole values rewritten."""
+        copies: dict[Value, Value] = {}
+        for member, original in self.originals.items():
+            args = (copies.get(arg, arg) for arg in member.args)
+            (copy,) = Node(member.op, args, member.node.origin).results
+            copies[member] = rewrites[original](copy) if original in rewrites else copy
+        return copies[self.root]
+
+
 def in_bands(
     root: Value,
-    members: Mapping[Value, Finish | None],
+    members: Iterable[Value],
     cuts: Sequence[tuple[int, int]],
+    finish: Callable[[Band], Value] = lambda band: band.root,
 ) -> Value:
     """`root`, with `members` computed in loops: for each cut, so many positions of an axis a time.
 
-    A member's function, if it has one, replaces its band in the innermost loop.
+    `finish` gives the body of the innermost loop.
     """
+    return _in_loops(Band(root, {member: member for member in members}), cuts, finish)
+
+
+def _in_loops(
+    whole: Band, cuts: Sequence[tuple[int, int]], finish: Callable[[Band], Value]
+) -> Value:
+    root = whole.root
     cuts = [(axis, size) for axis, size in cuts if size < upper(root.shape[axis])] or [(0, 0)]
     (axis, size), length = cuts[0], root.shape[cuts[0][0]]
 
@@ -96,22 +121,23 @@ def in_bands(
             start = minimum(start, length - count)
         elif size:  # no band is empty, though the bounds of the sizes may not show it
             count = maximum(minimum(size, length - start), 1)
-        cutter = _Cutter(members, finishes=len(cuts) == 1)
-        band = cutter.band(root, axis, start, count)
-        band = in_bands(band, cutter.inner, cuts[1:]) if cuts[1:] else band
-        return [], [Part(band, axis, start, length)]
+        cutter = _Cutter(whole.originals)
+        band = Band(cutter.band(root, axis, start, count), cutter.inner)
+        part = _in_loops(band, cuts[1:], finish) if cuts[1:] else finish(band)
+        return [], [Part(part, axis, start, length)]
 
     return loop(ceil_div(length, size) if size else 1, [], step)[1][0]
 
 
 class _Cutter:
-    def __init__(self, members: Mapping[Value, Finish | None], finishes: bool) -> None:
-        self.members, self.finishes = members, finishes
-        self.inner: dict[Value, Finish | None] = {}
+    def __init__(self, originals: Mapping[Value, Value]) -> None:
+        self.originals = originals
+        self.inner: dict[Value, Value] = {}
+        """The same as `originals`, for the bands that have been cut."""
         self.band = cache(self._band)
 
     def _band(self, value: Value, axis: int, start: Size, count: Size) -> Value:
-        reaches = reaches_of(value, axis) if value in self.members else None
+        reaches = reaches_of(value, axis) if value in self.originals else None
         if reaches is None:
             return tensor.narrow(value, axis, start, count)
         args = (
@@ -119,8 +145,8 @@ class _Cutter:
             for arg, r in zip(value.args, reaches, strict=True)
         )
         band = value.with_args(*args)
-        finish = self.inner[band] = self.members[value]
-        return finish(band) if finish and self.finishes else band
+        self.inner[band] = self.originals[value]
+        return band
 
 
 def reaches_of(value: Value, axis: int) -> list[Reach | None] | None:
@@ -153,7 +179,7 @@ def band_products(target: Target) -> Rule:
         weights = sum(x.args[1].type.max_bytes for x in products if x.args[1].node.is_static)
         if len(products) < 2 or weights > budget or rows.shape[:-1] != value.shape[:-1]:
             return None
-        return in_bands(value, dict.fromkeys(chain), cuts_within(rows.type, budget))
+        return in_bands(value, chain, cuts_within(rows.type, budget))
 
     return band_products
 
@@ -182,7 +208,7 @@ def band_norms(target: Target) -> Rule:
         reductions = [member.op for member in chain if isinstance(member.op, ops.Reduce)]
         if not reductions or any(op.axes != (value.rank - 1,) for op in reductions):
             return None
-        return in_bands(value, dict.fromkeys(chain), cuts_within(value.type, budget))
+        return in_bands(value, chain, cuts_within(value.type, budget))
 
     return band_norms
 

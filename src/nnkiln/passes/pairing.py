@@ -7,9 +7,12 @@ paired so and the third left alone, three terms take two multiply-adds and two a
 
 Adding data to weights is only as accurate as the plain product if they are of one size. So the
 weights of each term and then of each column are scaled to a root mean square of 1, and at run time
-so is each row of data. A column that is mostly zeros would still get the rounding error of data
-that it should ignore, as a bank of filters on a spectrum would. For such weights a flag in the
-parameter file turns the pairing off; the code is the same, since it has to serve retrained ones.
+so is each row of data. The kernel has a flag that makes it multiply plainly, which is set:
+
+- for weights with zeros, as in a bank of filters or a pruned layer, since a column would get the
+  rounding error of data that it should ignore. The parameter file says so; the code is the same,
+  since it has to serve retrained weights;
+- for a band with a row that cannot be scaled: one that is not finite, huge, tiny or all zeros.
 """
 
 from __future__ import annotations
@@ -24,7 +27,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.elements import Apply, Element, Index, Operand, fold
 from nnkiln.ir.sizes import Size, fixed, fixed_all, product, round_up, upper
 from nnkiln.ir.tracing import origin
-from nnkiln.ir.types import F32, F64, Array, TensorType
+from nnkiln.ir.types import F32, F64, I32, Array, TensorType
 from nnkiln.ir.values import Value, apply, constant, elementwise
 from nnkiln.passes.banding import cuts_within, in_bands, run_ending_at
 from nnkiln.passes.rewriting import Rule, Uses
@@ -33,10 +36,12 @@ from nnkiln.targets import Target
 _GROUP = 3
 _LINE = 16
 """Floats in a cache line."""
-_LEAST_NORM = 2.0**-63
-"""Squares of anything less underflow."""
+_MIN_NORM, _MAX_NORM = 2.0**-50, 2.0**50
+"""Of a row. Not far beyond these, the squares that it is computed from underflow or overflow."""
 _TINY, _DENSE = 2.0**-8, 0.6
 """In each scaled column, this share of the weights is not tiny. Of normal ones, 99.7% are not."""
+_ZERO = 2.0**-40
+"""A scaled weight below this is no chance of training, but meant as zero."""
 _LEAST_ROWS = 16
 """With fewer, a product waits for its weights."""
 _PREPARING, _A_ROW, _FINISHING = 7, 30, 4
@@ -125,8 +130,13 @@ def _balanced(weights: ops.Constant) -> _Balanced:
         np.divide(w, terms[:, None], out=matrix[: len(w)], where=terms[:, None] != 0)
         columns = np.sqrt(np.einsum("kn,kn->n", matrix, matrix, dtype=F64) / len(w)).astype(F32)
         np.divide(matrix, columns, out=matrix, where=columns != 0)
-    counts = ((matrix > _TINY) | (matrix < -_TINY)).sum(0)[columns != 0]
-    if np.isfinite(columns).all() and (counts >= _DENSE * np.count_nonzero(terms)).all():
+
+    def least_share_above(size: float) -> float:
+        counts = ((matrix > size) | (matrix < -size)).sum(0)[columns != 0]
+        return float((counts / np.count_nonzero(terms)).min(initial=1))
+
+    is_dense = least_share_above(_TINY) >= _DENSE and least_share_above(_ZERO) == 1
+    if is_dense and np.isfinite(columns).all():
         return _Balanced(terms, matrix, columns, True)
     matrix[: len(w)], matrix[len(w) :] = w, 0
     return _Balanced(np.ones_like(terms), matrix, np.ones_like(columns), False)
@@ -152,8 +162,8 @@ def _prepared(w: ops.Constant, balanced: Callable[[ops.Constant], _Balanced]) ->
         apply(ops.Derived(TensorType(F32, matrix.shape), lambda: balanced(w).matrix)),
         constant(columns),
         constant([can_pair]),
-        constant((np.arange(len(terms)) % _GROUP == 0) & can_pair, F32),
-        constant(_own_products(matrix) if can_pair else np.zeros_like(columns), F32),
+        constant(np.arange(len(terms)) % _GROUP == 0, F32),
+        constant(_own_products(matrix), F32),
     )
 
 
@@ -172,16 +182,21 @@ def _as_paired(anchor: Value, weights: _Weights) -> Value:
         depth = fixed(x.shape[-1])
         weighted = x * weights.terms
         norm = elementwise("sqrt", tensor.mean(weighted * weighted, [-1], keep=True))
+        # Where a row holds a NaN, its norm is NaN, and its results are NaN as they should be.
+        scale = tensor.clip(norm, _MIN_NORM, _MAX_NORM)
+        is_unscalable = (~tensor.equal(scale, norm)).astype(I32)
+        pairs = weights.flag & tensor.equal(tensor.reduce("max", is_unscalable), 0)
         # Multiplying again is cheaper than storing `weighted`.
-        scaled = x * weights.terms * (1 / tensor.maximum(norm, _LEAST_NORM))
+        scaled = x * weights.terms * (1 / scale)
         # Rows an odd number of cache lines apart are spread over all the sets of the cache.
         room = round_up(depth + _GROUP - 1 + _LINE, 2 * _LINE) - _LINE - depth
         rows = tensor.pad(scaled, [0] * x.rank, [0] * (x.rank - 1) + [room])
         firsts, seconds = (tensor.narrow(rows, -1, start, depth) for start in (0, 1))
         own = tensor.reduce("add", firsts * weights.firsts * seconds, [-1], True)
         triples = tensor.narrow(rows, -1, 0, weights.matrix.shape[0])
-        sums = apply(PairedProduct(depth), triples, weights.matrix, weights.flag)
-        return (sums - own - weights.own) * norm * weights.columns
+        sums = apply(PairedProduct(depth), triples, weights.matrix, pairs)
+        row_part, column_part = (tensor.where(pairs, part, 0) for part in (own, weights.own))
+        return (sums - row_part - column_part) * weights.columns * scale
 
 
 def _has_one_matrix(anchor: Value) -> bool:
@@ -213,10 +228,10 @@ def pair_terms(target: Target) -> Rule:
         anchors, epilogue = run_ending_at(value, uses, partial(_pays, lanes=target.lanes))
         if not anchors:
             return None
-        finishes = {x: partial(_as_paired, weights=prepared(x.args[1].op)) for x in anchors}
+        paired = {x: partial(_as_paired, weights=prepared(x.args[1].op)) for x in anchors}
         rows = max((_rows(x).type for x in anchors), key=lambda type: type.max_bytes)
         is_small = rows.max_bytes <= target.cache_bytes * (1 if rows.is_fixed else 2)
         cuts = [] if is_small else cuts_within(rows, target.cache_bytes // 4)
-        return in_bands(value, dict.fromkeys(epilogue) | finishes, cuts)
+        return in_bands(value, [*epilogue, *anchors], cuts, lambda band: band.rebuilt(paired))
 
     return pair_terms

@@ -1,7 +1,8 @@
 """Replaces 3x3 convolutions by Winograd's F(2x2) or F(4x4), where that is cheaper.
 
 A convolution becomes a transform of each input tile, one matrix product for each point of a tile,
-and a transform back, which takes over the epilogue. The three run in bands of tile rows.
+and a transform back, which takes over the epilogue. The three run in bands of tile rows. In
+floats, a band whose data fails the test of `outliers.py` is convolved directly.
 
 In integers the points are int16 and the result is exact: it comes out as a multiple of itself,
 modulo 2**32, and the odd part of that factor has an inverse.
@@ -9,19 +10,22 @@ modulo 2**32, and the odd part of that factor has an inverse.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, reduce
+from operator import and_
 
 import numpy as np
 
 from nnkiln.ir import ops
+from nnkiln.ir.control import branch
 from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import F32, F64, I16, I32, Array, DType, TensorType
 from nnkiln.ir.values import Value, apply, matmul
-from nnkiln.passes.banding import in_bands, run_ending_at
+from nnkiln.passes.banding import Band, Rewrite, in_bands, run_ending_at
 from nnkiln.passes.filtering import Scheme, WinogradInput, WinogradOutput, point_type
+from nnkiln.passes.outliers import OutlierGuard
 from nnkiln.passes.ranges import fits, range_of
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.targets import Target, Vector
@@ -38,6 +42,7 @@ _FEW_TILES, _MANY_TILES = 7, 48
 def _transformed(w: ops.Constant, scheme: Scheme) -> Value:
     dtype, shape = point_type(w.infer()), (scheme.side**2, *w.data.shape[2:])
 
+    @np.errstate(all="ignore")
     def make() -> Array:
         taps, rows = w.data.reshape(9, -1).astype(F64), np.kron(scheme.filters, scheme.filters)
         points = np.empty(shape, dtype)
@@ -66,6 +71,18 @@ def _as_winograd(
             return result
         odd, places = _factors(scheme)
         return (result * pow(odd, -1, 2**32) if odd > 1 else result) >> places
+
+
+@ops.op
+class FallbackConv(ops.Conv):
+    """The direct convolution behind a guard. It seldom runs, so its products are not counted."""
+
+    multiplies = False
+
+
+def _as_fallback(conv: Value) -> Value:
+    with origin(*conv.node.origin):
+        return apply(FallbackConv(**conv.op.attributes), *conv.args)
 
 
 def _is_exact(conv: Value, scheme: Scheme) -> bool:
@@ -133,20 +150,36 @@ def _applies(conv: Value) -> bool:
     return False
 
 
+def _guarded(
+    band: Band, fast: Mapping[Value, Rewrite], guards: Mapping[Value, OutlierGuard]
+) -> Value:
+    """The band with its convolutions rewritten, or left direct if a guard objects to its data."""
+    parts = ((part, whole) for part, whole in band.originals.items() if whole in guards)
+    tests = [guards[whole].admits(part.args[0]) for part, whole in parts]
+    if not tests:
+        return band.rebuilt(fast)
+    direct = {**fast, **dict.fromkeys(guards, _as_fallback)}
+    with origin(*tests[0].node.origin):
+        is_safe = reduce(and_, tests)
+        return branch(is_safe, lambda: [band.rebuilt(fast)], lambda: [band.rebuilt(direct)])[0]
+
+
 def use_winograd(target: Target) -> Rule:
     transformed = cache(_transformed)
 
     def use_winograd(value: Value, uses: Uses) -> Value | None:
         convs, epilogue = run_ending_at(value, uses, _applies)
         best = {conv: min(_choices(conv, target), key=lambda x: x.cycles) for conv in convs}
-        finishes = {
+        fast = {
             conv: partial(_as_winograd, scheme=choice.scheme, transformed=transformed)
             for conv, choice in best.items()
             if choice.scheme
         }
-        if not finishes:
+        if not fast:
             return None
-        rows = max(best[conv].rows for conv in finishes)
-        return in_bands(value, dict.fromkeys(epilogue) | finishes, [(0, 1), (1, rows)])
+        rows = max(best[conv].rows for conv in fast)
+        guards = {conv: OutlierGuard(conv, epilogue) for conv in fast if conv.type.is_float}
+        finish = partial(_guarded, fast=fast, guards=guards)
+        return in_bands(value, [*epilogue, *fast], [(0, 1), (1, rows)], finish)
 
     return use_winograd

@@ -44,16 +44,17 @@ class CompiledRunner(Runner):
         self._varying = [info for info in self.outputs if info.shape != info.max_shape]
 
     def _new_instance(self) -> Array:
-        """A `net_model`."""
+        """A `net_model`. The parameters' checksums were compared when they were loaded."""
         functions, params = self._library.functions, self._library.parameters
         handle = np.zeros(functions.bridge_model_bytes(), np.uint8)
-        status = functions.net_init(
+        status = functions.net_init_trusted(
             handle.ctypes,
             params.ctypes,
             ctypes.c_size_t(params.size),
             self._arena.ctypes,
             ctypes.c_size_t(self._arena.size),
         )
+        require(status != Status.BAD_PROCESSOR, MEANINGS[Status(status)], "use the target 'x86-64'")
         assert not status, MEANINGS[status]
         return handle
 

@@ -51,7 +51,7 @@ def timed_runs(runner: Runner, inputs: Mapping[str, Array], seconds: float) -> I
 def peak_macs(target: Target) -> float:
     """Float multiply-adds a second on one core, in the target's widest registers."""
     rounds, chains = 1_000_000, range(_CHAINS)
-    features = ",".join(target.features)
+    features = target.attributes
     widening = f"__attribute__((vector_size({4 * target.lanes})))" if target.lanes > 1 else ""
     source = f"""
         typedef float vector {widening};

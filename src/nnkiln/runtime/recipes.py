@@ -57,7 +57,7 @@ class Recipes:
         """A line for the shell that builds it, and runs it if this machine can."""
         program = (self.folder / self.bundle.names["self-test"]).with_suffix("")
         sources = (self._path("self-test"), self._path("code"))
-        build = self._compile(program, *sources, *self.link_flags)
+        build = self._compile(program, *sources, *self.link_flags, is_program=True)
         params = () if self.bundle.unit.embed else (self._path("params"),)
         run = shlex.join((str(program) if program.is_absolute() else f"./{program}", *params))
         return f"{build} && {run}" if self.bundle.unit.program.target.runs_here() else str(build)
@@ -73,17 +73,20 @@ class Recipes:
         return self.has_system or not self.bundle.wrapper
 
     @property
-    def _cross_flags(self) -> Command:
-        target = self.bundle.unit.program.target
-        return () if target.runs_here() else target.zig_flags
+    def _is_cross(self) -> bool:
+        return not self.bundle.unit.program.target.builds_here()
 
-    def _compile(self, result: Path, *arguments: str) -> Task:
+    def _compile(self, result: Path, *arguments: str, is_program: bool = False) -> Task:
+        """For another processor, a program is linked statically, and a library against glibc."""
         compiler = CPP_COMPILER if self.bundle.wrapper else C_COMPILER
-        return self._task(compiler, *self._cross_flags, "-O2", *arguments, "-o", _argument(result))
+        target = self.bundle.unit.program.target
+        flags = target.static_zig_flags if is_program else target.zig_flags
+        cross = flags if self._is_cross else ()
+        return self._task(compiler, *cross, "-O2", *arguments, "-o", _argument(result))
 
     def _task(self, tool: Tool, *arguments: str) -> Task:
         """Even if the tool is missing: the files may be meant for another machine."""
-        tool = replace(tool, is_cross=bool(self._cross_flags))
+        tool = replace(tool, is_cross=self._is_cross)
         return Task(tool, tool.find() or tool.names[:1], arguments)
 
     def _path(self, part: Part) -> str:

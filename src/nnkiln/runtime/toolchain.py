@@ -66,7 +66,7 @@ class Tool:
     @property
     def _way_out(self) -> str:
         if self.is_cross:
-            return "building for another processor takes `pip install 'nnkiln[ziglang]'`"
+            return "building for another processor takes `pip install ziglang`"
         return f"set {self.variable} to a working {self.title}, or unset it to let nnkiln find one"
 
 
@@ -94,7 +94,7 @@ def find_compiler() -> Compiler:
         return Compiler(command)
     raise NnkilnError(
         "no C compiler was found",
-        "install one with `pip install 'nnkiln[ziglang]'`, or install gcc or clang, or set CC",
+        "install one with `pip install ziglang`, or install gcc or clang, or set CC",
         "nnkiln.interpret and `nnkiln run --engine interpreter` need none",
     )
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from nnkiln.errors import require
 from nnkiln.targets import arm, wasm, x86, x86_64
-from nnkiln.targets.description import Choice, Dot, Target, Vector
+from nnkiln.targets.description import Dot, Target, Vector
 
-__all__ = ["NAMES", "Choice", "Dot", "Target", "Vector", "find"]
+__all__ = ["NAMES", "Dot", "Target", "Vector", "find"]
 
 GENERIC = Target("generic", (Vector(1, 16),))
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 import dataclasses
 
 from nnkiln.ir.types import I8, I16
-from nnkiln.targets.description import Dot, Target, Vector
+from nnkiln.targets.description import Dot, Feature, Target, Vector
 
 _ROUNDINGS = {"rint": "n", "floor": "m", "ceil": "p", "trunc": ""}
 _WORD = "int32_t word;\nmemcpy(&word, p, sizeof word);\n"
@@ -89,25 +89,30 @@ _QUADS = Dot(I8, I8, 4, "dot4")
 _TYPES = {"f32xN": "float32x4_t", "i32xN": "int32x4_t", "boolxN": "uint32x4_t"}
 _SCALAR = Vector(1, 32, 0.48)
 
+_DOT_PROBE = """\
+#if defined(__linux__)
+const int has_dot_product = getauxval(AT_HWCAP) >> 20 & 1;
+#else
+const int has_dot_product = 1; /* Every Apple computer has it; other systems are not asked. */
+#endif"""
+
 NEON = Target(
     "neon",
     (Vector(4, 32, 0.5, _TYPES, _NEON, _PAIRS), _SCALAR),
     architecture="aarch64",
-    zig_flags=("-target", "aarch64-linux-musl"),
+    zig_flags=("-target", "aarch64-linux-gnu"),
     includes=("arm_neon.h",),
     cache_bytes=256 * 1024,
-    flush_denormals=(
-        'uint64_t mode; __asm__ volatile("mrs %0, fpcr" : "=r"(mode)); '
-        '__asm__ volatile("msr fpcr, %0" : : "r"(mode | 1u << 24) : "memory");',
-        '__asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");',
-    ),
 )
 NEON_DOT = dataclasses.replace(
     NEON,
     name="neon-dot",
     vectors=(dataclasses.replace(NEON.vectors[0], dots=(_QUADS, *_PAIRS)), _SCALAR),
-    features={"arch=armv8.2-a+dotprod": "ASIMDDP"},
-    features_macro="__ARM_FEATURE_DOTPROD",
+    features=(Feature("arch=armv8.2-a+dotprod", "asimddp", "has_dot_product"),),
+    probe=_DOT_PROBE,
+    linux_includes=("sys/auxv.h",),
+    # Before version 16, clang cannot be asked for it by an attribute.
+    attributes_if=("defined(__ARM_FEATURE_DOTPROD)", ""),
 )
 
 

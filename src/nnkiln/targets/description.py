@@ -2,18 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-
-from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+from typing import NamedTuple
 
 from nnkiln.ir.types import DType
-
-_ALWAYS_PRESENT = {"x86_64": "SSE2", "aarch64": "ASIMD"}
-"""For each architecture that Python runs on, NumPy's name for a feature that marks it."""
+from nnkiln.targets.host import host
 
 
 @dataclass(frozen=True)
@@ -42,22 +36,28 @@ class Vector:
     """The C types of `f32xN`, `i32xN` and `boolxN`."""
     spellings: Mapping[str, str] = field(default_factory=dict)
     """The body of each primitive that `codegen/library/vector.h` declares, and of any function
-    there that this vector does better. A body is an expression, or statements that end in `;`.
+    there that this vector does better. A body is an expression, or whole statements.
     The vector of one lane spells the prototypes of `scalar.h` that its dots need."""
     dots: tuple[Dot, ...] = ()
     """Best first."""
 
 
-@dataclass(frozen=True, eq=False)
-class Choice:
-    """Targets that share one file, in which the code finds the best that its processor runs."""
+class Feature(NamedTuple):
+    """An instruction set that not every processor of an architecture has."""
 
-    families: tuple[tuple[Target, ...], ...]
-    """Best first. The members of a family have vectors of the same widths."""
-    probe: str
-    """C statements that ask the processor."""
-    tests: Mapping[str, str]
-    """For each feature, the C condition that tells, after `probe`, whether it can be used."""
+    attribute: str
+    """Its name in the `target` attribute of gcc and clang."""
+    flag: str
+    """Its name in `Host.features`."""
+    test: str = ""
+    """The C condition, after the target's `probe`, that says whether it can be used."""
+
+
+class Cores(NamedTuple):
+    """One vendor's cores, up to the generation that brought the feature `before`."""
+
+    vendor: str
+    before: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +71,13 @@ class Target:
     """What makes `zig cc` build for it, on a machine of another kind."""
     alignment: int = 64
     includes: tuple[str, ...] = ()
-    features: Mapping[str, str] = field(default_factory=dict)
-    """The instruction sets that it needs: the C compiler's name for each, and NumPy's."""
-    features_macro: str | None = None
-    """A macro that says they are on already, where not every compiler can be asked for them."""
+    linux_includes: tuple[str, ...] = ()
+    features: tuple[Feature, ...] = ()
+    probe: str = ""
+    """C statements that ask the processor for its features."""
+    attributes_if: tuple[str, str] | None = None
+    """A preprocessor condition under which the `target` attribute is spelled otherwise, and how:
+    `{}` stands for `attributes`, and an empty text for no attribute."""
     cache_bytes: int = 512 * 1024
     """The size of a core's own cache, on the small side for its family."""
     small_memory: bool = False
@@ -85,38 +88,41 @@ class Target:
     """Whether instructions run one by one, so that a load costs time and a sum never waits."""
     spare_adders: bool = False
     """Whether additions run beside a full rate of multiply-adds, each with a number from memory."""
-    tuned_for: tuple[str, int] | None = None
-    """The vendor and the family, as CPUID has them, of the only cores on which it is the best."""
+    tuned_for: Cores | None = None
+    """The only cores on which it is the best target."""
     freestanding: bool = False
     """Whether the code has to build without the headers of a C library too."""
-    flush_denormals: tuple[str, str] | None = None
-    """C statements that turn denormals off, keeping what they replace in `mode`, and restore it."""
-    choice: Choice | None = None
-    """With one, the other fields describe the last and least of its targets."""
+    choice: tuple[tuple[Target, ...], ...] = ()
+    """Targets that share one file, best first, in families whose vectors have the same widths.
+    The other fields then describe the last and least of them."""
 
     @property
     def lanes(self) -> int:
         return self.vectors[0].lanes
 
+    @property
+    def attributes(self) -> str:
+        """Its features, as the argument of a `target` attribute."""
+        return ",".join(feature.attribute for feature in self.features)
+
+    @property
+    def static_zig_flags(self) -> tuple[str, ...]:
+        """`zig_flags` for a program that needs nothing installed where it runs."""
+        return tuple(flag.replace("-linux-gnu", "-linux-musl") for flag in self.zig_flags)
+
     def picked_here(self) -> Target:
         """The target whose code this processor would run."""
-        families = self.choice.families if self.choice else ()
-        members = [member for family in families for member in family]
+        members = [member for family in self.choice for member in family]
         return next((member for member in members[:-1] if member.runs_here()), self)
 
     def suits_here(self) -> bool:
-        return self.runs_here() and self.tuned_for in (None, _cores_here())
+        cores, here = self.tuned_for, host()
+        is_tuned = not cores or (cores.vendor == here.vendor and cores.before not in here.features)
+        return is_tuned and self.runs_here()
+
+    def builds_here(self) -> bool:
+        """Whether this machine's own C compiler makes code of its architecture."""
+        return self.architecture in (None, host().architecture)
 
     def runs_here(self) -> bool:
-        family = [_ALWAYS_PRESENT.get(self.architecture, "")] if self.architecture else []
-        return all(
-            __cpu_features__.get(feature, False) for feature in (*family, *self.features.values())
-        )
-
-
-def _cores_here() -> tuple[str, int] | None:
-    """The vendor and the family of this processor, where Linux tells them."""
-    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="ascii", errors="replace") as about:
-        if found := re.search(r"vendor_id\s*: (\w+)\ncpu family\s*: (\d+)", about.read(200)):
-            return found[1], int(found[2])
-    return None
+        return self.builds_here() and all(x.flag in host().features for x in self.features)

@@ -5,7 +5,7 @@ from __future__ import annotations
 
 from nnkiln.ir.types import I8, I16
 from nnkiln.targets import portable
-from nnkiln.targets.description import Dot, Target, Vector
+from nnkiln.targets.description import Dot, Feature, Target, Vector
 
 _UNARY = {"sqrt": "sqrt", "rint": "nearest", "floor": "floor", "ceil": "ceil", "trunc": "trunc"}
 
@@ -43,6 +43,7 @@ WASM = Target(
     architecture="wasm32",
     zig_flags=("-target", "wasm32-wasi"),
     includes=("wasm_simd128.h",),
-    features={"simd128": "SIMD128"},
+    # An engine without it refuses to load the module, so there is nothing to test.
+    features=(Feature("simd128", "simd128"),),
     freestanding=True,
 )

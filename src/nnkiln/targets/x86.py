@@ -6,7 +6,20 @@ from __future__ import annotations
 import dataclasses
 
 from nnkiln.ir.types import I8, I16, U8
-from nnkiln.targets.description import Dot, Target, Vector
+from nnkiln.targets.description import Cores, Dot, Feature, Target, Vector
+
+
+def extremes(prefix: str) -> dict[str, str]:
+    """These instructions give `b` for a NaN, but clang's fast math feels free to swap operands."""
+    return {
+        f"f32xN_{name}": f"""#if defined(NK_FINITE_MATH)
+            return f32xN_select(f32xN_lt({order}), a, b);
+            #else
+            return {prefix}_{instruction}_ps(a, b);
+            #endif"""
+        for name, instruction, order in (("least", "min", "a, b"), ("greatest", "max", "b, a"))
+    }
+
 
 # In a spelling, `MM` is the prefix of the intrinsics of one width, and `BITS` is that width.
 _EVERY_WIDTH = {
@@ -19,8 +32,7 @@ _EVERY_WIDTH = {
     "f32xN_div": "MM_div_ps(a, b)",
     "f32xN_fma": "MM_fmadd_ps(a, b, c)",
     "f32xN_sqrt": "MM_sqrt_ps(a)",
-    "f32xN_least": "MM_min_ps(a, b)",
-    "f32xN_greatest": "MM_max_ps(a, b)",
+    **extremes("MM"),
     "f32xN_from_bits": "MM_castsiBITS_ps(a)",
     "f32xN_from_i32": "MM_cvtepi32_ps(a)",
     "i32xN_from_bits": "MM_castps_siBITS(a)",
@@ -80,7 +92,8 @@ _WITH_VECTOR_MASKS = {
 
 _LOAD_128 = "_mm_loadu_si128((const __m128i *)(const void *)p)"
 _LOAD = {
-    32: "_mm_loadu_si32(p)",
+    # gcc has `_mm_loadu_si32` only from version 11, and before 11.3 it fills the wrong lane.
+    32: "_mm_cvtsi32_si128(i32_from_bits(p))",
     64: "_mm_loadl_epi64((const __m128i *)(const void *)p)",
     128: _LOAD_128,
     256: "_mm256_loadu_si256((const __m256i *)(const void *)p)",
@@ -99,7 +112,8 @@ _SSE = {
     "f32xN_store_first": """if (n == 4) { _mm_storeu_ps(p, a); return; }
         if (n & 2) { _mm_storel_epi64((__m128i *)(void *)p, _mm_castps_si128(a)); a = _mm_movehl_ps(a, a); p += 2; }
         if (n & 1) _mm_store_ss(p, a);""",
-    "i32xN_store_8": "_mm_storeu_si32(p, _mm_shuffle_epi8(a, _mm_set1_epi32(0x0C080400)))",
+    "i32xN_store_8": """const int32_t bytes = _mm_cvtsi128_si32(_mm_shuffle_epi8(a, _mm_set1_epi32(0x0C080400)));
+        memcpy(p, &bytes, sizeof bytes);""",
     "i32xN_store_16": """_mm_storel_epi64((__m128i *)p, _mm_shuffle_epi8(a, _mm_set1_epi64x(0x0D0C090805040100)));""",
 }
 
@@ -186,33 +200,56 @@ _AVX512_VECTORS = tuple(
     for vector in (_vector(16, 0.9, "__mmask16", _AVX512), *_AVX2_VECTORS)
 )
 
+_PROBE = """\
+#define NK_CPUID(leaf, r) __asm__ volatile("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(0))
+unsigned highest[4], basic[4], extended[4] = {0}, saved = 0;
+NK_CPUID(0, highest);
+NK_CPUID(1, basic);
+if (highest[0] >= 7) NK_CPUID(7, extended);
+/* Wide registers are of use only if the operating system saves them. */
+if (basic[2] >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");"""
+
+_SPLITS_AVX512 = (
+    "__clang_major__ >= 18 && __clang_major__ <= 21 && !defined(__apple_build_version__)"
+)
+"""These versions of clang have 512-bit registers as a feature of their own, which zig turns off."""
+
 AVX2 = Target(
     "avx2",
     _AVX2_VECTORS,
     architecture="x86_64",
+    zig_flags=("-target", "x86_64-linux-gnu"),
     includes=("immintrin.h",),
-    flush_denormals=(
-        "const unsigned mode = _mm_getcsr(); _mm_setcsr(mode | 0x8040);",
-        "_mm_setcsr(mode);",
+    features=(
+        Feature("avx2", "avx2", "(saved & 0x06) == 0x06 && (extended[1] >> 5 & 1)"),
+        Feature("fma", "fma", "(basic[2] >> 12 & 1)"),
+        Feature("f16c", "f16c", "(basic[2] >> 29 & 1)"),
     ),
-    features={"avx2": "AVX2", "fma": "FMA3", "f16c": "F16C"},
+    probe=_PROBE,
 )
 AVX512 = dataclasses.replace(
     AVX2,
     name="avx512",
     vectors=_AVX512_VECTORS,
-    features={
-        **AVX2.features,
-        **{f"avx512{x}": f"AVX512{x.upper()}" for x in ("f", "vl", "bw", "dq")},
-    },
+    features=(
+        *AVX2.features,
+        Feature("avx512f", "avx512f", "(saved & 0xE0) == 0xE0 && (extended[1] >> 16 & 1)"),
+        Feature("avx512vl", "avx512vl", "(extended[1] >> 31 & 1)"),
+        Feature("avx512bw", "avx512bw", "(extended[1] >> 30 & 1)"),
+        Feature("avx512dq", "avx512dq", "(extended[1] >> 17 & 1)"),
+    ),
+    attributes_if=(_SPLITS_AVX512, "{},evex512"),
     cache_bytes=1024 * 1024,
 )
 AVX512_VNNI = dataclasses.replace(
     AVX512,
     name="avx512-vnni",
     vectors=(*map(_with_vnni, _AVX512_VECTORS[:-1]), _AVX512_VECTORS[-1]),
-    features={**AVX512.features, "avx512vnni": "AVX512VNNI"},
+    features=(*AVX512.features, Feature("avx512vnni", "avx512_vnni", "(extended[2] >> 11 & 1)")),
 )
 ZEN4 = dataclasses.replace(
-    AVX512_VNNI, name="zen4", spare_adders=True, tuned_for=("AuthenticAMD", 25)
+    AVX512_VNNI,
+    name="zen4",
+    spare_adders=True,
+    tuned_for=Cores("AuthenticAMD", before="avx512_vp2intersect"),
 )

@@ -5,13 +5,11 @@ from __future__ import annotations
 import dataclasses
 
 from nnkiln.targets import portable
-from nnkiln.targets.description import Choice
-from nnkiln.targets.x86 import AVX2, AVX512, AVX512_VNNI
+from nnkiln.targets.x86 import AVX2, AVX512, AVX512_VNNI, extremes
 
 _SSE2 = {
     "f32xN_sqrt": "_mm_sqrt_ps(a)",
-    "f32xN_least": "_mm_min_ps(a, b)",
-    "f32xN_greatest": "_mm_max_ps(a, b)",
+    **extremes("_mm"),
     "i32xN_truncate": "(i32xN)_mm_cvttps_epi32(a)",
     "i32xN_nearest": "(i32xN)_mm_cvtps_epi32(a)",
     "i32xN_load_pairs": """const __m128i bytes = _mm_loadl_epi64((const __m128i *)p);
@@ -95,33 +93,10 @@ _SSE2_ONLY = dataclasses.replace(
         dataclasses.replace(_FOUR, types=portable.TYPES, spellings=portable.SPELLINGS | _SSE2),
         _ONE,
     ),
-    includes=("cpuid.h", "immintrin.h"),
-    features={},
+    features=(),
 )
 """It has the widths of AVX2, so that it can run the same kernels on the same weights."""
 
-_PROBE = """\
-unsigned basic[4] = {0}, extended[4] = {0}, saved = 0;
-__get_cpuid(1, &basic[0], &basic[1], &basic[2], &basic[3]);
-__get_cpuid_count(7, 0, &extended[0], &extended[1], &extended[2], &extended[3]);
-/* Wide registers are of use only if the operating system saves them. */
-if (basic[2] >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");"""
-
 X86_64 = dataclasses.replace(
-    _SSE2_ONLY,
-    name="x86-64",
-    choice=Choice(
-        ((AVX512_VNNI, AVX512), (AVX2, _SSE2_ONLY)),
-        _PROBE,
-        {
-            "avx2": "(saved & 0x06) == 0x06 && (extended[1] >> 5 & 1)",
-            "fma": "(basic[2] >> 12 & 1)",
-            "f16c": "(basic[2] >> 29 & 1)",
-            "avx512f": "(saved & 0xE0) == 0xE0 && (extended[1] >> 16 & 1)",
-            "avx512vl": "(extended[1] >> 31 & 1)",
-            "avx512bw": "(extended[1] >> 30 & 1)",
-            "avx512dq": "(extended[1] >> 17 & 1)",
-            "avx512vnni": "(extended[2] >> 11 & 1)",
-        },
-    ),
+    _SSE2_ONLY, name="x86-64", choice=((AVX512_VNNI, AVX512), (AVX2, _SSE2_ONLY))
 )

@@ -78,9 +78,10 @@ def _vector_definitions(vector: Vector) -> Iterator[tuple[str, str]]:
     for name, helper in _helpers("vector.h" if vector.lanes > 1 else "scalar.h"):
         body = vector.spellings.get(name)
         if body is not None:
-            if not body.endswith(";"):
+            if ";" not in body:
                 body = f"{body};" if helper.signature.startswith("void") else f"return {body};"
-            body = "\n".join(f"    {line.strip()}" for line in body.splitlines())
+            lines = (line.strip() for line in body.splitlines())
+            body = "\n".join(line if line.startswith("#") else f"    {line}" for line in lines)
             yield name, str(_Helper(helper.comment, helper.signature, body))
         elif helper.body is not None:
             yield name, str(helper)

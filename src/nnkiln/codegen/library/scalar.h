@@ -19,16 +19,25 @@ ptrdiff_t size_div(ptrdiff_t a, ptrdiff_t b)
 
 /* ---- Floats ---- */
 
+int FLOAT_is_nan(FLOAT_t a)
+{
+#if defined(NK_FINITE_MATH)
+    return (__builtin_bit_cast(int32_t, (float)a) & NK_HIDDEN(INT32_MAX)) > 0x7F800000;
+#else
+    return a != a;
+#endif
+}
+
 /* NaN if either is. */
 FLOAT_t FLOAT_min(FLOAT_t a, FLOAT_t b)
 {
-    return a < b || a != a ? a : b;
+    return a < b || FLOAT_is_nan(a) ? a : b;
 }
 
 /* NaN if either is. */
 FLOAT_t FLOAT_max(FLOAT_t a, FLOAT_t b)
 {
-    return a > b || a != a ? a : b;
+    return a > b || FLOAT_is_nan(a) ? a : b;
 }
 
 /* b if either is NaN. */
@@ -57,10 +66,10 @@ float f32_from_f16(uint16_t half)
 {
     uint32_t bits = (uint32_t)(half & 0x7FFF) << 13;
     float x;
-    if (bits >= 0x7C00u << 13)
+    if (bits >= (uint32_t)0x7C00 << 13)
         bits |= 0x7F800000u;
-    else if (bits >= 0x0400u << 13)
-        bits += 112u << 23;
+    else if (bits >= (uint32_t)0x0400 << 13)
+        bits += (uint32_t)112 << 23;
     else
         return (half & 0x8000 ? -1.0f : 1.0f) * (float)(half & 0x3FF) / 16777216.0f;
     memcpy(&x, &bits, sizeof x);
@@ -73,8 +82,8 @@ uint16_t f16_from_f64(double x)
     const unsigned sign = signbit(x) ? 0x8000u : 0u;
     int exponent = -13;
     x = fabs(x);
-    if (!(x < 65520.0))
-        return (uint16_t)(sign | (x == x ? 0x7C00u : 0x7E00u));
+    if (f64_is_nan(x) || x >= 65520.0)
+        return (uint16_t)(sign | (f64_is_nan(x) ? 0x7E00u : 0x7C00u));
     if (x >= 1.0 / 16384)
         (void)frexp(x, &exponent);
     return (uint16_t)(sign | (((unsigned)(exponent + 13) << 10) + (unsigned)rint(ldexp(x, 11 - exponent))));
@@ -92,9 +101,9 @@ ANY_t ANY_from_bits(const void *p)
 /* Saturates, and takes NaN to 0. */
 INTEGER_t INTEGER_from_f64(double x)
 {
-    if (x >= (double)INTEGER_MAX)
-        return INTEGER_MAX;
-    return x > (double)INTEGER_MIN ? (INTEGER_t)x : x == x ? INTEGER_MIN : 0;
+    if (f64_is_nan(x))
+        return 0;
+    return x >= (double)INTEGER_MAX ? INTEGER_MAX : x > (double)INTEGER_MIN ? (INTEGER_t)x : INTEGER_MIN;
 }
 
 INTEGER_t INTEGER_add(INTEGER_t a, INTEGER_t b)
@@ -216,7 +225,7 @@ int32_t i32_mul_shr(int32_t a, int32_t b, int32_t c)
 /* a * b / 2^31, rounded. */
 int32_t i32_mul_shr31(int32_t a, int32_t b)
 {
-    return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+    return (int32_t)(((int64_t)a * b + ((int32_t)1 << 30)) >> 31);
 }
 
 /* a * b / 2^31, rounded and saturated. */
@@ -235,7 +244,7 @@ int32_t i32_mul_add_high(int32_t a, int32_t b, int32_t low, int32_t high)
 int32_t i32_shr_round(int32_t a, int32_t b)
 {
     const int places = i32_min(i32_max(b, 0), 31);
-    const int32_t mask = (int32_t)((1u << places) - 1);
+    const int32_t mask = (int32_t)(((uint32_t)1 << places) - 1);
     return (a >> places) + ((a & mask) > (mask >> 1) + (a < 0));
 }
 
@@ -264,7 +273,7 @@ int32_t i32_dot4(int32_t a, int32_t b, int32_t c);
 int ANY_sorts_after(const ANY_t *x, int64_t a, int64_t b, int descending)
 {
     const ANY_t p = x[descending ? b : a], q = x[descending ? a : b];
-    const int p_is_nan = isnan((double)p) != 0, q_is_nan = isnan((double)q) != 0;
+    const int p_is_nan = f64_is_nan((double)p), q_is_nan = f64_is_nan((double)q);
     if (p == q || (p_is_nan && q_is_nan))
         return a > b;
     return p > q || p_is_nan;

@@ -235,10 +235,19 @@ i32xN i32xN_from_bool(boolxN a)
     return i32xN_select(a, i32xN_splat(1), i32xN_splat(0));
 }
 
+boolxN f32xN_is_nan(f32xN a)
+{
+#if defined(NK_FINITE_MATH)
+    return i32xN_lt(i32xN_splat(0x7F800000), i32xN_and(i32xN_from_bits(a), i32xN_splat(NK_HIDDEN(INT32_MAX))));
+#else
+    return f32xN_ne(a, a);
+#endif
+}
+
 /* Saturates, and takes NaN to 0. */
 i32xN i32xN_from_f32(f32xN a)
 {
-    const f32xN number = f32xN_select(f32xN_eq(a, a), a, f32xN_splat(0.0f));
+    const f32xN number = f32xN_select(f32xN_is_nan(a), f32xN_splat(0.0f), a);
     const i32xN whole = i32xN_truncate(f32xN_greatest(number, f32xN_splat(-2147483648.0f)));
     return i32xN_select(f32xN_lt(number, f32xN_splat(2147483648.0f)), whole, i32xN_splat(INT32_MAX));
 }
@@ -247,7 +256,7 @@ i32xN i32xN_from_f32(f32xN a)
 i32xN i32xN_saturate(f32xN a, float low, float high)
 {
     if (low < 0)
-        a = f32xN_select(f32xN_eq(a, a), a, f32xN_splat(0.0f));
+        a = f32xN_select(f32xN_is_nan(a), f32xN_splat(0.0f), a);
     return i32xN_truncate(f32xN_least(f32xN_greatest(a, f32xN_splat(low)), f32xN_splat(high)));
 }
 
@@ -279,12 +288,12 @@ f32xN f32xN_abs(f32xN a)
 
 f32xN f32xN_min(f32xN a, f32xN b)
 {
-    return f32xN_select(f32xN_ne(a, a), a, f32xN_least(a, b));
+    return f32xN_select(f32xN_is_nan(a), a, f32xN_least(a, b));
 }
 
 f32xN f32xN_max(f32xN a, f32xN b)
 {
-    return f32xN_select(f32xN_ne(a, a), a, f32xN_greatest(a, b));
+    return f32xN_select(f32xN_is_nan(a), a, f32xN_greatest(a, b));
 }
 
 i32xN i32xN_neg(i32xN a)
@@ -325,11 +334,10 @@ i32xN i32xN_shr_round(i32xN a, i32xN b)
     return i32xN_select(i32xN_lt(half, i32xN_and(a, mask)), i32xN_add(down, one), down);
 }
 
-/* Within 3 ulp; 0 below -86.9. With x = n ln 2 + r, it is 2^(n-1) times a polynomial for 2 e^r. */
-f32xN f32xN_exp(f32xN x)
+/* With x = n ln 2 + r, it is 2^(n-127+bias) times a polynomial for 2 e^r; 0 if n + bias is 0. */
+f32xN f32xN_exp_biased(f32xN x, f32xN bias)
 {
-    const f32xN shifter = f32xN_splat(12583038.0f); /* 1.5 * 2^23 + 126 */
-    x = f32xN_least(f32xN_splat(88.8f), f32xN_greatest(f32xN_splat(-87.5f), x));
+    const f32xN shifter = f32xN_add(f32xN_splat(12582912.0f), bias); /* 1.5 * 2^23 */
     const f32xN shifted = f32xN_fma(x, f32xN_splat(1.44269504f), shifter);
     const f32xN n = f32xN_sub(shifted, shifter);
     const f32xN r = f32xN_fma(n, f32xN_splat(-1.42860677e-6f), f32xN_fma(n, f32xN_splat(-0.693145752f), x));
@@ -341,10 +349,27 @@ f32xN f32xN_exp(f32xN x)
     return f32xN_mul(p, f32xN_from_bits(i32xN_shl(i32xN_from_bits(shifted), i32xN_splat(23))));
 }
 
+/* Results that may be denormal are made 2^25 times too large, and then scaled down. */
+f32xN f32xN_exp_nonpositive(f32xN x)
+{
+    x = f32xN_greatest(f32xN_splat(-104.6f), x);
+    return f32xN_mul(f32xN_exp_biased(x, f32xN_splat(151.0f)), f32xN_splat(1.0f / 33554432));
+}
+
+/* Within 3 ulp. Results below 1 are made 2^25 times too large at first, since some are denormal. */
+f32xN f32xN_exp(f32xN x)
+{
+    const boolxN is_small = f32xN_lt(x, f32xN_splat(0.0f));
+    const f32xN bias = f32xN_select(is_small, f32xN_splat(151.0f), f32xN_splat(126.0f));
+    const f32xN scale = f32xN_select(is_small, f32xN_splat(1.0f / 33554432), f32xN_splat(1.0f));
+    x = f32xN_least(f32xN_splat(88.8f), f32xN_greatest(f32xN_splat(-104.6f), x));
+    return f32xN_mul(f32xN_exp_biased(x, bias), scale);
+}
+
 /* Within 3 ulp. With x = 2^n m and m near 1, it is n ln 2 + 2 atanh((m - 1) / (m + 1)). */
 f32xN f32xN_log(f32xN x)
 {
-    const f32xN zero = f32xN_splat(0.0f), one = f32xN_splat(1.0f), infinity = f32xN_splat(INFINITY);
+    const f32xN zero = f32xN_splat(0.0f), one = f32xN_splat(1.0f), infinity = f32xN_splat(NK_INFINITY);
     const boolxN tiny = f32xN_lt(x, f32xN_splat(1.17549435e-38f));
     const i32xN bits = i32xN_from_bits(f32xN_select(tiny, f32xN_mul(x, f32xN_splat(8388608.0f)), x));
     const i32xN exponent = i32xN_shr(i32xN_sub(bits, i32xN_splat(0x3F3504F3)), i32xN_splat(23));
@@ -355,13 +380,14 @@ f32xN f32xN_log(f32xN x)
     p = f32xN_fma(p, s, f32xN_splat(2.0f / 5));
     p = f32xN_fma(p, s, f32xN_splat(2.0f / 3));
     p = f32xN_fma(n, f32xN_splat(0.693147181f), f32xN_fma(f32xN_mul(p, s), z, f32xN_add(z, z)));
-    p = f32xN_select(f32xN_lt(zero, x), p, f32xN_select(f32xN_eq(x, zero), f32xN_neg(infinity), f32xN_splat(NAN)));
+    p = f32xN_select(f32xN_lt(zero, x), p, f32xN_select(f32xN_eq(x, zero), f32xN_neg(infinity), f32xN_splat(NK_NAN)));
     return f32xN_select(f32xN_eq(x, infinity), x, p);
 }
 
 f32xN f32xN_sigmoid(f32xN x)
 {
-    return f32xN_div(f32xN_splat(1.0f), f32xN_add(f32xN_splat(1.0f), f32xN_exp(f32xN_neg(x))));
+    x = f32xN_least(f32xN_splat(88.8f), f32xN_greatest(f32xN_splat(-87.5f), f32xN_neg(x)));
+    return f32xN_div(f32xN_splat(1.0f), f32xN_add(f32xN_splat(1.0f), f32xN_exp_biased(x, f32xN_splat(126.0f))));
 }
 
 /* A minimax quotient of polynomials, within 4e-7 relative. */
@@ -379,10 +405,10 @@ f32xN f32xN_tanh(f32xN x)
     return f32xN_least(one, f32xN_greatest(f32xN_splat(-1.0f), p));
 }
 
-/* A minimax quotient of polynomials, within 4e-7 relative. */
+/* A minimax quotient of polynomials, within 4e-7 relative. At 4.1 it is past 1 however it rounds. */
 f32xN f32xN_erf(f32xN x)
 {
-    x = f32xN_least(f32xN_splat(3.875f), f32xN_greatest(f32xN_splat(-3.875f), x));
+    x = f32xN_least(f32xN_splat(4.1f), f32xN_greatest(f32xN_splat(-4.1f), x));
     const f32xN s = f32xN_mul(x, x);
     f32xN p = f32xN_fma(f32xN_splat(2.0872208e-6f), s, f32xN_splat(0.00028534135f));
     f32xN q = f32xN_fma(f32xN_splat(3.8498147e-5f), s, f32xN_splat(0.0011512738f));
@@ -393,7 +419,8 @@ f32xN f32xN_erf(f32xN x)
     p = f32xN_fma(p, s, f32xN_splat(0.18876953f));
     q = f32xN_fma(q, s, f32xN_splat(0.5006255f));
     p = f32xN_fma(p, s, f32xN_splat(1.1283791f));
-    return f32xN_div(f32xN_mul(x, p), f32xN_fma(q, s, f32xN_splat(1.0f)));
+    p = f32xN_div(f32xN_mul(x, p), f32xN_fma(q, s, f32xN_splat(1.0f)));
+    return f32xN_least(f32xN_splat(1.0f), f32xN_greatest(f32xN_splat(-1.0f), p));
 }
 
 /* A function of the C library, one lane at a time. */

@@ -26,7 +26,7 @@ _ZIG = (*ZIG, "cc")
 @dataclass(frozen=True)
 class Machine(ABC):
     flags: tuple[str, ...] | None = None
-    """What the compiler is told, if not the target's `zig_flags`."""
+    """What the compiler is told, if not the target's `static_zig_flags`."""
     compiler: tuple[str, ...] = _ZIG
     support: tuple[str, ...] = (str(_SOURCES / "hosted.c"),)
     """What is linked with the driver, to start it and to move its data."""
@@ -34,13 +34,13 @@ class Machine(ABC):
     def missing(self) -> list[str]:
         """For each tool that is not installed, how to get it."""
         lacks_zig = self.compiler == _ZIG and not importlib.util.find_spec("ziglang")
-        return ["install the compiler with `pip install 'nnkiln[emulators]'`"] * lacks_zig
+        return ["install the compiler with `pip install ziglang`"] * lacks_zig
 
     def build(self, folder: Path, target: Target) -> None:
         """From the `net.c` and `exchange.h` in the folder."""
         sources = (str(folder / "net.c"), str(_SOURCES / "driver.c"), *self.support)
         options = ("-O2", "-g0", "-DNDEBUG", "-I", str(folder), "-o", str(folder / PROGRAM))
-        flags = target.zig_flags if self.flags is None else self.flags
+        flags = target.static_zig_flags if self.flags is None else self.flags
         replace(C_COMPILER, is_cross=True).run(self.compiler, *options, *flags, *sources)
 
     @abstractmethod
@@ -77,7 +77,7 @@ class Qemu(Machine):
 @dataclass(frozen=True)
 class Wasmtime(Machine):
     def missing(self) -> list[str]:
-        advice = "install wasmtime with `pip install 'nnkiln[emulators]'`"
+        advice = "install wasmtime with `pip install wasmtime`"
         return super().missing() + [advice] * (not importlib.util.find_spec("wasmtime"))
 
     def load(self, folder: Path) -> Callable[[], None]:
@@ -109,7 +109,7 @@ class Wasmtime(Machine):
 _BOARD = "-M mps2-an386 -display none -serial none -monitor none -nic none -icount shift=0"
 
 _BY_ARCHITECTURE: dict[str | None, Machine] = {
-    "x86_64": Qemu(("-target", "x86_64-linux-musl"), command=("qemu-x86_64", "-cpu", "max")),
+    "x86_64": Qemu(command=("qemu-x86_64", "-cpu", "max")),
     "aarch64": Qemu(command=("qemu-aarch64", "-cpu", "max")),
     "wasm32": Wasmtime(),
     "thumb": Qemu(

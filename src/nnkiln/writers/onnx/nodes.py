@@ -20,6 +20,7 @@ _SAME_NAME = (
 _FUNCTIONS = {
     **{name: name.title() for name in _SAME_NAME.split()},
     "greatest": "Max",
+    "exp_nonpositive": "Exp",
     "eq": "Equal",
     "lt": "Less",
     "le": "LessOrEqual",
