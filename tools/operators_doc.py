@@ -20,7 +20,8 @@ refuses the model:
 
 | Case | Result |
 | --- | --- |
-| A window or a frame larger than its padded input; a resize or a crop by `ConvTranspose` to nothing | Refused. If the size varies, a run at such a size stops with an error |
+| A window larger than its padded input | Refused; if the size varies, such a run stops |
+| `Resize` or `ConvTranspose` to a size of 0 | The same |
 | `Clip` without a bound | Clips infinities to the largest finite number |
 | `Slice` in reverse, to an end of `INT32_MAX` or `INT64_MAX` | Goes through the first element |
 | Sums and products in `Reduce...` of up to 32 bits | Saturate. Other integer arithmetic wraps |
