@@ -25,6 +25,9 @@ class Tuning:
     """One of `GOALS`; by default, what suits the target."""
     timed: bool = False
     """Whether `NK_STEP_DONE(n)` follows each step, with its place in `Program.steps`."""
+    interruptible: bool = False
+    """Whether `run_steps` starts with `NK_START_POLLING` and has `NK_POLL(work)` between steps,
+    which may return from it. The work is a rough count of operations."""
 
     def __post_init__(self) -> None:
         is_count = isinstance(self.threads, int) and 1 <= self.threads <= MOST_THREADS

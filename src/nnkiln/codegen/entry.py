@@ -26,6 +26,20 @@ from nnkiln.targets import Target
 from nnkiln.tuning import Tuning
 
 
+_MAX_WORK = 2**30
+
+
+def _work(statement: Statement) -> int:
+    match statement:
+        case Call():
+            return statement.macs + statement.result.type.max_size
+        case RoutineCall(node):
+            return node.args[0].type.max_size
+        case Repeat(counter, body=body):
+            return upper(extent(counter)) * sum(map(_work, body))
+    return 1
+
+
 class Entry:
     def __init__(
         self,
@@ -59,6 +73,7 @@ class Entry:
         declared = ",\n    ".join(declaration(t, name) for name, t in self._parameters.items())
         body = [f"    (void){name};" for name in self._parameters if name not in words]
         body += ["    nk_frame frame;"] if tasks else []
+        body += ["    NK_START_POLLING;"] if self.tuning.interruptible else []
         body += [*self.c.lines, "    return 0;"]
         run = "\n".join((f"NK_KERNEL int run_steps(\n    {declared})", "{", *body, "}"))
         kernels, is_small = self.kernels.kernels.values(), self.kernels.target.small_code
@@ -85,6 +100,12 @@ class Entry:
                         self.emit(otherwise, repeats)
                 case Repeat():
                     self._repeat(statement, repeats)
+            if not isinstance(statement, Branch | Repeat) or statement in self.shared:
+                self._poll(_work(statement))
+
+    def _poll(self, work: int) -> None:
+        if self.tuning.interruptible and not self._is_in_task:
+            self.c.line(f"NK_POLL({min(work, _MAX_WORK)});")
 
     def _declare(self, stem: str, c_type: str, symbol: Symbol) -> str:
         name = f"{stem}{len(self.sizes)}"
@@ -116,6 +137,7 @@ class Entry:
             test = f"*({self._at(loop.condition)})" if loop.condition else ""
             with self.c.block(loop_header(name, trips, shares, self.sizes, test)):
                 self.emit(loop.body, repeats * (1 if loop.condition else upper(trips)))
+                self._poll(1)
 
     def _call(self, call: Call, repeats: int) -> None:
         description = naming.description(call)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from nnkiln.artifacts import saved_state
 from nnkiln.artifacts.description import Endpoint, VaryingSize
 from nnkiln.ir.types import Array
+from nnkiln.runtime import forks
 from nnkiln.runtime.inputs import TensorInfo
 
 
@@ -33,7 +33,7 @@ class Runner(ABC):
         self.inputs = tuple(map(TensorInfo.of, inputs))
         self.outputs = tuple(map(TensorInfo.of, outputs))
         self._sizes, self._states, self._identity = sizes, states, identity
-        self._lock = threading.Lock()
+        self._lock = forks.new_lock(guards_state=bool(states))
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
