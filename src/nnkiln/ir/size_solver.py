@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from nnkiln.ir.sizes import Formula, Size, Symbol, stride
+from nnkiln.ir.sizes import Formula, Size, Symbol, fixed, stride, substitute
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,11 @@ class Solution:
     factor: int
     offset: Size
     """It reads only the symbols of earlier solutions."""
+
+    def value(self, shapes: Sequence[Sequence[int]], earlier: Mapping[Symbol, int]) -> int:
+        """The symbol's value for inputs of these shapes, rounded down if none fits exactly."""
+        offset = fixed(substitute(self.offset, earlier))
+        return (shapes[self.input][self.axis] - offset) // self.factor
 
 
 def solve(shapes: Sequence[Sequence[Size]]) -> list[Solution]:

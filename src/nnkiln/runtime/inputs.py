@@ -13,7 +13,7 @@ from nnkiln.artifacts.description import Endpoint, VaryingSize
 from nnkiln.errors import NnkilnError, require
 from nnkiln.ir import size_parser
 from nnkiln.ir.size_solver import solve
-from nnkiln.ir.sizes import Size, Symbol, fixed, substitute
+from nnkiln.ir.sizes import Size, Symbol, substitute
 from nnkiln.ir.types import Array, DType
 
 
@@ -78,8 +78,8 @@ def _sizes_of(
     owners: dict[str, str] = {}
     for solution in solve(shapes):
         name, (low, high) = solution.symbol.name, solution.symbol.bounds
-        length, owner = arrays[solution.input].shape[solution.axis], inputs[solution.input].name
-        value = fixed(length - substitute(solution.offset, values)) // solution.factor
+        value = solution.value([array.shape for array in arrays], values)
+        owner = inputs[solution.input].name
         if not low <= value <= high:
             wider = shlex.quote(f"{name}={min(value, low)}..{max(value, high)}")
             raise NnkilnError(
