@@ -45,6 +45,14 @@ def test_a_placeholder_is_taken_aloud_even_from_the_cache(tmp_path):
         assert [warning.filename for warning in caught] == [__file__]
 
 
+def test_an_error_names_the_placeholder_that_may_have_caused_it(tmp_path):
+    net = Net()
+    x = net.input((1,), name="x")
+    x.table.shapeSignature = [-1]
+    net.op("RESHAPE", [x, [2, 2]])
+    assert "--dim x_axis0=" in refusal(net, tmp_path)
+
+
 def test_the_command_line_says_it_once(tmp_path, capsys):
     line = f"compile {free().save(tmp_path)} -o {tmp_path}/out --target generic"
     status, _, err = status_and_output(main, f"{line} --dim x_axis0=3", capsys)

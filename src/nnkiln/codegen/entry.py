@@ -25,7 +25,6 @@ from nnkiln.ir.values import types_of
 from nnkiln.targets import Target
 from nnkiln.tuning import Tuning
 
-
 _MAX_WORK = 2**30
 
 

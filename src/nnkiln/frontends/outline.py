@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -12,8 +13,6 @@ class Listed:
     name: str
     dtype: str | None
     shape: tuple[int | str | None, ...] | None
-    aliases: tuple[str, ...] = ()
-    """Other names that options may give it: those of a TFLite signature."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,9 @@ class Outline:
     outputs: tuple[Listed, ...]
     layers: tuple[Layer, ...]
     """Those of the main graph, in the file's order."""
+    input_aliases: Mapping[str, str] = field(default_factory=dict)
+    """Other names that options may give inputs, such as a TFLite signature's."""
+    output_aliases: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def writers(self) -> dict[str, Layer]:
@@ -42,17 +44,3 @@ class Outline:
                 found.pop(name, None)
                 found[name] = layer
         return found
-
-    @property
-    def input_aliases(self) -> dict[str, str]:
-        """The input that each alias stands for. An input's own name is never an alias."""
-        return _aliases(self.inputs, {listed.name for listed in self.inputs})
-
-    @property
-    def output_aliases(self) -> dict[str, str]:
-        """The output that each alias stands for, unless a computed tensor has that name."""
-        return _aliases(self.outputs, {*self.writers, *(listed.name for listed in self.outputs)})
-
-
-def _aliases(ports: tuple[Listed, ...], taken: set[str]) -> dict[str, str]:
-    return {alias: port.name for port in ports for alias in port.aliases if alias not in taken}

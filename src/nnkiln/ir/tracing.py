@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
+from nnkiln.errors import NnkilnError
+
 if TYPE_CHECKING:
     from nnkiln.ir.values import Node
 
@@ -43,10 +45,15 @@ def collecting_effects() -> Iterator[list[Node]]:
 
 @contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
-    """Gather the warnings given inside. They are kept with the model, and so with its builds."""
+    """Gather the warnings given inside. An error takes them along, since they may be its cause."""
     warnings: list[str] = []
     with _setting(_current_warnings, warnings):
-        yield warnings
+        try:
+            yield warnings
+        except NnkilnError as error:
+            notes = (f"note: {warning}" for warning in dict.fromkeys(warnings))
+            error.args = ("\n  ".join((str(error), *notes)),)
+            raise
 
 
 def warn(message: str, *hints: str) -> None:

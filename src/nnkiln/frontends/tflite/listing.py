@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
@@ -15,7 +14,7 @@ from nnkiln.frontends.tflite.schema import Signature, Tensor
 def outline_of(entry: Signature) -> Outline:
     graph = entry.subgraph
     inputs = dict(zip(graph.inputs, listed_inputs(entry), strict=True))
-    listed = _listed(graph.outputs, entry.outputs, "output")
+    listed = _listed(graph.outputs, "output")
     outputs = dict(zip(graph.outputs, listed, strict=True))
     written = [tensor for operator in graph.operators for tensor in operator.outputs]
     names = dict(zip(written, unique_names((t.name for t in written), "tensor"), strict=True))
@@ -28,7 +27,13 @@ def outline_of(entry: Signature) -> Outline:
         Layer(operator.label(at), operator.name, named(operator.inputs), named(operator.outputs))
         for at, operator in enumerate(graph.operators)
     )
-    return Outline(tuple(inputs.values()), tuple(outputs.values()), tuple(layers))
+    return Outline(
+        tuple(inputs.values()),
+        tuple(outputs.values()),
+        tuple(layers),
+        _aliases(entry.inputs, inputs, {tensor.name for tensor in inputs}),
+        _aliases(entry.outputs, outputs, {tensor.name for tensor in (*written, *outputs)}),
+    )
 
 
 def listed_inputs(entry: Signature) -> list[Listed]:
@@ -37,8 +42,10 @@ def listed_inputs(entry: Signature) -> list[Listed]:
     The name is made from the signature's name of the input, or else from the tensor's.
     """
     tensors = entry.subgraph.inputs
-    inputs = _listed(tensors, entry.inputs, "input")
-    stems = (re.sub(r"\W+", "_", (*port.aliases, port.name)[0], flags=re.ASCII) for port in inputs)
+    inputs = _listed(tensors, "input")
+    aliases = {tensor: alias for alias, tensor in entry.inputs.items()}
+    names = (aliases.get(tensor, port.name) for tensor, port in zip(tensors, inputs, strict=True))
+    stems = (re.sub(r"\W+", "_", name, flags=re.ASCII) for name in names)
 
     def shape(tensor: Tensor, stem: str) -> tuple[int | str, ...]:
         sizes = enumerate(tensor.shape)
@@ -50,12 +57,18 @@ def listed_inputs(entry: Signature) -> list[Listed]:
     ]
 
 
-def _listed(tensors: Sequence[Tensor], signature: Mapping[str, Tensor], kind: str) -> list[Listed]:
-    aliases = defaultdict(list)
-    for alias, tensor in signature.items():
-        aliases[tensor].append(alias)
+def _listed(tensors: Sequence[Tensor], kind: str) -> list[Listed]:
     names = unique_names((tensor.name for tensor in tensors), kind)
     return [
-        Listed(name, t.unsupported or t.dtype.name, t.shape, tuple(aliases.pop(t, ())))
-        for name, t in zip(names, tensors, strict=True)
+        Listed(name, tensor.unsupported or tensor.dtype.name, tensor.shape)
+        for name, tensor in zip(names, tensors, strict=True)
     ]
+
+
+def _aliases(
+    signature: Mapping[str, Tensor], ports: Mapping[Tensor, Listed], taken: set[str]
+) -> dict[str, str]:
+    """The port that each of a signature's names stands for, unless a tensor has that name."""
+    taken = taken | {port.name for port in ports.values()}
+    entries = signature.items()
+    return {alias: ports[t].name for alias, t in entries if t in ports and alias not in taken}
