@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
+from nnkiln import files
 from nnkiln.request import ModelLike, ModelOptions, PathLike, Request
 from nnkiln.runtime.runner import Runner
 from nnkiln.tuning import Tuning
@@ -66,6 +67,7 @@ def generate(
     library: str | None = None,
     self_test: bool | Mapping[str, Any] = False,
     dump_ir: PathLike | None = None,
+    force: bool = False,
     **options: Unpack[ModelOptions],
 ) -> list[Path]:
     """Write `<name>.h`, `<name>.c` and `<name>.params` into `out_dir`, and give their paths.
@@ -75,12 +77,17 @@ def generate(
     more than `max_ram` bytes. `cmake` adds a CMakeLists.txt, `library` a "shared" or a "static"
     one, and `self_test` a program that checks stored vectors: seeded ones, or the inputs given.
     `dump_ir` is a folder for the graph after each pass. The other arguments are those of `compile`.
+
+    A file that nnkiln did not write is replaced only with `force`, and an input never is. Files of
+    an earlier call that do not fit the new code, such as its library, are removed.
     """
     from nnkiln.runtime import shipping
 
     inputs = (lambda _: self_test) if isinstance(self_test, Mapping) else bool(self_test)
     dumps = None if dump_ir is None else Path(dump_ir)
-    order = shipping.Order(name, lang, embed, cmake, library, inputs, max_ram, dumps)
+    order = shipping.Order(name, lang, embed, cmake, library, inputs, max_ram, dumps, force)
     tuning = Tuning(threads, winograd, weights, optimize)
-    bundle = shipping.prepare(Request.of(model, options), target, tuning, order)
-    return shipping.deliver(bundle, Path(out_dir), library)
+    with files.session():
+        request = Request.of(model, options)
+        _, written = shipping.generate(request, target, tuning, order, Path(out_dir))
+    return written

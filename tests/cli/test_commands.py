@@ -94,7 +94,7 @@ def test_tensor_names_stay_inside_the_folder_and_apart(nnkiln):
 def test_model_options(nnkiln):
     X.tofile("a.dat")
     np.save("b.npy", np.asfortranarray(X.reshape(4, 2)))
-    common = "--engine interpreter --format dat"
+    common = "--engine interpreter --format dat -o ."
     for options in (
         "--dim n=1..8",
         "--dim n=4",

@@ -81,6 +81,16 @@ def test_many_samples_come_back_as_they_were_given(run, join):
     assert_array_equal(run("-i a=b.npy"), -many, strict=True)
 
 
+def test_run_says_that_it_carries_state_and_can_reset_it(nnkiln):
+    np.save("x.npy", np.ones((4, 3)))
+    line = "run accumulator.onnx --state h=h_next --engine interpreter --format npz"
+    assert "state was carried" in nnkiln(line)
+    assert "each from the initial state" in nnkiln(f"{line} --reset-state")
+    assert_array_equal(np.load("outputs.npz")["y"], np.full((4, 3), 2))
+    np.save("x.npy", np.ones((5, 2, 4)))
+    assert "ran 5 samples\n" in nnkiln("run dense.onnx --engine interpreter")
+
+
 def test_state_runs_through_the_samples_and_one_input_serves_all(run):
     npy("steps.npy", np.ones((4, 3)))
     npy("start.npy", np.ones(3))

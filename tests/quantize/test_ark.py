@@ -102,12 +102,16 @@ def test_damage_gives_frames_or_an_error(kind):
 HUGE = struct.pack("<i", 2**31 - 1)
 
 
+def test_an_empty_matrix_takes_no_memory_for_its_rows():
+    found = read_archive(b"a [ ] b \0BCM " + bytes(8) + HUGE + bytes(4))
+    assert [frames.shape for _, frames in found] == [(0, 0), (2**31 - 1, 0)]
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [
         (b"a \0BDM \4" + HUGE + b"\4" + HUGE, "cut short"),
         (b"a \0BCM " + bytes(8) + HUGE * 2, "cut short"),
-        (b"a \0BCM " + bytes(8) + HUGE + bytes(4), "'a' is empty"),
         (b"a \0BFV \4\xff\xff\xff\xff", r"its shape is \[1, -1\]"),
         (b"a \0B\4\1\0\0\0\4\7\0\0\0", "not a matrix or a vector of floats"),
         (b"a [ 1 2\n 3 ]", "frame 1 has 1 values, but frame 0 has 2"),

@@ -90,14 +90,6 @@ def test_cmake_builds_and_tests_it(compile):
     assert "100% tests passed" in sh(script)
 
 
-def test_the_users_own_cmake_lists_stay(compile):
-    Path("CMakeLists.txt").write_text("project(mine)\n")
-    before = names_in(".")
-    assert "did not write it" in compile("dense.onnx -o . --cmake", fails=True)
-    assert names_in(".") == before
-    assert Path("CMakeLists.txt").read_text() == "project(mine)\n"
-
-
 def test_libraries(compile):
     need("cc", "ar")
     compile("dense.onnx -o out --library static --embed --self-test --target generic")

@@ -17,6 +17,22 @@ from nnkiln.artifacts.unit import Unit
 Part: TypeAlias = Literal["header", "code", "params", "self-test", "cmake"]
 
 
+def parts_of(embed: bool, has_self_test: bool, has_cmake: bool) -> list[Part]:
+    extras: dict[Part, bool] = {"params": not embed, "self-test": has_self_test, "cmake": has_cmake}
+    return ["header", "code", *(part for part, is_wanted in extras.items() if is_wanted)]
+
+
+def file_name(part: Part, stem: str, is_cpp: bool) -> str:
+    suffix = "cpp" if is_cpp else "c"
+    return {
+        "header": f"{stem}.h",
+        "code": f"{stem}.{suffix}",
+        "params": f"{stem}.params",
+        "self-test": f"{stem}_self_test.{suffix}",
+        "cmake": "CMakeLists.txt",
+    }[part]
+
+
 @dataclass(frozen=True)
 class Bundle:
     unit: Unit
@@ -30,15 +46,8 @@ class Bundle:
 
     @property
     def names(self) -> dict[Part, str]:
-        suffix = "cpp" if self.wrapper else "c"
-        names: dict[Part, str] = {"header": f"{self.stem}.h", "code": f"{self.stem}.{suffix}"}
-        if not self.unit.embed:
-            names["params"] = f"{self.stem}.params"
-        if self.vectors:
-            names["self-test"] = f"{self.stem}_self_test.{suffix}"
-        if self.cmake:
-            names["cmake"] = "CMakeLists.txt"
-        return names
+        parts = parts_of(self.unit.embed, bool(self.vectors), self.cmake)
+        return {part: file_name(part, self.stem, bool(self.wrapper)) for part in parts}
 
     def write(self, folder: Path) -> None:
         for part, name in self.names.items():

@@ -84,7 +84,6 @@ def read_archive(data: bytes) -> list[tuple[str, Array]]:
         key = entry["key"].decode(errors="surrogateescape")
         with located(f"utterance '{key}'"):
             frames = _read_binary(cursor) if entry["binary"] else _read_text(cursor)
-        require(frames.size, f"utterance '{key}' is empty")
         utterances.append((key, frames))
     return utterances
 
@@ -121,7 +120,7 @@ def _read_text(cursor: _Cursor) -> Array:
             raise NnkilnError(
                 f"frame {len(rows) - 1} has {len(words)} values, but frame 0 has {len(rows[0])}"
             )
-    return np.array(rows)
+    return np.array(rows) if rows else np.empty((0, 0))
 
 
 def _numbers(words: list[bytes], frame: int) -> Array:

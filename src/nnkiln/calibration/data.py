@@ -95,6 +95,7 @@ def _from_utterances(utterances: Sequence[tuple[str, Array]], model: Model) -> D
     shape = fixed_all(port.type.shape)
     samples = []
     for key, frames in utterances:
+        require(frames.size, f"utterance '{key}' is empty")
         with located(f"utterance '{key}'"):
             short = -len(frames) % frames_per_run(shape, frames.shape[1], about)
             frames = np.pad(_converted(frames, port, "frame"), ((0, short), (0, 0)), "edge")

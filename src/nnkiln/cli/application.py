@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Annotated, NoReturn, TypeAlias
 
 import typer
 
+from nnkiln import files
 from nnkiln.cli.feedback import printable
 from nnkiln.errors import NnkilnError
 from nnkiln.limits import out_of_memory
+
+Force: TypeAlias = Annotated[
+    bool, typer.Option("--force", help="Replace files that nnkiln did not write, but no input.")
+]
 
 
 def new_app() -> typer.Typer:
@@ -25,7 +30,8 @@ def new_app() -> typer.Typer:
 def launch(app: typer.Typer, name: str, arguments: Sequence[str] | None, usage: str) -> NoReturn:
     """`usage` says where to find help."""
     try:
-        status = app(arguments, prog_name=name, standalone_mode=False)
+        with files.session():
+            status = app(arguments, prog_name=name, standalone_mode=False)
     except NnkilnError as error:
         _fail(str(error), 1)
     except MemoryError:

@@ -24,7 +24,7 @@ def bench(
     target: TargetName = "native",
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to time it.")] = 2,
     input_dir: Annotated[
-        Path | None, option("DIR", "Inputs as for `nnkiln run`, in place of random ones.")
+        Path | None, option("DIR", "Inputs as for `nnkiln run`; it times the first sample.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from nnkiln.cli import feedback
+from nnkiln.cli.application import Force
 from nnkiln.cli.options import ModelFile, TargetName, option, with_model_options
 from nnkiln.errors import require
 from nnkiln.files import attempting
@@ -66,6 +67,7 @@ def compile(
     dump_ir: Annotated[
         Path | None, option("DIR", "Write the graph after each pass, as text and Graphviz.")
     ] = None,
+    force: Force = False,
 ) -> None:
     """Write a model as a header, a C or C++ source file and a parameter file.
 
@@ -82,13 +84,13 @@ def compile(
     from nnkiln.runtime import shipping
 
     inputs = partial(tensor_files.read_inputs, folder=input_dir) if input_dir else self_test
-    order = shipping.Order(name, lang, embed, cmake, library, inputs, max_ram, dump_ir)
-    bundle = shipping.prepare(Request.of(model, options), target, tuning, order)
+    order = shipping.Order(name, lang, embed, cmake, library, inputs, max_ram, dump_ir, force)
+    request = Request.of(model, options)
     if output_dir:
-        written = shipping.deliver(bundle, output_dir, library)
+        bundle, written = shipping.generate(request, target, tuning, order, output_dir)
         feedback.say(compile_report.as_text(bundle, written, library))
     elif stdout:
-        _print(bundle, stdout)
+        _print(shipping.prepare(request, target, tuning, order), stdout)
 
 
 def _print(bundle: Bundle, part: Part) -> None:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from nnkiln import files
 from nnkiln.cli import feedback
 from nnkiln.cli.options import AsJson, TargetName, option, with_model_options
-from nnkiln.errors import located
+from nnkiln.errors import NnkilnError, located
 from nnkiln.request import ModelOptions, Request
 from nnkiln.tuning import Tuning
+
+if TYPE_CHECKING:
+    from nnkiln.frontends.detect import Source
+    from nnkiln.frontends.options import Options
 
 
 @with_model_options
@@ -40,7 +44,7 @@ def inspect(
     request, chosen = Request.of(file, options), targets.find(target)
     source, extra, as_text = request.open(), {}, not (as_json or html)
     if html:
-        files.check_output(html, filter(None, (file, request.options.prototxt)))
+        files.check_output(html, _companions(source, request.options))
     if source.data.startswith(MAGIC):
         with located(source.label):
             if as_text:
@@ -58,3 +62,11 @@ def inspect(
         feedback.say(f"wrote {typer.format_filename(html)}")
     else:
         feedback.answer(report.as_text(found))
+
+
+def _companions(source: Source, options: Options) -> list[Path]:
+    """There are none to list for a parameter file, or for a model that lacks one of them."""
+    try:
+        return source.companions(options)
+    except NnkilnError:
+        return []

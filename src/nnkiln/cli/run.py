@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +10,7 @@ import typer
 
 from nnkiln import files
 from nnkiln.cli import feedback
+from nnkiln.cli.application import Force
 from nnkiln.cli.options import InputFiles, ModelFile, TargetName, option, with_model_options
 from nnkiln.request import ModelOptions, Request
 from nnkiln.tuning import Tuning
@@ -23,7 +25,9 @@ def run(
         Path, option("DIR", "Holds NAME.npy, .npz, .hdf5, .pb, .dat or .ark for each input.")
     ] = Path(),
     input_files: InputFiles = None,
-    output_dir: Annotated[Path, option("DIR", "Where to write.", "--output-dir", "-o")] = Path(),
+    output_dir: Annotated[
+        Path | None, option("DIR", "Where to write, if not here.", "--output-dir", "-o")
+    ] = None,
     engine: Annotated[
         Literal["c", "interpreter"], typer.Option(help="The interpreter needs no C compiler.")
     ] = "c",
@@ -32,15 +36,20 @@ def run(
         typer.Option(help="Of the output files: by default hdf5, or that of the utterances."),
     ] = None,
     target: TargetName = "native",
+    reset_state: Annotated[
+        bool, typer.Option("--reset-state", help="Start each sample from the initial state.")
+    ] = False,
+    force: Force = False,
 ) -> None:
     """Run a model on tensors in files.
 
     A .dat file has the raw elements, row-major. In file names, each / of a tensor's name is _.
-    An extra first axis counts samples, which run one after the other.
+    An extra first axis counts samples, which run one after the other. A model's state is carried
+    from each to the next, as in a stream; give --reset-state if they are independent.
 
     Example: nnkiln run model.onnx --input-dir in --output-dir out
     """
-    from nnkiln.cli import tensor_files, tensor_formats, utterances
+    from nnkiln.cli import output_files, tensor_files, tensor_formats, utterances
     from nnkiln.runtime.compiled import CompiledRunner
     from nnkiln.runtime.interpreted import InterpretedRunner
 
@@ -52,15 +61,22 @@ def run(
     paths = list(filter(None, located))
     are_utterances = tensor_files.are_utterances(runner.inputs, located)
     suffix = format or (tensor_formats.format_of(paths[0]) if are_utterances else "hdf5")
-    stems = tensor_files.stems(info.name for info in runner.outputs)
-    for stem in ["outputs"] if suffix == "npz" and not are_utterances else stems:
-        files.check_output(output_dir / f"{stem}.{suffix}", paths)
+    if model.is_file() and (force or suffix == "dat"):
+        # A cached build has not read the model's other files. Otherwise their content
+        # protects them, which saves importing the frontend.
+        files.note_inputs(request.open().companions(request.options))
+    folder = output_dir or Path()
+    check = partial(output_files.check, runner.outputs, output_dir, suffix, force)
     if are_utterances:
-        written = tensor_files.write_scores(utterances.score(runner, paths), output_dir, suffix)
+        features = utterances.read(paths)
+        check(features)
+        scores = utterances.score(runner, features, paths[0])
+        written = tensor_files.write_scores(scores, folder, suffix)
     else:
         samples = tensor_files.read_samples(runner.inputs, located)
-        written = tensor_files.write_outputs(samples.run(runner), output_dir, suffix)
+        check()
+        written = tensor_files.write_outputs(samples.run(runner, reset_state), folder, suffix)
         if samples.are_many:
-            feedback.say(f"ran {len(samples.each):,} samples")
+            feedback.say(samples.summary(runner, reset_state))
     for path in written:
         feedback.say(f"wrote {typer.format_filename(path)}")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nnkiln.artifacts import saved_state
 from nnkiln.cli.feedback import tracked
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.ir.types import Array
@@ -23,15 +24,29 @@ class Samples:
     fill_batch: bool = False
     """Whether that axis takes the place of the model's batch axis of 1, or comes before it."""
 
-    def run(self, runner: Runner) -> dict[str, Array]:
-        """State is carried from each sample to the next."""
+    def run(self, runner: Runner, reset_state: bool = False) -> dict[str, Array]:
+        """State is carried from each sample to the next, unless it is to be reset."""
         if not self.are_many:
             return runner.run(self.each[0])
         results = []
         for number, sample in enumerate(tracked(self.each, "running")):
+            if reset_state:
+                runner.reset()
             with located(f"sample {number}"):
                 results.append(runner.run(sample))
         return {name: self._joined(name, [each[name] for each in results]) for name in results[0]}
+
+    def summary(self, runner: Runner, reset_state: bool) -> str:
+        """What `run` did with many samples."""
+        ran = f"ran {len(self.each):,} samples"
+        if len(self.each) < 2 or len(runner.save_state()) == saved_state.HEADER.size:
+            return ran
+        if reset_state:
+            return f"{ran}, each from the initial state"
+        return (
+            f"{ran} as one sequence: the model's state was carried from each to the next\n"
+            "  if they are independent, give `nnkiln run` the option --reset-state"
+        )
 
     def _joined(self, name: str, parts: list[Array]) -> Array:
         require(

@@ -5,21 +5,24 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from nnkiln import files
 from nnkiln.cli import tensor_formats, utterances
 from nnkiln.cli.samples import Samples, as_samples
-from nnkiln.cli.tensor_formats import DECODERS, ENCODERS, format_of
+from nnkiln.cli.tensor_formats import DECODERS, format_of
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.builder import unique_names
 from nnkiln.frontends.detect import refuse_stand_in
 from nnkiln.ir.types import BOOL, Array
 from nnkiln.runtime.inputs import TensorInfo
+
+T = TypeVar("T")
 
 _LONGEST_STEM = 240
 """In bytes. File systems take 255, and a suffix has to fit."""
@@ -116,7 +119,8 @@ def _found(folder: Path, info: TensorInfo, stem: str, position: int) -> Path | N
     """The file that has the input's name; else one that holds it; else ONNX's `input_0.pb`."""
 
     def holds_it(path: Path) -> bool:
-        with suppress(NnkilnError):
+        # In a session of its own, since a file that is merely looked into is no input.
+        with suppress(NnkilnError), files.session():
             return not {info.name, stem}.isdisjoint(tensor_formats.read(path))
         return False
 
@@ -172,11 +176,20 @@ def _read_raw(path: Path, info: TensorInfo) -> Array:
     return np.frombuffer(data, info.dtype).reshape(shape)
 
 
-def write_outputs(outputs: Mapping[str, Array], folder: Path, format: str) -> list[Path]:
-    """The files written: one for all outputs in the format `npz`, else one for each."""
+def groups_of(outputs: Mapping[str, T], format: str) -> dict[str, dict[str, T]]:
+    """By stem and key: one file for all outputs in the format `npz`, else one for each."""
     named = dict(zip(stems(outputs), outputs.values(), strict=True))
-    groups = {"outputs": named} if format == "npz" else {s: {s: x} for s, x in named.items()}
-    return _write_groups(groups, folder, format)
+    return {"outputs": named} if format == "npz" else {s: {s: x} for s, x in named.items()}
+
+
+def score_keys(keys: Collection[str], format: str) -> list[str]:
+    """Those of utterances, as a file has them. To HDF5, a / in a key would start a group."""
+    return stems(keys) if format == "hdf5" else list(keys)
+
+
+def write_outputs(outputs: Mapping[str, Array], folder: Path, format: str) -> list[Path]:
+    """The files written."""
+    return _write_groups(groups_of(outputs, format), folder, format)
 
 
 def write_scores(
@@ -185,9 +198,7 @@ def write_scores(
     """A file for each output, with its matrix for each utterance."""
     groups = {}
     for stem, matrices in zip(stems(scores), scores.values(), strict=True):
-        # To HDF5, a / in a key would start a group.
-        keys = stems(matrices) if format == "hdf5" else list(matrices)
-        groups[stem] = dict(zip(keys, matrices.values(), strict=True))
+        groups[stem] = dict(zip(score_keys(matrices, format), matrices.values(), strict=True))
     return _write_groups(groups, folder, format)
 
 
@@ -199,5 +210,5 @@ def _write_groups(
         for stem, arrays in groups.items():
             # "x" catches names that only a file system which ignores case takes for one.
             with (stage / f"{stem}.{format}").open("xb") as file:
-                file.write(ENCODERS[format](arrays))
+                file.write(tensor_formats.encode(arrays, format))
     return [folder / f"{stem}.{format}" for stem in groups]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import io
 import math
+import os
 import zipfile
+import zlib
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -17,6 +19,10 @@ from nnkiln.calibration.data import read_arrays
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.detect import refuse_stand_in
 from nnkiln.ir.types import Array
+
+_SEAL = b"written by nnkiln, CRC-32 %08x"
+"""Ends our HDF5 and .npz files, where their readers ignore it. It sums all the bytes before it."""
+_SEAL_BYTES = len(_SEAL % 0)
 
 
 def format_of(path: Path) -> str:
@@ -40,6 +46,28 @@ def read_one(path: Path) -> Array:
     arrays = list(read(path).values())
     require(len(arrays) == 1, f"{path} holds {len(arrays)} tensors, not one")
     return arrays[0]
+
+
+def encode(arrays: Mapping[str, Array], format: str) -> bytes:
+    """With a seal, if the format has room for one."""
+    data = ENCODERS[format](arrays)
+    if format == "npz":
+        # The seal is the archive's comment, whose length is the archive's last field.
+        data = data[:-2] + _SEAL_BYTES.to_bytes(2, "little")
+    return data + _SEAL % zlib.crc32(data) if format in ("npz", "hdf5") else data
+
+
+def is_sealed(path: Path) -> bool:
+    """Whether `encode` made the file, and nothing has changed it since."""
+    with path.open("rb") as file:
+        left = file.seek(max(file.seek(0, os.SEEK_END) - _SEAL_BYTES, 0))
+        seal, crc = file.read(), 0
+        if not seal.startswith(_SEAL.partition(b"%")[0]):
+            return False
+        file.seek(0)
+        while block := file.read(min(left, 1 << 20)):
+            left, crc = left - len(block), zlib.crc32(block, crc)
+    return seal == _SEAL % crc
 
 
 def _from_hdf5(data: bytes) -> dict[str, Array]:

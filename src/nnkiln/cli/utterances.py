@@ -20,14 +20,19 @@ from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.runner import Runner
 
 Utterances: TypeAlias = dict[str, Array]
+Features: TypeAlias = dict[str, list[Array]]
+"""For each utterance's key, its frames in each input's file."""
 
 
-def score(runner: Runner, paths: Sequence[Path]) -> dict[str, Utterances]:
-    """For each output, a row for each frame. Each utterance starts from a fresh state."""
+def score(runner: Runner, features: Features, path: Path) -> dict[str, Utterances]:
+    """For each output, a row for each frame. Each utterance starts from a fresh state.
+
+    Errors name `path`.
+    """
     scores: dict[str, Utterances] = {info.name: {} for info in runner.outputs}
-    for key, features in tracked(_matched(paths), "scoring"):
-        with located(f"{paths[0]}: utterance {key!r}"):
-            for info, result in zip(runner.outputs, _run(runner, features), strict=True):
+    for key, matrices in tracked(list(features.items()), "scoring"):
+        with located(f"{path}: utterance {key!r}"):
+            for info, result in zip(runner.outputs, _run(runner, matrices), strict=True):
                 scores[info.name][key] = result
     return scores
 
@@ -35,19 +40,18 @@ def score(runner: Runner, paths: Sequence[Path]) -> dict[str, Utterances]:
 def samples(inputs: Sequence[TensorInfo], paths: Sequence[Path]) -> list[dict[str, Array]]:
     """What each run takes, for one utterance after the other."""
     found: list[dict[str, Array]] = []
-    for key, features in _matched(paths):
+    for key, features in read(paths).items():
         with located(f"{paths[0]}: utterance {key!r}"):
             found += _groups(inputs, features)
     return found
 
 
-def _matched(paths: Sequence[Path]) -> list[tuple[str, list[Array]]]:
-    """Each utterance's key, and its frames in each file."""
+def read(paths: Sequence[Path]) -> Features:
     features = list(map(_read, paths))
     for path, utterances in zip(paths, features, strict=True):
         if odd := utterances.keys() ^ features[0].keys():
             raise NnkilnError(f"utterance {min(odd)!r} is in only one of {paths[0]} and {path}")
-    return [(key, [utterances[key] for utterances in features]) for key in features[0]]
+    return {key: [utterances[key] for utterances in features] for key in features[0]}
 
 
 def _read(path: Path) -> Utterances:

@@ -9,7 +9,9 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand
 
-from nnkiln.cli.application import launch, new_app
+from nnkiln import files
+from nnkiln.cli import feedback
+from nnkiln.cli.application import Force, launch, new_app
 from nnkiln.cli.options import option, with_model_options
 from nnkiln.errors import located, require
 from nnkiln.frontends import detect
@@ -45,6 +47,7 @@ def _target(name: str) -> str:
 
 
 @app.command(cls=_Command)
+@feedback.with_feedback
 @with_model_options
 def nnc(
     options: ModelOptions,
@@ -68,6 +71,7 @@ def nnc(
         bool, typer.Option("--outputs-only", help="No getters for inner tensors: faster code.")
     ] = False,
     cpu: Annotated[str | None, option("NAME", "One of nnkiln's targets, such as neon.")] = None,
+    force: Force = False,
 ) -> None:
     """Compile a model to NAME.h, NAME.cpp and NAME.params, or interpret it, as nnc does.
 
@@ -85,16 +89,18 @@ def nnc(
             f"give --{source.format.package}" if source.format in flags else "use `nnkiln compile`",
         )
 
+    files.note_inputs(source.companions(request.options))
+
     from nnkiln.nnc import backends
 
-    dumps = output_dir if dump else None
     if target == "interpreter":
-        backends.interpret(request, input_data_dir, output_dir, dumps)
+        backends.interpret(request, input_data_dir, output_dir, dump, force)
     else:
         base = Path(f"{output_dir}/{output}")
         is_name = output.rpartition("/")[2].strip(".") and base.name.isprintable()
         require(is_name and not {'"', "\\"} & set(base.name), f"{output!r} cannot name a header")
-        backends.generate(request, cpu or _CPUS[target], tuning, base, not outputs_only, dumps)
+        destination = backends.destination(base, output_dir if dump else None, force)
+        backends.generate(request, cpu or _CPUS[target], tuning, destination, not outputs_only)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from nnkiln import files, targets
-from nnkiln.artifacts import cmake, cpp, footprint
-from nnkiln.artifacts.bundle import Bundle
+from nnkiln import files, ir_dumps, targets
+from nnkiln.artifacts import cpp, footprint
+from nnkiln.artifacts.bundle import Bundle, parts_of
 from nnkiln.artifacts.description import Endpoint, given_sizes
 from nnkiln.artifacts.self_test import Vectors
 from nnkiln.artifacts.unit import Unit, check_name
@@ -17,6 +17,7 @@ from nnkiln.errors import NnkilnError, located, require
 from nnkiln.ir.model import Model
 from nnkiln.pipeline import compile_program
 from nnkiln.request import Request
+from nnkiln.runtime.destination import Destination
 from nnkiln.runtime.inputs import TensorInfo, checked
 from nnkiln.runtime.profiling import seeded_inputs
 from nnkiln.runtime.recipes import Recipes
@@ -40,6 +41,8 @@ class Order:
     """A function gives the inputs, in place of seeded ones."""
     max_ram: int | None = None
     dump_ir: Path | None = None
+    force: bool = False
+    """Whether to replace files that nnkiln did not write."""
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -52,9 +55,32 @@ class Order:
         require(is_size, f"max_ram is {self.max_ram!r}", "give a whole number of bytes")
 
 
-def prepare(request: Request, target_name: str, tuning: Tuning, order: Order) -> Bundle:
+def generate(
+    request: Request, target_name: str, tuning: Tuning, order: Order, folder: Path
+) -> tuple[Bundle, list[Path]]:
+    """Compile the model into `folder`. Gives the code, and the files written."""
+    parts = parts_of(order.embed, bool(order.self_test), order.cmake)
+    destination = Destination(
+        folder, order.name, parts, order.lang == "c++", order.library, order.dump_ir, order.force
+    )
+    bundle = prepare(request, target_name, tuning, order, destination)
+    return bundle, deliver(bundle, destination)
+
+
+def prepare(
+    request: Request,
+    target_name: str,
+    tuning: Tuning,
+    order: Order,
+    destination: Destination | None = None,
+) -> Bundle:
+    """A `destination` is checked before the long work starts."""
     target, source = targets.find(target_name), request.open()
-    program = compile_program(source, request.options, target, tuning, order.dump_ir)
+    files.note_inputs(source.companions(request.options))
+    if destination:
+        destination.check()
+    with ir_dumps.dumping(order.dump_ir, order.force) as observe:
+        program = compile_program(source, request.options, target, tuning, observe)
     unit, wrapper = Unit(program, order.name, order.embed), None
     with located(source.label):
         if order.max_ram is not None:
@@ -68,16 +94,16 @@ def prepare(request: Request, target_name: str, tuning: Tuning, order: Order) ->
     return Bundle(unit, order.name, wrapper, vectors, order.cmake)
 
 
-def deliver(bundle: Bundle, folder: Path, library: str | None = None) -> list[Path]:
+def deliver(bundle: Bundle, destination: Destination) -> list[Path]:
     """The files written. Files that were there are replaced only once all are complete."""
-    names = list(bundle.names.values())
-    with files.staged(folder) as stage:
-        if bundle.cmake:
-            _check_is_ours(folder / bundle.names["cmake"], bundle.unit.name)
+    with files.staged(destination.folder) as stage:
         bundle.write(stage)
-        if library:
-            names.append(_build(Recipes(bundle, stage), library).name)
-    return [folder / name for name in names]
+        if destination.library:
+            _build(Recipes(bundle, stage), destination.library)
+        destination.check()  # again, since much time may have passed
+        stale = destination.stale_files(bundle, stage)
+    files.remove(stale)
+    return [destination.folder / name for name in destination.outputs]
 
 
 def _vectors(model: Model, given: bool | InputsFor) -> Vectors:
@@ -98,15 +124,7 @@ def _vectors(model: Model, given: bool | InputsFor) -> Vectors:
     return Vectors(arrays, sizes, runs)
 
 
-def _check_is_ours(lists: Path, name: str) -> None:
-    require(
-        not lists.is_file() or files.read(lists).startswith(cmake.signature(name).encode()),
-        f"{lists} exists, and nnkiln did not write it for '{name}'",
-        "give the model a folder of its own, and take that in with add_subdirectory",
-    )
-
-
-def _build(recipes: Recipes, kind: str) -> Path:
+def _build(recipes: Recipes, kind: str) -> None:
     target = f"the target '{recipes.bundle.unit.program.target.name}'"
     require(recipes.can_build, f"nnkiln cannot build C++ for {target}", "use --lang c")
     is_possible = kind == "static" or recipes.has_system
@@ -114,6 +132,5 @@ def _build(recipes: Recipes, kind: str) -> Path:
     for task in recipes.library(kind):
         task.run()
     recipes.object_file.unlink(missing_ok=True)
-    library = recipes.library_file(kind)
-    require(library.is_file(), "the compiler wrote no library", "check CC, CXX and AR")
-    return library
+    is_built = recipes.library_file(kind).is_file()
+    require(is_built, "the compiler wrote no library", "check CC, CXX and AR")

@@ -1,0 +1,95 @@
+"""Tells the output files of an earlier `run` from the user's own files of the same name."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from nnkiln import files
+from nnkiln.calibration import ark
+from nnkiln.cli import tensor_formats
+from nnkiln.cli.tensor_files import groups_of, score_keys, stems
+from nnkiln.ir.types import Array
+from nnkiln.runtime.inputs import TensorInfo, fits
+
+_MAX_UNSEALED_BYTES = 1 << 28
+"""A larger HDF5 or .npz file that has no seal is taken for the user's, without loading it."""
+
+
+def check(
+    outputs: Sequence[TensorInfo],
+    folder: Path | None,
+    format: str,
+    force: bool,
+    utterances: Collection[str] | None = None,
+) -> None:
+    """Refuse to write `outputs` over the user's files. `folder` is None unless the user named it.
+
+    `utterances` has their keys, if the files are to hold scores.
+    """
+    if format == "dat" and folder:
+        force = True  # Raw elements cannot show who wrote them.
+    infos = {info.name: info for info in outputs}
+    if utterances is None:
+        groups = groups_of(infos, format)
+    else:
+        keys = score_keys(utterances, format)
+        groups = {s: dict.fromkeys(keys, x) for s, x in zip(stems(infos), outputs, strict=True)}
+    is_ours = partial(
+        _is_earlier_output,
+        format=format,
+        has_matrices=format == "ark" or utterances is not None,
+        any_keys=bool(folder) and utterances is not None,
+    )
+    recognizers: dict[str, files.Recognizer] = {
+        f"{stem}.{format}": partial(is_ours, expected=group) for stem, group in groups.items()
+    }
+    files.check_folder(folder or Path(), recognizers, force)
+
+
+def _is_earlier_output(
+    path: Path, expected: Mapping[str, TensorInfo], format: str, has_matrices: bool, any_keys: bool
+) -> bool:
+    """A file without a seal has to hold what this run writes, but for the values and their count.
+
+    That is all there is to go by in a Kaldi archive, and in the files of version 0.1.
+    """
+    if format == "dat":
+        return False
+    if tensor_formats.is_sealed(path):
+        return True
+    arrays = _unsealed_arrays(path, format)
+    if not arrays or not (any_keys or arrays.keys() == expected.keys()):
+        return False
+    could_be = _could_be_matrix_of if has_matrices else _could_be_tensor_of
+    first = next(iter(expected.values()))
+    return all(could_be(array, expected.get(key, first)) for key, array in arrays.items())
+
+
+def _unsealed_arrays(path: Path, format: str) -> dict[str, Array]:
+    """Empty unless our encoder makes exactly this file of them, so that it holds nothing else."""
+    if format == "ark":
+        data = path.read_bytes() if ark.is_archive(files.head(path)) else b""
+        arrays = dict(ark.read_archive(data))
+    elif path.stat().st_size <= _MAX_UNSEALED_BYTES:
+        arrays = tensor_formats.DECODERS[format](data := path.read_bytes())
+    else:
+        return {}
+    if any(array.dtype.kind not in "biuf" for array in arrays.values()):
+        return {}
+    return arrays if tensor_formats.ENCODERS[format](arrays) == data else {}
+
+
+def _could_be_tensor_of(array: Array, info: TensorInfo) -> bool:
+    """As one result, or as those of many samples."""
+    shapes = (array.shape, array.shape[1:], (1, *array.shape[1:]))
+    return array.dtype == info.dtype and any(fits(shape, info) for shape in shapes)
+
+
+def _could_be_matrix_of(array: Array, info: TensorInfo) -> bool:
+    """A row is the output's last axes, or the samples of an output that is a single number."""
+    widths = {math.prod(info.max_shape[axis:]) for axis in range(len(info.shape) + 1)}
+    has_any_width = info.shape != info.max_shape or widths == {1}
+    return array.ndim == 2 and (has_any_width or array.shape[1] in widths)
