@@ -46,6 +46,15 @@ def test_compile_then_inspect_the_parameters(nnkiln):
     assert "but should have" in nnkiln(f"inspect '{params}'", fails=True)
 
 
+@pytest.mark.parametrize(
+    ("flags", "folder"),
+    [("-o=a=b", "a=b"), ("-qo=out", "out"), ("-oa=b", "a=b"), ("-o =a", "=a"), ("-o -o=a", "-o=a")],
+)
+def test_a_short_option_takes_its_value_after_an_equals_sign(nnkiln, flags, folder):
+    nnkiln(f"compile dense.onnx --target generic {flags}")
+    assert "net.h" in names_in(folder)
+
+
 def test_inspect_as_text(nnkiln):
     words = " ".join(nnkiln("inspect accumulator.onnx --state h=h_next").split())
     assert "input x float32[3] 12 bytes output y float32[3] 12 bytes state h float32[3]" in words

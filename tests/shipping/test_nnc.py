@@ -27,6 +27,20 @@ def test_a_program_for_nnc_works_unchanged(nnc, target):
     assert_allclose(output, models.dense_result(X).ravel(), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("flags", "base"),
+    [
+        ("--onnx -m=dense.onnx -d=a=b -o=model", "a=b/model"),
+        ("--onnx true --tflite 0 -m dense.onnx -O False -D false -d -1", "-1/nnmodel"),
+        ("-d --onnx -m dense.onnx -o '' --output-dir= -O '' --output", "nnmodel"),
+    ],
+)
+def test_flags_mean_what_they_mean_to_nnc(nnc, flags, base):
+    before = set(Path().rglob("*.*"))
+    nnc(f"--target=arm-c++ {flags}")
+    assert set(Path().rglob("*.*")) - before == {Path(base + x) for x in (".h", ".cpp", ".params")}
+
+
 def test_default_names_dumps_and_fewer_getters(nnc):
     nnc("--onnx -m dense.onnx --target arm-c++ -D --outputs-only")
     assert {"nnmodel.h", "nnmodel.cpp", "nnmodel.params", "00-import.dot"} <= {*names_in(".")}
@@ -68,7 +82,10 @@ def test_the_interpreter_reads_dat_and_writes_hdf5(nnc):
         ("--tflite -m dense.onnx --target x86-c++", "give --onnx"),
         ("--onnx -m missing.onnx --target x86-c++", "cannot read missing.onnx"),
         ("--onnx -m dense.onnx --target x86-c++ -o 'a\"b'", "cannot name a header"),
-        ("--onnx -m dense.onnx --target x86-c++ -o ''", "cannot name a header"),
+        ("--onnx -m dense.onnx --target x86-c++ -o ..", "cannot name a header"),
+        ("--onnx -m dense.onnx --target x86-c++ -o features", "hide the system's header"),
+        ("--onnx -m dense.onnx --target x86-c++ -O fast", "true, false or nothing"),
+        ("--onnx -m dense.onnx --target x86-c++ -d:out", "-d=out"),
     ],
 )
 def test_refusals(nnc, line, message):

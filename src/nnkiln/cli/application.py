@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn, TypeAlias
+from typing import Annotated, Any, NoReturn, TypeAlias
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from nnkiln import files
 from nnkiln.cli.feedback import printable
@@ -16,6 +19,29 @@ from nnkiln.limits import out_of_memory
 Force: TypeAlias = Annotated[
     bool, typer.Option("--force", help="Replace files that nnkiln did not write, but no input.")
 ]
+
+
+class Command(TyperCommand):
+    """Reads `-o=out` as `-o out`. Typer alone would take the `=` for the start of the value."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = [each for each in self.get_params(ctx) if isinstance(each, TyperOption)]
+        switches = {flag for each in options if each.is_flag for flag in each.opts}
+        with_value = {flag for each in options for flag in each.opts} - switches
+        letters = "".join(flag[1] for flag in switches if len(flag) == 2)
+        split: list[str] = []
+        words = iter(args)
+        for word in words:
+            # Switches may come first, as in -qo=out.
+            short = re.fullmatch(rf"(?s)(-[{letters}]*([A-Za-z]))(?:=(.*))?", word)
+            takes_value = (f"-{short[2]}" if short else word) in with_value
+            if takes_value and short and short[3] is not None:
+                split += [short[1], short[3]]
+            elif word == "--":
+                split += [word, *words]
+            else:
+                split += [word, *itertools.islice(words, takes_value)]
+        return super().parse_args(ctx, split)
 
 
 def new_app() -> typer.Typer:

@@ -9,7 +9,7 @@ import typer
 
 import nnkiln
 from nnkiln.cli import feedback
-from nnkiln.cli.application import launch, new_app
+from nnkiln.cli.application import Command, launch, new_app
 from nnkiln.cli.bench import bench
 from nnkiln.cli.cache import cache
 from nnkiln.cli.compile import compile
@@ -31,7 +31,7 @@ Examples:
 app = new_app()
 for command in (compile, run, inspect, verify, bench, quantize, export, cache):
     summary = str(command.__doc__).partition("\n")[0]
-    app.command(short_help=summary)(feedback.with_feedback(command))
+    app.command(cls=Command, short_help=summary)(feedback.with_feedback(command))
 
 
 @app.callback(invoke_without_command=True, epilog=_EXAMPLES)

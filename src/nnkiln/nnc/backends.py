@@ -6,6 +6,7 @@ import dataclasses
 from pathlib import Path
 
 from nnkiln import ir_dumps, passes, targets
+from nnkiln.artifacts import names
 from nnkiln.artifacts.bundle import Bundle, parts_of
 from nnkiln.artifacts.cpp import MAX_DIMS, Wrapper
 from nnkiln.artifacts.unit import Unit
@@ -41,6 +42,7 @@ def interpret(request: Request, input_dir: Path, output_dir: Path, dump: bool, f
 
 def destination(base: Path, dumps: Path | None, force: bool) -> Destination:
     """`base` is the path of the files, less their suffixes."""
+    names.check_header(base.name)
     parts = parts_of(embed=False, has_self_test=False, has_cmake=False)
     return Destination(
         base.parent, base.name, parts, is_cpp=True, library=None, dump_ir=dumps, force=force

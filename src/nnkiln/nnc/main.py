@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
-from typer.core import TyperCommand
 
 from nnkiln import files
 from nnkiln.cli import feedback
-from nnkiln.cli.application import Force, launch, new_app
+from nnkiln.cli.application import Command, Force, launch, new_app
 from nnkiln.cli.options import option, with_model_options
 from nnkiln.errors import located, require
 from nnkiln.frontends import detect
+from nnkiln.nnc.arguments import normalized
 from nnkiln.request import ModelOptions, Request
 from nnkiln.tuning import Tuning
 
@@ -24,9 +24,10 @@ _CPUS = {"x86-c++": "x86-64", "arm-c++": "generic"}
 app = new_app()
 
 
-class _Command(TyperCommand):
+class _Command(Command):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Caffe2 is refused first, since it comes with flags of its own."""
+        args = list(normalized(args))
         require(
             "--caffe2" not in args,
             "Caffe2 models are not supported",

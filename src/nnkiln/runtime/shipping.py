@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from nnkiln import files, ir_dumps, targets
-from nnkiln.artifacts import cpp, footprint
+from nnkiln.artifacts import cpp, footprint, names
 from nnkiln.artifacts.bundle import Bundle, parts_of
 from nnkiln.artifacts.description import Endpoint, given_sizes
 from nnkiln.artifacts.self_test import Vectors
-from nnkiln.artifacts.unit import Unit, check_name
+from nnkiln.artifacts.unit import Unit
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.ir.model import Model
 from nnkiln.pipeline import compile_program
@@ -45,7 +45,7 @@ class Order:
     """Whether to replace files that nnkiln did not write."""
 
     def __post_init__(self) -> None:
-        check_name(self.name)
+        names.check(self.name, self.lang == "c++", self.cmake)
         require(self.lang in ("c", "c++"), f"there is no language {self.lang!r}", "choose c or c++")
         if self.lang == "c++":
             cpp.check_namespace(self.name)
@@ -83,13 +83,15 @@ def prepare(
         program = compile_program(source, request.options, target, tuning, observe)
     unit, wrapper = Unit(program, order.name, order.embed), None
     with located(source.label):
+        names.check_code(unit, order.lang == "c++")
         if order.max_ram is not None:
             is_frugal = tuning.favours_memory(target)
             footprint.check_ram(unit.layout.description, order.max_ram, is_frugal)
         if order.lang == "c++":
-            names = [port.name for port in program.model.outputs]
-            own = [name for name in names if name not in request.options.output_tensors]
-            wrapper = cpp.Wrapper(unit, names[0] if names and len(own) <= 1 else None, order.name)
+            outputs = [port.name for port in program.model.outputs]
+            own = [name for name in outputs if name not in request.options.output_tensors]
+            main = outputs[0] if outputs and len(own) <= 1 else None
+            wrapper = cpp.Wrapper(unit, main, order.name)
     vectors = _vectors(program.model, order.self_test) if order.self_test else None
     return Bundle(unit, order.name, wrapper, vectors, order.cmake)
 
