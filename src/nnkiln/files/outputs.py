@@ -32,8 +32,9 @@ def check_output(output: Path, sources: Iterable[Path] = ()) -> None:
     """
     with attempting(f"write {output}"):
         require(not output.is_dir(), f"cannot write {output}: it is a folder", "give a file's name")
+        _check_is_no_file(output.parent)
         with suppress(FileNotFoundError):
-            output.stat()  # fails for a loop of links, or below a file
+            output.stat()  # fails for a loop of links
         if source := _same_input(output, sources):
             raise NnkilnError(
                 f"the output would overwrite {source}, which is an input", "write it somewhere else"
@@ -46,7 +47,7 @@ def check_folder(folder: Path, outputs: Mapping[str, Recognizer], force: bool) -
     Unless `force` is set, it also refuses to replace a file that nnkiln did not write.
     """
     with attempting(f"write to {folder}"):
-        require(folder.is_dir() or not folder.exists(), f"{folder} is a file, not a folder")
+        _check_is_no_file(folder)
         with suppress(FileNotFoundError):
             folder.stat()
         for name in outputs:
@@ -105,6 +106,10 @@ def staged(folder: Path) -> Iterator[Path]:
             for place in sources:
                 check_output(place)
             replace_all(sources)
+
+
+def _check_is_no_file(folder: Path) -> None:
+    require(folder.is_dir() or not folder.exists(), f"{folder} is a file, not a folder")
 
 
 def _is_ours(path: Path, recognizer: Recognizer) -> bool:
