@@ -40,6 +40,8 @@
 #include <simde/x86/avx512/xor.h>
 
 #define __mmask16 simde__mmask16
+#undef _mm512_madd_epi16 /* its alias has the wrong parameters */
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define vnni_dpbusd_x4 simde_mm_dpbusd_epi32
 #define vnni_dpbusd_x8 simde_mm256_dpbusd_epi32
 #define vnni_dpbusd_x16 simde_mm512_dpbusd_epi32
