@@ -30,6 +30,7 @@ def problems(folder, *requirements):
         ("License: Apache 2.0", None, None),
         ("Classifier: License :: OSI Approved :: ISC License (ISCL)", None, None),
         ("License: UNKNOWN", MIT, None),
+        ("License: Zlib OR MIT\nClassifier: License :: Other/Proprietary License", MIT, None),
         ("License: UNKNOWN", None, "states no licence"),
         ("License-Expression: (MIT OR Zlib) AND GPL-2.0-only", MIT, "its metadata says"),
         ("License: MIT, except for resale", MIT, "its metadata says"),

@@ -76,6 +76,9 @@ def _faults(distribution: metadata.Distribution, reviewed: set[str]) -> Iterator
     declared, texts = _declared(distribution), _licence_texts(distribution)
     if not declared and not texts:
         yield "it states no licence"
+    if texts and any(" OR " in name for name in declared):
+        # Poetry adds this classifier to any choice of licences, which it cannot parse.
+        declared = [name for name in declared if name != "Other/Proprietary License"]
     for expression in declared:
         if not _is_permissive(expression):
             yield f"its metadata says {expression!r}, which is not known to be permissive"
