@@ -33,6 +33,7 @@ _LookUp = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
 _MakeFunction = ctypes.PYFUNCTYPE(ctypes.py_object, _LookUp, ctypes.py_object)
 
 _BRIDGE = """\
+{polling}
 {clock}#include "net.c"
 
 #define BRIDGE_HEADER_WORDS {header_words}
@@ -70,19 +71,14 @@ static net_status bridge_run(net_model *m, void *const *data, const int64_t *siz
 {call}"""
 
 _CLOCK = """\
-#define _POSIX_C_SOURCE 200809L
-#include <stdint.h>
 #include <string.h>
-#include <time.h>
 
 /* In nanoseconds. The last entry takes what is before the first step. */
 static int64_t bridge_mark, bridge_times[{steps} + 1];
 
 static void bridge_charge(int step)
 {{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    const int64_t now = (int64_t)time.tv_sec * 1000000000 + time.tv_nsec;
+    const int64_t now = bridge_now();
     bridge_times[step] += now - bridge_mark;
     bridge_mark = now;
 }}
@@ -131,6 +127,7 @@ def source(program: Program) -> str:
             f"    ((int64_t *)data[{tensors}])[{at}] = {formula};"
             for at, formula in enumerate(formulas)
         ),
+        polling=(resources.files(__package__) / "polling.c").read_text("ascii"),
         call=(resources.files(__package__) / "call.c").read_text("ascii"),
     )
 

@@ -39,8 +39,13 @@ enum { ONE_ARGUMENT = 0x8, EQUAL = 2, CONTIGUOUS_AND_ALIGNED = 0x101 };
     X(Object *, PyDict_New, (void)) \
     X(int, PyDict_SetItem, (Object *, Object *, Object *)) \
     X(intptr_t, PyDict_Size, (Object *)) \
+    X(int, PyErr_CheckSignals, (void)) \
+    X(void, PyErr_Fetch, (Object **, Object **, Object **)) \
+    X(void, PyErr_Restore, (Object *, Object *, Object *)) \
     X(void, PyEval_RestoreThread, (void *)) \
     X(void *, PyEval_SaveThread, (void)) \
+    X(int, PyGILState_Ensure, (void)) \
+    X(void, PyGILState_Release, (int)) \
     X(Object *, PyLong_FromLong, (long)) \
     X(Object *, PyObject_CallNoArgs, (Object *)) \
     X(int, PyObject_RichCompareBool, (Object *, Object *, int)) \
@@ -98,6 +103,23 @@ static int bridge_call_for_effect(Object *function)
     return result != NULL;
 }
 
+static int bridge_handle_signals(void)
+{
+    const int state = PyGILState_Ensure(), failed = PyErr_CheckSignals() != 0;
+    PyGILState_Release(state);
+    return failed;
+}
+
+/* Releases the runner's lock, and raises again what a signal's handler has raised. */
+static Object *bridge_reraise(Object *context)
+{
+    Object *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    bridge_call_for_effect(PyTuple_GetItem(context, RELEASE));
+    PyErr_Restore(type, value, traceback);
+    return NULL;
+}
+
 static Object *bridge_run_on(Object *context, Object **arrays, const int64_t *sizes)
 {
     net_model *m = (net_model *)((Array *)PyTuple_GetItem(context, INSTANCE))->data;
@@ -112,6 +134,7 @@ static Object *bridge_run_on(Object *context, Object **arrays, const int64_t *si
     void *thread = PyEval_SaveThread();
     const net_status status = bridge_run(m, data, sizes);
     PyEval_RestoreThread(thread);
+    if ((int)status == BRIDGE_INTERRUPTED) return bridge_reraise(context);
     if (!bridge_call_for_effect(PyTuple_GetItem(context, RELEASE))) return NULL;
     if (status != NET_OK) return PyLong_FromLong(status);
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class CompiledRunner(Runner):
             f"this CPU cannot run code for the target '{target.name}'",
             "use the target 'native', or write the code for another machine with `nnkiln compile`",
         )
-        self._library = library.load(request, target, tuning)
+        self._library = library.load(request, target, replace(tuning, interruptible=True))
         about = self._library.layout.description
         self._arena = memory.allocate(about.arena_bytes)
         states = [self._arena[state.offset :][: state.bytes] for state in about.states]
