@@ -64,6 +64,13 @@ def test_the_states_that_models_keep_inside_still_open(model):
         np.testing.assert_allclose(outputs[name], wanted, 1e-5, 1e-6)
 
 
+def test_a_state_whose_name_is_not_utf8_still_opens():
+    runner = nnkiln.interpret(GOLDEN / "latin1.tflite")
+    runner.restore_state((GOLDEN / "latin1.state").read_bytes())
+    y = runner.run({"x": np.ones((1, 2), np.float32)})["y"]
+    np.testing.assert_allclose(y, [[-0.7818922, 0.6930075, 0.9039437]], 1e-5)
+
+
 def test_the_identity_follows_the_documented_recipe():
     digest = hashlib.sha256(MODEL.read_bytes()).hexdigest()
     facts = f'["{digest}",[],[["h","h_next"]],[],[["h","float32",[3]]]]'

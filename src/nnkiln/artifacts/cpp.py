@@ -142,7 +142,6 @@ class Wrapper:
         if not self.unit.embed:
             params, place = "s.params.aligned(), s.params.size", "parametersPath"
             yield "s.params = nk_read(parametersPath);"
-            yield f"nk_check({name}_check_params({params}), {place});"
         init = f"{name}_init(&s.model, {params}, s.arena.aligned(), s.arena.size)"
         yield f"{call('nk_check', (init, place))};"
         if self._has_pool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,10 +32,20 @@ def identity(
         sorted(map(_file_digest, companions)),
         sorted(options.state.items()),
         sorted((name, hashlib.sha256(numbers).hexdigest()) for name, numbers in pinned.items()),
-        [(state.name, state.initial.dtype.name, state.initial.shape) for state in states],
+        [(_recipe_name(x.name, data), x.initial.dtype.name, x.initial.shape) for x in states],
     ]
     digest = hashlib.sha256(json.dumps(facts, separators=(",", ":")).encode()).digest()
     return int.from_bytes(digest[:8], "little", signed=True)
+
+
+def _recipe_name(name: str, data: bytes) -> str:
+    r"""Frontends spell a byte that is not UTF-8 like `\xe4`, and the recipe has U+FFFD for it."""
+
+    def replaced(escapes: re.Match[str]) -> str:
+        return bytes.fromhex(escapes[0].replace("\\x", "")).decode(errors="replace")
+
+    is_escaped = "\\x" in name and name.encode() not in data
+    return re.sub(r"(\\x[89a-f][0-9a-f])+", replaced, name) if is_escaped else name
 
 
 def _file_digest(path: Path) -> str:
