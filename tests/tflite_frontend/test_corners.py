@@ -9,6 +9,8 @@ from tflite_frontend import recurrent_cases
 from tflite_frontend.nets import F32, I8, I32, NONE, U8, VALID, Net, differences, options
 from tflite_frontend.test_files import refusal
 
+import nnkiln
+
 STRIDES = {"strideH": 1, "strideW": 1}
 
 
@@ -144,3 +146,22 @@ def test_tflite_micro_does_not_pad_blocks_with_the_zero_point(tmp_path):
     net.op("SPACE_TO_BATCH_ND", [int8(net, 1, 3, 2, 1), [2, 2], [[0, 1], [0, 0]]])
     assert differences(net, tmp_path) == []
     assert "--rounding litert" in refusal(net, tmp_path, rounding="tflite-micro")
+
+
+@pytest.mark.parametrize(
+    ("engine", "name", "dtype", "bad"),
+    [
+        ("compile", "RSQRT", I8, 4),
+        ("interpret", "SQRT", I8, 4),
+        ("interpret", "DIV", I8, 5),
+        *(("interpret", name, I32, 0) for name in ("DIV", "FLOOR_DIV", "FLOOR_MOD")),
+    ],
+)
+def test_a_run_stops_where_the_runtime_has_no_result(engine, name, dtype, bad, tmp_path):
+    net = Net()
+    x = net.input((2,), dtype, name="x", **({"scale": 0.1, "zero_point": 5} if dtype == I8 else {}))
+    net.op(name, [x] if name.endswith("SQRT") else [x, x])
+    runner = getattr(nnkiln, engine)(net.save(tmp_path))
+    runner.run({"x": [9, 6]})
+    with pytest.raises(nnkiln.NnkilnError, match="divided by zero, or a quantised root"):
+        runner.run({"x": [9, bad]})

@@ -21,6 +21,7 @@ class Status(enum.IntEnum):
     BAD_SIZE = 10
     NO_THREADS = 11
     BAD_PROCESSOR = 12
+    BAD_VALUE = 13
 
 
 MEANINGS = {

@@ -73,6 +73,19 @@ def divide_rounding(sums: Value, counts: Value, most: int) -> Value:
     return (sums.astype(F32) / counts.astype(F32)).astype(I32) if most < 2**24 else sums / counts
 
 
+def check_divisor(divisor: Value) -> Value:
+    """A run stops at an integer divisor of 0, as in the runtimes."""
+    if not divisor.type.is_float:
+        tensor.check(~tensor.equal(divisor, 0), ops.Fault.BAD_VALUE)
+    return divisor
+
+
+def check_radicand(x: Operand) -> None:
+    """A run stops at the root of a negative number, as in the runtimes."""
+    if x.zero_point > limits(x.dtype)[0]:
+        tensor.check(x.value >= x.zero_point, ops.Fault.BAD_VALUE)
+
+
 def real_values(x: Operand) -> Value:
     """The floats that the elements stand for."""
     if x.scales.size == 0 or x.dtype.kind == "f":

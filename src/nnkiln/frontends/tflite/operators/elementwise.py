@@ -9,6 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from nnkiln.errors import require
+from nnkiln.frontends.tflite.arithmetic import check_divisor
 from nnkiln.frontends.tflite.fused import NONE, activate
 from nnkiln.frontends.tflite.rules import Site, either, plain
 from nnkiln.ir import ops, tensor
@@ -78,6 +79,7 @@ def arithmetic(
     fused_activation_function: int = NONE,
     pot_scale_int16: bool = False,
 ) -> Value:
+    b = check_divisor(b) if site.operator.name == "DIV" else b
     return activate(elementwise(site.operator.name.lower(), a, b), fused_activation_function)
 
 
@@ -101,12 +103,12 @@ def squared_difference(a: Value, b: Value) -> Value:
 def floor_div(a: Value, b: Value) -> Value:
     if a.type.is_float:
         return elementwise("floor", a / b)
-    return a / b - _overshoots(elementwise("rem", a, b), b).astype(a.dtype)
+    return a / check_divisor(b) - _overshoots(elementwise("rem", a, b), b).astype(a.dtype)
 
 
 @plain("FLOOR_MOD")
 def floor_mod(a: Value, b: Value) -> Value:
-    remainder = elementwise("rem", a, b)
+    remainder = elementwise("rem", a, check_divisor(b))
     return remainder + tensor.where(_overshoots(remainder, b), b, 0)
 
 

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import math
 
-from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, gain, ratio, scaled
+from nnkiln.frontends.tflite.arithmetic import (
+    centred,
+    check_divisor,
+    clamp,
+    encode,
+    gain,
+    ratio,
+    scaled,
+)
 from nnkiln.frontends.tflite.fused import NONE
 from nnkiln.frontends.tflite.operators.elementwise import COMPARISONS
 from nnkiln.frontends.tflite.rules import Operand, Site, quantised
@@ -54,7 +62,7 @@ def mul(a: Operand, b: Operand, *, site: Site, fused_activation_function: int = 
 @quantised("DIV")
 def div(a: Operand, b: Operand, *, site: Site, fused_activation_function: int = NONE) -> Value:
     """The dividend is shifted up as far as it goes, and multiplied by a reciprocal."""
-    dividend, divisor, out = centred(a), centred(b), site.output
+    dividend, divisor, out = centred(a), check_divisor(centred(b)), site.output
     dividend = tensor.where(divisor < 0, -dividend, dividend)
     inverse, zeros = fixed_point.reciprocal(elementwise("abs", divisor))
     room = elementwise("clz", tensor.where(dividend < 0, ~dividend, dividend)) - 1

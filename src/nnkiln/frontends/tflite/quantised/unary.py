@@ -11,6 +11,7 @@ import numpy as np
 from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import (
     centred,
+    check_radicand,
     clamp,
     elements_between,
     encode,
@@ -151,7 +152,8 @@ def log(x: Operand, *, site: Site) -> Value:
 
 @quantised("RSQRT")
 def rsqrt(x: Operand, *, site: Site) -> Value:
-    """The runtimes stop at a negative element. Here it gives the highest output, as 0 does."""
+    """0 gives the highest output."""
+    check_radicand(x)
     out = site.output
     if x.dtype == I16 and not site.is_micro:
         highest = float(32767 * out.scale)
@@ -171,6 +173,7 @@ def rsqrt(x: Operand, *, site: Site) -> Value:
 @quantised("SQRT")
 def sqrt(x: Operand, *, site: Site) -> Value:
     """It rounds down."""
+    check_radicand(x)
     out = site.output
 
     def function(x: Operand) -> Value:
