@@ -69,7 +69,7 @@ def test_given_data_and_a_runtime_that_is_missing(nnkiln, no_onnxruntime):
     np.save("data.npy", np.ones((5, 2, 4)))
     out = nnkiln("verify dense.onnx -i data.npy --target generic")
     assert "on 5 given samples" in out
-    assert "onnxruntime: not compared, since it is not installed" in out
+    assert "not compared, since it is not installed; `pip install onnxruntime`" in out
 
 
 def test_utterances_serve_as_data(nnkiln, no_onnxruntime):
@@ -137,6 +137,11 @@ def test_caffe_is_checked_against_opencv(nnkiln):
         ([1.0], [1.0, 1.0], False),
         (1.0, 1.001, False),
         ([], [], True),
+        ([1e9, 1.1, 2], [1e9, 1, 2], False),
+        ([1e9, 1.00001, 2], [1e9, 1, 2], True),
+        ([-3e38] * 9 + [1.1], [-3e38] * 9 + [1], False),
+        ([2e-9, 1e-9], [1e-9, 1e-9], False),
+        ([1.0, 0.0], [1.0, 1e-7], True),
     ],
 )
 def test_what_counts_as_a_difference(found, right, agree):

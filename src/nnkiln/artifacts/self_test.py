@@ -9,16 +9,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkiln.artifacts import c_sizes
+from nnkiln.artifacts.tolerance import MIN_MAGNITUDE, Magnitudes
 from nnkiln.artifacts.unit import WIDTH, Unit, call, indented
 from nnkiln.codegen import c
 from nnkiln.ir.model import Model
 from nnkiln.ir.sizes import Symbol
-from nnkiln.ir.types import F16, Array
+from nnkiln.ir.types import F16, F64, Array
 
 _EMBEDDED_MAIN = """\
 int main(void)
 {{
     const char *fault = {name}_self_test(NULL, 0);"""
+
+_NOISE_MARGIN = 2
 
 _HALF = """
 static double nk_half(uint16_t bits)
@@ -36,12 +39,23 @@ class Vectors:
     inputs: Sequence[Array]
     sizes: Mapping[Symbol, int]
     runs: Sequence[Sequence[Array]]
+    jittered_runs: Sequence[Sequence[Array]] = ()
+    """The same with small errors in each sum, which show what right code may differ by."""
+
+
+def tolerance_of(model: Model) -> float:
+    return 2e-2 if _has_halves(model) else 1e-3
+
+
+def _has_halves(model: Model) -> bool:
+    return any(port.type.dtype == F16 for port in model.outputs)
 
 
 def self_test(unit: Unit, vectors: Vectors, stem: str) -> str:
     """`stem` starts the names of the header and the parameter file."""
     model = unit.program.model
-    has_halves = any(port.type.dtype == F16 for port in model.outputs)
+    has_halves = _has_halves(model)
+    has_floats = any(y.size and y.dtype.kind == "f" for outputs in vectors.runs for y in outputs)
     stored = (*vectors.inputs, *(y for outputs in vectors.runs for y in outputs))
     # Firmware may have no C library, so this goes without one where it can.
     needs_math = has_halves or not all(np.isfinite(x).all() for x in stored)
@@ -50,8 +64,9 @@ def self_test(unit: Unit, vectors: Vectors, stem: str) -> str:
         banner=unit.banner,
         header=f"{stem}.h",
         includes="\n#include <math.h>" * needs_math,
-        tolerance="2e-2" if has_halves else "1e-3",
+        tolerance=f"{tolerance_of(model):g}",
         helpers=c_sizes.HELPERS * bool(model.measured_sizes) + _HALF * has_halves,
+        near=unit.fill("self_test_near.c").rstrip() * has_floats,
         arrays="\n".join(_arrays(model, vectors)),
         runs=indented(_runs(unit, vectors)),
         main=(
@@ -100,15 +115,23 @@ def _runs(unit: Unit, vectors: Vectors) -> Iterator[str]:
                 yield f"if ({c_sizes.in_c(port.type.size, given | measured)} != {y.size}) {failure}"
             if y.size:
                 yield f"for (size_t i = 0; i < {y.size}; i++)"
-                differs = _differs(f"nk_output{number}[i]", f"nk_run{run}_output{number}[i]", y)
+                jittered = (vectors.jittered_runs or vectors.runs)[run][number]
+                found, wanted = f"nk_output{number}[i]", f"nk_run{run}_output{number}[i]"
+                differs = _differs(found, wanted, y, jittered, tolerance_of(model))
                 yield f"    if ({differs})\n        {failure}"
 
 
-def _differs(found: str, wanted: str, y: Array) -> str:
+def _differs(found: str, wanted: str, y: Array, jittered: Array, tolerance: float) -> str:
     if y.dtype.kind != "f":
         return f"{found} != {wanted}"
     if y.dtype == F16:
         found, wanted = f"nk_half({found})", f"nk_half({wanted})"
-    # An output of all but zeros is no reason to be stricter than float32 can be.
-    largest = float(np.abs(y[np.isfinite(y)]).max(initial=1e-3))
-    return f"!NK_NEAR({found}, {wanted}, {largest:.3e})"
+    magnitudes = Magnitudes.of([y], tolerance)
+    gain, low, high = magnitudes
+    # No stricter than rounding allows, where that makes up much of an element.
+    if jittered.shape == y.shape:
+        with np.errstate(all="ignore"):
+            noise = np.abs(jittered.astype(F64) - y) / tolerance
+        noise = noise[np.isfinite(noise) & (noise > magnitudes.at(y))]
+        low = min(max(low, _NOISE_MARGIN * noise.max(initial=0)), max(high, MIN_MAGNITUDE))
+    return f"!nk_near({found}, {wanted}, {gain:.3g}, {low:.3e}, {max(low, high):.3e})"

@@ -39,16 +39,20 @@ class Range(NamedTuple):
 
 
 def run_over(
-    model: Model, samples: Iterable[Sample], watch: Watcher | None = None
+    model: Model,
+    samples: Iterable[Sample],
+    watch: Watcher | None = None,
+    unit: str = "calibration sample",
 ) -> Iterator[list[Array]]:
     """The outputs for each sample in turn. State is carried through each sequence.
 
     `watch` sees each node that has operands, those in branches and loops too, whenever it runs.
+    `unit` is what an error calls a sample.
     """
     graph = _watched(model.graph, watch) if watch else model.graph
     states = initial = [state.initial for state in model.states]
     for number, (inputs, sizes, starts_sequence) in enumerate(samples):
-        with located(f"calibration sample {number}"):
+        with located(f"{unit} {number}"):
             results = graph.run([*inputs, *(initial if starts_sequence else states)], dict(sizes))
         states = results[len(model.outputs) :]
         yield results[: len(model.outputs)]

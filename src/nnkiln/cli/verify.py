@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,14 +10,12 @@ import typer
 
 from nnkiln.cli import feedback
 from nnkiln.cli.options import InputFiles, ModelFile, TargetName, option, with_model_options
-from nnkiln.errors import NnkilnError
+from nnkiln.errors import require
 from nnkiln.request import ModelOptions, Request
 from nnkiln.tuning import Tuning
 
 if TYPE_CHECKING:
-    from nnkiln.frontends.options import Options
     from nnkiln.ir.types import Array
-    from nnkiln.runtime.inputs import TensorInfo
     from nnkiln.verify.differences import Difference
     from nnkiln.verify.trial import Verdict
 
@@ -49,46 +46,41 @@ def verify(
     from nnkiln import targets
     from nnkiln.cli import tensor_files
     from nnkiln.runtime.interpreted import InterpretedRunner
+    from nnkiln.verify.samples import seeded_samples
     from nnkiln.verify.trial import Trial
 
+    require(
+        tolerance is None or tolerance < 1,
+        f"--tolerance {tolerance} would pass errors as large as the values themselves",
+        "it is a share of a tensor's largest magnitude, such as 0.001",
+    )
     request, chosen = Request.of(model, options), targets.find(target)
-    inputs = InterpretedRunner(request).inputs
+    data: Sequence[Mapping[str, Array]]
     if is_given := bool(input_dir or input_files):
+        inputs = InterpretedRunner(request).inputs
         data = tensor_files.read_sequence(inputs, input_dir or Path(), input_files or ())
+        ranges = ""
     else:
-        data = list(_seeded(inputs, request.options, range(seed, seed + samples)))
+        data, spreads = seeded_samples(request, range(seed, seed + samples))
+        ranges = f", with inputs in {' and '.join(map(str, spreads))}" * bool(spreads)
     where = "" if chosen.runs_here() else ", in an emulator"
     count = f"{len(data)} {'given' if is_given else 'seeded'} sample{'s' * (len(data) > 1)}"
-    feedback.say(f"C for {chosen.name}{where}, on {count}")
+    feedback.say(f"C for {chosen.name}{where}, on {count}{ranges}")
 
-    failures: list[str] = []
+    verdicts = []
     for verdict in Trial(request, chosen, tuning, data, tolerance).verdicts():
         feedback.say("\n".join(_lines(verdict)))
-        failures += _complaint(verdict) if verdict.differs else ()
-    if failures:
-        raise NnkilnError(f"{model}: the compiled code differs", *failures)
-
-
-def _seeded(
-    inputs: Sequence[TensorInfo], options: Options, seeds: range
-) -> Iterator[dict[str, Array]]:
-    """Sizes that vary are at their highest, then at their lowest, then anywhere between."""
-    import numpy as np
-
-    from nnkiln.runtime.profiling import seeded_inputs
-
-    for number, seed in enumerate(seeds):
-        random = np.random.default_rng(seed)
-        sizes: dict[int | str, int] = {
-            name: (high, low, int(random.integers(low, high, endpoint=True)))[min(number, 2)]
-            for name, (low, high) in options.dims.items()
-        }
-        shapes = (tuple(int(sizes.get(axis, axis)) for axis in info.shape) for info in inputs)
-        sized = (
-            dataclasses.replace(info, max_shape=shape)
-            for info, shape in zip(inputs, shapes, strict=True)
-        )
-        yield seeded_inputs(sized, seed)
+        verdicts.append(verdict)
+    failures = [line for verdict in verdicts if verdict.differs for line in _complaint(verdict)]
+    require(not failures, f"{model}: the compiled code differs", *failures)
+    require(
+        any(verdict.is_conclusive and not verdict.skipped for verdict in verdicts),
+        f"{model}: the code is not verified, since the samples give too little to compare",
+        *(f"output '{name}' {flaw}" for name, flaw in verdicts[0].flaws.items()),
+        "give samples that exercise the whole model"
+        if is_given
+        else "other ranges of seeded inputs did no better; give typical ones with --input-dir",
+    )
 
 
 def _lines(verdict: Verdict) -> Iterator[str]:
@@ -97,8 +89,11 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     if verdict.skipped:
         yield f"{verdict.reference}: not compared, since {verdict.skipped}"
         return
-    yield f"{verdict.reference}: {'DIFFERS' if verdict.differs else 'agrees'}"
-    yield table((("", name, _size(found)) for name, found in verdict.outputs.items()), "<<<")
+    outcome = "agrees" if verdict.is_conclusive else "INCONCLUSIVE"
+    yield f"{verdict.reference}: {'DIFFERS' if verdict.differs else outcome}"
+    notes = {name: f", but it {flaw}" for name, flaw in verdict.flaws.items()}
+    rows = (("", name, _size(d) + notes.get(name, "")) for name, d in verdict.outputs.items())
+    yield table(rows, "<<<")
     if verdict.layers:
         small, count = sum(found.is_small for found in verdict.layers.values()), len(verdict.layers)
         yield f"  layer by layer, from the same operands: {small:,} of {count:,} tensors agree"

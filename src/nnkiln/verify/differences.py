@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from nnkiln.artifacts.tolerance import MIN_MAGNITUDE, Magnitudes
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.types import F16, F64, Array
 from nnkiln.tuning import Tuning
@@ -16,8 +17,6 @@ from nnkiln.tuning import Tuning
 Tensors: TypeAlias = dict[str, Array]
 
 _FLOAT32, _FLOAT16 = 1e-4, 2e-2
-_LEAST_MAGNITUDE = 0.01
-"""A tensor whose terms cancel is all rounding error, and no measure of what is small."""
 _MARGIN = 2
 """Over the worst of the honest gaps, which are only a few."""
 
@@ -27,11 +26,36 @@ class Tolerance(NamedTuple):
 
     floats: float
     integers: float = 0
+    is_given: bool = False
+    """Whether the user chose it. If not, small floats are also held to their own magnitudes."""
 
     @staticmethod
     def of(graph: Graph, tuning: Tuning) -> Tolerance:
         has_halves = any(value.dtype == F16 for value in graph.uses)
         return Tolerance(_FLOAT16 if has_halves or tuning.weights == "float16" else _FLOAT32)
+
+
+DEFAULT = Tolerance(_FLOAT32)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of one tensor: the largest error, or the average one if that alone is too large."""
+
+    error: float
+    allowed: float
+    place: str
+    """Of the largest error."""
+    is_average: bool = False
+    is_loose: bool = False
+    """Whether it is small only because the allowance is as large as the tensor's values."""
+
+    @property
+    def is_small(self) -> bool:
+        return self.error <= self.allowed
+
+
+Differences: TypeAlias = Mapping[str, Difference]
 
 
 @dataclass(frozen=True)
@@ -44,30 +68,16 @@ class Gap:
     """Of the largest error."""
     magnitude: float
     is_float: bool
+    overlooked: Difference | None = None
+    """The worst error that is too large for its element, if that is far below `magnitude`."""
 
 
-@dataclass(frozen=True)
-class Difference:
-    """Of one tensor: the largest error, or the average one if that alone is too large."""
-
-    error: float
-    allowed: float
-    place: str
-    """Of the largest error."""
-    is_average: bool = False
-
-    @property
-    def is_small(self) -> bool:
-        return self.error <= self.allowed
-
-
-Differences: TypeAlias = Mapping[str, Difference]
-
-
-def gaps(found: Sequence[Tensors], right: Sequence[Tensors]) -> dict[str, Gap]:
+def gaps(
+    found: Sequence[Tensors], right: Sequence[Tensors], tolerance: Tolerance = DEFAULT
+) -> dict[str, Gap]:
     """Of the tensors that both have. Each has those of every sample."""
     return {
-        name: _gap([x[name] for x in found], [y[name] for y in right])
+        name: _gap([x[name] for x in found], [y[name] for y in right], tolerance)
         for name in found[0]
         if name in right[0]
     }
@@ -77,39 +87,63 @@ def are_small(found: Differences) -> bool:
     return all(each.is_small for each in found.values())
 
 
-def largest_magnitude(x: Array) -> float:
+def _largest_magnitude(x: Array) -> float:
     """Of the finite elements."""
     return float(np.abs(x[np.isfinite(x)].astype(F64)).max(initial=0))
 
 
-def difference(gap: Gap, tolerance: Tolerance, honest: Sequence[Gap] = ()) -> Difference:
-    """`honest` has gaps between right results, which add to the tolerance."""
+def difference(
+    gap: Gap, tolerance: Tolerance, honest: Sequence[Gap] = (), noise: float = 0
+) -> Difference:
+    """`honest` has gaps between right results, which add to the tolerance.
+
+    `noise` is the rounding error of small elements. It adds only to what those are allowed.
+    """
     floor = gap.magnitude * (tolerance.floats if gap.is_float else tolerance.integers)
-    most = floor + _MARGIN * max((each.largest for each in honest), default=0)
-    mean = floor + _MARGIN * max((each.average for each in honest), default=0)
-    if gap.largest <= most and gap.average > mean:
+    spread = _MARGIN * max((each.largest for each in honest), default=0)
+    most, mean = floor + spread, floor + _MARGIN * max((each.average for each in honest), default=0)
+    if gap.largest > most:
+        return Difference(gap.largest, most, gap.place)
+    if gap.average > mean:
         return Difference(gap.average, mean, gap.place, is_average=True)
-    return Difference(gap.largest, most, gap.place)
+    if small := gap.overlooked:
+        small = replace(small, allowed=small.allowed + spread + _MARGIN * noise)
+        if not small.is_small:
+            return small
+    return Difference(gap.largest, most, gap.place, is_loose=most >= gap.magnitude)
 
 
-def _gap(found: Sequence[Array], right: Sequence[Array]) -> Gap:
-    largest, total, place = 0.0, 0.0, ""
+def _gap(found: Sequence[Array], right: Sequence[Array], tolerance: Tolerance) -> Gap:
+    magnitude = max(MIN_MAGNITUDE, *map(_largest_magnitude, right))
+    is_float = found[0].dtype.kind == "f"
+    is_fine = is_float and not tolerance.is_given
+    magnitudes = Magnitudes.of(right, tolerance.floats) if is_fine else None
+    largest, total, place, overlooked = 0.0, 0.0, "", None
     for sample, (x, y) in enumerate(zip(found, right, strict=True)):
         # Some runtimes add or drop axes of one element.
         if x.squeeze().shape != y.squeeze().shape:
-            largest = total = math.inf
             place = f"sample {sample} has the shape {list(x.shape)}, not {list(y.shape)}"
-            break
+            return Gap(math.inf, math.inf, place, magnitude, is_float)
         y = y.reshape(x.shape)
         errors = _errors(x, y)
         total += float(errors.sum())
         if errors.max(initial=0) > largest:
-            at = np.unravel_index(errors.argmax(), x.shape)
-            largest = float(errors[at])
-            place = f"sample {sample} has {x[at]!s} at {list(map(int, at))}, not {y[at]!s}"
+            largest, place = float(errors.max()), _place(sample, x, y, int(errors.argmax()))
+        if magnitudes and magnitudes.low < magnitude:
+            own = magnitudes.at(y)
+            allowed = tolerance.floats * own
+            missed = np.where((own < magnitude) & (errors > allowed), errors, 0)
+            if missed.max(initial=0) > (overlooked.error if overlooked else 0):
+                at = int(missed.argmax())
+                error, where = float(missed.flat[at]), _place(sample, x, y, at)
+                overlooked = Difference(error, float(np.ravel(allowed)[at]), where)
     average = total / max(sum(x.size for x in found), 1)
-    magnitude = max(_LEAST_MAGNITUDE, *map(largest_magnitude, right))
-    return Gap(largest, average, place, magnitude, found[0].dtype.kind == "f")
+    return Gap(largest, average, place, magnitude, is_float, overlooked)
+
+
+def _place(sample: int, x: Array, y: Array, position: int) -> str:
+    at = np.unravel_index(position, x.shape)
+    return f"sample {sample} has {x[at]!s} at {list(map(int, at))}, not {y[at]!s}"
 
 
 def _errors(x: Array, y: Array) -> Array:

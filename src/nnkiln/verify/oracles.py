@@ -54,7 +54,7 @@ class Oracle:
     def answer(self, question: Question) -> list[Tensors]:
         """The tensors of each sample in turn."""
         if not importlib.util.find_spec(self.module):
-            raise NoAnswerError(f"it is not installed; `pip install '{self.package}'` brings it")
+            raise NoAnswerError(f"it is not installed; `pip install {self.package}` brings it")
         context = multiprocessing.get_context("spawn")
         with progress.stage(f"running {self.name}"), ProcessPoolExecutor(1, context) as pool:
             try:
@@ -81,9 +81,9 @@ def oracle_for(format: detect.Format, options: Options) -> Oracle | None:
     if format == detect.TFLITE and options.rounding == "tflite-micro":
         return Oracle("tflite-micro", "tflite_micro", "tflite-micro", _tflite_micro)
     return {
-        detect.ONNX: Oracle("onnxruntime", "onnxruntime", "nnkiln[oracles]", _onnxruntime),
-        detect.TFLITE: Oracle("LiteRT", "ai_edge_litert", "nnkiln[oracles]", _litert),
-        detect.CAFFE: Oracle("OpenCV", "cv2", "nnkiln[oracles]", _opencv),
+        detect.ONNX: Oracle("onnxruntime", "onnxruntime", "onnxruntime", _onnxruntime),
+        detect.TFLITE: Oracle("LiteRT", "ai_edge_litert", "ai-edge-litert", _litert),
+        detect.CAFFE: Oracle("OpenCV", "cv2", "'opencv-python-headless<5'", _opencv),
     }.get(format)
 
 

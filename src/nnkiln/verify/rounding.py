@@ -1,22 +1,23 @@
-"""Measures how far apart right engines can be, in a model that rounds float sums to integers.
+"""Measures how far apart right engines can be, by disturbing the interpreter's arithmetic.
 
-The order of a sum's terms decides which way a near tie goes. That costs a whole step, and each
-later layer spreads it. No fixed tolerance fits all such models, so the interpreter is run with
-its roundings nudged, to see what that does to each tensor.
+In a model that rounds float sums to integers, the order of a sum's terms decides which way a near
+tie goes. That costs a whole step, and each later layer spreads it. No fixed tolerance fits all
+such models, so the interpreter is run with its roundings nudged, to see what that does to each
+tensor. In any model, a run with jitter in its sums shows the small elements that are only noise.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from nnkiln.artifacts.description import Endpoint, given_sizes
-from nnkiln.calibration.data import Sample
+from nnkiln.artifacts.tolerance import Magnitudes
+from nnkiln.calibration.jitter import jittered
 from nnkiln.calibration.observing import Step, run_over
 from nnkiln.errors import NnkilnError
 from nnkiln.ir import ops
@@ -26,7 +27,7 @@ from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import F64, Array
 from nnkiln.ir.values import Node, Value
-from nnkiln.runtime.inputs import TensorInfo, checked
+from nnkiln.runtime.vectors import as_sample
 from nnkiln.verify.differences import (
     Differences,
     Gap,
@@ -34,17 +35,17 @@ from nnkiln.verify.differences import (
     Tolerance,
     difference,
     gaps,
-    largest_magnitude,
 )
 
-Nudge: TypeAlias = Callable[[Array], Array]
+Disturbance: TypeAlias = Callable[[Step], Sequence[Array]]
+"""Gives slightly different results for a step."""
 
 _ROUNDINGS = tuple(map(ops.Map, ("rint", "trunc", "floor", "ceil")))
 _LAST_DIGITS = 0.1
 """What a sum is nudged by, as a share of the error that a float may have."""
 _WHOLE_MODEL_REACH = 1 / 128
 """In steps. By its last layers, a model's near ties are decided by the steps lost before them."""
-_MOST_PAIRS = 6
+_MAX_PAIRS = 6
 
 
 def rounds_sums(graph: Graph) -> bool:
@@ -63,39 +64,67 @@ class Replay:
         are outputs, no layer is blamed for those before it.
         """
         self._model, self._followed = model, followed
-        self._samples = [_sample(model, inputs) for inputs in samples]
+        self._samples = [as_sample(model, inputs) for inputs in samples]
         self._roundings = _roundings(model.graph)
         names = (port.name for port in model.outputs)
         self._values = dict(zip(names, model.graph.outputs, strict=False))
         self._names = {value: name for name, value in self._values.items()}
-        self.results = self._run(None)
+        self.results = self._run(lambda step: step.results)
 
     def differences(self, found: Mapping[str, Gap], tolerance: Tolerance) -> Differences:
-        """Allows for what nudged runs do to each tensor. They go on until all gaps are small."""
+        """Allows for what disturbed runs do to each tensor. They go on until all gaps are small."""
         judged = {name: difference(gap, tolerance) for name, gap in found.items()}
         honest: dict[str, list[Gap]] = {name: [] for name in found if not judged[name].is_small}
+        noise = self._noise([name for name in honest if found[name].overlooked], tolerance)
+
+        def judge(name: str) -> None:
+            judged[name] = difference(found[name], tolerance, honest[name], noise.get(name, 0))
+
+        for name in noise:
+            judge(name)
         runs = self._nudged(tolerance)
         while not all(judged[name].is_small for name in honest) and (run := next(runs, None)):
-            doubted = [{name: tensors[name] for name in honest} for tensors in run]
-            for name, gap in gaps(doubted, self.results).items():
+            for name, gap in self._gaps(run, honest, tolerance).items():
                 honest[name].append(gap)
-                judged[name] = difference(found[name], tolerance, honest[name])
+                judge(name)
         return judged
+
+    def _gaps(
+        self, run: Sequence[Tensors], names: Collection[str], tolerance: Tolerance
+    ) -> dict[str, Gap]:
+        doubted = [{name: tensors[name] for name in names} for tensors in run]
+        return gaps(doubted, self.results, tolerance)
+
+    def _noise(self, names: Collection[str], tolerance: Tolerance) -> dict[str, float]:
+        """For the tensors whose small elements jitter takes out of the tolerance: by how much."""
+        random, size = np.random.default_rng(0), _LAST_DIGITS * tolerance.floats
+        with suppress(NnkilnError):  # A disturbed index may be out of range.
+            if names:
+                run = self._run(partial(jittered, size=size, random=random))
+                found = self._gaps(run, names, tolerance).items()
+                return {name: gap.overlooked.error for name, gap in found if gap.overlooked}
+        return {}
 
     def _nudged(self, tolerance: Tolerance) -> Iterator[list[Tensors]]:
         """In opposite pairs, so that every near tie goes the other way in one of them."""
+        if tolerance.is_given or not any(self._roundings.values()):
+            return
         least = 0 if self._followed else _WHOLE_MODEL_REACH
 
-        def nudge(random: np.random.Generator, sign: int, x: Array) -> Array:
-            reach = max(least, _LAST_DIGITS * tolerance.floats * largest_magnitude(x))
-            shifts = np.array([-reach, reach], x.dtype) * sign
-            return np.asarray(x + random.choice(shifts, x.shape))
+        def nudge(random: np.random.Generator, sign: int, step: Step) -> Sequence[Array]:
+            if step.node not in self._roundings:
+                return step.results
+            (x,) = step.operands
+            allowed = tolerance.floats * Magnitudes.of([x], tolerance.floats).at(x)
+            reach = np.maximum(_LAST_DIGITS * allowed, least)
+            shifts = (reach * random.choice([-sign, sign], x.shape)).astype(x.dtype)
+            return [np.asarray(step.node.op.evaluate(np.asarray(x + shifts)))]
 
-        for seed, sign in itertools.product(range(_MOST_PAIRS), (1, -1)):
-            with suppress(NnkilnError):  # A nudged index may be out of range.
+        for seed, sign in itertools.product(range(_MAX_PAIRS), (1, -1)):
+            with suppress(NnkilnError):
                 yield self._run(partial(nudge, np.random.default_rng(seed), sign))
 
-    def _run(self, nudge: Nudge | None) -> list[Tensors]:
+    def _run(self, disturb: Disturbance) -> list[Tensors]:
         results: list[Tensors] = []
         own: dict[Value, Array] = {}
 
@@ -107,21 +136,12 @@ class Replay:
             return x if theirs is None or theirs.size != x.size else theirs.reshape(x.shape)
 
         def steer(step: Step) -> list[Array]:
-            node, found = step.node, step.results
-            if nudge and node in self._roundings:
-                found = [np.asarray(node.op.evaluate(nudge(*step.operands)))]
-            return list(map(followed, node.results, found))
+            return list(map(followed, step.node.results, disturb(step)))
 
-        for outputs in run_over(self._model, self._samples, steer):
+        for outputs in run_over(self._model, self._samples, steer, "sample"):
             named = zip(self._values.items(), outputs, strict=True)
             results.append({name: own.get(value, y) for (name, value), y in named})
         return results
-
-
-def _sample(model: Model, inputs: Mapping[str, Array]) -> Sample:
-    infos = [TensorInfo.of(Endpoint.of(port)) for port in model.inputs]
-    arrays, sizes = checked(inputs, infos, given_sizes(model))
-    return Sample(tuple(arrays), dict(zip(model.given_sizes, sizes, strict=True)), False)
 
 
 def _roundings(graph: Graph) -> dict[Node, bool]:

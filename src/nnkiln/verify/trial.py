@@ -23,6 +23,7 @@ from nnkiln.pipeline import compile_program
 from nnkiln.request import Request
 from nnkiln.runtime.compiled import CompiledRunner
 from nnkiln.runtime.emulation.runner import EmulatedRunner
+from nnkiln.runtime.evidence import Evidence, Strength, assess
 from nnkiln.runtime.interpreted import InterpretedRunner
 from nnkiln.runtime.runner import Runner
 from nnkiln.targets import Target
@@ -44,8 +45,10 @@ Exposed: TypeAlias = tuple[str, ...]
 Engine: TypeAlias = Callable[[Exposed, int], list[Tensors]]
 """Gives the outputs of so many samples, from the first on."""
 
-_MOST_LAYER_BYTES = 1 << 27
+_MAX_LAYER_BYTES = 1 << 27
 """Of inner tensors. Layers are compared on as many samples as fit in this, and on one at least."""
+_MIN_GOOD_SHARE = 0.5
+"""Of the inner tensors, for them to make up for outputs that show little."""
 
 
 @dataclass(frozen=True)
@@ -65,11 +68,15 @@ class Verdict:
     layers: Differences | None = None
     """Of each tensor from the same operands, where the outputs alone prove too little.
 
-    It is empty if the engine does not show its inner tensors.
+    It has those with numbers to compare, and is empty if the engine does not show any.
     """
     culprit: Culprit | None = None
     skipped: str | None = None
     """Why the reference gave no answer."""
+    flaws: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """For each output whose agreement proves little or nothing, why."""
+    is_conclusive: bool = True
+    """Whether enough was compared. If an output has a flaw, that takes the inner tensors."""
 
     @property
     def differs(self) -> bool:
@@ -89,7 +96,7 @@ class Trial:
         self._request, self._target, self._tuning = request, target, tuning
         self._source, self._samples = request.open(), samples
         self._model: Model = self._source.load(request.options)
-        given = None if tolerance is None else Tolerance(tolerance, tolerance)
+        given = None if tolerance is None else Tolerance(tolerance, tolerance, is_given=True)
         self._tolerance = given or Tolerance.of(self._model.graph, tuning)
         self._may_round_apart = not given and rounds_sums(self._model.graph)
         self._compiled = cache(self._build_and_run)
@@ -106,42 +113,62 @@ class Trial:
     def _verdict(self, name: str, reference: Engine, followed: Engine) -> Verdict:
         """`followed` is the engine whose layers the interpreter repeats, if it comes to that."""
         outputs, is_close = self._differences(reference, ())
-        if is_close:
-            return Verdict(name, outputs)
-        layers = self._layer_by_layer(followed) if self._may_round_apart else None
+        shown = assess(self._model, self._samples, self._compiled((), len(self._samples)))
+        flaws = {output: each.flaw for output, each in shown.items() if each.flaw}
+        loose = (output for output, found in outputs.items() if found.is_loose and not is_close)
+        flaws |= dict.fromkeys(loose, "can be changed wholly by a near tie")
+        flaws = {output: flaw for output, flaw in flaws.items() if outputs[output].is_small}
+        is_conclusive = all(each.strength is not Strength.NONE for each in shown.values())
+
+        layers = None
+        # A model that selects by its data, such as a detector, hides much of what it computes.
+        selects = bool(self._model.measured_sizes) and followed is self._compiled
+        if (self._may_round_apart and not is_close) or (is_conclusive and (flaws or selects)):
+            layers, inner = self._layer_by_layer(followed)
+            good = sum(each.strength is Strength.GOOD for each in inner)
+            is_conclusive &= not flaws or good >= max(_MIN_GOOD_SHARE * len(inner), 1)
         culprit = self._first_in(layers or {})
         if not (culprit or are_small(outputs)):
             with progress.stage("looking for the first layer that differs"):
                 culprit = self._culprit(reference, outputs)
-        return Verdict(name, outputs, layers, culprit)
+        return Verdict(name, outputs, layers, culprit, flaws=flaws, is_conclusive=is_conclusive)
 
     def _differences(self, reference: Engine, exposed: Exposed) -> tuple[Differences, bool]:
         """And whether they are small even with no allowance for roundings."""
         count = len(self._samples)
         right = reference(exposed, count)
-        found = gaps(self._compiled(exposed, count), right)
+        found = gaps(self._compiled(exposed, count), right, self._tolerance)
         strict = {name: difference(gap, self._tolerance) for name, gap in found.items()}
-        if are_small(strict) or not self._may_round_apart:
+        may_be_noise = any(gap.overlooked for gap in found.values())
+        if are_small(strict) or not (self._may_round_apart or may_be_noise):
             return strict, are_small(strict)
         with progress.stage("measuring what rounding can change"):
             replay = Replay(self._loaded(exposed), self._samples)
             return replay.differences(found, self._tolerance), False
 
-    def _layer_by_layer(self, engine: Engine) -> Differences:
-        """Each tensor of the engine's, against the interpreter's from the engine's operands."""
+    def _layer_by_layer(self, engine: Engine) -> tuple[Differences, list[Evidence]]:
+        """Each tensor of the engine's, against the interpreter's from the engine's operands.
+
+        Also gives what each of the tensors shows.
+        """
         try:
             whole = self._loaded((EVERY_TENSOR,))
             pairs = zip(whole.outputs, whole.graph.outputs, strict=False)
             ports = [port for port, value in pairs if not value.node.is_static]
             size = sum(port.type.max_bytes for port in ports)
-            samples = self._samples[: max(_MOST_LAYER_BYTES // max(size, 1), 1)]
+            samples = self._samples[: max(_MAX_LAYER_BYTES // max(size, 1), 1)]
             exposed = tuple(port.name for port in ports)
             found = engine(exposed, len(samples))
             with progress.stage("comparing layer by layer"):
-                replay = Replay(self._loaded(exposed), samples, found)
-                return replay.differences(gaps(found, replay.results), self._tolerance)
+                model = self._loaded(exposed)
+                replay, tolerance = Replay(model, samples, found), self._tolerance
+                layers = replay.differences(gaps(found, replay.results, tolerance), tolerance)
         except NnkilnError:  # Not every tensor can be an output, in every engine.
-            return {}
+            return {}, []
+        shown = assess(model, samples, found)
+        blank = {name for name, each in shown.items() if each.strength is Strength.NONE}
+        kept = {name: d for name, d in layers.items() if not (d.is_small and name in blank)}
+        return kept, list(shown.values())
 
     def _first_in(self, found: Differences) -> Culprit | None:
         for name in self._outline.writers:

@@ -1,0 +1,98 @@
+"""Finds seeded inputs on which a model's outputs are worth comparing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from nnkiln.errors import NnkilnError
+from nnkiln.ir.model import Model
+from nnkiln.ir.scalars import convert
+from nnkiln.ir.types import Array
+from nnkiln.runtime.evidence import BEST, Evidence, Tensors, assess
+from nnkiln.runtime.inputs import TensorInfo
+from nnkiln.runtime.profiling import seeded_inputs
+
+Run: TypeAlias = Callable[[Sequence[Tensors]], Sequence[Tensors]]
+"""Gives the outputs for a sequence of samples, starting from the initial state."""
+
+
+class Spread(NamedTuple):
+    """The bounds of uniform random inputs."""
+
+    reals: tuple[float, float]
+    """Of floats, and of the numbers that quantised integers stand for."""
+    integers: tuple[int, int]
+
+    def __str__(self) -> str:
+        return f"{self.reals[0]:g}..{self.reals[1]:g}"
+
+
+# For logarithms and roots, thresholds, pixels, layers that saturate, and samples of sound.
+_OTHER_SPREADS = (
+    Spread((0, 1), (1, 1)),
+    Spread((-10, 10), (0, 9)),
+    Spread((1, 10), (1, 9)),
+    Spread((0, 255), (0, 1)),
+    Spread((-0.01, 0.01), (0, 1)),
+    Spread((-1, 0), (0, 99)),
+    Spread((-32768, 32767), (0, 1)),
+)
+
+
+class Seeded(NamedTuple):
+    samples: Sequence[Tensors]
+    spreads: Sequence[Spread] = ()
+    """Those that serve in place of the usual one, or beside it."""
+
+
+def find_samples(
+    model: Model, plans: Sequence[tuple[int, Sequence[TensorInfo]]], run: Run, may_mix: bool
+) -> Seeded:
+    """The usual seeded samples, unless those of another spread give better evidence.
+
+    `plans` has the seed of each sample, and its inputs at the sizes to draw. With `may_mix`, the
+    samples of several spreads are joined where outputs need different ones.
+    """
+
+    def assessed(seeded: Seeded) -> list[Evidence]:
+        """Empty if the model does not take the samples."""
+        try:
+            return list(assess(model, seeded.samples, run(seeded.samples)).values())
+        except NnkilnError:
+            return []
+
+    best = Seeded([seeded_inputs(inputs, seed) for seed, inputs in plans])
+    shown = assessed(best)
+    for spread in _OTHER_SPREADS:
+        if shown and all(each == BEST for each in shown):
+            break
+        other = Seeded([_drawn(inputs, seed, spread) for seed, inputs in plans], [spread])
+        found = assessed(other)
+        pairs = list(zip(found, shown, strict=False))
+        gains = any(new.strength > old.strength for new, old in pairs)
+        loses = any(new.strength < old.strength for new, old in pairs)
+        if may_mix and gains and loses:
+            other = Seeded([*best.samples, *other.samples], [*best.spreads, spread])
+            found = assessed(other)
+        if sum(each.rank for each in found) > sum(each.rank for each in shown):
+            best, shown = other, found
+    return best
+
+
+def _drawn(inputs: Sequence[TensorInfo], seed: int, spread: Spread) -> Tensors:
+    random = np.random.default_rng(seed)
+
+    def draw(info: TensorInfo) -> Array:
+        if info.dtype.kind == "b":
+            return np.asarray(random.integers(2, size=info.max_shape), bool)
+        if info.dtype.kind != "f" and not info.scale:
+            integers = random.integers(*spread.integers, info.max_shape, endpoint=True)
+            return np.asarray(integers, info.dtype)
+        x = np.asarray(random.uniform(*spread.reals, info.max_shape))
+        x = np.rint(x / info.scale) + (info.zero_point or 0) if info.scale else x
+        return np.asarray(convert(np.asarray(x), info.dtype))
+
+    return {info.name: draw(info) for info in inputs}
