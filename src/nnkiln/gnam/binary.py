@@ -40,7 +40,9 @@ class Cursor:
         return int(self.unpack(layout, what)[0])
 
     def string(self, what: str) -> str:
-        return self.take(self.number(what), what).removesuffix(b"\0").decode(errors="replace")
+        return (
+            self.take(self.number(what), what).removesuffix(b"\0").decode(errors="backslashreplace")
+        )
 
     def leave_header(self, size: int) -> None:
         """Skip what a header of `size` bytes has beyond the fields that were read."""
