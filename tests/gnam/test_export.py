@@ -38,7 +38,8 @@ def export(tmp_path):
             inputs = {name: x[frame] for name, x in data.items()}
             results = dict(zip(names, session.run(None, inputs | state), strict=True))
             state = {name: results[source] for name, source in net.state.items()}
-            expected.append([results[port.name].ravel() for port in model.outputs])
+            names_in_file = sorted(port.name for port in model.outputs)
+            expected.append([results[name].ravel() for name in names_in_file])
             found.append([y.ravel() for y in machine.run(inputs)])
         pairs = zip(zip(*expected, strict=True), zip(*found, strict=True), strict=True)
         return network, max(rms(np.subtract(a, b)) / rms(a) for a, b in pairs)

@@ -28,8 +28,21 @@ def test_report(nnkiln):
     rows = [line.split() for line in out.splitlines() if line.count("%")][:-1]
     assert (status, err) == (0, "")
     assert rows == sorted(rows, reverse=True)
-    assert {row[2] for row in rows} == {"depthwise", "pointwise", "average", "y"}
+    assert {row[3] for row in rows} == {"depthwise", "pointwise", "average", "y"}
     assert f"wrote out.onnx ({Path('out.onnx').stat().st_size:,} bytes)" in out
+
+
+def test_an_outlier_is_named_and_keeping_it_shows_in_the_report(nnkiln):
+    samples = noise(12, 1, 3, 12, 12)
+    samples[5, 0, 0, 0, 0] = 1e4
+    np.savez("data.npz", samples)
+    out = nnkiln(COMMAND)[1]
+    assert "as outliers: sample 5\n" in out
+    assert "y (worst in sample 5)" in out
+    assert "typical sample is large" not in out
+    out = nnkiln(f"{COMMAND} --keep-outliers")[1]
+    assert "as outliers" not in out
+    assert "warning: the error of a typical sample is large" in out
 
 
 def test_progress_shows_on_a_terminal(nnkiln, monkeypatch):

@@ -26,13 +26,13 @@ def outputs_of(run, samples):
 
 
 def errors(proto, outcome, samples, engines=("interpreter",), **options):
-    """Of the first output, in the engines and in onnxruntime."""
+    """Of the first output of the median sample, in the engines and in onnxruntime."""
     exact = outputs_of(lambda feeds: reference(proto, feeds).values(), samples)
     written = outcome.written.proto
     runners, oracle = [ENGINES[engine](written, **options) for engine in engines], session(written)
     runs = [lambda feeds, runner=runner: runner.run(feeds).values() for runner in runners]
     runs.append(lambda feeds: oracle.run(None, feeds))
-    return [relative_error(outputs_of(run, samples), exact) for run in runs]
+    return [np.median(list(map(relative_error, outputs_of(run, samples), exact))) for run in runs]
 
 
 def dequantized(proto):
@@ -46,8 +46,8 @@ def dequantized(proto):
 def test_the_reported_error_is_the_real_one(dtype, most):
     outcome = quantized(residual(), {"x": IMAGES}, dtype)
     (output,) = outcome.outputs
-    assert 0 < output.error < most
-    assert errors(residual(), outcome, IMAGES, ENGINES) == pytest.approx([output.error] * 3, 0.1)
+    assert 0 < output.typical < most
+    assert errors(residual(), outcome, IMAGES, ENGINES) == pytest.approx([output.typical] * 3, 0.1)
     found = dequantized(outcome.written.proto)
     assert {zero.dtype for data, _, zero in found if data is None} == {np.dtype(dtype)}
     stored = [(data.dtype, len(scale)) for data, scale, _ in found if data is not None]
@@ -162,12 +162,12 @@ def test_the_worst_layer_comes_first_and_can_stay_in_float():
     )
     samples = noise(30, 1, 4)
     before = quantized(proto, {"x": samples})
-    assert [layer.error > 0.3 for layer in before.layers] == [True, False, False]
+    assert [layer.typical > 0.3 for layer in before.layers] == [True, False, False]
     assert before.layers[0].name == "coarse"
     for pattern in ("coarse", "co*"):
         after = quantized(proto, {"x": samples}, keep_float=[pattern])
         assert {layer.name for layer in after.layers} == {"fine", "y"}
-        assert max(errors(proto, after, samples)) < 0.03 < before.outputs[0].error
+        assert max(errors(proto, after, samples)) < 0.03 < before.outputs[0].typical
 
 
 def test_a_layer_in_float_keeps_its_weights_in_onnxruntime_too(tmp_path):

@@ -58,6 +58,15 @@ def run_over(
         yield results[: len(model.outputs)]
 
 
+def floats_in(step: Step) -> Iterator[tuple[Value, Array]]:
+    """The float inputs that the step reads and the floats that it computes, unless empty."""
+    read = zip(step.node.args, step.operands, strict=True)
+    inputs = (pair for pair in read if isinstance(pair[0].op, ops.Input))
+    for value, array in (*inputs, *zip(step.node.results, step.results, strict=True)):
+        if value.type.is_float and array.size:
+            yield value, array
+
+
 def observe_ranges(
     model: Model, samples: Iterable[Sample], watch: Watcher = lambda step: None
 ) -> dict[Value, Range]:
@@ -69,12 +78,9 @@ def observe_ranges(
 
     def widen(step: Step) -> None:
         watch(step)
-        read = zip(step.node.args, step.operands, strict=True)
-        inputs = (pair for pair in read if isinstance(pair[0].op, ops.Input))
-        for value, array in (*inputs, *zip(step.node.results, step.results, strict=True)):
-            if value.type.is_float and array.size:
-                low, high = ranges.get(value, (np.inf, -np.inf))
-                ranges[value] = Range(float(array.min(initial=low)), float(array.max(initial=high)))
+        for value, array in floats_in(step):
+            low, high = ranges.get(value, (np.inf, -np.inf))
+            ranges[value] = Range(float(array.min(initial=low)), float(array.max(initial=high)))
 
     for _ in run_over(model, samples, widen):
         pass

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+import typer
 
 from nnkiln import files
 from nnkiln.cli.options import option
@@ -15,6 +18,11 @@ if TYPE_CHECKING:
     from nnkiln.ir.model import Model
 
 CALIBRATION = option("DATA", "Typical inputs: an .npz with an array for each, or a Kaldi .ark.")
+KeepOutliers: TypeAlias = Annotated[
+    bool,
+    typer.Option("--keep-outliers", help="Cover every sample, even a few far beyond the rest."),
+]
+_MAX_LISTED = 10
 
 
 def read_data(path: Path, model: Model) -> Data:
@@ -24,3 +32,12 @@ def read_data(path: Path, model: Model) -> Data:
     with located(str(path)):
         refuse_stand_in(content, "calibration data")
         return from_bytes(content, model)
+
+
+def outlier_warning(outliers: Sequence[int]) -> Iterator[str]:
+    if outliers:
+        listed = ", ".join(map(str, outliers[:_MAX_LISTED]))
+        more = f" and {len(outliers) - _MAX_LISTED:,} more" * (len(outliers) > _MAX_LISTED)
+        yield f"warning: left out of calibration as outliers: sample {listed}{more}"
+        yield "  they saturate, since covering them would cost the other samples their precision"
+        yield "  if such samples matter, give more of them or add --keep-outliers"

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from nnkiln import files
-from nnkiln.cli.calibrating import CALIBRATION, read_data
+from nnkiln.cli.calibrating import CALIBRATION, KeepOutliers, outlier_warning, read_data
 from nnkiln.cli.feedback import say, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_model_options
 from nnkiln.errors import NnkilnError, located, require
@@ -19,10 +19,12 @@ from nnkiln.request import ModelOptions, Request
 
 if TYPE_CHECKING:
     from nnkiln.calibration.data import Data
-    from nnkiln.gnam.records import Network, Version
+    from nnkiln.export.accuracy import Accuracy
+    from nnkiln.export.assembly import Settings
+    from nnkiln.gnam.records import Endpoint, Network
     from nnkiln.ir.model import Model
 
-_MOST_COMPARED = 2000
+_MAX_COMPARED = 2000
 """The samples over which the error is measured."""
 _LARGE_ERROR = 0.05
 _SCALES = (1e-30, 1e30)
@@ -43,6 +45,7 @@ def export(
     input_scale: Annotated[
         Repeated, option("[NAME=]2048", "An input's scale factor, in place of 16384 / max|x|.")
     ] = None,
+    keep_outliers: KeepOutliers = False,
 ) -> None:
     """Quantise a float model to Intel's GNAM format, and report the error against float.
 
@@ -51,7 +54,8 @@ def export(
 
     Example: nnkiln export model.onnx --calibration feats.ark --state h=h_next -o model.gna
     """
-    from nnkiln.gnam import file
+    from nnkiln.export.assembly import Settings
+    from nnkiln.gnam import file, plugin
     from nnkiln.gnam.records import Version
 
     request, version = Request.of(model, options), Version(*map(int, gnam_version.split(".")))
@@ -61,20 +65,26 @@ def export(
     files.check_output(output, filter(None, sources))
     if source.format == detect.GNAM:
         require(
-            not (calibration or weight_bits or input_scale) and request.options == Options(),
+            not (calibration or weight_bits or input_scale or keep_outliers)
+            and request.options == Options(),
             f"{model} is quantised already, so only its version can change",
             "give nothing but -o and --gnam-version",
         )
         with located(source.label):
-            written, report = file.write(file.read(source.data), version), list[str]()
+            written = file.write(plugin.conform(file.read(source.data), version), version)
+        report = list(_describe_order(loaded, written))
     elif calibration is None:
         raise NnkilnError(
             "a float model needs calibration data",
             "give typical inputs with --calibration, as an .npz or a Kaldi .ark",
         )
     else:
-        bits, scales = int(weight_bits or 16), _input_scales(input_scale or (), loaded)
-        written, report = _quantised(loaded, source.label, calibration, version, bits, scales)
+        settings = Settings(
+            version, int(weight_bits or 16), _input_scales(input_scale or (), loaded)
+        )
+        data = read_data(calibration, loaded)
+        with located(source.label):
+            written, report = _quantized(loaded, data, settings, keep_outliers)
     files.write(output, written)
     name = typer.format_filename(output)
     say("\n".join((*report, f"wrote {name} (GNAM {version}, {len(written):,} bytes)")))
@@ -99,36 +109,66 @@ def _input_scales(given: Sequence[str], model: Model) -> dict[str, float]:
     return scales
 
 
-def _quantised(
-    model: Model, label: str, data_path: Path, version: Version, bits: int, scales: dict[str, float]
+def _quantized(
+    model: Model, data: Data, settings: Settings, keep_outliers: bool
 ) -> tuple[bytes, list[str]]:
     """The file, and the lines of the report."""
+    from nnkiln.calibration.outliers import calibrate
     from nnkiln.export import accuracy
-    from nnkiln.export.assembly import Settings, assemble
+    from nnkiln.export.assembly import assemble
     from nnkiln.gnam import file
 
-    data = read_data(data_path, model)
-    compared = data[:_MOST_COMPARED]
-    with located(label):
-        network = assemble(model, tracked(data, "calibrating"), Settings(version, bits, scales))
-        written = file.write(network, version)
-        errors = accuracy.compare(model, written, tracked(compared, "comparing"))
-    lines = [*_describe_inputs(network, data)]
-    lines.append(f"error against float, over {len(compared):,} of {len(data):,} samples:")
-    for name, rms, largest, size in errors:
-        share = f" ({rms / size:.3%} of the output's)" if size else ""
-        lines.append(f"  output {name!r}: RMS {rms:.4g}{share}, largest {largest:.4g}")
-    if any(error.rms > _LARGE_ERROR * error.float_rms for error in errors):
-        lines.append(
+    def build(samples: Data) -> tuple[Network, bytes]:
+        network = assemble(model, tracked(samples, "calibrating"), settings)
+        return network, file.write(network, settings.version)
+
+    def measure(built: tuple[Network, bytes], samples: Data) -> Accuracy:
+        return accuracy.compare(model, built[1], tracked(samples[:_MAX_COMPARED], "comparing"))
+
+    built, errors, outliers = calibrate(model, data, build, measure, tracked, keep_outliers)
+    network, written = built
+    return written, [
+        *_describe_inputs(network.inputs, model, data),
+        *_describe_order(model, written),
+        *_describe_errors(errors, len(data)),
+        *outlier_warning(outliers),
+    ]
+
+
+def _describe_inputs(endpoints: Sequence[Endpoint], model: Model, data: Data) -> Iterator[str]:
+    scales = {endpoint.name: endpoint.scale for endpoint in endpoints}
+    for number, port in enumerate(model.inputs):
+        limit = 2**15 / scales[port.name]
+        clipped = sum(int((abs(sample.inputs[number]) > limit).sum()) for sample in data)
+        warning = f"; it clips {clipped:,} calibration values beyond {limit:.4g}" if clipped else ""
+        yield f"input {port.name!r}: scale factor {scales[port.name]:.9g}{warning}"
+
+
+def _describe_order(model: Model, written: bytes) -> Iterator[str]:
+    """The file's inputs and its outputs, if their order, names or shapes are not the model's."""
+    from nnkiln.gnam import file
+
+    header = file.read_header(written)
+    for side, ports, endpoints in (
+        ("inputs", model.inputs, header.inputs),
+        ("outputs", model.outputs, header.outputs),
+    ):
+        listed = [(endpoint.name, endpoint.tensor.shape) for endpoint in endpoints]
+        if listed != [(port.name, port.type.shape) for port in ports]:
+            spelled = ", ".join(f"{name!r} {list(shape)}" for name, shape in listed)
+            yield f"the file's {side}, as Intel's plugin needs them: {spelled}"
+
+
+def _describe_errors(errors: Accuracy, count: int) -> Iterator[str]:
+    yield f"error against float, over {min(count, _MAX_COMPARED):,} of {count:,} samples:"
+    for each in errors.outputs:
+        yield (
+            f"  output {each.name!r}: {each.typical:.3%} in the median sample, "
+            f"{each.worst:.3%} in the worst (sample {each.worst_sample}); "
+            f"RMS {each.rms:.4g} over all, largest {each.largest:.4g}"
+        )
+    if any(each.typical > _LARGE_ERROR for each in errors.outputs):
+        yield (
             "warning: that is a large error. A tensor has one scale factor and 16 bits, so look "
             "for one whose small elements matter, such as a power spectrum, and compute it outside"
         )
-    return written, lines
-
-
-def _describe_inputs(network: Network, data: Data) -> Iterator[str]:
-    for number, endpoint in enumerate(network.inputs):
-        limit = 2**15 / endpoint.scale
-        clipped = sum(int((abs(sample.inputs[number]) > limit).sum()) for sample in data)
-        warning = f"; it clips {clipped:,} calibration values beyond {limit:.4g}" if clipped else ""
-        yield f"input {endpoint.name!r}: scale factor {endpoint.scale:.9g}{warning}"

@@ -10,14 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from nnkiln import files
-from nnkiln.cli.calibrating import CALIBRATION, read_data
+from nnkiln.cli.calibrating import CALIBRATION, KeepOutliers, outlier_warning, read_data
 from nnkiln.cli.feedback import printable, say, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_model_options
 from nnkiln.errors import located
 from nnkiln.request import ModelOptions, Request
 
 if TYPE_CHECKING:
+    from nnkiln.calibration.deviation import Deviation
     from nnkiln.quantize import Outcome
+
+_LARGE_ERROR = 0.25
 
 
 @with_model_options
@@ -32,6 +35,7 @@ def quantize(
     keep_float: Annotated[
         Repeated, option("LAYER", "A layer to leave in float; * stands for any text.")
     ] = None,
+    keep_outliers: KeepOutliers = False,
 ) -> None:
     """Quantise a float model to QDQ ONNX, and report each layer's error, worst first.
 
@@ -52,7 +56,13 @@ def quantize(
     with located(source.label):
         activations = I8 if bits == "8" else I16
         outcome = quantizer.quantize(
-            loaded, data, activations, keep_float or (), request.options.state, tracked
+            loaded,
+            data,
+            activations,
+            keep_float or (),
+            request.options.state,
+            tracked,
+            keep_outliers,
         )
     files.write(output, written := outcome.written.proto.SerializeToString())
     say("\n".join(map(printable, _report(outcome, len(data)))))
@@ -64,15 +74,33 @@ def quantize(
 
 
 def _report(outcome: Outcome, samples: int) -> Iterator[str]:
-    yield f"RMS error relative to float, over {samples:,} sample{'s' * (samples != 1)}"
-    yield from ("", "each layer on its own, worst first:")
+    yield f"RMS error relative to float, in the median and the worst of {samples:,} sample(s)"
+    heading = f"  {'median':>9}  {'worst':>9}"
+    yield from ("", "each layer on its own, worst first:", heading)
     width = max((len(layer.kind) for layer in outcome.layers), default=0)
     for layer in outcome.layers:
-        yield f"  {layer.error:8.3%}  {layer.kind:{width}}  {layer.name}"
+        yield f"  {_figures(layer)}  {layer.kind:{width}}  {layer.name}"
     if outcome.unreached:
         yield from ("", "left in float, because the calibration data never ran them:")
         yield from (f"  {name}" for name in outcome.unreached)
-    yield from ("", "the whole model's outputs:")
+    yield from ("", "the whole model's outputs:", heading)
     for port in outcome.outputs:
-        unit = "" if port.is_float else " (the share of its elements that differ)"
-        yield f"  {port.error:8.3%}  {port.name}{unit}"
+        yield f"  {_figures(port)}  {port.name} ({_remark(port)})"
+    yield from outlier_warning(outcome.outliers)
+    if any(port.typical > _LARGE_ERROR for port in outcome.outputs):
+        yield "warning: the error of a typical sample is large"
+        yield "  check the data, try --bits 16, or give the first layers to --keep-float"
+
+
+def _figures(found: Deviation) -> str:
+    return (
+        f"{found.typical:9.3%}  {found.worst:9.3%}" if found.is_measured else f"{'-':>9}  {'-':>9}"
+    )
+
+
+def _remark(port: Deviation) -> str:
+    if not port.is_measured:
+        return "not measured: it is empty, NaN or infinite in every sample"
+    if not port.is_float:
+        return "the share of its elements that differ, on average and at worst"
+    return f"worst in sample {port.worst_sample}"

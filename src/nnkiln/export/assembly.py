@@ -18,6 +18,7 @@ from nnkiln.export.lowering import Kept, lower
 from nnkiln.export.preparation import prepare
 from nnkiln.export.signals import Filtering, Form, Pick, Signal, in_order
 from nnkiln.export.statistics import Statistics
+from nnkiln.gnam import plugin
 from nnkiln.gnam.records import Endpoint, Fragment, Network, Tensor, Version
 from nnkiln.ir.model import Model, Port
 from nnkiln.ir.sizes import fixed_all
@@ -89,9 +90,10 @@ def assemble(model: Model, data: Iterable[Sample], settings: Settings) -> Networ
     def endpoints(ends: Iterable[_End]) -> tuple[Endpoint, ...]:
         return tuple(end.endpoint(places[end.signal], scale[end.signal]) for end in ends)
 
-    return Network(
+    network = Network(
         endpoints(inputs), endpoints(outputs), tuple(emitter.layers), states, bytes(image)
     )
+    return plugin.conform(network, settings.version)
 
 
 def _output(port: Port, batch: Batch, vectors: int, version: Version) -> _End:

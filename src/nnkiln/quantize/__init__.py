@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from nnkiln import passes
-from nnkiln.calibration.data import Data, Sample
+from nnkiln.calibration.data import Data
+from nnkiln.calibration.deviation import Deviation
 from nnkiln.calibration.observing import observe_ranges
+from nnkiln.calibration.outliers import Tracker, calibrate
 from nnkiln.errors import NnkilnError, require
 from nnkiln.ir import ops
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import I8, I16, U8, U16, DType
 from nnkiln.ir.values import Node, Value
-from nnkiln.quantize.measuring import Deviation, measure
+from nnkiln.quantize.measuring import Deviations, measure
 from nnkiln.quantize.planning import all_graphs, is_product, make_plan, name_of
 from nnkiln.quantize.rounding import Rounder
 from nnkiln.quantize.weights import Weights
 from nnkiln.writers import onnx
-
-Tracker: TypeAlias = Callable[[Data, str], Iterable[Sample]]
-"""Goes through the samples for a named stage, and may show how far it is."""
 
 
 class Outcome(NamedTuple):
@@ -32,6 +31,14 @@ class Outcome(NamedTuple):
     outputs: list[Deviation]
     unreached: list[str]
     """The layers that stay in float because the data never ran them."""
+    outliers: Sequence[int]
+    """The numbers of the samples that the ranges do not cover."""
+
+
+class _Quantized(NamedTuple):
+    model: Model
+    rounder: Rounder
+    written: onnx.Written
 
 
 def check_float(model: Model) -> None:
@@ -61,6 +68,7 @@ def quantize(
     keep_float: Sequence[str],
     next_names: Mapping[str, str],
     track: Tracker,
+    keep_outliers: bool = False,
 ) -> Outcome:
     """`keep_float` has names of layers, or patterns. `next_names` is as for `onnx.write`."""
     kept = _matching(keep_float, {layer for node in _nodes(model) for layer in node.origin})
@@ -69,14 +77,21 @@ def quantize(
         any(is_product(value) for node in _nodes(model) for value in node.results),
         "the model has no float32 convolution or matrix product to quantise",
     )
-    weights = Weights()
-    ranges = observe_ranges(model, track(data, "calibrating"), weights.watch)
-    plan = make_plan(model.graph, ranges, activations, lambda n: not kept.isdisjoint(n.origin))
-    rounder = Rounder(plan, weights)
-    quantized = model.with_graph(rounder.graph(model.graph))
-    written = onnx.write(quantized, next_names)
-    layers, outputs = measure(model, quantized, rounder, track(data, "measuring"))
-    return Outcome(written, layers, outputs, list(dict.fromkeys(map(name_of, plan.unreached))))
+
+    def build(samples: Data) -> _Quantized:
+        weights = Weights()
+        ranges = observe_ranges(model, track(samples, "calibrating"), weights.watch)
+        plan = make_plan(model.graph, ranges, activations, lambda n: not kept.isdisjoint(n.origin))
+        rounder = Rounder(plan, weights)
+        quantized = model.with_graph(rounder.graph(model.graph))
+        return _Quantized(quantized, rounder, onnx.write(quantized, next_names))
+
+    def measured(built: _Quantized, samples: Data) -> Deviations:
+        return measure(model, built.model, built.rounder, track(samples, "measuring"))
+
+    built, errors, outliers = calibrate(model, data, build, measured, track, keep_outliers)
+    unreached = list(dict.fromkeys(map(name_of, built.rounder.plan.unreached)))
+    return Outcome(built.written, errors.layers, errors.outputs, unreached, outliers)
 
 
 def _nodes(model: Model) -> list[Node]:
