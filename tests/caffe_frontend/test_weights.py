@@ -6,6 +6,8 @@ from caffe_frontend.nets import assert_same, input_layer, layer, message, random
 
 import nnkiln
 
+pytestmark = pytest.mark.filterwarnings("ignore::nnkiln.NnkilnWarning")
+
 X, V, W = random((1, 3)), random((3, 3), 1), random((3, 3), 2)
 IMAGE = random((1, 2, 3, 3))
 SHARED = 'param { name: "w" lr_mult: 1 }'
@@ -86,7 +88,9 @@ def test_the_first_layer_fills_what_is_shared(tmp_path):
     ids=lambda item: item[:12] if isinstance(item, str) else "",
 )
 def test_a_layer_that_is_not_saved_is_filled(type, section, expected, tmp_path):
-    found = run(tmp_path, layer("y", type, "x", "y", section), x=IMAGE)
+    with pytest.warns(nnkiln.NnkilnWarning, match="'y'.* is not in the caffemodel") as warned:
+        found = run(tmp_path, layer("y", type, "x", "y", section), x=IMAGE)
+    assert len(warned) == 1
     assert_same(found, {"y": np.broadcast_to(expected, IMAGE.shape)})
 
 

@@ -67,7 +67,9 @@ class TestRunsThatAreUnderWay:
         runner = nnkiln.compile(models.dense())
         x = np.ones((2, 4), np.float32)
         with runner._lock:  # as a thread in `run` holds it
-            assert in_a_child(lambda: np.allclose(runner.run({"x": x})["y"], models.dense_result(x)))
+            assert in_a_child(
+                lambda: np.allclose(runner.run({"x": x})["y"], models.dense_result(x))
+            )
 
     @pytest.mark.parametrize("engine", [nnkiln.compile, nnkiln.interpret])
     def test_a_child_gets_a_whole_state(self, engine):

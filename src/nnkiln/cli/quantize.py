@@ -74,7 +74,7 @@ def quantize(
 
 
 def _report(outcome: Outcome, samples: int) -> Iterator[str]:
-    yield f"RMS error relative to float, in the median and the worst of {samples:,} sample(s)"
+    yield f"RMS error relative to float, over {samples:,} sample{'s' * (samples != 1)}"
     heading = f"  {'median':>9}  {'worst':>9}"
     yield from ("", "each layer on its own, worst first:", heading)
     width = max((len(layer.kind) for layer in outcome.layers), default=0)

@@ -15,6 +15,7 @@ from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends.caffe import fillers
 from nnkiln.frontends.caffe.fillers import Filler
 from nnkiln.frontends.caffe.reader import Blobs, Layer, Saved
+from nnkiln.ir import tracing
 from nnkiln.ir.sizes import Size, fixed_all
 from nnkiln.ir.types import F32, Array, TensorType
 from nnkiln.ir.values import Value, constant
@@ -112,6 +113,7 @@ class Weights:
             "only the fillers 'constant' and 'bilinear' can stand in",
         )
         limits.count_folded(TensorType(F32, shape).max_bytes)
+        tracing.warn("it is not in the caffemodel, so it has the weights of its filler")
         return fillers.filled(filler, shape)
 
 
