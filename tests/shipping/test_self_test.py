@@ -58,7 +58,7 @@ def test_right_code_passes_and_wrong_code_does_not(body, tmp_path):
 
 
 def test_nan_is_told_from_a_number_under_fast_math(tmp_path):
-    body = "y = Identity(p)"
+    body = "a = Add(x, w) m = Log(mask) r = Sqrt(a) s = Add(p, r) y = Concat<axis=0>(s, m)"
     assert passes(bundle(body), vectors_of(body), tmp_path, "-O2 -ffast-math")
     assert not passes(bundle(body, W * np.nan), vectors_of(body), tmp_path, "-O2 -ffast-math")
 

@@ -23,6 +23,18 @@ int main(void)
 
 _NOISE_MARGIN = 2
 
+_MATH = """
+#include <math.h>
+
+/* These are only stored, and told apart by their bits, which -ffast-math does not disturb. */
+#ifdef __has_warning
+#if __has_warning("-Wnan-infinity-disabled")
+#pragma clang diagnostic ignored "-Wnan-infinity-disabled"
+#endif
+#endif
+#define NK_INFINITY INFINITY
+#define NK_NAN NAN"""
+
 _HALF = """
 static double nk_half(uint16_t bits)
 {
@@ -63,7 +75,7 @@ def self_test(unit: Unit, vectors: Vectors, stem: str) -> str:
         "self_test.c",
         banner=unit.banner,
         header=f"{stem}.h",
-        includes="\n#include <math.h>" * needs_math,
+        includes=_MATH * needs_math,
         tolerance=f"{tolerance_of(model):g}",
         helpers=c_sizes.HELPERS * bool(model.measured_sizes) + _HALF * has_halves,
         near=unit.fill("self_test_near.c").rstrip() * has_floats,
