@@ -2,30 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
 
 from nnkiln import files, ir_dumps, targets
 from nnkiln.artifacts import cpp, footprint, names
 from nnkiln.artifacts.bundle import Bundle, parts_of
-from nnkiln.artifacts.description import Endpoint, given_sizes
-from nnkiln.artifacts.self_test import Vectors
 from nnkiln.artifacts.unit import Unit
-from nnkiln.errors import NnkilnError, located, require
-from nnkiln.ir.model import Model
+from nnkiln.errors import located, require
 from nnkiln.pipeline import compile_program
 from nnkiln.request import Request
 from nnkiln.runtime.destination import Destination
-from nnkiln.runtime.inputs import TensorInfo, checked
-from nnkiln.runtime.profiling import seeded_inputs
 from nnkiln.runtime.recipes import Recipes
+from nnkiln.runtime.vectors import InputsFor, make_vectors
 from nnkiln.tuning import Tuning
-
-InputsFor: TypeAlias = Callable[[Sequence[TensorInfo]], Mapping[str, Any]]
-
-_RUNS_WITH_STATE = 3
 
 
 @dataclass(frozen=True)
@@ -92,7 +82,7 @@ def prepare(
             own = [name for name in outputs if name not in request.options.output_tensors]
             main = outputs[0] if outputs and len(own) <= 1 else None
             wrapper = cpp.Wrapper(unit, main, order.name)
-    vectors = _vectors(program.model, order.self_test) if order.self_test else None
+    vectors = make_vectors(program.model, order.self_test) if order.self_test else None
     return Bundle(unit, order.name, wrapper, vectors, order.cmake)
 
 
@@ -106,24 +96,6 @@ def deliver(bundle: Bundle, destination: Destination) -> list[Path]:
         stale = destination.stale_files(bundle, stage)
     files.remove(stale)
     return [destination.folder / name for name in destination.outputs]
-
-
-def _vectors(model: Model, given: bool | InputsFor) -> Vectors:
-    """`model` is optimised: its integers are those that the code has to give, bit for bit."""
-    infos = [TensorInfo.of(Endpoint.of(port)) for port in model.inputs]
-    states, runs = [state.initial for state in model.states], []
-    with located("the self-test"):
-        inputs = (given if callable(given) else seeded_inputs)(infos)
-        arrays, values = checked(inputs, infos, given_sizes(model))
-        sizes = dict(zip(model.given_sizes, values, strict=True))
-        for _ in range(_RUNS_WITH_STATE if states else 1):
-            try:
-                results = model.graph.run([*arrays, *states], dict(sizes))
-            except NnkilnError as error:
-                raise NnkilnError(str(error), "give it valid inputs with --input-dir") from error
-            runs.append(results[: len(model.outputs)])
-            states = results[len(model.outputs) :]
-    return Vectors(arrays, sizes, runs)
 
 
 def _build(recipes: Recipes, kind: str) -> None:
