@@ -70,6 +70,10 @@ class Request:
             replace(self.options, prototxt=prototxt and prototxt.absolute()),
         )
 
+    def canonical(self) -> Request:
+        """The same with each tensor under its own name, where an option gave it by an alias."""
+        return Request(self.model, self.open().canonical(self.options))
+
     def open(self) -> detect.Source:
         if isinstance(self.model, Path):
             return detect.Source(files.read(self.model), self.model)

@@ -15,7 +15,8 @@ import numpy as np
 from nnkiln.calibration import ark
 from nnkiln.errors import NnkilnError, located, require
 from nnkiln.ir.model import Model, Port
-from nnkiln.ir.sizes import Size, Symbol, fixed_all
+from nnkiln.ir.size_solver import solve
+from nnkiln.ir.sizes import Size, Symbol, fixed_all, substitute
 from nnkiln.ir.types import Array
 
 _DAMAGE = (
@@ -58,7 +59,6 @@ def from_arrays(arrays: Mapping[str, Array], model: Model) -> Data:
     require(model.inputs, "the model has no inputs to give the data to")
     if len(arrays) == len(model.inputs) == 1:
         arrays = {model.inputs[0].name: next(iter(arrays.values()))}
-    sizes: dict[Symbol, int] = {}
     columns, leading = [], {}
     for port in model.inputs:
         require(
@@ -69,10 +69,12 @@ def from_arrays(arrays: Mapping[str, Array], model: Model) -> Data:
         )
         with located(f"the data for input '{port.name}'"):
             array = arrays[port.name]
-            leading[port.name] = _leading_axes(array.shape, port, bool(model.states), sizes)
+            leading[port.name] = _leading_axes(array.shape, port, bool(model.states))
             columns.append(_converted(array, port, "sample"))
     counts = ", ".join(f"'{name}' has {list(axes)}" for name, axes in leading.items())
     require(len(set(leading.values())) == 1, f"the inputs differ in their samples: {counts}")
+    shapes = [x.shape[len(axes) :] for x, axes in zip(columns, leading.values(), strict=True)]
+    sizes = _sizes_of(shapes, model.inputs)
     return [
         Sample(tuple(np.asarray(column[index]) for column in columns), sizes, index[-1] == 0)
         for index in np.ndindex(leading[model.inputs[0].name])
@@ -123,10 +125,8 @@ def read_arrays(content: bytes, suffix: str = "npz") -> dict[str, Array]:
         ) from error
 
 
-def _leading_axes(
-    shape: tuple[int, ...], port: Port, has_state: bool, sizes: dict[Symbol, int]
-) -> tuple[int, ...]:
-    """The axes of `shape` that count samples. The sizes that the others give enter `sizes`."""
+def _leading_axes(shape: tuple[int, ...], port: Port, has_state: bool) -> tuple[int, ...]:
+    """The axes of `shape` that count samples."""
     require(shape[:1] != (0,), "it has no samples")
     wanted, extra = port.type.shape, len(shape) - port.type.rank
     if not (extra in (1, 1 + has_state) and _fits(shape[extra:], wanted)):
@@ -135,14 +135,22 @@ def _leading_axes(
             f"its shape is {list(shape)}, but has to be [{expected}]", *_shape_hints(shape, wanted)
         )
     require(all(shape[:extra]), "it has no samples")
-    for axis, size in zip(wanted, shape[extra:], strict=True):
-        for symbol in () if isinstance(axis, int) else axis.symbols:
-            low, high = symbol.bounds
-            made = f"it makes '{symbol}' {size}"
-            require(low <= size <= high, f"{made}, which is outside {low}..{high}")
-            first = sizes.setdefault(symbol, size)
-            require(first == size, f"{made}, which is already {first}")
     return shape[:extra]
+
+
+def _sizes_of(shapes: Sequence[Sequence[int]], ports: Sequence[Port]) -> dict[Symbol, int]:
+    """The sizes that vary, as one sample of each input gives them."""
+    sizes: dict[Symbol, int] = {}
+    for solution in solve([port.type.shape for port in ports]):
+        size, (low, high) = solution.value(shapes, sizes), solution.symbol.bounds
+        made = f"the data for input '{ports[solution.input].name}': it makes '{solution.symbol}'"
+        require(low <= size <= high, f"{made} {size}, which is outside {low}..{high}")
+        sizes[solution.symbol] = size
+    for port, shape in zip(ports, shapes, strict=True):
+        for axis, size in zip(port.type.shape, shape, strict=True):
+            made, first = f"the data for input '{port.name}': it makes", substitute(axis, sizes)
+            require(first == size, f"{made} '{axis}' {size}, which is already {first}")
+    return sizes
 
 
 def _fits(shape: Sequence[int], wanted: Sequence[Size]) -> bool:

@@ -46,7 +46,7 @@ def quantize(
     from nnkiln import quantize as quantizer
     from nnkiln.ir.types import I8, I16
 
-    request = Request.of(model, options)
+    request = Request.of(model, options).canonical()
     source = request.open()
     loaded = source.load(request.options)
     with located(source.label):

@@ -54,7 +54,7 @@ def verify(
         f"--tolerance {tolerance} would pass errors as large as the values themselves",
         "it is a share of a tensor's largest magnitude, such as 0.001",
     )
-    request, chosen = Request.of(model, options), targets.find(target)
+    request, chosen = Request.of(model, options).canonical(), targets.find(target)
     data: Sequence[Mapping[str, Array]]
     if is_given := bool(input_dir or input_files):
         inputs = InterpretedRunner(request).inputs

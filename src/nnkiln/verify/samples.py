@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nnkiln import progress
+from nnkiln.ir.model import Model
+from nnkiln.ir.sizes import fixed_all
 from nnkiln.request import Request
 from nnkiln.runtime.evidence import Tensors
 from nnkiln.runtime.inputs import TensorInfo
@@ -23,22 +25,21 @@ def seeded_samples(request: Request, seeds: range) -> Seeded:
         runner.reset()
         return list(map(runner.run, samples))
 
-    plans = list(zip(seeds, _sized(runner.inputs, request, seeds), strict=True))
+    plans = list(zip(seeds, _sized(runner.inputs, model, seeds), strict=True))
     with progress.stage("choosing samples"):
         return find_samples(model, plans, run, may_mix=True)
 
 
-def _sized(
-    inputs: Sequence[TensorInfo], request: Request, seeds: range
-) -> Iterator[list[TensorInfo]]:
+def _sized(inputs: Sequence[TensorInfo], model: Model, seeds: range) -> Iterator[list[TensorInfo]]:
     """Sizes that vary are at their highest, then at their lowest, then anywhere between."""
     for number, seed in enumerate(seeds):
         random = np.random.default_rng(seed)
-        sizes: dict[int | str, int] = {
-            name: (high, low, int(random.integers(low, high, endpoint=True)))[min(number, 2)]
-            for name, (low, high) in request.options.dims.items()
-        }
-        shapes = (tuple(int(sizes.get(axis, axis)) for axis in info.shape) for info in inputs)
+        sizes = {}
+        for symbol in model.given_sizes:
+            low, high = symbol.bounds
+            between = int(random.integers(low, high, endpoint=True))
+            sizes[symbol.name] = (high, low, between)[min(number, 2)]
+        shapes = (fixed_all(info.shape_at(sizes)) for info in inputs)
         yield [
             dataclasses.replace(info, max_shape=shape)
             for info, shape in zip(inputs, shapes, strict=True)

@@ -11,6 +11,7 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 from nnkiln.frontends.builder import unique_names
 from nnkiln.frontends.onnx.graphs import subgraphs
 from nnkiln.ir.model import Model
+from nnkiln.ir.size_solver import solve
 from nnkiln.ir.types import BOOL, Array
 from nnkiln.writers.onnx.expanding import expanded
 from nnkiln.writers.onnx.graphs import write_graph
@@ -39,10 +40,13 @@ def write(model: Model, next_names: Mapping[str, str]) -> Written:
     outputs = unique_names((*inputs, *wanted), "output")[len(inputs) :]
     scope = Scope(Names((*inputs, *outputs)))
 
-    for name, port in zip(inputs, model.inputs, strict=False):
-        for axis, size in enumerate(port.type.shape):
-            if not isinstance(size, int) and size not in scope.sizes:
-                scope.sizes[size] = scope.add("Shape", name, start=axis, end=axis + 1)
+    for found in solve([port.type.shape for port in model.inputs]):
+        size = scope.add("Shape", inputs[found.input], start=found.axis, end=found.axis + 1)
+        if found.offset != 0:
+            size = scope.add("Sub", size, scope.vector([found.offset]))
+        if found.factor != 1:
+            size = scope.add("Div", size, scope.vector([found.factor]))
+        scope.sizes[found.symbol.size] = size
     tensors = list(inputs)
     for at, state in enumerate(model.states, count):
         tensors[at] = _offset(scope, "Add", tensors[at], state.initial)

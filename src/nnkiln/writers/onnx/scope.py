@@ -135,8 +135,14 @@ def element_code(dtype: DType) -> int:
 
 
 def described(name: str, type: TensorType) -> ValueInfoProto:
-    shape = [size if isinstance(size, int) else str(size) for size in type.shape]
+    shape = [size if isinstance(size, int) else _dim_param(size) for size in type.shape]
     return helper.make_tensor_value_info(name, element_code(type.dtype), shape)
+
+
+def _dim_param(size: Formula) -> str:
+    """A name as it is, and a formula with `//` for the divisions, which round down."""
+    is_name = isinstance(size.atoms[0], Symbol) and size == size.atoms[0].size
+    return str(size) if is_name else str(size).replace("/", "//")
 
 
 def _rename(graph: GraphProto, renames: dict[str, str]) -> None:
