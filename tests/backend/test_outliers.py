@@ -141,14 +141,16 @@ def test_denormal_numbers_are_numbers(target):
 @pytest.mark.parametrize(
     ("window", "stride", "dilation"), [(3, 2, 1), (2, 3, 1), (3, 2, 2), (4, 3, 2)]
 )
-def test_a_transposed_convolution_spreads_nan_over_its_window_alone(window, stride, dilation):
-    w = constant(RANDOM.normal(size=(window, window, 4, 6)), F32)
+@pytest.mark.parametrize("filters", [2, 9])
+def test_a_transposed_convolution_keeps_nan_in_its_window(window, stride, dilation, filters):
+    w = constant(RANDOM.normal(size=(window, window, 4, filters)), F32)
     x = with_value(np.nan, (2, 3), IMAGE[:, :5, :6, :4])
 
     def upsampled(x):
         return [windows.conv_transpose(x, w, (stride,) * 2, (dilation,) * 2, [(0, 0)] * 2)]
 
     model = harness.model_of(upsampled, x)
-    (found,) = harness.executed(harness.compiled(model, "avx2"), [[x]])
-    assert np.isnan(found["0"]).sum() == window * window * 6
-    assert harness.differences([found], harness.interpreted(model, [[x]])) == {}
+    runs = [[x], [np.nan_to_num(x)]]
+    found = harness.executed(harness.compiled(model, "avx2"), runs)
+    assert np.isnan(found[0]["0"]).sum() == window * window * filters
+    assert harness.differences(found, harness.interpreted(model, runs)) == {}

@@ -86,14 +86,16 @@ class ConvTranspose(Composite):
         space = [n + more for n, more in zip(x.shape[1:-1], reach[1:-1], strict=True)]
 
         def block(chosen: tuple[_Phases, ...]) -> Value:
-            """`[batch, *space, groups, *phases, filters]`, for the phases chosen on the first axes
+            """`[batch, *space, *phases, groups, filters]`, for the phases chosen on the first axes
             and all phases of the others."""
             if len(chosen) < rank:
                 parts = [block((*chosen, run)) for run in _runs_of_phases(*along[len(chosen)])]
-                return tensor.concat(parts, rank + 2 + len(chosen))
-            shape = (x.shape[0], *space, self.groups, *(len(run.taps) for run in chosen), filters)
+                return tensor.concat(parts, rank + 1 + len(chosen))
+            phases = [len(run.taps) for run in chosen]
             if not all(run.shifts for run in chosen):
-                return tensor.full(shape, 0, whole.dtype)
+                return tensor.full(
+                    (x.shape[0], *space, *phases, self.groups, filters), 0, whole.dtype
+                )
             seen = padded
             for axis, run in enumerate(chosen, 1):
                 length = space[axis - 1] + run.shifts[0] - run.shifts[-1]
@@ -101,11 +103,13 @@ class ConvTranspose(Composite):
             conv = ops.Conv(
                 (1,) * rank, tuple(run.dilation for run in chosen), self.groups, self.dtype
             )
-            return apply(conv, seen, self._weights(w, chosen)).reshape(shape)
+            y = apply(conv, seen, self._weights(w, chosen))
+            y = y.reshape((x.shape[0], *space, self.groups, *phases, filters))
+            return tensor.move_axis(y, rank + 1, -2)
 
-        woven = [axis for at in range(1, rank + 1) for axis in (at, rank + 1 + at)]
+        woven = [axis for at in range(1, rank + 1) for axis in (at, rank + at)]
         grown = (n * s for n, s in zip(space, self.strides, strict=True))
-        y = block(()).transpose((0, *woven, rank + 1, -1))
+        y = block(()).transpose((0, *woven, -2, -1))
         y = y.reshape((whole.shape[0], *grown, whole.shape[-1]))
         for axis, size in enumerate(whole.shape):
             y = tensor.narrow(y, axis, 0, size)

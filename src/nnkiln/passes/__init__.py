@@ -19,6 +19,7 @@ from nnkiln.passes.layout import LAYOUT
 from nnkiln.passes.legalize import decompose, guard_domain, halve_weights, widen_halves
 from nnkiln.passes.moves import MOVES, transpose_as_reshape
 from nnkiln.passes.pairing import pair_terms
+from nnkiln.passes.phases import merge_phases
 from nnkiln.passes.rescaling import OFFSETS, RESCALING, expand_rounding_shift, rescale_in_one
 from nnkiln.passes.rewriting import Rule, rewrite
 from nnkiln.passes.sparsity import skip_zeros
@@ -49,6 +50,7 @@ def _general() -> Iterator[tuple[str, Pass]]:
 
 
 def _specific(target: Target, tuning: Tuning) -> Iterator[tuple[str, Pass]]:
+    yield _pass("phases", once=[merge_phases(target)])
     yield _pass("decompose", *_FINAL, decompose, once=[guard_domain])
     yield _pass("dots", *_FINAL, *RESCALING, once=[fit_products(target)])
     yield _pass("shifts", *_FINAL, expand_rounding_shift)
