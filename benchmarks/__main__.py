@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks import cases, chart
 from benchmarks.comparison import Comparison, PeerResult, compare
 from nnkiln import NnkilnError, targets
-from nnkiln.cli.options import parse_options
+from nnkiln.cli.options import parsed
 from nnkiln.cli.timing_report import duration
 from nnkiln.runtime.profiling import peak_macs
 
@@ -44,7 +44,7 @@ def main() -> int:
     results, failures = [], 0
     for path in (found for given in arguments.paths for found in cases.find(given)):
         try:
-            options = parse_options(input_shape=arguments.input_shape, dim=arguments.dim)
+            options = parsed({"input_shapes": arguments.input_shape, "dims": arguments.dim})
             results.append(compare(cases.load(path, options), target, threads, arguments.seconds))
         except NnkilnError as error:
             failures += 1

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 import nnkiln
+from nnkiln.driver.options import Options
 from nnkiln.frontends import detect
 from nnkiln.ir.types import Array
-from nnkiln.request import ModelOptions, Request
 from nnkiln.runtime.profiling import seeded_inputs
 
 _INTEGER_OPS = (
@@ -30,7 +30,7 @@ _INTEGER_OPS = (
 class Case:
     name: str
     path: Path
-    options: ModelOptions
+    options: dict[str, Any]
     inputs: dict[str, Array]
     """All that the file declares, the pinned ones too."""
     outputs: dict[str, Array]
@@ -41,7 +41,7 @@ class Case:
 
     @cached_property
     def format(self) -> detect.Format:
-        return Request.of(self.path, self.options).open().format
+        return Options.of(self.path, self.options).open().format
 
     @property
     def free_inputs(self) -> dict[str, Array]:
@@ -69,7 +69,7 @@ def find(path: Path) -> Iterator[Path]:
         yield path
 
 
-def load(path: Path, options: ModelOptions) -> Case:
+def load(path: Path, options: dict[str, Any]) -> Case:
     return _recorded(path) if path.is_dir() else _seeded(path, options)
 
 
@@ -85,7 +85,7 @@ def _recorded(folder: Path) -> Case:
     return Case(
         folder.name,
         folder / spec["model"],
-        ModelOptions(input_shapes=shapes, constants=constants),
+        {"input_shapes": shapes, "constants": constants},
         inputs,
         outputs,
         spec["kind"] != "float",
@@ -95,7 +95,7 @@ def _recorded(folder: Path) -> Case:
     )
 
 
-def _seeded(path: Path, options: ModelOptions) -> Case:
+def _seeded(path: Path, options: dict[str, Any]) -> Case:
     """Random inputs, with the interpreter's outputs as the right ones."""
     reference = nnkiln.interpret(path, **options)
     inputs = seeded_inputs(reference.inputs)

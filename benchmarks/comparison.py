@@ -10,12 +10,12 @@ import nnkiln
 from benchmarks import timing
 from benchmarks.cases import Case
 from benchmarks.peers import Call, peers_for
-from nnkiln.errors import require
+from nnkiln.driver.options import Options
 from nnkiln.ir.control import If, Loop
 from nnkiln.ir.elements import extent
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.sizes import upper
-from nnkiln.request import Request
+from nnkiln.support.errors import require
 from nnkiln.targets import Target
 
 # A peer is left out only if it is far off. Quantised kernels differ widely in how they round.
@@ -74,11 +74,11 @@ def compare(case: Case, target: Target, threads: int, seconds: float) -> Compari
     best: dict[str, float] = {}
     for (name, _), taken in zip(calls, times, strict=True):
         best[name] = min(taken, best.get(name, taken))
-    request = Request.of(case.path, case.options)
+    request = Options.of(case.path, case.options)
     return Comparison(
         case.name,
         case.is_quantised,
-        _model_macs(request.open().load(request.options).graph),
+        _model_macs(request.load().graph),
         compile_seconds,
         best["nnkiln"],
         [PeerResult(name, best.get(name), remark) for name, remark in remarks.items()],

@@ -17,7 +17,7 @@ from pathlib import Path
 import nnkiln
 from benchmarks import cases
 from nnkiln.frontends import detect
-from nnkiln.runtime.toolchain import find_compiler
+from nnkiln.toolchain.compilers import find_compiler
 
 _REPEATS = 7
 

@@ -20,12 +20,11 @@ import numpy as np
 
 import nnkiln
 from nnkiln import targets
+from nnkiln.driver.options import Options
+from nnkiln.driver.pipeline import compile_program
 from nnkiln.ir.types import Array
-from nnkiln.pipeline import compile_program
-from nnkiln.request import ModelOptions, Request
-from nnkiln.runtime.emulation.runner import EmulatedRunner
+from nnkiln.runtime.emulated import EmulatedRunner
 from nnkiln.runtime.runner import Runner
-from nnkiln.tuning import DEFAULT
 
 Results = list[dict[str, Array]]
 
@@ -38,7 +37,7 @@ class Case:
         self.samples = range(min(self.spec["samples"], most_samples))
         self.constants = self.spec.get("constants", {})
         shapes = self._free(self.spec["input_shapes"])
-        self.options = ModelOptions(input_shapes=shapes, constants=self.constants)
+        self.options = {"input_shapes": shapes, "constants": self.constants}
 
     def _free(self, inputs: dict[str, Any]) -> dict[str, Any]:
         return {name: x for name, x in inputs.items() if name not in self.constants}
@@ -77,8 +76,8 @@ def pairs(found: Results, expected: Results) -> Iterator[tuple[Array, Array]]:
 
 
 def check(case: Case, target: str, native: Results) -> tuple[bool, str]:
-    request = Request.of(case.model, case.options)
-    program = compile_program(request.open(), request.options, targets.find(target), DEFAULT)
+    request = Options.of(case.model, case.options | {"target": target})
+    program = compile_program(request.open(), request)
     runner = EmulatedRunner(program)
     found = list(case.results(runner))
     if not case.is_matched_by(found):

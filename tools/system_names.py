@@ -12,7 +12,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from nnkiln.artifacts import names
+from nnkiln.backend.package import names
 
 ZIG_TARGETS = ("x86_64-linux-gnu", "aarch64-linux-musl", "aarch64-macos")
 COMPILERS = (

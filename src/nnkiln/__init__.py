@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nnkiln.errors import NnkilnError, NnkilnWarning
+from nnkiln.support.errors import NnkilnError, NnkilnWarning
 
 __version__ = "0.1.0"
 __all__ = ["NnkilnError", "NnkilnWarning", "compile", "generate", "interpret"]

@@ -15,11 +15,11 @@ import onnx
 from onnx.backend import base
 
 from nnkiln import api
-from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends.onnx import graphs, support
 from nnkiln.frontends.onnx.arguments import NotConstantError
 from nnkiln.ir.types import Array, DType
 from nnkiln.runtime.runner import Runner
+from nnkiln.support.errors import NnkilnError, require
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -36,8 +36,8 @@ from backend.sketch import (
 )
 from onnx import helper
 
+from nnkiln.driver.options import Options
 from nnkiln.ir.types import BOOL, F32, I8, I32, I64, U8, replaced
-from nnkiln.request import Request
 
 _OPSET, _IR_VERSION = 19, 10
 
@@ -280,8 +280,8 @@ def options(sketches):
 
 def imported(sketches):
     """The sketches as one model, and its runs."""
-    request = Request.of(as_onnx(sketches), options(sketches))
-    model = request.open().load(request.options)
+    request = Options.of(as_onnx(sketches), options(sketches))
+    model = request.load()
     feeds = {name: arrays for g in sketches for name, arrays in g.feeds.items()}
     return model, [[feeds[port.name][run] for port in model.inputs] for run in range(RUNS)]
 

@@ -15,14 +15,15 @@ from pathlib import Path
 import numpy as np
 from backend import simde
 
-from nnkiln import passes, targets
-from nnkiln.artifacts import unit, writing
-from nnkiln.codegen.lower import lower
-from nnkiln.codegen.variants import lower_variants
+from nnkiln import targets
+from nnkiln.backend.c.lower import lower
+from nnkiln.backend.c.variants import lower_variants
+from nnkiln.backend.package import unit, writing
 from nnkiln.frontends.builder import Declared, Result, build_model
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.ir.sizes import Formula, substitute, upper
-from nnkiln.tuning import Tuning
+from nnkiln.passes.options import CodeOptions
+from nnkiln.passes.order import optimize
 
 SSE2 = "x86-64"
 """Without `with_variants`, this target is the least of its variants."""
@@ -47,19 +48,19 @@ def model_of(function, *inputs, dims=None):
         named = found.items() if isinstance(found, dict) else enumerate(found)
         return [Result(str(name), value) for name, value in named]
 
-    return build_model(declared, Options(dims=dims or {}), compute)
+    return build_model(declared, ModelOptions(dims=dims or {}), compute)
 
 
 def compiled(model, target_name, **choices):
-    target, tuning = targets.find(target_name), Tuning(**choices)
-    return lower(passes.optimize(model, target, tuning=tuning), target, tuning)
+    target, tuning = targets.find(target_name), CodeOptions(**choices)
+    return lower(optimize(model, target, tuning=tuning), target, tuning)
 
 
 def with_variants(model, **choices):
     """The model for `x86-64`, as users get it."""
-    tuning = Tuning(**choices)
-    optimize = partial(passes.optimize, model, tuning=tuning)
-    return lower_variants(optimize, targets.find("x86-64"), tuning)
+    tuning = CodeOptions(**choices)
+    optimized = partial(optimize, model, tuning=tuning)
+    return lower_variants(optimized, targets.find("x86-64"), tuning)
 
 
 def write(program, folder):

@@ -6,12 +6,13 @@ import re
 import numpy as np
 from backend import harness
 
-from nnkiln import passes, targets
-from nnkiln.codegen.lower import lower
+from nnkiln import targets
+from nnkiln.backend.c.lower import lower
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import constant
-from nnkiln.layers import activations, windows
-from nnkiln.tuning import Tuning
+from nnkiln.nn import activations, windows
+from nnkiln.passes.options import CodeOptions
+from nnkiln.passes.order import optimize
 
 TARGET = dataclasses.replace(targets.find("avx2"), cache_bytes=2**17, spare_adders=True)
 
@@ -36,8 +37,8 @@ def network(x):
 def test_shares_race_for_nothing_and_give_the_bits_of_one_thread():
     runs = [[x] for x in np.random.default_rng(1).normal(size=(3, 1, 37, 31, 32)).astype(F32)]
     model = harness.model_of(network, *runs[0])
-    optimized = passes.optimize(model, TARGET)
-    alone, shared = (lower(optimized, TARGET, Tuning(threads)) for threads in (1, 3))
+    optimized = optimize(model, TARGET)
+    alone, shared = (lower(optimized, TARGET, CodeOptions(threads=threads)) for threads in (1, 3))
     assert "share = nk_next_share" in shared.code
     assert re.search(r"for \(ptrdiff_t t\d+ = share", shared.code), "no loop is shared"
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from caffe_frontend import nets, samples
+from frontends.caffe import nets, samples
+from frontends.tflite.nets import Net
 from runtime import models
-from tflite_frontend.nets import Net
 
 NAMES = ["<script>alert(1)</script>", "\"'><img src=x>", "a&amp;b", "line\nbreak", "\u6a21\u578b"]
 

@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 from commands import output
-from onnx_frontend.models import parsed
-from tflite_frontend.test_inputs import accumulator
+from frontends.onnx.models import parsed
+from frontends.tflite.test_inputs import accumulator
 
 import nnkiln
 from nnkiln.cli.main import main

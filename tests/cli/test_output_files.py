@@ -11,8 +11,8 @@ import pytest
 from numpy.testing import assert_allclose
 from runtime import models
 
-from nnkiln.calibration.ark import write_archive
-from nnkiln.cli.tensor_formats import ENCODERS
+from nnkiln.formats.kaldi import write_archive
+from nnkiln.formats.tensor_formats import ENCODERS
 
 RUN = "run dense.onnx --engine interpreter"
 X, Y = np.ones((2, 4), np.float32), np.zeros((2, 3), np.float32)

@@ -9,8 +9,8 @@ from backend import harness
 from compilers import matrix
 from needs import need
 
-from nnkiln.artifacts.unit import Unit
-from nnkiln.artifacts.writing import write
+from nnkiln.backend.package.unit import Unit
+from nnkiln.backend.package.writing import write
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F16, F32, F64, I8, I32, U16
 from nnkiln.ir.values import apply, elementwise

@@ -5,11 +5,11 @@ from backend import harness, test_scalars
 from targets import networks
 
 from nnkiln.frontends.builder import Declared, Result, build_model
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F16, F32, I8, I16, I32, U8
 from nnkiln.ir.values import constant, elementwise, matmul
-from nnkiln.layers import activations, fixed_point, windows
+from nnkiln.nn import activations, fixed_point, windows
 
 RUNS = 3
 _FUNCTIONS = ("exp", "log", "tanh", "sigmoid", "erf", "sqrt", "floor", "ceil", "rint")
@@ -90,7 +90,7 @@ def model_and_runs():
         return [Result(name, value) for name, value in results.items()]
 
     declared = [Declared(f"x{at}", x.dtype, x.shape) for at, x in enumerate(runs[0])]
-    return build_model(declared, Options(), compute), runs
+    return build_model(declared, ModelOptions(), compute), runs
 
 
 def faults(found, expected):

@@ -10,20 +10,10 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.composites import ConvTranspose, Softmax
 from nnkiln.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8
 from nnkiln.ir.values import apply, constant, elementwise, literal, matmul
-from nnkiln.passes import (
-    algebra,
-    banding,
-    dequantize,
-    dots,
-    folding,
-    layout,
-    legalize,
-    moves,
-    pairing,
-    rescaling,
-    sparsity,
-    winograd,
-)
+from nnkiln.passes.fast import sparsity, winograd, winograd_inner_product
+from nnkiln.passes.quantized import dequantize, dot_products, rescaling
+from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement
+from nnkiln.passes.tiling import tile_and_fuse
 
 AVX2, VNNI, ZEN4 = map(targets.find, ("avx2", "avx512-vnni", "zen4"))
 X, CUBE, IMAGE = (F32, (4, 6)), (F32, (2, 3, 4)), (F32, (1, 6, 7, 8))
@@ -90,7 +80,7 @@ def scaled(x):
 
 
 def recoded(x):
-    return apply(dots.Recode(U8, 128), x)
+    return apply(dot_products.Recode(U8, 128), x)
 
 
 FOLDING = {
@@ -113,11 +103,11 @@ FOLDING = {
 }
 
 MOVES = {
-    moves.drop_identity: (
+    movement.drop_identity: (
         [lambda x=X: apply(ops.Slice((0, 0), x.shape, (1, 1)), x)],
         [lambda x=X: tensor.flip(x, 0)],
     ),
-    moves.merge_views: (
+    movement.merge_views: (
         [
             lambda x=X: x.reshape((24,)).reshape((3, 8)),
             lambda x=CUBE: x.transpose((1, 2, 0)).transpose((0, 2, 1)),
@@ -126,15 +116,15 @@ MOVES = {
         ],
         [lambda x=X: x.mT.reshape((4, 6)).mT],
     ),
-    moves.merge_pads: (
+    movement.merge_pads: (
         [lambda x=IMAGE: framed(framed(x))],
         [lambda x=IMAGE: largest(framed(framed(x), -np.inf))],
     ),
-    moves.drop_empty_parts: (
+    movement.drop_empty_parts: (
         [lambda x=X, y=(F32, (0, 6)): tensor.concat([x, y, x], 0)],
         [lambda y=(F32, (0, 6)): tensor.concat([y, y], 0)],
     ),
-    moves.slice_one_part: (
+    movement.slice_one_part: (
         [
             lambda x=X, y=X: rows(tensor.concat([x, y], 0), 7, 4, -1),
             lambda x=X: rows(tensor.pad(x, (2, 0), (1, 0)), 2, 4),
@@ -144,18 +134,18 @@ MOVES = {
             lambda x=X: rows(tensor.pad(x, (2, 0), (1, 0)), 0, 2),
         ],
     ),
-    moves.slice_fewer_parts: (
+    movement.slice_fewer_parts: (
         [lambda x=X, y=X: rows(tensor.concat([x, y, -x], 0), 3, 3)],
         [lambda x=X, y=X: rows(tensor.concat([x, y], 0), 1, 3, 2)],
     ),
-    moves.gather_as_slice: (
+    movement.gather_as_slice: (
         [lambda x=X: tensor.take(x, indices(5, 3, 1), 1)],
         [
             lambda x=X: tensor.take(x, indices(0, 1, 3), 1),
             lambda x=X: tensor.take(x, indices(2, 2), 1),
         ],
     ),
-    moves.scatter_as_concat: (
+    movement.scatter_as_concat: (
         [lambda x=X: scattered(x, (7, 8, 13, 14)), lambda x=X: scattered(x, (1, 5, 9))],
         [
             lambda x=X: scattered(x, (7, 8, 13)),
@@ -163,7 +153,7 @@ MOVES = {
             lambda x=X: scattered(x, (7, 8), "add"),
         ],
     ),
-    moves.transpose_as_reshape: (
+    movement.transpose_as_reshape: (
         [lambda x=(F32, (3, 1, 4)): x.transpose((1, 0, 2))],
         [lambda x=(F32, (3, 1, 4)): x.transpose((1, 2, 0))],
     ),
@@ -284,7 +274,7 @@ LOWERING = {
             lambda x=(F32, (1, 9, 9, 32)), w=(F32, (3, 3, 32, 32)): conv(x, w),
         ],
     ),
-    pairing.pair_terms(ZEN4): (
+    winograd_inner_product.pair_terms(ZEN4): (
         [
             lambda x=(F32, (2, 40, 100)): x @ weights(1, 100, 200),
             lambda x=(F32, (1, 19, 20, 32)): conv(x, weights(3, 2, 32, 128), strides=(2, 1)),
@@ -304,7 +294,7 @@ LOWERING = {
             lambda x=(F32, (1, 1000)): tensor.maximum(x, 0) @ weights(1000, 13),
         ],
     ),
-    banding.band_products(AVX2): (
+    tile_and_fuse.band_products(AVX2): (
         [lambda x=(F32, (2, 301, 4)): attention(x)],
         [lambda x=(F32, (2, 30, 4)): attention(x), lambda x=(F32, (2, 301, 4)): attention(x, True)],
     ),
@@ -333,7 +323,7 @@ INTEGERS = {
             lambda x=WORDS: elementwise("rint", real(x, 0.1) / 0.1),
         ],
     ),
-    dots.fit_products(VNNI): (
+    dot_products.fit_products(VNNI): (
         [
             lambda x=BYTES: matmul(x, weights(6, 3, dtype=I8), I32),
             lambda x=BYTES: x.astype(I32) @ weights(6, 3, dtype=I32),
@@ -346,7 +336,7 @@ INTEGERS = {
         ],
         [lambda x=WORDS: x @ weights(50, 3, dtype=I32), lambda x=BYTES: matmul(x, x.mT, I32)],
     ),
-    dots.share_recoded: (
+    dot_products.share_recoded: (
         [lambda x=BYTES: shared(-x, recoded)],
         [lambda x=BYTES: recoded(-x)],
     ),

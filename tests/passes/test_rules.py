@@ -3,17 +3,17 @@ import inspect
 import numpy as np
 import pytest
 from backend import harness
-from core.graphs import argument, traced
+from ir.graphs import argument, traced
 from passes.cases import CASES, VNNI, conv, framed, weights
 
-from nnkiln import passes
 from nnkiln.ir import ops
 from nnkiln.ir.control import Loop, loop
 from nnkiln.ir.types import F32, limits
 from nnkiln.ir.values import Value
-from nnkiln.passes.folding import merge_common
+from nnkiln.passes.order import optimize
 from nnkiln.passes.rewriting import rewrite
-from nnkiln.passes.streaming import stream_for_memory
+from nnkiln.passes.simplify.folding import merge_common
+from nnkiln.passes.tiling.line_buffer import stream_for_memory
 
 EACH = [
     pytest.param(rule, graph, fires, id=f"{rule.__name__}-{'fires' if fires else 'stays'}-{number}")
@@ -54,7 +54,7 @@ def test_rule(rule, graph, fires):
     rewritten = rewrite(model.graph, rules=(), once=[rule])
     assert (rewritten.outputs != model.graph.outputs) == fires
     assert_same_meaning(model, model.with_graph(rewritten), runs)
-    assert_same_meaning(model, passes.optimize(model, VNNI), runs)
+    assert_same_meaning(model, optimize(model, VNNI), runs)
 
 
 def count(graph, kind):
@@ -78,7 +78,7 @@ def test_bodies_are_rewritten():
         return loop(3, [x], lambda trip, carried: ([-(carried[0] * 1 + 0)], []))[0]
 
     model, runs = model_and_runs(lambda x=(F32, (5,)): repeated(x))
-    optimized = passes.optimize(model, VNNI)
+    optimized = optimize(model, VNNI)
     (body,) = next(n.op.bodies for n in optimized.graph.nodes if isinstance(n.op, Loop))
     assert count(body, ops.Map) == 1
     assert_same_meaning(model, optimized, runs)

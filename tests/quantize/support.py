@@ -5,14 +5,15 @@ from collections import Counter
 import numpy as np
 import onnx
 import onnxruntime
+from frontends.onnx.models import parsed
 from onnx import numpy_helper
-from onnx_frontend.models import parsed
 
-from nnkiln import passes, quantize
-from nnkiln.calibration.data import from_arrays
+from nnkiln.driver.options import Options
+from nnkiln.formats import onnx_writer as writer
 from nnkiln.frontends.onnx.graphs import subgraphs
-from nnkiln.request import Request
-from nnkiln.writers import onnx as writer
+from nnkiln.passes.order import simplify
+from nnkiln.quantize import qdq
+from nnkiln.quantize.calibration.data import from_arrays
 
 _PRECISE = {"x64quantprecision": 1, "qdq_matmulnbits_accuracy_level": 1}
 
@@ -74,12 +75,12 @@ def integrator():
 
 
 def imported(proto, **options):
-    request = Request.of(proto, options)
-    return request.open().load(request.options)
+    request = Options.of(proto, options)
+    return request.load()
 
 
 def rewritten(model):
-    written = writer.write(writer.prepare(passes.simplify(model)), {})
+    written = writer.write(writer.prepare(simplify(model)), {})
     onnx.checker.check_model(written.proto, full_check=True)
     return written
 
@@ -87,7 +88,7 @@ def rewritten(model):
 def quantized(proto, arrays, dtype=np.int8, keep_float=(), **options):
     model = imported(proto, **options)
     data, state = from_arrays(arrays, model), options.get("state", {})
-    outcome = quantize.quantize(model, data, np.dtype(dtype), keep_float, state, lambda x, _: x)
+    outcome = qdq.quantize(model, data, np.dtype(dtype), keep_float, state, lambda x, _: x)
     onnx.checker.check_model(outcome.written.proto, full_check=True)
     return outcome
 

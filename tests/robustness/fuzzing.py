@@ -12,10 +12,10 @@ import numpy as np
 from robustness import mutants
 
 import nnkiln
-from nnkiln.artifacts import params
-from nnkiln.frontends.options import Options
+from nnkiln.driver.options import Options
+from nnkiln.formats.nnmp import params
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.ir import control, sizes
-from nnkiln.request import Request
 
 MODEL, PAIRS = mutants.GOLDEN / "accumulator.onnx", {"h": "h_next"}
 TARGETS = ("generic", "avx2", "zen4")
@@ -61,9 +61,9 @@ def _models(mutate, folder):
             for name, data in files.items():
                 Path(own, name).write_bytes(data)
             path = Path(own, next(iter(files)))
-            source = Request(path, Options()).open()
-            options = _varying(source.outline(Options()), rng)
-            _interpret(source.load(Options(**options)), rng)
+            source = Options(model=path).open()
+            options = _varying(source.outline(ModelOptions()), rng)
+            _interpret(source.load(ModelOptions(**options)), rng)
             nnkiln.generate(path, own, target=rng.choice(TARGETS), **options)
 
     yield mutate, attempt

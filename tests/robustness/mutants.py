@@ -5,19 +5,19 @@ import zlib
 from functools import cache
 from pathlib import Path
 
-from caffe_frontend import cases as caffe_cases
-from caffe_frontend import nets as caffe_nets
-from caffe_frontend import samples as caffe_samples
-from gnam.test_files import version_1, version_2
-from onnx_frontend.cases import FAMILIES, nodes_of
-from onnx_frontend.models import parsed, side_by_side
-from onnx_frontend.samples import SAMPLES
+from formats.test_gnam import version_1, version_2
+from frontends.caffe import cases as caffe_cases
+from frontends.caffe import nets as caffe_nets
+from frontends.caffe import samples as caffe_samples
+from frontends.onnx.cases import FAMILIES, nodes_of
+from frontends.onnx.models import parsed, side_by_side
+from frontends.onnx.samples import SAMPLES
+from frontends.tflite.nets import Net
+from frontends.tflite.test_damage import one_operator
+from frontends.tflite.test_operators import CASES, LITERT
 from robustness.mutations import odd_flatbuffer, odd_message, reworded, scratched
-from tflite_frontend.nets import Net
-from tflite_frontend.test_damage import one_operator
-from tflite_frontend.test_operators import CASES, LITERT
 
-from nnkiln.gnam import file as gnam_file
+from nnkiln.formats.gnam import file as gnam_file
 
 GOLDEN = Path(__file__).with_name("golden")
 

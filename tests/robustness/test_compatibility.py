@@ -12,8 +12,8 @@ import pytest
 from runtime import models
 
 import nnkiln
-from nnkiln.artifacts import params
-from nnkiln.gnam import file
+from nnkiln.formats.gnam import file
+from nnkiln.formats.nnmp import params
 
 GOLDEN = Path(__file__).with_name("golden")
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text())

@@ -8,14 +8,14 @@ from functools import partial
 
 import numpy as np
 import pytest
-from caffe_frontend import nets as caffe_nets
+from frontends.caffe import nets as caffe_nets
+from frontends.tflite.control_cases import choose
+from frontends.tflite.nets import BOOL, Net
 from robustness import excesses, mutants
-from tflite_frontend.control_cases import choose
-from tflite_frontend.nets import BOOL, Net
 
 import nnkiln
-from nnkiln import limits
-from nnkiln.gnam import file as gnam_file
+from nnkiln.formats.gnam import file as gnam_file
+from nnkiln.support import limits
 
 SIDES = ("then", "else")
 

@@ -6,13 +6,13 @@ It adds the sum of `x` to a state that starts at 10, counts its runs in a second
 
 import numpy as np
 
-from nnkiln.codegen.program import Argument, Block, Program, Region, Step
+from nnkiln.backend.plan.plan import Argument, Block, Program, Region, Step
 from nnkiln.frontends.builder import Declared, Result, build_model
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I8, I32, TensorType
+from nnkiln.passes.options import CodeOptions
 from nnkiln.targets import find
-from nnkiln.tuning import Tuning
 
 HOSTILE = 'x */ "quoted"\n??/ \u00e9 $hole net_run\\'
 
@@ -51,7 +51,7 @@ def model(scale=0.5, longest=5):
         return [Result("q", q, 0.25, 3), Result("kept", kept), Result("total", total)]
 
     declared = [Declared(HOSTILE, F32, ["n"]), Declared("q", I8, [2], scale, -1)]
-    return build_model(declared, Options(dims={"n": (1, longest)}), compute)
+    return build_model(declared, ModelOptions(dims={"n": (1, longest)}), compute)
 
 
 def program(weights=bytes(range(1, 256)), layer="layer", code=CODE, **model_options):
@@ -110,7 +110,7 @@ def threaded_program():
     """Squares up to three numbers, each on a thread of its own."""
     squaring = build_model(
         [Declared("x", F32, ["n"])],
-        Options(dims={"n": (1, 3)}),
+        ModelOptions(dims={"n": (1, 3)}),
         lambda inputs, _: [Result("y", inputs[0] * inputs[0])],
     )
     arguments = (
@@ -118,4 +118,15 @@ def threaded_program():
         Argument("float *", "out_y"),
         Argument("size_t", "size_n"),
     )
-    return Program(squaring, find("generic"), THREADED_CODE, arguments, (), (), 0, 0, (), Tuning(3))
+    return Program(
+        squaring,
+        find("generic"),
+        THREADED_CODE,
+        arguments,
+        (),
+        (),
+        0,
+        0,
+        (),
+        CodeOptions(threads=3),
+    )

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 from runtime import handmade, models
 
 import nnkiln
-from nnkiln import pipeline
+from nnkiln.driver import pipeline
 
 TASKS = Path("/proc/self/task")
 

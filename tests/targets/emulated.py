@@ -6,8 +6,8 @@ import platform
 from backend import harness
 from needs import need
 
-from nnkiln.runtime.emulation.machines import Qemu, machine_for
-from nnkiln.runtime.emulation.runner import EmulatedRunner
+from nnkiln.runtime.emulated import EmulatedRunner
+from nnkiln.toolchain.emulators.machines import Qemu, machine_for
 
 
 def old_x86(cpu, compiler="gcc"):

@@ -7,10 +7,10 @@ import pytest
 from backend import harness
 from targets import emulated, networks
 
-from nnkiln.codegen import sharing
-from nnkiln.codegen.kernels import Kernel
+from nnkiln.backend.c import sharing
+from nnkiln.backend.plan.kernels import Kernel
 from nnkiln.ir import ops
-from nnkiln.runtime.toolchain import ZIG
+from nnkiln.toolchain.compilers import ZIG
 
 
 @pytest.fixture(scope="module")

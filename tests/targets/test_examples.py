@@ -7,12 +7,12 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 from backend import harness
-from shipping.conftest import on_path  # noqa: F401 (a fixture)
-from shipping.test_examples import example  # noqa: F401 (a fixture)
+from driver.conftest import on_path  # noqa: F401 (a fixture)
+from driver.test_examples import example  # noqa: F401 (a fixture)
 from targets import emulated
 
 from nnkiln import targets
-from nnkiln.runtime.emulation.machines import machine_for
+from nnkiln.toolchain.emulators.machines import machine_for
 
 QUIET_BROWSER = """--headless --disable-gpu --disable-quic --no-first-run --disable-sync
     --disable-background-networking --disable-component-update --virtual-time-budget=10000"""

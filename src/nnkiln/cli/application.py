@@ -11,10 +11,10 @@ from typing import Annotated, Any, NoReturn, TypeAlias
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from nnkiln import files
 from nnkiln.cli.feedback import printable
-from nnkiln.errors import NnkilnError
-from nnkiln.limits import out_of_memory
+from nnkiln.support import files
+from nnkiln.support.errors import NnkilnError
+from nnkiln.support.limits import out_of_memory
 
 Force: TypeAlias = Annotated[
     bool, typer.Option("--force", help="Replace files that nnkiln did not write, but no input.")

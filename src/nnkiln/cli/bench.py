@@ -11,17 +11,14 @@ from typing import Annotated
 import typer
 
 from nnkiln.cli import feedback
-from nnkiln.cli.options import AsJson, ModelFile, TargetName, option, with_model_options
-from nnkiln.request import ModelOptions, Request
-from nnkiln.tuning import Tuning
+from nnkiln.cli.options import AsJson, ModelFile, option, with_options
+from nnkiln.driver.options import TO_COMPILE, Options
 
 
-@with_model_options
+@with_options(TO_COMPILE)
 def bench(
     model: ModelFile,
-    options: ModelOptions,
-    tuning: Tuning,
-    target: TargetName = "native",
+    options: Options,
     seconds: Annotated[float, typer.Option(min=0, max=3600, help="How long to time it.")] = 2,
     input_dir: Annotated[
         Path | None, option("DIR", "Inputs as for `nnkiln run`; it times the first sample.")
@@ -33,11 +30,11 @@ def bench(
     Example: nnkiln bench model.onnx --threads 2
     """
     from nnkiln.cli import tensor_files, timing_report
-    from nnkiln.runtime.measurement import measure
+    from nnkiln.driver.measurement import measure
     from nnkiln.runtime.profiling import seeded_inputs
 
     given = partial(tensor_files.read_inputs, folder=input_dir) if input_dir else seeded_inputs
-    result = measure(Request.of(model, options), target, tuning, seconds, given)
+    result = measure(options, seconds, given)
     feedback.answer(
         json.dumps(dataclasses.asdict(result), indent=2)
         if as_json

@@ -21,7 +21,7 @@ def cache(
 
     Example: nnkiln cache --clear
     """
-    from nnkiln.runtime import cache
+    from nnkiln.toolchain import cache
 
     if clear:
         removed = cache.clear()

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from nnkiln import files
 from nnkiln.cli.options import option
-from nnkiln.errors import located
 from nnkiln.frontends.detect import refuse_stand_in
+from nnkiln.support import files
+from nnkiln.support.errors import located
 
 if TYPE_CHECKING:
-    from nnkiln.calibration.data import Data
     from nnkiln.ir.model import Model
+    from nnkiln.quantize.calibration.data import Data
 
 CALIBRATION = option("DATA", "Typical inputs: an .npz with an array for each, or a Kaldi .ark.")
 KeepOutliers: TypeAlias = Annotated[
@@ -26,7 +26,7 @@ _MAX_LISTED = 10
 
 
 def read_data(path: Path, model: Model) -> Data:
-    from nnkiln.calibration.data import from_bytes
+    from nnkiln.quantize.calibration.data import from_bytes
 
     content = files.read(path)
     with located(str(path)):

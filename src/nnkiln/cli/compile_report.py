@@ -8,9 +8,9 @@ from pathlib import Path
 
 import typer
 
-from nnkiln.artifacts.bundle import Bundle
-from nnkiln.artifacts.footprint import ram_in_words
-from nnkiln.runtime.recipes import Recipes
+from nnkiln.backend.package.bundle import Bundle
+from nnkiln.backend.package.footprint import ram_in_words
+from nnkiln.toolchain.commands import Recipes
 
 
 def as_text(bundle: Bundle, written: Sequence[Path], library: str | None) -> str:

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nnkiln import files
 from nnkiln.cli.calibrating import CALIBRATION, KeepOutliers, outlier_warning, read_data
 from nnkiln.cli.feedback import say, tracked
-from nnkiln.cli.options import ModelFile, Repeated, option, with_model_options
-from nnkiln.errors import NnkilnError, located, require
+from nnkiln.cli.options import ModelFile, Repeated, option, with_options
+from nnkiln.driver.options import TO_IMPORT, Options
 from nnkiln.frontends import detect
-from nnkiln.frontends.options import Options
-from nnkiln.request import ModelOptions, Request
+from nnkiln.frontends.options import ModelOptions
+from nnkiln.support import files
+from nnkiln.support.errors import NnkilnError, located, require
 
 if TYPE_CHECKING:
-    from nnkiln.calibration.data import Data
-    from nnkiln.export.accuracy import Accuracy
-    from nnkiln.export.assembly import Settings
-    from nnkiln.gnam.records import Endpoint, Network
+    from nnkiln.formats.gnam.records import Endpoint, Network
     from nnkiln.ir.model import Model
+    from nnkiln.quantize.calibration.data import Data
+    from nnkiln.quantize.gnam.accuracy import Accuracy
+    from nnkiln.quantize.gnam.assembly import Settings
 
 _MAX_COMPARED = 2000
 """The samples over which the error is measured."""
@@ -30,10 +30,10 @@ _LARGE_ERROR = 0.05
 _SCALES = (1e-30, 1e30)
 
 
-@with_model_options
+@with_options(TO_IMPORT)
 def export(
     model: ModelFile,
-    options: ModelOptions,
+    options: Options,
     output: Annotated[Path, option("FILE", "The .gna file to write.", "--output", "-o")],
     calibration: Annotated[Path | None, CALIBRATION] = None,
     gnam_version: Annotated[
@@ -54,19 +54,19 @@ def export(
 
     Example: nnkiln export model.onnx --calibration feats.ark --state h=h_next -o model.gna
     """
-    from nnkiln.export.assembly import Settings
-    from nnkiln.gnam import file, plugin
-    from nnkiln.gnam.records import Version
+    from nnkiln.formats.gnam import file, plugin
+    from nnkiln.formats.gnam.records import Version
+    from nnkiln.quantize.gnam.assembly import Settings
 
-    request, version = Request.of(model, options), Version(*map(int, gnam_version.split(".")))
-    source = request.open()
-    loaded = source.load(request.options)
-    sources = (model, calibration, *source.companions(request.options))
+    version = Version(*map(int, gnam_version.split(".")))
+    source = options.open()
+    loaded = source.load(options)
+    sources = (model, calibration, *source.companions(options))
     files.check_output(output, filter(None, sources))
     if source.format == detect.GNAM:
         require(
             not (calibration or weight_bits or input_scale or keep_outliers)
-            and request.options == Options(),
+            and options == ModelOptions(),
             f"{model} is quantised already, so only its version can change",
             "give nothing but -o and --gnam-version",
         )
@@ -113,10 +113,10 @@ def _quantized(
     model: Model, data: Data, settings: Settings, keep_outliers: bool
 ) -> tuple[bytes, list[str]]:
     """The file, and the lines of the report."""
-    from nnkiln.calibration.outliers import calibrate
-    from nnkiln.export import accuracy
-    from nnkiln.export.assembly import assemble
-    from nnkiln.gnam import file
+    from nnkiln.formats.gnam import file
+    from nnkiln.quantize.calibration.outliers import calibrate
+    from nnkiln.quantize.gnam import accuracy
+    from nnkiln.quantize.gnam.assembly import assemble
 
     def build(samples: Data) -> tuple[Network, bytes]:
         network = assemble(model, tracked(samples, "calibrating"), settings)
@@ -146,7 +146,7 @@ def _describe_inputs(endpoints: Sequence[Endpoint], model: Model, data: Data) ->
 
 def _describe_order(model: Model, written: bytes) -> Iterator[str]:
     """The file's inputs and its outputs, if their order, names or shapes are not the model's."""
-    from nnkiln.gnam import file
+    from nnkiln.formats.gnam import file
 
     header = file.read_header(written)
     for side, ports, endpoints in (

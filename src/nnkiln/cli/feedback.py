@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
 import typer
 
-from nnkiln import progress
-from nnkiln.errors import NnkilnWarning
-from nnkiln.files import attempting
+from nnkiln.support import progress
+from nnkiln.support.errors import NnkilnWarning
+from nnkiln.support.files import attempting
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

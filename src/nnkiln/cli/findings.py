@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnkiln.artifacts import params
-from nnkiln.errors import NnkilnError, located
+from nnkiln.driver.options import Options
+from nnkiln.driver.pipeline import compile_program
+from nnkiln.formats.nnmp import params
 from nnkiln.frontends.detect import Source
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
-from nnkiln.pipeline import compile_program
-from nnkiln.targets import Target
-from nnkiln.tuning import Tuning
+from nnkiln.support.errors import NnkilnError, located
 
 
 @dataclass(frozen=True)
@@ -27,14 +26,14 @@ class Findings:
     problem: str | None = None
 
 
-def examine(source: Source, options: Options, target: Target, tuning: Tuning) -> Findings:
+def examine(source: Source, options: Options) -> Findings:
     """A file that cannot be read at all is an error, and so is an option that does not fit it."""
     if source.data.startswith(params.MAGIC):
         with located(source.label):
             return Findings(layout=params.read(memoryview(source.data)))
     outline, format = source.outline(options), source.format.title
     try:
-        program = compile_program(source, options, target, tuning)
+        program = compile_program(source, options)
     except NnkilnError as error:
         if _is_due_to_options(error, source, options):
             raise
@@ -43,9 +42,9 @@ def examine(source: Source, options: Options, target: Target, tuning: Tuning) ->
     return Findings(format, outline, params.Layout.of(program), occupied)
 
 
-def _is_due_to_options(error: NnkilnError, source: Source, options: Options) -> bool:
+def _is_due_to_options(error: NnkilnError, source: Source, options: ModelOptions) -> bool:
     """Whether options are given, and the model does not fail in the same way without them."""
-    plain = Options(prototxt=options.prototxt, signature=options.signature)
+    plain = ModelOptions(prototxt=options.prototxt, signature=options.signature)
     if options == plain:
         return False
     try:

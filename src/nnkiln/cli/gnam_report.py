@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from nnkiln.cli.report import table
-from nnkiln.gnam import file
-from nnkiln.gnam.checks import spelled
-from nnkiln.gnam.records import Convolution, Copy, Endpoint, Layer, Weighted
+from nnkiln.formats.gnam import file
+from nnkiln.formats.gnam.checks import spelled
+from nnkiln.formats.gnam.records import Convolution, Copy, Endpoint, Layer, Weighted
 
 
 def as_data(content: bytes) -> dict[str, Any]:

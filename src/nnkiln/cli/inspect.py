@@ -8,28 +8,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nnkiln import files
 from nnkiln.cli import feedback
-from nnkiln.cli.options import AsJson, TargetName, option, with_model_options
-from nnkiln.errors import NnkilnError, located
-from nnkiln.request import ModelOptions, Request
-from nnkiln.tuning import Tuning
+from nnkiln.cli.options import AsJson, option, with_options
+from nnkiln.driver.options import TO_COMPILE, Options
+from nnkiln.support import files
+from nnkiln.support.errors import NnkilnError, located
 
 if TYPE_CHECKING:
     from nnkiln.frontends.detect import Source
-    from nnkiln.frontends.options import Options
+    from nnkiln.frontends.options import ModelOptions
 
 
-@with_model_options
+@with_options(TO_COMPILE)
 def inspect(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A model or a parameter file.")],
-    options: ModelOptions,
-    tuning: Tuning,
+    options: Options,
     as_json: AsJson = False,
     html: Annotated[
         Path | None, option("OUT", "Write a page with the graph, the memory plan and the cost.")
     ] = None,
-    target: TargetName = "native",
 ) -> None:
     """Show a model's inputs, outputs, state, memory and steps.
 
@@ -39,12 +36,12 @@ def inspect(
     """
     from nnkiln import targets
     from nnkiln.cli import findings, gnam_report, page, report
-    from nnkiln.gnam.binary import MAGIC
+    from nnkiln.formats.gnam.binary import MAGIC
 
-    request, chosen = Request.of(file, options), targets.find(target)
-    source, extra, as_text = request.open(), {}, not (as_json or html)
+    targets.find(options.target)
+    source, extra, as_text = options.open(), {}, not (as_json or html)
     if html:
-        files.check_output(html, _companions(source, request.options))
+        files.check_output(html, _companions(source, options))
     if source.data.startswith(MAGIC):
         with located(source.label):
             if as_text:
@@ -53,7 +50,7 @@ def inspect(
                 feedback.answer(f"{gnam_report.body_text(source.data)}\n")
             extra["gnam"] = gnam_report.as_data(source.data)
 
-    found = findings.examine(source, request.options, chosen, tuning)
+    found = findings.examine(source, options)
     if html:
         files.write(html, page.as_html(file.name, found))
     if as_json:
@@ -64,7 +61,7 @@ def inspect(
         feedback.answer(report.as_text(found))
 
 
-def _companions(source: Source, options: Options) -> list[Path]:
+def _companions(source: Source, options: ModelOptions) -> list[Path]:
     """There are none to list for a parameter file, or for a model that lacks one of them."""
     try:
         return source.companions(options)

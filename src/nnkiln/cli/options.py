@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import inspect
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 import typer
 
 from nnkiln.cli.feedback import showing_warnings
-from nnkiln.errors import NnkilnError, require
+from nnkiln.driver.options import TO_PACKAGE, Options
 from nnkiln.ir import size_parser
-from nnkiln.request import ModelOptions
-from nnkiln.tuning import Tuning
+from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.options import Option, declared
 
 T = TypeVar("T")
 
@@ -27,9 +28,6 @@ def option(metavar: str, help: str, *flags: str) -> Any:
 ModelFile: TypeAlias = Annotated[
     Path, typer.Argument(metavar="MODEL", help="An ONNX, TFLite, Caffe or GNAM file.")
 ]
-TargetName: TypeAlias = Annotated[
-    str, option("NAME", "The processor to write code for, such as generic, avx2 or avx512.")
-]
 AsJson: TypeAlias = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 Repeated: TypeAlias = list[str] | None
 InputFiles: TypeAlias = Annotated[
@@ -37,80 +35,67 @@ InputFiles: TypeAlias = Annotated[
 ]
 
 
-def parse_options(
-    input_shape: Annotated[
-        Repeated, option("NAME=1,3,224,224", "An input's shape. A word names a size for --dim.")
-    ] = None,
-    dim: Annotated[
-        Repeated, option("NAME=1..512", "The bounds of a named size, or one number to fix it.")
-    ] = None,
-    constant: Annotated[
-        Repeated, option("NAME=VALUE", "Pin an input to a number, a JSON list or a .npy file.")
-    ] = None,
-    state: Annotated[
-        Repeated, option("INPUT=OUTPUT", "Feed an output back into an input, starting from zeros.")
-    ] = None,
-    output_tensor: Annotated[
-        Repeated, option("NAME", "Make an inner tensor an output too; '*' is all of them.")
-    ] = None,
-    prototxt: Annotated[
-        Path | None, option("FILE", "Caffe: the definition, if it is not beside the model.")
-    ] = None,
-    signature: Annotated[str | None, option("NAME", "TFLite: the signature to take.")] = None,
-    rounding: Annotated[
-        str | None, option("litert|tflite-micro", "TFLite: whose integer kernels to match.")
-    ] = None,
-) -> ModelOptions:
-    return ModelOptions(
-        input_shapes=_pairs("--input-shape", input_shape, _shape, "x=1,3,224,224"),
-        dims=_pairs("--dim", dim, _bounds, "seq=128 or seq=1..512"),
-        constants=_pairs("--constant", constant, _value, "sr=16000, v=[1,2] or v=values.npy"),
-        state=_pairs("--state", state, str, "h=h_next"),
-        output_tensors=output_tensor,
-        prototxt=prototxt,
-        signature=signature,
-        rounding=rounding,
+def with_options(
+    groups: tuple[type, ...], without: tuple[str, ...] = ()
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command a flag for each option of the groups, but those named in `without`.
+
+    Its parameter `options` gets them all, for the model that its first parameter names.
+    """
+    flags = [each for each in declared(*groups) if each.name not in without]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        shown = dict(inspect.signature(command, eval_str=True).parameters)
+        del shown["options"]
+        model = next(iter(shown))
+        shown |= {each.name: _flag(each) for each in flags}
+
+        @functools.wraps(command, assigned=("__name__", "__doc__"))
+        def wrapper(**arguments: Any) -> None:
+            given = parsed({each.name: arguments.pop(each.name) for each in flags})
+            with showing_warnings():
+                command(options=Options.of(arguments[model], given), **arguments)
+
+        wrapper.__signature__ = inspect.Signature([*shown.values()])  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {name: each.annotation for name, each in shown.items()}
+        return wrapper
+
+    return decorate
+
+
+def _flag(about: Option) -> inspect.Parameter:
+    """A flag that is repeated has no default, and one that is on by default has a negation."""
+    is_repeated = isinstance(about.default, dict | tuple)
+    kind = Repeated if is_repeated else bool if isinstance(about.default, bool) else about.type
+    parser = _bytes if about.metavar == "BYTES" else None
+    name = _flag_name(about) + f"/--no-{about.name}" * (about.default is True)
+    spelling = typer.Option(name, metavar=about.metavar, help=about.help, parser=parser)
+    return inspect.Parameter(
+        about.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None if is_repeated else about.default,
+        annotation=Annotated[kind, spelling],
     )
 
 
-def parse_tuning(
-    threads: Annotated[int, option("N", "How many threads a run may use.")] = 1,
-    winograd: Annotated[
-        bool, typer.Option(help="Whether to save multiplications by Winograd's algorithms.")
-    ] = True,
-    weights: Annotated[str, option("float32|float16", "How to store float weights.")] = "float32",
-    optimize: Annotated[
-        str | None, option("speed|memory", "What to favour. Microcontrollers default to memory.")
-    ] = None,
-) -> Tuning:
-    return Tuning(threads, winograd, weights, optimize)
+def _flag_name(about: Option) -> str:
+    return about.flag or f"--{about.name.replace('_', '-')}"
 
 
-_PARSERS: dict[str, Callable[..., object]] = {"tuning": parse_tuning, "options": parse_options}
+def parsed(typed: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were typed, by name, as a Python caller would give them."""
+    flags = {each.name: _flag_name(each) for each in declared(*TO_PACKAGE)}
+    return {
+        name: _pairs(flags[name], given, *_PAIRS[name]) if name in _PAIRS else given
+        for name, given in typed.items()
+    }
 
 
-def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show a command's parameters `options` and `tuning` to Typer as those of their parsers."""
-    shown = _parameters(command)
-    groups = {name: _parameters(parse) for name, parse in _PARSERS.items() if name in shown}
-    for name, group in groups.items():
-        del shown[name]
-        shown |= group
-
-    @functools.wraps(command, assigned=("__name__", "__doc__"))
-    def wrapper(**arguments: Any) -> None:
-        for name, group in groups.items():
-            arguments[name] = _PARSERS[name](**{member: arguments.pop(member) for member in group})
-        with showing_warnings():
-            command(**arguments)
-
-    wrapper.__signature__ = inspect.Signature([*shown.values()])  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {name: each.annotation for name, each in shown.items()}
-    return wrapper
-
-
-def _parameters(function: Callable[..., object]) -> dict[str, inspect.Parameter]:
-    return dict(inspect.signature(function, eval_str=True).parameters)
+def _bytes(text: str) -> int:
+    found = re.fullmatch(r"(?i)(\d{1,18}) ?(?:([KMG])i?)?B?", re.sub("[,_]", "", text))
+    if not found:
+        raise typer.BadParameter(f"write '{text}' like 65536, 64K or 2M")
+    return int(found[1]) << 10 * " KMG".index((found[2] or " ").upper())
 
 
 def _pairs(flag: str, given: Repeated, parse: Callable[[str], T], example: str) -> dict[str, T]:
@@ -139,6 +124,15 @@ def _bounds(text: str) -> tuple[int, int]:
 
 
 def _value(text: str) -> object:
-    from nnkiln.cli.tensor_formats import read_one
+    from nnkiln.formats.tensor_formats import read_one
 
     return read_one(Path(text)) if text.lower().endswith(".npy") else json.loads(text)
+
+
+_PAIRS: dict[str, tuple[Callable[[str], Any], str]] = {
+    "input_shapes": (_shape, "x=1,3,224,224"),
+    "dims": (_bounds, "seq=128 or seq=1..512"),
+    "constants": (_value, "sr=16000, v=[1,2] or v=values.npy"),
+    "state": (str, "h=h_next"),
+}
+"""For each option that is typed as NAME=VALUE, how to read the value, and an example."""

@@ -7,12 +7,11 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from nnkiln import files
-from nnkiln.calibration import ark
-from nnkiln.cli import tensor_formats
 from nnkiln.cli.tensor_files import groups_of, score_keys, stems
+from nnkiln.formats import kaldi, tensor_formats
 from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import TensorInfo, fits
+from nnkiln.support import files
 
 _MAX_UNSEALED_BYTES = 1 << 28
 """A larger HDF5 or .npz file that has no seal is taken for the user's, without loading it."""
@@ -71,8 +70,8 @@ def _is_earlier_output(
 def _unsealed_arrays(path: Path, format: str) -> dict[str, Array]:
     """Empty unless our encoder makes exactly this file of them, so that it holds nothing else."""
     if format == "ark":
-        data = path.read_bytes() if ark.is_archive(files.head(path)) else b""
-        arrays = dict(ark.read_archive(data))
+        data = path.read_bytes() if kaldi.is_archive(files.head(path)) else b""
+        arrays = dict(kaldi.read_archive(data))
     elif path.stat().st_size <= _MAX_UNSEALED_BYTES:
         arrays = tensor_formats.DECODERS[format](data := path.read_bytes())
     else:

@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nnkiln import files
 from nnkiln.cli.calibrating import CALIBRATION, KeepOutliers, outlier_warning, read_data
 from nnkiln.cli.feedback import printable, say, tracked
-from nnkiln.cli.options import ModelFile, Repeated, option, with_model_options
-from nnkiln.errors import located
-from nnkiln.request import ModelOptions, Request
+from nnkiln.cli.options import ModelFile, Repeated, option, with_options
+from nnkiln.driver.options import TO_IMPORT, Options
+from nnkiln.support import files
+from nnkiln.support.errors import located
 
 if TYPE_CHECKING:
-    from nnkiln.calibration.deviation import Deviation
-    from nnkiln.quantize import Outcome
+    from nnkiln.quantize.calibration.deviation import Deviation
+    from nnkiln.quantize.qdq import Outcome
 
 _LARGE_ERROR = 0.25
 
 
-@with_model_options
+@with_options(TO_IMPORT)
 def quantize(
     model: ModelFile,
-    options: ModelOptions,
+    options: Options,
     calibration: Annotated[Path, CALIBRATION],
     output: Annotated[Path, option("FILE", "The ONNX file to write.", "--output", "-o")],
     bits: Annotated[
@@ -43,16 +43,16 @@ def quantize(
 
     Example: nnkiln quantize model.tflite --calibration samples.npz -o int8.onnx
     """
-    from nnkiln import quantize as quantizer
     from nnkiln.ir.types import I8, I16
+    from nnkiln.quantize import qdq as quantizer
 
-    request = Request.of(model, options).canonical()
-    source = request.open()
-    loaded = source.load(request.options)
+    options = options.canonical()
+    source = options.open()
+    loaded = source.load(options)
     with located(source.label):
         quantizer.check_float(loaded)
     data = read_data(calibration, loaded)
-    files.check_output(output, [model, calibration, *source.companions(request.options)])
+    files.check_output(output, [model, calibration, *source.companions(options)])
     with located(source.label):
         activations = I8 if bits == "8" else I16
         outcome = quantizer.quantize(
@@ -60,7 +60,7 @@ def quantize(
             data,
             activations,
             keep_float or (),
-            request.options.state,
+            options.state,
             tracked,
             keep_outliers,
         )

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from nnkiln.artifacts.description import Endpoint, Step, Tensor
-from nnkiln.artifacts.params import Layout
 from nnkiln.cli.feedback import printable
 from nnkiln.cli.findings import Findings
+from nnkiln.formats.nnmp.description import Endpoint, Step, Tensor
+from nnkiln.formats.nnmp.params import Layout
 from nnkiln.frontends.outline import Listed, Outline
 from nnkiln.runtime.inputs import spelled
 

@@ -8,19 +8,17 @@ from typing import Annotated, Literal
 
 import typer
 
-from nnkiln import files
 from nnkiln.cli import feedback
 from nnkiln.cli.application import Force
-from nnkiln.cli.options import InputFiles, ModelFile, TargetName, option, with_model_options
-from nnkiln.request import ModelOptions, Request
-from nnkiln.tuning import Tuning
+from nnkiln.cli.options import InputFiles, ModelFile, option, with_options
+from nnkiln.driver.options import TO_COMPILE, Options
+from nnkiln.support import files
 
 
-@with_model_options
+@with_options(TO_COMPILE)
 def run(
     model: ModelFile,
-    options: ModelOptions,
-    tuning: Tuning,
+    options: Options,
     input_dir: Annotated[
         Path, option("DIR", "Holds NAME.npy, .npz, .hdf5, .pb, .dat or .ark for each input.")
     ] = Path(),
@@ -35,7 +33,6 @@ def run(
         Literal["hdf5", "npz", "dat", "ark"] | None,
         typer.Option(help="Of the output files: by default hdf5, or that of the utterances."),
     ] = None,
-    target: TargetName = "native",
     reset_state: Annotated[
         bool, typer.Option("--reset-state", help="Start each sample from the initial state.")
     ] = False,
@@ -49,14 +46,11 @@ def run(
 
     Example: nnkiln run model.onnx --input-dir in --output-dir out
     """
-    from nnkiln.cli import output_files, tensor_files, tensor_formats, utterances
-    from nnkiln.runtime.compiled import CompiledRunner
-    from nnkiln.runtime.interpreted import InterpretedRunner
+    from nnkiln.cli import output_files, tensor_files, utterances
+    from nnkiln.driver import engines
+    from nnkiln.formats import tensor_formats
 
-    request = Request.of(model, options)
-    runner = (
-        CompiledRunner(request, target, tuning) if engine == "c" else InterpretedRunner(request)
-    )
+    runner = engines.compiled(options) if engine == "c" else engines.interpreted(options)
     located = tensor_files.locate(runner.inputs, input_dir, input_files or ())
     paths = list(filter(None, located))
     are_utterances = tensor_files.are_utterances(runner.inputs, located)
@@ -64,7 +58,7 @@ def run(
     if model.is_file() and (force or suffix == "dat"):
         # A cached build has not read the model's other files. Otherwise their content
         # protects them, which saves importing the frontend.
-        files.note_inputs(request.open().companions(request.options))
+        files.note_inputs(options.open().companions(options))
     folder = output_dir or Path()
     check = partial(output_files.check, runner.outputs, output_dir, suffix, force)
     if are_utterances:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nnkiln.artifacts import saved_state
 from nnkiln.cli.feedback import tracked
-from nnkiln.errors import NnkilnError, located, require
+from nnkiln.formats import saved_state
 from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import TensorInfo, checked, fits
 from nnkiln.runtime.runner import Runner
+from nnkiln.support.errors import NnkilnError, located, require
 
 
 @dataclass(frozen=True)

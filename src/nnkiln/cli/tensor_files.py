@@ -12,15 +12,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from nnkiln import files
-from nnkiln.cli import tensor_formats, utterances
+from nnkiln.cli import utterances
 from nnkiln.cli.samples import Samples, as_samples
-from nnkiln.cli.tensor_formats import DECODERS, format_of
-from nnkiln.errors import NnkilnError, located, require
+from nnkiln.formats import tensor_formats
+from nnkiln.formats.tensor_formats import DECODERS, format_of
 from nnkiln.frontends.builder import unique_names
 from nnkiln.frontends.detect import refuse_stand_in
 from nnkiln.ir.types import BOOL, Array
 from nnkiln.runtime.inputs import TensorInfo
+from nnkiln.support import files
+from nnkiln.support.errors import NnkilnError, located, require
 
 T = TypeVar("T")
 

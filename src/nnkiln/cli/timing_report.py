@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.cli.report import table, tensors
-from nnkiln.runtime.measurement import Measurement
+from nnkiln.driver.measurement import Measurement
 
 
 def as_text(result: Measurement) -> str:

@@ -9,15 +9,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nnkiln import files
-from nnkiln.calibration import ark, data
 from nnkiln.cli.feedback import tracked
-from nnkiln.cli.tensor_formats import format_of
-from nnkiln.errors import NnkilnError, located, require
+from nnkiln.formats import kaldi
+from nnkiln.formats.numpy_files import read_arrays
+from nnkiln.formats.tensor_formats import format_of
 from nnkiln.ir.scalars import convert
 from nnkiln.ir.types import F32, Array
+from nnkiln.quantize.calibration import data
 from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.runner import Runner
+from nnkiln.support import files
+from nnkiln.support.errors import NnkilnError, located, require
 
 Utterances: TypeAlias = dict[str, Array]
 Features: TypeAlias = dict[str, list[Array]]
@@ -59,7 +61,7 @@ def _read(path: Path) -> Utterances:
     content, utterances = files.read(path), {}
     with located(str(path)):
         is_ark = format_of(path) == "ark"
-        listed = ark.read_archive(content) if is_ark else sorted(data.read_arrays(content).items())
+        listed = kaldi.read_archive(content) if is_ark else sorted(read_arrays(content).items())
         for key, frames in listed:
             require(key not in utterances, f"there are two utterances {key!r}")
             require(

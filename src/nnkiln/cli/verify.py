@@ -9,23 +9,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from nnkiln.cli import feedback
-from nnkiln.cli.options import InputFiles, ModelFile, TargetName, option, with_model_options
-from nnkiln.errors import require
-from nnkiln.request import ModelOptions, Request
-from nnkiln.tuning import Tuning
+from nnkiln.cli.options import InputFiles, ModelFile, option, with_options
+from nnkiln.driver.options import TO_COMPILE, Options
+from nnkiln.support.errors import require
 
 if TYPE_CHECKING:
     from nnkiln.ir.types import Array
+    from nnkiln.verify.compare import Verdict
     from nnkiln.verify.differences import Difference
-    from nnkiln.verify.trial import Verdict
 
 
-@with_model_options
+@with_options(TO_COMPILE)
 def verify(
     model: ModelFile,
-    options: ModelOptions,
-    tuning: Tuning,
-    target: TargetName = "native",
+    options: Options,
     input_dir: Annotated[
         Path | None, option("DIR", "Inputs as for `nnkiln run`, in place of seeded ones.")
     ] = None,
@@ -45,30 +42,30 @@ def verify(
     """
     from nnkiln import targets
     from nnkiln.cli import tensor_files
-    from nnkiln.runtime.interpreted import InterpretedRunner
+    from nnkiln.driver import engines
+    from nnkiln.verify.compare import Comparison
     from nnkiln.verify.samples import seeded_samples
-    from nnkiln.verify.trial import Trial
 
     require(
         tolerance is None or tolerance < 1,
         f"--tolerance {tolerance} would pass errors as large as the values themselves",
         "it is a share of a tensor's largest magnitude, such as 0.001",
     )
-    request, chosen = Request.of(model, options).canonical(), targets.find(target)
+    options, chosen = options.canonical(), targets.find(options.target)
     data: Sequence[Mapping[str, Array]]
     if is_given := bool(input_dir or input_files):
-        inputs = InterpretedRunner(request).inputs
+        inputs = engines.interpreted(options).inputs
         data = tensor_files.read_sequence(inputs, input_dir or Path(), input_files or ())
         ranges = ""
     else:
-        data, spreads = seeded_samples(request, range(seed, seed + samples))
+        data, spreads = seeded_samples(options, range(seed, seed + samples))
         ranges = f", with inputs in {' and '.join(map(str, spreads))}" * bool(spreads)
     where = "" if chosen.runs_here() else ", in an emulator"
     count = f"{len(data)} {'given' if is_given else 'seeded'} sample{'s' * (len(data) > 1)}"
     feedback.say(f"C for {chosen.name}{where}, on {count}{ranges}")
 
     verdicts = []
-    for verdict in Trial(request, chosen, tuning, data, tolerance).verdicts():
+    for verdict in Comparison(options, data, tolerance).verdicts():
         feedback.say("\n".join(_lines(verdict)))
         verdicts.append(verdict)
     failures = [line for verdict in verdicts if verdict.differs for line in _complaint(verdict)]

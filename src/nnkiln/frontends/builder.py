@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.input_shapes import Declared, fixed_sizes, input_shapes, spelled
-from nnkiln.frontends.options import EVERY_TENSOR, Options, check_names
+from nnkiln.frontends.options import EVERY_TENSOR, ModelOptions, check_names
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model, Port, State
@@ -19,6 +18,7 @@ from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import Array, TensorType
 from nnkiln.ir.values import Value, apply, conformed, constant
+from nnkiln.support.errors import NnkilnError, located, require
 
 __all__ = [
     "Declared",
@@ -68,7 +68,7 @@ class Variables:
 
 def build_model(
     declared: Sequence[Declared],
-    options: Options,
+    options: ModelOptions,
     compute: Callable[[list[Value], Variables], Sequence[Result]],
 ) -> Model:
     """Call `compute` with a value for each declared input, and wrap what it gives as a model."""
@@ -157,7 +157,7 @@ def unique_names(names: Iterable[str], kind: str) -> list[str]:
     return list(unique)
 
 
-def pinned_array(entry: Declared, options: Options) -> Array:
+def pinned_array(entry: Declared, options: ModelOptions) -> Array:
     """The constant for an input, in its type and shape."""
     name = entry.name
     with located(f"the constant for input '{name}'"), np.errstate(all="ignore"):

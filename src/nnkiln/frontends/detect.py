@@ -9,16 +9,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
-from nnkiln import progress
-from nnkiln.errors import NnkilnError, located, require, warn
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
-from nnkiln.limits import folding_allowance, within_memory
+from nnkiln.support import progress
+from nnkiln.support.errors import NnkilnError, located, require, warn
+from nnkiln.support.limits import folding_allowance, within_memory
 
 if TYPE_CHECKING:
     from nnkiln.ir.model import Model
+
+
+AnyOptions = TypeVar("AnyOptions", bound=ModelOptions)
 
 
 class Frontend(Protocol):
@@ -26,11 +29,13 @@ class Frontend(Protocol):
 
     def recognises(self, data: bytes, /) -> bool: ...
 
-    def load(self, data: bytes, path: Path | None, options: Options, /) -> Model: ...
+    def load(self, data: bytes, path: Path | None, options: ModelOptions, /) -> Model: ...
 
-    def outline(self, data: bytes, path: Path | None, options: Options, /) -> Outline: ...
+    def outline(self, data: bytes, path: Path | None, options: ModelOptions, /) -> Outline: ...
 
-    def companions(self, data: bytes, path: Path | None, options: Options, /) -> list[Path]: ...
+    def companions(
+        self, data: bytes, path: Path | None, options: ModelOptions, /
+    ) -> list[Path]: ...
 
 
 @dataclass(frozen=True)
@@ -116,14 +121,14 @@ class Source:
         return str(self.path or "the model")
 
     @contextmanager
-    def limited(self, options: Options) -> Iterator[None]:
+    def limited(self, options: ModelOptions) -> Iterator[None]:
         """For work on this model: its errors name the file, and its appetite is bounded."""
         others = (path.stat().st_size for path in self.companions(options) if path.is_file())
         stored = len(self.data) + sum(others)
         with located(self.label), within_memory(), folding_allowance(stored):
             yield
 
-    def load(self, options: Options) -> Model:
+    def load(self, options: ModelOptions) -> Model:
         # It brings NumPy, which `nnkiln --help` should not wait for.
         from nnkiln.frontends.identity import identity
         from nnkiln.ir.tracing import collecting_warnings
@@ -149,7 +154,7 @@ class Source:
         for message in warnings:
             warn(f"{self.label}: {message}")
 
-    def canonical(self, options: Options) -> Options:
+    def canonical(self, options: AnyOptions) -> AnyOptions:
         """The options with each tensor under its own name, where they gave it by an alias."""
         with located(self.label):
             if not (options.names_tensors and self.format.has_aliases):
@@ -157,11 +162,11 @@ class Source:
             outline = self.format.frontend.outline(self.data, self.path, options)
             return options.renamed(outline.input_aliases, outline.output_aliases)
 
-    def outline(self, options: Options) -> Outline:
+    def outline(self, options: ModelOptions) -> Outline:
         with located(self.label):
             return self.format.frontend.outline(self.data, self.path, options)
 
-    def companions(self, options: Options) -> list[Path]:
+    def companions(self, options: ModelOptions) -> list[Path]:
         """The other files that `load` would read."""
         with located(self.label):
             return self.format.frontend.companions(self.data, self.path, options)

@@ -15,15 +15,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nnkiln import files
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
+from nnkiln.support import files
 
 if TYPE_CHECKING:
     from nnkiln.ir.model import State
 
 
 def identity(
-    data: bytes, companions: Iterable[Path], options: Options, states: Iterable[State]
+    data: bytes, companions: Iterable[Path], options: ModelOptions, states: Iterable[State]
 ) -> int:
     """Shapes and signatures count only through the `states` that they lead to."""
     pinned = {name: np.asarray(value, "<f8").tobytes() for name, value in options.constants.items()}

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from nnkiln.errors import NnkilnError, require
-from nnkiln.frontends.options import Options, check_names
+from nnkiln.frontends.options import ModelOptions, check_names
 from nnkiln.ir import size_parser, tracing
 from nnkiln.ir.size_solver import solve
 from nnkiln.ir.sizes import Size, Symbol, at_most, bounds, symbols_in
 from nnkiln.ir.types import DType, Shape
+from nnkiln.support.errors import NnkilnError, require
 
 DeclaredShape: TypeAlias = Sequence[int | str | None] | None
 """A shape as a file has it: each size a number, a name or unknown; or no rank at all."""
@@ -31,7 +31,7 @@ class Declared:
     """What the file offers for named sizes of `shape`, in case `dims` does not give them."""
 
 
-def input_shapes(inputs: Sequence[Declared], options: Options) -> dict[str, Shape]:
+def input_shapes(inputs: Sequence[Declared], options: ModelOptions) -> dict[str, Shape]:
     """The shape of each input that is not pinned to a constant."""
     texts = [size for entry in inputs for size in _shape(entry, options) or ()]
     names = [name for text in texts if isinstance(text, str) for name in _names(text)]
@@ -57,7 +57,7 @@ def input_shapes(inputs: Sequence[Declared], options: Options) -> dict[str, Shap
     return {entry.name: _resolved(entry, options, given) for entry in inputs}
 
 
-def fixed_sizes(entry: Declared, options: Options) -> list[int | None] | None:
+def fixed_sizes(entry: Declared, options: ModelOptions) -> list[int | None] | None:
     """The sizes of an input that the file and the options fix, and None for the others."""
     shape = _shape(entry, options)
     fixed = {name: low for name, (low, high) in options.dims.items() if low == high}
@@ -69,7 +69,7 @@ def spelled(dtype: DType, shape: Iterable[Size | str | None]) -> str:
     return f"{dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
-def _shape(entry: Declared, options: Options) -> DeclaredShape:
+def _shape(entry: Declared, options: ModelOptions) -> DeclaredShape:
     return options.input_shapes.get(entry.name, entry.shape)
 
 
@@ -95,7 +95,7 @@ def _size(size: int | str | None, given: Mapping[str, Size]) -> Size | None:
     )
 
 
-def _resolved(entry: Declared, options: Options, given: Mapping[str, Size]) -> Shape:
+def _resolved(entry: Declared, options: ModelOptions, given: Mapping[str, Size]) -> Shape:
     name, shape = entry.name, _shape(entry, options)
     if shape is None:
         raise NnkilnError(
@@ -138,7 +138,7 @@ def _no_size(
     )
 
 
-def _warn_of_placeholders(entry: Declared, options: Options, taken: Shape) -> None:
+def _warn_of_placeholders(entry: Declared, options: ModelOptions, taken: Shape) -> None:
     shape = _shape(entry, options) or ()
     names = [name for name in entry.placeholders if name in shape and name not in options.dims]
     if names:

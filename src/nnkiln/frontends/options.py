@@ -2,43 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from nnkiln.errors import NnkilnError, require
+from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.options import option
 
 T = TypeVar("T")
 
 EVERY_TENSOR = "*"
-ROUNDINGS = ("litert", "tflite-micro")
 
 
-@dataclass(frozen=True)
-class Options:
-    input_shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
-    """Shapes that override the file's. A string is a size that `dims` bounds, or a formula."""
-    dims: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    """The lowest and the highest value of each named size. Equal ones fix it."""
-    constants: Mapping[str, Any] = field(default_factory=dict)
-    """Inputs that are pinned to a value."""
-    state: Mapping[str, str] = field(default_factory=dict)
-    """For each input that is state, the output that is fed back into it."""
-    output_tensors: Sequence[str] = ()
-    """Inner tensors that are to be outputs too, or `EVERY_TENSOR`."""
-    prototxt: Path | None = None
-    """Caffe: the network's definition."""
-    signature: str | None = None
-    """TFLite: which of the model's signatures to take."""
-    rounding: str = "litert"
-    """TFLite: whose integer kernels to match bit for bit; one of `ROUNDINGS`."""
+def _each(convert: Callable[[Any], T]) -> Callable[[Any], dict[str, T]]:
+    return lambda entries: {name: convert(value) for name, value in dict(entries).items()}
+
+
+def _shape(sizes: Iterable[Any]) -> tuple[int | str, ...]:
+    if isinstance(sizes, str):
+        raise TypeError
+    return tuple(size if isinstance(size, str) else operator.index(size) for size in sizes)
+
+
+def _bounds(span: Any) -> tuple[int, int]:
+    low, high = span if isinstance(span, Iterable) else (span, span)
+    return operator.index(low), operator.index(high)
+
+
+def _names(given: Any) -> tuple[str, ...]:
+    names = (given,) if isinstance(given, str) else tuple(given)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError
+    return tuple(map(str, names))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    input_shapes: Mapping[str, Sequence[int | str]] = option(
+        {},
+        "An input's shape, in place of the file's. A word names a size.",
+        "NAME=1,3,224,224",
+        flag="--input-shape",
+        convert=_each(_shape),
+        example="{'x': (1, 3, 224, 224)}",
+    )
+    dims: Mapping[str, tuple[int, int]] = option(
+        {},
+        "The bounds of a named size, or one number to fix it.",
+        "NAME=1..512",
+        flag="--dim",
+        convert=_each(_bounds),
+        example="{'seq': (1, 512)}",
+    )
+    constants: Mapping[str, Any] = option(
+        {},
+        "Pin an input to a number, a list or an array.",
+        "NAME=VALUE",
+        flag="--constant",
+        convert=dict,
+        example="{'sr': 16000}",
+    )
+    state: Mapping[str, str] = option(
+        {},
+        "Feed an output back into an input, starting from zeros.",
+        "INPUT=OUTPUT",
+        convert=_each(str),
+        example="{'h': 'h_next'}",
+    )
+    output_tensors: Sequence[str] = option(
+        (),
+        "Make an inner tensor an output too; '*' is all of them.",
+        "NAME",
+        flag="--output-tensor",
+        convert=_names,
+        example="['conv1', 'pool5']",
+    )
+    prototxt: Path | None = option(
+        None, "Caffe: the definition, if it is not beside the model.", "FILE", convert=Path
+    )
+    signature: str | None = option(None, "TFLite: the signature to take.", "NAME")
+    rounding: Literal["litert", "tflite-micro"] = option(
+        "litert", "TFLite: whose integer kernels to match bit for bit."
+    )
 
     @property
     def names_tensors(self) -> bool:
         return bool(self.input_shapes or self.constants or self.state or self.output_tensors)
 
-    def renamed(self, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> Options:
+    def renamed(self, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> Self:
         """With these names of inputs and of outputs replaced wherever an option has them."""
 
         def by_input(flag: str, given: Mapping[str, T]) -> dict[str, T]:

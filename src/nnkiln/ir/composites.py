@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.ops.base import check_axis
 from nnkiln.ir.ops.contractions import product_type
 from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.types import F64, I64, Array, DType, TensorType
 from nnkiln.ir.values import Value, apply, constant, elementwise
+from nnkiln.support.errors import require
 
 
 @ops.op

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.ir import ops
 from nnkiln.ir.elements import extent
 from nnkiln.ir.graph import Graph
@@ -21,6 +20,7 @@ from nnkiln.ir.static import known
 from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import BOOL, Array, TensorType, replaced
 from nnkiln.ir.values import Node, Value, apply, conformed, in_order, next_serial, types_of
+from nnkiln.support.errors import require
 
 UNBOUNDED = 2**31 - 1
 """The trip count of a loop that only its condition ends."""

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from nnkiln.errors import NnkilnError, located
 from nnkiln.ir.sizes import Symbol, substitute
 from nnkiln.ir.types import Array
 from nnkiln.ir.values import Node, Value, in_order
+from nnkiln.support.errors import NnkilnError, located
 
 
 @dataclass(frozen=True, eq=False)

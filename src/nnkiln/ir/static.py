@@ -14,7 +14,7 @@ from nnkiln.ir.scalars import FUNCTIONS, UndecidedError
 from nnkiln.ir.sizes import Formula, Size, lower, upper
 from nnkiln.ir.types import BOOL, Array, limits
 from nnkiln.ir.values import Node, Value, in_order
-from nnkiln.limits import MOST_EVALUATED_BYTES, count_folded
+from nnkiln.support.limits import MOST_EVALUATED_BYTES, count_folded
 
 _MOST_FORMULAS = 256
 """Formulas are for shape arithmetic; a larger tensor of them is data, and left to run time."""

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from nnkiln.errors import require
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.sizes import Size, Symbol, at_most
 from nnkiln.ir.static import known
@@ -23,6 +22,7 @@ from nnkiln.ir.values import (
     perform,
     size_value,
 )
+from nnkiln.support.errors import require
 
 # Sources
 

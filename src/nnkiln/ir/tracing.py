@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
-from nnkiln.errors import NnkilnError
+from nnkiln.support.errors import NnkilnError
 
 if TYPE_CHECKING:
     from nnkiln.ir.values import Node

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from nnkiln.errors import require
 from nnkiln.ir.sizes import Size, at_most, product, upper
-from nnkiln.limits import MOST_ELEMENTS, MOST_RANK
+from nnkiln.support.errors import require
+from nnkiln.support.limits import MOST_ELEMENTS, MOST_RANK
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]

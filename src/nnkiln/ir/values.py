@@ -8,11 +8,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.ir import ops
 from nnkiln.ir.sizes import Formula, Size, at_most, lower, product, upper
 from nnkiln.ir.tracing import current_effects, current_origin
 from nnkiln.ir.types import I64, DType, Shape, TensorType
+from nnkiln.support.errors import require
 
 Liftable: TypeAlias = "Value | float | Formula"
 """A value, or a number that takes the type of the values beside it."""

@@ -16,14 +16,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nnkiln.artifacts import c_sizes
+from nnkiln.backend.package import c_sizes
 from nnkiln.ir.size_solver import solve
 from nnkiln.ir.sizes import Formula, Symbol
 from nnkiln.ir.types import Array, Shape
 from nnkiln.runtime.inputs import TensorInfo
 
 if TYPE_CHECKING:
-    from nnkiln.codegen.program import Program
+    from nnkiln.backend.plan.plan import Program
 
 HEADER_WORDS = object.__basicsize__ // ctypes.sizeof(ctypes.c_void_p)
 AXES = None

@@ -4,49 +4,41 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from nnkiln import targets
-from nnkiln.artifacts.status import MEANINGS, Status
-from nnkiln.errors import NnkilnError, require
+from nnkiln.backend.package.status import MEANINGS, Status
 from nnkiln.ir.types import Array
-from nnkiln.limits import out_of_memory
-from nnkiln.request import Request
-from nnkiln.runtime import bridge, library, memory
+from nnkiln.runtime import bridge, memory
 from nnkiln.runtime.inputs import checked
+from nnkiln.runtime.library import Library
 from nnkiln.runtime.pool import Pool
-from nnkiln.runtime.runner import Runner
-from nnkiln.tuning import Tuning
+from nnkiln.runtime.runner import Recipe, Runner
+from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.limits import out_of_memory
 
 
 class CompiledRunner(Runner):
-    def __init__(self, request: Request, target_name: str, tuning: Tuning) -> None:
-        self._recipe = (request.anchored(), target_name, tuning)
-        target = targets.find(target_name)
-        require(
-            target.runs_here(),
-            f"this CPU cannot run code for the target '{target.name}'",
-            "use the target 'native', or write the code for another machine with `nnkiln compile`",
-        )
-        self._library = library.load(request, target, replace(tuning, interruptible=True))
-        about = self._library.layout.description
+    def __init__(self, library: Library, threads: int, recipe: Recipe) -> None:
+        self.library = library
+        about = self.library.layout.description
         self._arena = memory.allocate(about.arena_bytes)
         states = [self._arena[state.offset :][: state.bytes] for state in about.states]
-        super().__init__(about.inputs, about.outputs, about.given_sizes, states, about.identity)
+        super().__init__(
+            about.inputs, about.outputs, about.given_sizes, states, about.identity, recipe
+        )
         self._handle = self._new_instance()
-        if tuning.threads > 1:
-            self._pool = Pool(self._library.functions, self._handle, self._lock)
+        if threads > 1:
+            self._pool = Pool(self.library.functions, self._handle, self._lock)
         self._call = bridge.function(
-            self._library.functions, self._handle, self._lock, self.inputs, self.outputs
+            self.library.functions, self._handle, self._lock, self.inputs, self.outputs
         )
         self._varying = [info for info in self.outputs if info.shape != info.max_shape]
 
     def _new_instance(self) -> Array:
         """A `net_model`. The parameters' checksums were compared when they were loaded."""
-        functions, params = self._library.functions, self._library.parameters
+        functions, params = self.library.functions, self.library.parameters
         handle = np.zeros(functions.bridge_model_bytes(), np.uint8)
         status = functions.net_init_trusted(
             handle.ctypes,
@@ -86,7 +78,4 @@ class CompiledRunner(Runner):
         return outputs
 
     def _reset(self) -> None:
-        self._library.functions.net_reset(self._handle.ctypes)
-
-    def _arguments(self) -> tuple[Request, str, Tuning]:
-        return self._recipe
+        self.library.functions.net_reset(self._handle.ctypes)

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnkiln.artifacts.tolerance import Magnitudes
+from nnkiln.backend.package.tolerance import Magnitudes
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import Array
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.artifacts.description import Endpoint, VaryingSize
-from nnkiln.errors import NnkilnError, require
+from nnkiln.formats.nnmp.description import Endpoint, VaryingSize
 from nnkiln.ir import size_parser
 from nnkiln.ir.size_solver import solve
 from nnkiln.ir.sizes import Size, Symbol, substitute
 from nnkiln.ir.types import Array, DType
+from nnkiln.support.errors import NnkilnError, require
 
 
 @dataclass(frozen=True)

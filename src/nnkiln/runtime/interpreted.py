@@ -7,25 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.artifacts.description import Endpoint, given_sizes
+from nnkiln.formats.nnmp.description import Endpoint, given_sizes
+from nnkiln.ir.model import Model
 from nnkiln.ir.types import Array
-from nnkiln.limits import within_memory
-from nnkiln.request import Request
 from nnkiln.runtime.inputs import checked
-from nnkiln.runtime.runner import Runner
+from nnkiln.runtime.runner import Recipe, Runner
+from nnkiln.support.limits import within_memory
 
 
 class InterpretedRunner(Runner):
-    @within_memory()
-    def __init__(self, request: Request) -> None:
-        self._request = request.anchored()
-        self._model = model = request.open().load(request.options)
+    def __init__(self, model: Model, recipe: Recipe) -> None:
+        self._model = model
         super().__init__(
             map(Endpoint.of, model.inputs),
             map(Endpoint.of, model.outputs),
             given_sizes(model),
             [state.initial.copy() for state in model.states],
             model.identity,
+            recipe,
         )
 
     @within_memory()
@@ -43,6 +42,3 @@ class InterpretedRunner(Runner):
     def _reset(self) -> None:
         for array, state in zip(self._states, self._model.states, strict=True):
             array[...] = state.initial
-
-    def _arguments(self) -> tuple[Request]:
-        return (self._request,)

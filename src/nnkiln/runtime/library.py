@@ -1,27 +1,22 @@
-"""A model as a shared library with its parameters mapped, from the cache or newly built."""
+"""A model as a shared library, with its parameters mapped."""
 
 from __future__ import annotations
 
 import ctypes
 import hashlib
 import json
-import pickle
-import sysconfig
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import nnkiln
-from nnkiln.artifacts import params
-from nnkiln.errors import NnkilnError, require
-from nnkiln.frontends.detect import Source
-from nnkiln.frontends.options import Options
+from nnkiln.formats.nnmp import params
 from nnkiln.ir.types import Array
-from nnkiln.request import Request
-from nnkiln.runtime import bridge, cache, memory, toolchain
-from nnkiln.targets import Target
-from nnkiln.tuning import Tuning
+from nnkiln.runtime import bridge, memory
+from nnkiln.support.errors import NnkilnError, require
+from nnkiln.toolchain.compilers import Compiler
+
+if TYPE_CHECKING:
+    from nnkiln.backend.plan.plan import Program
 
 _LIBRARY, _SEAL, _WARNINGS = "net.so", "net.so.sha256", "warnings.json"
 
@@ -34,45 +29,18 @@ class Library:
     warnings: list[str]
 
 
-def load(request: Request, target: Target, tuning: Tuning) -> Library:
-    source, options, compiler = request.open(), request.options, toolchain.find_compiler()
-    # A model that is all in one file is found without its frontend, which is slow to import.
-    key = _key(source, options, target, tuning, compiler)
-    found = cache.find(key, _open)
-    if not found and ((companions := source.companions(options)) or source.format.looks_beside):
-        key = _key_with(key, companions)
-        found = cache.find(key, _open)
-    if not found:
-        return cache.add(key, partial(_build, source, options, target, tuning, compiler), _open)
-    source.warn(found.warnings)
-    return found
-
-
-def _build(
-    source: Source,
-    options: Options,
-    target: Target,
-    tuning: Tuning,
-    compiler: toolchain.Compiler,
-    folder: Path,
-) -> None:
-    # A build that is in the cache does not wait for the compiler to be imported.
-    from nnkiln.artifacts.unit import Unit
-    from nnkiln.artifacts.writing import write
-    from nnkiln.pipeline import compile_program
-
-    program = compile_program(source, options, target, tuning)
-    write(Unit(program, "net", embed=False), folder)
+def build(program: Program, compiler: Compiler, folder: Path) -> None:
+    """In a folder that has the model's files under the name `net`."""
     (folder / "bridge.c").write_text(bridge.source(program), "ascii")
     compiler.build_library(folder / "bridge.c", folder / _LIBRARY)
     require((folder / _LIBRARY).exists(), "the C compiler wrote no library", "check CC")
     (folder / _WARNINGS).write_text(json.dumps(program.model.warnings), "ascii")
-    (folder / _SEAL).write_bytes(_digest(folder / _LIBRARY))
+    (folder / _SEAL).write_bytes(digest(folder / _LIBRARY))
 
 
-def _open(folder: Path) -> Library:
+def load(folder: Path) -> Library:
     # The system's loader crashes on a library that is cut short.
-    is_whole = _digest(folder / _LIBRARY) == (folder / _SEAL).read_bytes()
+    is_whole = digest(folder / _LIBRARY) == (folder / _SEAL).read_bytes()
     require(is_whole, f"{folder / _LIBRARY} is damaged")
     data = memory.mapped(folder / "net.params")
     try:
@@ -89,42 +57,6 @@ def _open(folder: Path) -> Library:
     return Library(functions, data, params.read(data.data), warnings)
 
 
-def _key(
-    source: Source, options: Options, target: Target, tuning: Tuning, compiler: toolchain.Compiler
-) -> str:
-    """Of all that a build depends on, apart from the model's other files."""
-    return _hashed(
-        hashlib.sha256(source.data).digest(),
-        options,
-        target.name,
-        tuning,
-        compiler.command,
-        compiler.version,
-        sysconfig.get_platform(),
-        bridge.HEADER_WORDS,
-        _own_source(),
-    )
-
-
-def _key_with(key: str, companions: list[Path]) -> str:
-    digests = {}
-    for number, path in enumerate(companions):
-        with suppress(OSError):  # Importing the model says what is wrong with it.
-            digests[number] = _digest(path)
-    return _hashed(key, len(companions), digests)
-
-
-def _hashed(*parts: object) -> str:
-    return hashlib.sha256(pickle.dumps(parts)).hexdigest()[:40]
-
-
-@lru_cache
-def _own_source() -> bytes:
-    paths = sorted(Path(nnkiln.__file__).parent.rglob("*"))
-    sources = (path for path in paths if path.is_file() and "__pycache__" not in path.parts)
-    return hashlib.sha256(b"".join(map(_digest, sources))).digest()
-
-
-def _digest(path: Path) -> bytes:
+def digest(path: Path) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from nnkiln.errors import NnkilnError, require
 from nnkiln.ir.sizes import round_up
 from nnkiln.ir.types import Array
+from nnkiln.support.errors import NnkilnError, require
 
 _HUGE_PAGE = 2 << 20
 

@@ -9,9 +9,9 @@ import weakref
 
 import numpy as np
 
-from nnkiln.artifacts.status import MEANINGS, Status
-from nnkiln.errors import require
+from nnkiln.backend.package.status import MEANINGS, Status
 from nnkiln.ir.types import Array
+from nnkiln.support.errors import require
 
 
 class Pool:

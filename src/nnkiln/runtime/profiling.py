@@ -15,8 +15,8 @@ import numpy as np
 from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.runner import Runner
-from nnkiln.runtime.toolchain import find_compiler
 from nnkiln.targets import Target
+from nnkiln.toolchain.compilers import find_compiler
 
 _WARM_UP_RUNS, _LEAST_RUNS = 2, 10
 _CHAINS = 12

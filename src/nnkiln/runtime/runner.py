@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnkiln.artifacts import saved_state
-from nnkiln.artifacts.description import Endpoint, VaryingSize
+from nnkiln.formats import saved_state
+from nnkiln.formats.nnmp.description import Endpoint, VaryingSize
 from nnkiln.ir.types import Array
 from nnkiln.runtime import forks
 from nnkiln.runtime.inputs import TensorInfo
+
+Recipe: TypeAlias = Callable[[], "Runner"]
+"""Makes a runner like this one, also in another process."""
 
 
 class Runner(ABC):
@@ -28,11 +31,13 @@ class Runner(ABC):
         sizes: Sequence[VaryingSize],
         states: Sequence[Array],
         identity: int,
+        recipe: Recipe,
     ) -> None:
         """`states` are the arrays in which the engine keeps its state, changing them in place."""
         self.inputs = tuple(map(TensorInfo.of, inputs))
         self.outputs = tuple(map(TensorInfo.of, outputs))
         self._sizes, self._states, self._identity = sizes, states, identity
+        self._recipe = recipe
         self._lock = forks.new_lock(guards_state=bool(states))
 
     @abstractmethod
@@ -59,9 +64,9 @@ class Runner(ABC):
                 state[...] = np.ndarray(state.shape, state.dtype, data, offset)
                 offset += state.nbytes
 
-    def __reduce__(self) -> tuple[Callable[..., Runner], tuple[Any, ...], bytes]:
+    def __reduce__(self) -> tuple[Recipe, tuple[()], bytes]:
         """A copy is made from the model again, and then takes over the state."""
-        return type(self), self._arguments(), self.save_state()
+        return self._recipe, (), self.save_state()
 
     __setstate__ = restore_state
 
@@ -71,7 +76,3 @@ class Runner(ABC):
 
     @abstractmethod
     def _reset(self) -> None: ...
-
-    @abstractmethod
-    def _arguments(self) -> tuple[Any, ...]:
-        """What the runner was constructed with."""

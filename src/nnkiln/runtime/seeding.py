@@ -7,13 +7,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnkiln.errors import NnkilnError
 from nnkiln.ir.model import Model
 from nnkiln.ir.scalars import convert
 from nnkiln.ir.types import Array
 from nnkiln.runtime.evidence import BEST, Evidence, Tensors, assess
 from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.profiling import seeded_inputs
+from nnkiln.support.errors import NnkilnError
 
 Run: TypeAlias = Callable[[Sequence[Tensors]], Sequence[Tensors]]
 """Gives the outputs for a sequence of samples, starting from the initial state."""

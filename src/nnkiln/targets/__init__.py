@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nnkiln.errors import require
+from nnkiln.support.errors import require
 from nnkiln.targets import arm, wasm, x86, x86_64
 from nnkiln.targets.description import Dot, Target, Vector
 

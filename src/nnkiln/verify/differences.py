@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from nnkiln.artifacts.tolerance import MIN_MAGNITUDE, Magnitudes
+from nnkiln.backend.package.tolerance import MIN_MAGNITUDE, Magnitudes
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.types import F16, F64, Array
-from nnkiln.tuning import Tuning
+from nnkiln.passes.options import CodeOptions
 
 Tensors: TypeAlias = dict[str, Array]
 
@@ -30,7 +30,7 @@ class Tolerance(NamedTuple):
     """Whether the user chose it. If not, small floats are also held to their own magnitudes."""
 
     @staticmethod
-    def of(graph: Graph, tuning: Tuning) -> Tolerance:
+    def of(graph: Graph, tuning: CodeOptions) -> Tolerance:
         has_halves = any(value.dtype == F16 for value in graph.uses)
         return Tolerance(_FLOAT16 if has_halves or tuning.weights == "float16" else _FLOAT32)
 

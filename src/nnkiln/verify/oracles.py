@@ -15,12 +15,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nnkiln import progress
-from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends import detect
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.types import Array
+from nnkiln.support import progress
+from nnkiln.support.errors import NnkilnError, require
 from nnkiln.verify import runtimes
 from nnkiln.verify.differences import Tensors
 
@@ -36,7 +36,7 @@ class NoAnswerError(NnkilnError):
 class Question:
     path: Path
     companions: Sequence[Path]
-    options: Options
+    options: ModelOptions
     outline: Outline
     start: Tensors
     """The inputs that samples lack: the constants, and the state at first."""
@@ -77,7 +77,7 @@ class Oracle:
         return answers
 
 
-def oracle_for(format: detect.Format, options: Options) -> Oracle | None:
+def oracle_for(format: detect.Format, options: ModelOptions) -> Oracle | None:
     if format == detect.TFLITE and options.rounding == "tflite-micro":
         return Oracle("tflite-micro", "tflite_micro", "tflite-micro", _tflite_micro)
     return {

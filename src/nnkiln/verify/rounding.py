@@ -16,10 +16,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nnkiln.artifacts.tolerance import Magnitudes
-from nnkiln.calibration.jitter import jittered
-from nnkiln.calibration.observing import Step, run_over
-from nnkiln.errors import NnkilnError
+from nnkiln.backend.package.tolerance import Magnitudes
+from nnkiln.driver.self_test_vectors import as_sample
 from nnkiln.ir import ops
 from nnkiln.ir.composites import Composite
 from nnkiln.ir.control import Control
@@ -27,7 +25,9 @@ from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import F64, Array
 from nnkiln.ir.values import Node, Value
-from nnkiln.runtime.vectors import as_sample
+from nnkiln.quantize.calibration.jitter import jittered
+from nnkiln.quantize.calibration.observing import Step, run_over
+from nnkiln.support.errors import NnkilnError
 from nnkiln.verify.differences import (
     Differences,
     Gap,

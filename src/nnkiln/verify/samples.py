@@ -7,19 +7,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from nnkiln import progress
+from nnkiln.driver import engines
+from nnkiln.driver.options import Options
 from nnkiln.ir.model import Model
 from nnkiln.ir.sizes import fixed_all
-from nnkiln.request import Request
 from nnkiln.runtime.evidence import Tensors
 from nnkiln.runtime.inputs import TensorInfo
-from nnkiln.runtime.interpreted import InterpretedRunner
 from nnkiln.runtime.seeding import Seeded, find_samples
+from nnkiln.support import progress
 
 
-def seeded_samples(request: Request, seeds: range) -> Seeded:
-    runner = InterpretedRunner(request)
-    model = request.open().load(request.options)
+def seeded_samples(options: Options, seeds: range) -> Seeded:
+    runner = engines.interpreted(options)
+    model = options.load()
 
     def run(samples: Sequence[Tensors]) -> list[Tensors]:
         runner.reset()

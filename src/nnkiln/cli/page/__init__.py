@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from importlib import resources
 from xml.etree.ElementTree import Element, tostring
 
-from nnkiln.artifacts.description import Description
 from nnkiln.cli import report
 from nnkiln.cli.findings import Findings
 from nnkiln.cli.page import charts
 from nnkiln.cli.page.graph import graph
 from nnkiln.cli.page.markup import bar, tag
+from nnkiln.formats.nnmp.description import Description
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _COSTLIEST = 8

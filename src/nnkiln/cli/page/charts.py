@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
-from nnkiln.artifacts.description import Description, Step
 from nnkiln.cli.page.markup import tag
+from nnkiln.formats.nnmp.description import Description, Step
 
 _LEFT, _WIDTH, _TOP, _BOTTOM = 90, 1000, 10, 22
 _TICKS = 10

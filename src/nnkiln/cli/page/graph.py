@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
-from nnkiln.artifacts.description import Step
 from nnkiln.cli.page.markup import bar, tag
 from nnkiln.cli.report import tensors
+from nnkiln.formats.nnmp.description import Step
 from nnkiln.frontends.outline import Layer, Outline
 
 _ROW, _LANE = 24, 14

@@ -6,34 +6,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nnkiln import files
-from nnkiln.errors import located
 from nnkiln.frontends.caffe import listing, reader, rules  # noqa: F401 (fills the table of rules)
 from nnkiln.frontends.caffe.importer import deployment_of, import_net
 from nnkiln.frontends.caffe.registry import RULES
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
+from nnkiln.support import files
+from nnkiln.support.errors import located
 
 
 def recognises(data: bytes) -> bool:
     return reader.is_caffemodel(data)
 
 
-def load(data: bytes, path: Path | None, options: Options) -> Model:
+def load(data: bytes, path: Path | None, options: ModelOptions) -> Model:
     weights = reader.read_weights(data)
     with _definition(data, path, options) as net:
         return import_net(net, weights, options)
 
 
-def outline(data: bytes, path: Path | None, options: Options) -> Outline:
+def outline(data: bytes, path: Path | None, options: ModelOptions) -> Outline:
     weights = reader.read_weights(data)
     with _definition(data, path, options) as net:
         return listing.outline_of(deployment_of(net, weights)[0])
 
 
 @contextmanager
-def _definition(data: bytes, path: Path | None, options: Options) -> Iterator[reader.Net]:
+def _definition(data: bytes, path: Path | None, options: ModelOptions) -> Iterator[reader.Net]:
     """The net. Errors raised inside name the prototxt, if it comes from one."""
     match companions(data, path, options):
         case [prototxt]:
@@ -44,7 +44,7 @@ def _definition(data: bytes, path: Path | None, options: Options) -> Iterator[re
             yield reader.read_caffemodel(data)
 
 
-def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
+def companions(data: bytes, path: Path | None, options: ModelOptions) -> list[Path]:
     if options.prototxt is not None:
         return [options.prototxt]
     beside = (path.with_suffix(suffix) for suffix in (".prototxt", ".PROTOTXT")) if path else ()

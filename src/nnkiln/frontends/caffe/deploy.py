@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from itertools import cycle, filterfalse
 from typing import TypeAlias
 
-from nnkiln.errors import located, require
 from nnkiln.frontends.caffe.reader import Layer, Net, Record
 from nnkiln.frontends.caffe.wiring import Blob, Reread, Step, Wiring
+from nnkiln.support.errors import located, require
 
 _Shape: TypeAlias = Sequence[int] | None
 

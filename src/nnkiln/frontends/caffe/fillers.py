@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.ir.types import F32, Array
+from nnkiln.support.errors import require
 
 Filler: TypeAlias = Mapping[str, Any]
 """The fields of a filler's message that are set."""

@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from nnkiln import limits
-from nnkiln.errors import located, require
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.caffe.deploy import Deployment, deployed, tested_layers
 from nnkiln.frontends.caffe.reader import Layer, Net, Saved, check_known
 from nnkiln.frontends.caffe.registry import RULES
 from nnkiln.frontends.caffe.weights import Weights, load_weights
 from nnkiln.frontends.caffe.wiring import Reread
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.ir import tracing
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value
+from nnkiln.support import limits
+from nnkiln.support.errors import located, require
 
 
 def deployment_of(net: Net, saved: Sequence[Saved]) -> tuple[Deployment, dict[Layer, Weights]]:
@@ -29,7 +29,7 @@ def deployment_of(net: Net, saved: Sequence[Saved]) -> tuple[Deployment, dict[La
     return deployed(net, layers, learned), weights
 
 
-def import_net(net: Net, saved: Sequence[Saved], options: Options) -> Model:
+def import_net(net: Net, saved: Sequence[Saved], options: ModelOptions) -> Model:
     deployment, weights = deployment_of(net, saved)
     steps = deployment.layer_steps
     _check_supported([step.layer for step in steps])

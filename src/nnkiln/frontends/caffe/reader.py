@@ -15,8 +15,8 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends.caffe.schema import FIELDS, OLD_TYPES, PARTLY_READ, new_message
+from nnkiln.support.errors import NnkilnError, require
 
 Record: TypeAlias = dict[str, Any]
 """The fields of a message that are set. An enum is its value's name, and a shape is a tuple."""

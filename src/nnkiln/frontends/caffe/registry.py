@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from nnkiln.errors import NnkilnError, require
 from nnkiln.ir.values import Value
+from nnkiln.support.errors import NnkilnError, require
 
 Build = TypeVar("Build", bound=Callable[..., Value | Sequence[Value]])
 

@@ -10,8 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln import limits
-from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends.caffe import fillers
 from nnkiln.frontends.caffe.fillers import Filler
 from nnkiln.frontends.caffe.reader import Blobs, Layer, Saved
@@ -19,6 +17,8 @@ from nnkiln.ir import tracing
 from nnkiln.ir.sizes import Size, fixed_all
 from nnkiln.ir.types import F32, Array, TensorType
 from nnkiln.ir.values import Value, constant
+from nnkiln.support import limits
+from nnkiln.support.errors import NnkilnError, require
 
 _RAW_TYPES = ("<f8", "<f4", "<f2")
 _MISMATCH = "check that the prototxt and the caffemodel belong together, and the inputs' shapes"

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
-from nnkiln.errors import located, require
 from nnkiln.frontends.caffe.reader import Layer
+from nnkiln.support.errors import located, require
 
 _RENAME = "give the top a name of its own"
 

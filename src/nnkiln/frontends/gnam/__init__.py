@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from nnkiln.formats.gnam import binary, file
 from nnkiln.frontends.gnam import listing
 from nnkiln.frontends.gnam.importer import import_network
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
-from nnkiln.gnam import binary, file
 from nnkiln.ir.model import Model
 
 __all__ = ["companions", "import_network", "load", "outline", "recognises", "supported"]
@@ -18,15 +18,15 @@ def recognises(data: bytes) -> bool:
     return data.startswith(binary.MAGIC)
 
 
-def load(data: bytes, path: Path | None, options: Options) -> Model:
+def load(data: bytes, path: Path | None, options: ModelOptions) -> Model:
     return import_network(file.read(data), options)
 
 
-def outline(data: bytes, path: Path | None, options: Options) -> Outline:
+def outline(data: bytes, path: Path | None, options: ModelOptions) -> Outline:
     return listing.outline_of(file.read(data))
 
 
-def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
+def companions(data: bytes, path: Path | None, options: ModelOptions) -> list[Path]:
     return []
 
 

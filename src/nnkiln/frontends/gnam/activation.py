@@ -7,13 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nnkiln.errors import require
+from nnkiln.formats.gnam.records import SEGMENT
 from nnkiln.frontends.gnam.memory import Bounded
-from nnkiln.gnam.records import SEGMENT
 from nnkiln.ir import tensor
 from nnkiln.ir.static import known
 from nnkiln.ir.types import I16, I32, I64, Array
 from nnkiln.ir.values import Value, constant, literal
+from nnkiln.support.errors import require
 
 _LOWEST, _HIGHEST = -(2**15), 2**15 - 1
 _FEW_SEGMENTS = 4

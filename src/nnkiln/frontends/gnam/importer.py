@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnkiln.errors import located, require
+from nnkiln.formats.gnam.records import Endpoint, Network, State, Tensor
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model, unique_names
 from nnkiln.frontends.gnam import reordering, rules
 from nnkiln.frontends.gnam.memory import Bounded, Memory
-from nnkiln.frontends.options import Options
-from nnkiln.gnam.records import Endpoint, Network, State, Tensor
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.ir import tensor, tracing
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import F32, I16, I32
 from nnkiln.ir.values import Value, constant
+from nnkiln.support.errors import located, require
 
 
-def import_network(network: Network, options: Options) -> Model:
+def import_network(network: Network, options: ModelOptions) -> Model:
     """Whatever one run leaves for the next to read is state, whether the file lists it or not."""
     states = list(network.states)
     while True:
@@ -27,7 +27,9 @@ def import_network(network: Network, options: Options) -> Model:
         states += (State(f"image{start}", start, end - start) for start, end in unlisted)
 
 
-def _build(network: Network, states: Sequence[State], memory: Memory, options: Options) -> Model:
+def _build(
+    network: Network, states: Sequence[State], memory: Memory, options: ModelOptions
+) -> Model:
     def compute(inputs: list[Value], variables: Variables) -> list[Result]:
         regions = [Tensor(state.offset, ((state.size + 1) // 2,), I16) for state in states]
         names = unique_names((state.name for state in states), "state")

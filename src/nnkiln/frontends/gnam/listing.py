@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from nnkiln.formats.gnam.records import Endpoint, Network, Tensor
 from nnkiln.frontends.outline import Layer, Listed, Outline
-from nnkiln.gnam.records import Endpoint, Network, Tensor
 
 
 def outline_of(network: Network) -> Outline:

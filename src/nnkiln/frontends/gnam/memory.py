@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkiln.gnam.records import Tensor
+from nnkiln.formats.gnam.records import Tensor
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import I8, I16, I32, Array, DType
 from nnkiln.ir.values import Value, constant

@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from nnkiln.errors import NnkilnError, require
-from nnkiln.gnam.binary import DAMAGED
-from nnkiln.gnam.records import Reordering
+from nnkiln.formats.gnam.binary import DAMAGED
+from nnkiln.formats.gnam.records import Reordering
 from nnkiln.ir.types import Array
+from nnkiln.support.errors import NnkilnError, require
 
 _MALFORMED = (ElementTree.ParseError, ValueError, LookupError, TypeError, OverflowError)
 

@@ -6,11 +6,8 @@ import dataclasses
 
 import numpy as np
 
-from nnkiln.frontends.gnam.activation import activate
-from nnkiln.frontends.gnam.memory import Bounded, Memory
-from nnkiln.frontends.gnam.sums import Sum, contract
-from nnkiln.gnam import records
-from nnkiln.gnam.records import (
+from nnkiln.formats.gnam import records
+from nnkiln.formats.gnam.records import (
     COMPOUND_BIAS,
     Affine,
     Convolution,
@@ -21,12 +18,15 @@ from nnkiln.gnam.records import (
     Transpose,
     Weighted,
 )
+from nnkiln.frontends.gnam.activation import activate
+from nnkiln.frontends.gnam.memory import Bounded, Memory
+from nnkiln.frontends.gnam.sums import Sum, contract
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import fixed
 from nnkiln.ir.static import known
 from nnkiln.ir.types import I32
 from nnkiln.ir.values import Value, constant, matmul
-from nnkiln.layers import windows
+from nnkiln.nn import windows
 
 _BUFFERED = (12288, 12288, 12096, 12288, 12000, 12096, 12096, 12288)
 """For 1 to 8 vectors, how many inputs of all of them an affine layer sums before it saturates."""

@@ -8,17 +8,17 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.onnx import graphs, listing, support
 from nnkiln.frontends.onnx.arguments import NotConstantError
 from nnkiln.frontends.onnx.importer import Scope
 from nnkiln.frontends.onnx.support import supported
 from nnkiln.frontends.onnx.tensors import Storage, element_type
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value
+from nnkiln.support.errors import NnkilnError, require
 
 __all__ = ["companions", "load", "outline", "recognises", "supported"]
 
@@ -29,7 +29,7 @@ def recognises(data: bytes) -> bool:
     return len(data) > 2 and data[0] == 0x08 and 0 < data[1] < 0x80 and data[2] >> 3 in fields
 
 
-def load(data: bytes, path: Path | None, options: Options) -> Model:
+def load(data: bytes, path: Path | None, options: ModelOptions) -> Model:
     proto, storage = _parsed(data), Storage.beside(path)
     _check_form(proto)
     support.check(proto)
@@ -53,13 +53,13 @@ def load(data: bytes, path: Path | None, options: Options) -> Model:
     return build_model([_declared(entry) for entry in inputs], options, compute)
 
 
-def outline(data: bytes, path: Path | None, options: Options) -> Outline:
+def outline(data: bytes, path: Path | None, options: ModelOptions) -> Outline:
     proto = _parsed(data)
     _check_form(proto)
     return listing.outline_of(proto.graph)
 
 
-def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
+def companions(data: bytes, path: Path | None, options: ModelOptions) -> list[Path]:
     """The files of external data."""
     if b"\x0a\x08location" not in data:
         return []

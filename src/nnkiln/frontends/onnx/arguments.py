@@ -11,13 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias, TypeVar
 
-from nnkiln.errors import NnkilnError, require
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Formula, Size, upper
 from nnkiln.ir.static import known, known_sizes
 from nnkiln.ir.types import F16, F32, Array
 from nnkiln.ir.values import Value, in_order, literal
-from nnkiln.limits import MOST_RANK
+from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.limits import MOST_RANK
 
 T = TypeVar("T")
 

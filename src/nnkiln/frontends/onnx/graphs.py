@@ -20,8 +20,8 @@ from onnx import (
     TensorProto,
 )
 
-from nnkiln import limits
-from nnkiln.errors import NnkilnError
+from nnkiln.support import limits
+from nnkiln.support.errors import NnkilnError
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 """A domain, a name and an overload."""

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
-from nnkiln import limits
-from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.onnx import graphs, schemas
 from nnkiln.frontends.onnx.arguments import Site
 from nnkiln.frontends.onnx.registry import find_rule
 from nnkiln.frontends.onnx.tensors import Storage
 from nnkiln.ir import tracing
 from nnkiln.ir.values import Value, constant
+from nnkiln.support import limits
+from nnkiln.support.errors import NnkilnError, located, require
 
 
 class Attribute(NamedTuple):

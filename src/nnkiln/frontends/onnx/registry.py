@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
 
-from nnkiln.errors import located, require
 from nnkiln.frontends.onnx.arguments import Site, flag
 from nnkiln.ir.values import Value
+from nnkiln.support.errors import located, require
 
 FIRST_OPSET = 7
 

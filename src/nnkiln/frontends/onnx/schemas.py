@@ -9,9 +9,9 @@ import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
 from onnx.defs import OpSchema
 
-from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends.onnx.tensors import ELEMENT_TYPES
 from nnkiln.ir.values import Value
+from nnkiln.support.errors import NnkilnError, require
 
 _CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 

@@ -8,10 +8,10 @@ from itertools import filterfalse
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto
 
-from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends.onnx import graphs, rules, schemas  # noqa: F401 (fills the table of rules)
 from nnkiln.frontends.onnx.registry import FIRST_OPSET, RULES, find_rule
 from nnkiln.frontends.onnx.tensors import ELEMENT_TYPES, TYPES_HINT, type_name
+from nnkiln.support.errors import NnkilnError, require
 
 _REASONS = {
     "Sequence": "sequences are not supported",

@@ -11,9 +11,9 @@ import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto
 
-from nnkiln.errors import NnkilnError, require
 from nnkiln.ir.types import DTYPES, Array, DType
-from nnkiln.limits import MOST_EVALUATED_BYTES
+from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.limits import MOST_EVALUATED_BYTES
 
 ELEMENT_TYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(t): t for t in DTYPES}
 TYPES_HINT = "nnkiln computes with tensors of bool, integers of 8 to 64 bits, and float16, 32 or 64"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from nnkiln.frontends.options import Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.frontends.tflite import listing, operators, quantised  # noqa: F401 (they register the rules)
 from nnkiln.frontends.tflite.importer import Importer
@@ -17,15 +17,15 @@ def recognises(data: bytes) -> bool:
     return data[4:8] == b"TFL3"
 
 
-def load(data: bytes, path: Path | None, options: Options) -> Model:
+def load(data: bytes, path: Path | None, options: ModelOptions) -> Model:
     return Importer(read(data), options).model()
 
 
-def outline(data: bytes, path: Path | None, options: Options) -> Outline:
+def outline(data: bytes, path: Path | None, options: ModelOptions) -> Outline:
     return listing.outline_of(read(data).entry(options.signature))
 
 
-def companions(data: bytes, path: Path | None, options: Options) -> list[Path]:
+def companions(data: bytes, path: Path | None, options: ModelOptions) -> list[Path]:
     return []
 
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite import fused
 from nnkiln.frontends.tflite.rules import Operand, numbers, require_type
 from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, I8, I16, I32, U8, U16, DType, limits
 from nnkiln.ir.values import Value, apply, constant
-from nnkiln.layers.fixed_point import Multiplier, rescale, round_array
+from nnkiln.nn.fixed_point import Multiplier, rescale, round_array
+from nnkiln.support.errors import require
 
 
 def plus(x: Value, offset: int) -> Value:

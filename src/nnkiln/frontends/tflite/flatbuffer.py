@@ -11,7 +11,7 @@ import flatbuffers
 import numpy as np
 from flatbuffers import number_types
 
-from nnkiln.errors import require
+from nnkiln.support.errors import require
 
 _SCALARS = {
     "bool": number_types.BoolFlags,

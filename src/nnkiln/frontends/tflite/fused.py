@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.file_format import ActivationFunctionType as Kind
 from nnkiln.ir import tensor
 from nnkiln.ir.values import Value, elementwise
+from nnkiln.support.errors import require
 
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH = (
     Kind.NONE,

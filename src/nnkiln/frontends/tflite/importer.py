@@ -8,10 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from nnkiln import limits
-from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
-from nnkiln.frontends.options import ROUNDINGS, Options
+from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Listed
 from nnkiln.frontends.tflite.listing import listed_inputs
 from nnkiln.frontends.tflite.rules import FORMS, Operand, Site, form_of, invoke
@@ -21,6 +19,8 @@ from nnkiln.ir import tracing
 from nnkiln.ir.model import Model
 from nnkiln.ir.tensor import clip
 from nnkiln.ir.values import Value, constant
+from nnkiln.support import limits
+from nnkiln.support.errors import NnkilnError, located, require
 
 _MOVEMENTS = """
     CONCATENATION DENSIFY DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP EXPAND_DIMS GATHER IF READ_VARIABLE
@@ -34,7 +34,7 @@ class Importer:
     mentions: Counter[Tensor]
     """How often each tensor is an input or an output, of an operator or of a subgraph."""
 
-    def __init__(self, file: File, options: Options) -> None:
+    def __init__(self, file: File, options: ModelOptions) -> None:
         self.file, self.options = file, options
         self.resources: list[tuple[str, str]] = []
         """A resource variable's handle is its position here."""
@@ -42,8 +42,6 @@ class Importer:
         self._depth = self._applied = 0
 
     def model(self) -> Model:
-        rounding = self.options.rounding
-        require(rounding in ROUNDINGS, f"--rounding is {' or '.join(ROUNDINGS)}, not '{rounding}'")
         entry = self.file.entry(self.options.signature)
         main = entry.subgraph
         subgraphs = self.reachable(main)

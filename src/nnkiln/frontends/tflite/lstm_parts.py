@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends.tflite.rules import Operand, require_rank
+from nnkiln.support.errors import NnkilnError, require
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite import fused
 from nnkiln.frontends.tflite.arithmetic import centred, encode, output_range, symmetric
 from nnkiln.frontends.tflite.rules import Operand, require_rank, require_type
@@ -20,9 +19,10 @@ from nnkiln.ir import tensor
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, F64, I8, I16, I32, I64, U8, Array, DType
 from nnkiln.ir.values import Value, constant, matmul
-from nnkiln.layers import fixed_point
-from nnkiln.layers.fixed_point import Multiplier, round_away
-from nnkiln.layers.indexing import fixed_size
+from nnkiln.nn import fixed_point
+from nnkiln.nn.fixed_point import Multiplier, round_away
+from nnkiln.nn.indexing import fixed_size
+from nnkiln.support.errors import require
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.tflite.file_format import OPERATORS, SCHEMA, TENSOR_TYPES, DimensionType
 from nnkiln.frontends.tflite.flatbuffer import Table
 from nnkiln.frontends.tflite.schema import File, Operator, Signature, Subgraph, Tensor
 from nnkiln.frontends.tflite.sparse import Level, densify
 from nnkiln.ir.types import DTYPES, F32, I8, I32, I64, U8, U64, Array
-from nnkiln.limits import MOST_RANK
+from nnkiln.support.errors import NnkilnError, located, require
+from nnkiln.support.limits import MOST_RANK
 
 T = TypeVar("T")
 

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.tflite.schema import Encoding, Operator, Tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known, known_sizes
 from nnkiln.ir.types import Array, DType
 from nnkiln.ir.values import Value
+from nnkiln.support.errors import NnkilnError, located, require
 
 if TYPE_CHECKING:
     from nnkiln.frontends.tflite.importer import Importer

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.ir.types import Array, DType, Shape, limits
+from nnkiln.support.errors import require
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.ir.types import I64, Array
-from nnkiln.limits import MOST_EVALUATED_BYTES
+from nnkiln.support.errors import require
+from nnkiln.support.limits import MOST_EVALUATED_BYTES
 
 Level: TypeAlias = int | tuple[Array, Array]
 """One axis of the traversal: its size if it is dense, else its CSR segments and indices."""

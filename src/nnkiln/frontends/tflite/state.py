@@ -7,13 +7,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.builder import Variables
 from nnkiln.frontends.tflite.schema import Tensor
 from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.types import I8, Array, Shape, TensorType
 from nnkiln.ir.values import Value
-from nnkiln.limits import MOST_EVALUATED_BYTES
+from nnkiln.support.errors import require
+from nnkiln.support.limits import MOST_EVALUATED_BYTES
 
 Key: TypeAlias = Tensor | tuple[str, str]
 """A variable tensor, or the container and the name of a resource variable."""

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
-from nnkiln.errors import require
 from nnkiln.ir.elements import Element, Index, Operand, Sweep, new_axes
 from nnkiln.ir.sizes import Formula, Size, Symbol, substitute, symbols_in, upper
 from nnkiln.ir.types import Array, Shape, TensorType
+from nnkiln.support.errors import require
 
 T = TypeVar("T")
 

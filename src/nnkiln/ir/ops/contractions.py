@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.ir.elements import Apply, Element, Index, Operand, cast, fold
 from nnkiln.ir.ops.base import Anchor, Reach, broadcast_shape, op
 from nnkiln.ir.ops.reductions import check_reduction, ufunc
 from nnkiln.ir.sizes import Size, at_most, fixed, fixed_all, product
 from nnkiln.ir.types import F16, F32, F64, I64, Array, DType, Shape, TensorType
+from nnkiln.support.errors import require
 
 
 def product_type(a: TensorType, b: TensorType, dtype: DType | None) -> DType:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import enum
 
-from nnkiln.errors import require
 from nnkiln.ir.ops.base import Op, op
 from nnkiln.ir.sizes import Symbol
 from nnkiln.ir.types import BOOL, I64, Array, TensorType
+from nnkiln.support.errors import require
 
 
 class Fault(enum.Enum):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from nnkiln.errors import require
 from nnkiln.ir.elements import Apply, Element, Index, Number, Operand, cast
 from nnkiln.ir.ops.base import Formulaic, Reach, broadcast_shape, op
 from nnkiln.ir.scalars import FUNCTIONS, convert
 from nnkiln.ir.types import BOOL, I32, Array, DType, TensorType
+from nnkiln.support.errors import require
 
 
 @op

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.ir.elements import Apply, Element, Index, Lookup, Operand, Sweep, new_axes
 from nnkiln.ir.ops.base import Formulaic, Routine, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.sizes import Size, product, upper
 from nnkiln.ir.types import BOOL, I64, Array, TensorType
+from nnkiln.support.errors import require
 
 
 def _check_indices(indices: Array, size: int) -> None:

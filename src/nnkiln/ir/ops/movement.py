@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.ir.elements import Element, Index, Operand
 from nnkiln.ir.ops.base import Formulaic, Op, check_axis, op
 from nnkiln.ir.sizes import (
@@ -21,6 +20,7 @@ from nnkiln.ir.sizes import (
     unflatten,
 )
 from nnkiln.ir.types import Array, Shape, TensorType, replaced
+from nnkiln.support.errors import require
 
 
 @op

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.ir.elements import Apply, Element, Index, Operand, Sweep, fold, new_axes
 from nnkiln.ir.ops.base import Anchor, Reach, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS, REDUCTIONS, identity
 from nnkiln.ir.sizes import Size, maximum, product, symbols_in
 from nnkiln.ir.types import F32, F64, Array, TensorType, replaced
+from nnkiln.support.errors import require
 
 
 def check_reduction(function: str, x: TensorType) -> None:

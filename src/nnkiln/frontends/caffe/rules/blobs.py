@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from nnkiln.errors import require
 from nnkiln.ir.sizes import Size, product
 from nnkiln.ir.values import Value, aligned
+from nnkiln.support.errors import require
 
 
 def channels(x: Value) -> Size:

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value, apply, constant, elementwise, lift, literal
+from nnkiln.support.errors import require
 
 _FORK = "from the SSD fork"
 

@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
-from nnkiln.errors import require
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import at_axis
 from nnkiln.ir import tensor
 from nnkiln.ir.values import Value, conformed, elementwise
-from nnkiln.layers import activations
+from nnkiln.nn import activations
+from nnkiln.support.errors import require
 
 
 @caffe_layer("ReLU", "relu_param")

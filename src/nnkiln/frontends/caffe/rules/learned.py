@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnkiln.errors import require
 from nnkiln.frontends.caffe.fillers import ONES, ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import at_axis, channels, flattened
@@ -12,7 +11,8 @@ from nnkiln.frontends.caffe.weights import Weights
 from nnkiln.ir import tensor
 from nnkiln.ir.types import I64, Shape
 from nnkiln.ir.values import Value
-from nnkiln.layers import activations
+from nnkiln.nn import activations
+from nnkiln.support.errors import require
 
 _DEFAULT_SLOPES: Filler = {"value": 0.25}
 

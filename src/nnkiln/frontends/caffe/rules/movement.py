@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import pairwise
 
-from nnkiln.errors import require
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import channels
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import at_most
 from nnkiln.ir.types import replaced
 from nnkiln.ir.values import Value
-from nnkiln.layers import windows
+from nnkiln.nn import windows
+from nnkiln.support.errors import require
 
 
 @caffe_layer("Split")

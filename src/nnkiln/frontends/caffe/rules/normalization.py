@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from nnkiln.errors import require
 from nnkiln.frontends.caffe.fillers import ONES, ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import at_axis, channels
 from nnkiln.frontends.caffe.weights import Weights
 from nnkiln.ir import tensor
 from nnkiln.ir.values import Value, elementwise
-from nnkiln.layers import activations, normalization, windows
+from nnkiln.nn import activations, normalization, windows
+from nnkiln.support.errors import require
 
 
 @caffe_layer("BatchNorm", "batch_norm_param")

@@ -11,7 +11,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.builder import Variables
 from nnkiln.frontends.caffe.fillers import ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
@@ -20,8 +19,9 @@ from nnkiln.frontends.caffe.weights import Weights
 from nnkiln.ir import sizes, tensor, tracing
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value, conformed
-from nnkiln.layers import activations, recurrent
-from nnkiln.layers.indexing import fixed_size
+from nnkiln.nn import activations, recurrent
+from nnkiln.nn.indexing import fixed_size
+from nnkiln.support.errors import require
 
 _NOTE = "keeps its state between runs, unless it has expose_hidden"
 

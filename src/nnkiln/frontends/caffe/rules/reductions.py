@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from nnkiln.errors import require
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import flattened
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import at_most
 from nnkiln.ir.values import Value, elementwise
+from nnkiln.support.errors import require
 
 
 @caffe_layer("Reduction", "reduction_param")

@@ -8,7 +8,6 @@ from operator import le
 
 import numpy as np
 
-from nnkiln.errors import NnkilnError, require
 from nnkiln.frontends.caffe.fillers import ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.weights import Weights
@@ -16,8 +15,9 @@ from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value, conformed, lift
-from nnkiln.layers import normalization, resize, windows
-from nnkiln.layers.indexing import fixed_size
+from nnkiln.nn import normalization, resize, windows
+from nnkiln.nn.indexing import fixed_size
+from nnkiln.support.errors import NnkilnError, require
 
 
 def convolution(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from nnkiln.errors import NnkilnError, located, require
 from nnkiln.frontends.onnx.arguments import Body, Ints, NotConstantError, Scalar, Site, flag
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import control, sizes, tensor
@@ -16,6 +15,7 @@ from nnkiln.ir.static import known, known_sizes
 from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import BOOL, I64, replaced
 from nnkiln.ir.values import Node, Value, conformed, literal, next_serial, size_value
+from nnkiln.support.errors import NnkilnError, located, require
 
 
 @onnx_op("If", limits="with a run-time condition, both branches give the same ranks")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Ints, Scalar, Site, choice, one_of, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.sampling import Taps, taps_around, weighted_samples
@@ -14,9 +13,10 @@ from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known
 from nnkiln.ir.types import BOOL, I64
 from nnkiln.ir.values import Value, apply, conformed, elementwise, lift, size_value
-from nnkiln.layers.fixed_point import round_away
-from nnkiln.layers.indexing import coordinates_of, flat
-from nnkiln.layers.windows import channels_first, channels_last
+from nnkiln.nn.fixed_point import round_away
+from nnkiln.nn.indexing import coordinates_of, flat
+from nnkiln.nn.windows import channels_first, channels_last
+from nnkiln.support.errors import require
 
 _LARGEST_BOX = 4
 """How many times the image's size a box may have, where it decides the number of samples."""

@@ -7,7 +7,6 @@ from functools import partial, reduce
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import (
     Int,
     Scalar,
@@ -24,7 +23,8 @@ from nnkiln.ir.sizes import at_most
 from nnkiln.ir.static import known, known_sizes
 from nnkiln.ir.types import BOOL, F32, F64, I64, DType
 from nnkiln.ir.values import Value, apply, elementwise, literal
-from nnkiln.layers import activations
+from nnkiln.nn import activations
+from nnkiln.support.errors import require
 
 _UNARY = {
     **{name: name.lower() for name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Sqrt", "Sigmoid")},

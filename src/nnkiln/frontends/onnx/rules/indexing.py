@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import (
     choice,
     one_of,
@@ -13,8 +12,9 @@ from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F64, I64, U64, replaced
 from nnkiln.ir.values import Value, conformed, elementwise
-from nnkiln.layers import indexing, sequences
-from nnkiln.layers.indexing import as_rows, flat
+from nnkiln.nn import indexing, sequences
+from nnkiln.nn.indexing import as_rows, flat
+from nnkiln.support.errors import require
 
 _COMBINE = {"none": None, "add": "add", "mul": "mul", "min": "min", "max": "max", "mean": "add"}
 

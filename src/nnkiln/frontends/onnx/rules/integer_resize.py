@@ -10,8 +10,8 @@ from operator import add, mul
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I32, U8
 from nnkiln.ir.values import Value, elementwise
-from nnkiln.layers import resize
-from nnkiln.layers.fixed_point import round_away
+from nnkiln.nn import resize
+from nnkiln.nn.fixed_point import round_away
 
 _LINEAR_BITS = 10
 """The fraction bits of a coordinate in the 8-bit kernel for channels-last images."""

@@ -6,14 +6,14 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import ranked
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import control, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F64
 from nnkiln.ir.values import Value, common_shape, conformed, elementwise
-from nnkiln.limits import MOST_RANK
+from nnkiln.support.errors import require
+from nnkiln.support.limits import MOST_RANK
 
 
 @onnx_op("MatMul")

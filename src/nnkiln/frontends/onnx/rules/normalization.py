@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Site, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.values import Value
-from nnkiln.layers import normalization, resize
-from nnkiln.layers.normalization import lp_norm
-from nnkiln.layers.windows import channels_first, channels_last
-from nnkiln.limits import MOST_RANK
+from nnkiln.nn import normalization, resize
+from nnkiln.nn.normalization import lp_norm
+from nnkiln.nn.windows import channels_first, channels_last
+from nnkiln.support.errors import require
+from nnkiln.support.limits import MOST_RANK
 
 
 def _stashed(x: Value, stash_type: int) -> Value:

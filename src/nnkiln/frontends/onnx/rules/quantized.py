@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Ints, Setting
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.windows import Sliding, biased, convolve, window_of
@@ -10,8 +9,9 @@ from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I16, I32, U8, DType, replaced
 from nnkiln.ir.values import Value, conformed, elementwise, matmul
-from nnkiln.layers import resize
-from nnkiln.layers.windows import channels_first
+from nnkiln.nn import resize
+from nnkiln.nn.windows import channels_first
+from nnkiln.support.errors import require
 
 
 def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:

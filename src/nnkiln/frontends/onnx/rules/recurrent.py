@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Floats, choice, ranked
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules import elementwise
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.values import Value, conformed
-from nnkiln.layers import recurrent
-from nnkiln.layers.activations import sigmoid, tanh
-from nnkiln.layers.recurrent import Activation, Cell
+from nnkiln.nn import recurrent
+from nnkiln.nn.activations import sigmoid, tanh
+from nnkiln.nn.recurrent import Activation, Cell
+from nnkiln.support.errors import require
 
 
 def _affine(x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> Value:

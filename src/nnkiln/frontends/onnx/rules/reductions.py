@@ -6,15 +6,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Int, Ints, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.shapes import flatten
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.types import F16, F32, F64, I64, DType, limits
 from nnkiln.ir.values import Value, elementwise
-from nnkiln.layers import activations, sequences
-from nnkiln.layers.normalization import lp_norm
+from nnkiln.nn import activations, sequences
+from nnkiln.nn.normalization import lp_norm
+from nnkiln.support.errors import require
 
 Reduction: TypeAlias = Callable[[Value, Sequence[int]], Value]
 """The reduced axes stay, with size 1."""

@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Floats, Ints, Sizes, choice, numbers, one_of, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules import integer_resize
@@ -19,7 +18,8 @@ from nnkiln.ir.sizes import Size, minimum
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, U8
 from nnkiln.ir.values import Value, conformed, elementwise, lift, literal
-from nnkiln.layers import resize
+from nnkiln.nn import resize
+from nnkiln.support.errors import require
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Ints, one_of, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.windows import Sliding, biased, window_of
@@ -14,10 +13,11 @@ from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import I64, replaced
 from nnkiln.ir.values import Value, conformed, elementwise, lift
-from nnkiln.layers import resize, windows
-from nnkiln.layers.indexing import as_rows
-from nnkiln.layers.windows import channels_first, channels_last
-from nnkiln.limits import MOST_RANK
+from nnkiln.nn import resize, windows
+from nnkiln.nn.indexing import as_rows
+from nnkiln.nn.windows import channels_first, channels_last
+from nnkiln.support.errors import require
+from nnkiln.support.limits import MOST_RANK
 
 
 class Taps(NamedTuple):

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Site, bounded, one_of, ranked
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import control, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import BOOL, F32, I64
 from nnkiln.ir.values import Value, constant, elementwise
-from nnkiln.layers.indexing import coordinates_of, flat
+from nnkiln.nn.indexing import coordinates_of, flat
+from nnkiln.support.errors import require
 
 
 @onnx_op("TopK")

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import or_
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import (
     Ints,
     Scalar,
@@ -23,8 +22,9 @@ from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
 from nnkiln.ir.types import I64
 from nnkiln.ir.values import Value, common_shape, constant, elementwise, lift
-from nnkiln.layers import indexing, resize
-from nnkiln.layers.windows import channels_first, channels_last
+from nnkiln.nn import indexing, resize
+from nnkiln.nn.windows import channels_first, channels_last
+from nnkiln.support.errors import require
 
 
 @onnx_op("Reshape")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Int, Scalar, Site, numbers, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.tensors import element_type
@@ -12,7 +11,8 @@ from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F64
 from nnkiln.ir.values import Value, constant, elementwise, size_value
-from nnkiln.layers.fourier import Complex, fitted, transform
+from nnkiln.nn.fourier import Complex, fitted, transform
+from nnkiln.support.errors import require
 
 _LONGEST = 2**24
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Scalar, Sizes, numbers, ranked, sizes_in
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.tensors import element_type
@@ -16,6 +15,7 @@ from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F16, F32, I64, Array
 from nnkiln.ir.values import Value, constant, literal, size_value
+from nnkiln.support.errors import require
 
 
 @onnx_op("Constant")

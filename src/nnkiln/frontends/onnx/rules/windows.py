@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from nnkiln.errors import require
 from nnkiln.frontends.onnx.arguments import Ints, Site, Sizes, one_of, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import DType, limits
 from nnkiln.ir.values import Value, conformed, elementwise
-from nnkiln.layers import windows
-from nnkiln.layers.indexing import coordinates_of, flat
-from nnkiln.layers.normalization import lp_norm
-from nnkiln.layers.windows import Pads, channels_first, channels_last
-from nnkiln.limits import MOST_RANK
+from nnkiln.nn import windows
+from nnkiln.nn.indexing import coordinates_of, flat
+from nnkiln.nn.normalization import lp_norm
+from nnkiln.nn.windows import Pads, channels_first, channels_last
+from nnkiln.support.errors import require
+from nnkiln.support.limits import MOST_RANK
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.rules import numbers, plain, require_rank
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, I32, I64
 from nnkiln.ir.values import Value, apply, conformed, constant
+from nnkiln.support.errors import require
 
 
 @plain("NON_MAX_SUPPRESSION_V4")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnkiln.errors import require
 from nnkiln.frontends.builder import Variables
 from nnkiln.frontends.tflite.rules import Operand, Site, either, numbers
 from nnkiln.frontends.tflite.schema import Subgraph
@@ -15,6 +14,7 @@ from nnkiln.ir.static import known_sizes
 from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import I32
 from nnkiln.ir.values import Value, apply, lift, literal
+from nnkiln.support.errors import require
 
 
 @either("IF")

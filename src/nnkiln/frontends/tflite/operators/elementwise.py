@@ -8,14 +8,14 @@ from functools import partial, reduce
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import check_divisor
 from nnkiln.frontends.tflite.fused import NONE, activate
 from nnkiln.frontends.tflite.rules import Site, either, plain
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import BOOL, F32, I32
 from nnkiln.ir.values import Value, apply, constant, elementwise
-from nnkiln.layers import activations, fixed_point, normalization
+from nnkiln.nn import activations, fixed_point, normalization
+from nnkiln.support.errors import require
 
 _SCALAR_FUNCTIONS = {
     **{name.upper(): name for name in ("abs", "ceil", "cos", "exp", "floor", "log", "neg", "sin")},

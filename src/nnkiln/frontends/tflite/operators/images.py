@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import divide_rounding, saturate
 from nnkiln.frontends.tflite.file_format import Padding
 from nnkiln.frontends.tflite.fused import activate
@@ -13,7 +12,8 @@ from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.types import F32, I32
 from nnkiln.ir.values import Value, elementwise, lift
-from nnkiln.layers import fixed_point, resize, windows
+from nnkiln.nn import fixed_point, resize, windows
+from nnkiln.support.errors import require
 
 
 def pads(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import symmetric
 from nnkiln.frontends.tflite.rules import (
     Operand,
@@ -22,8 +21,9 @@ from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
 from nnkiln.ir.types import BOOL, F16, F32, I8, I32, I64, U8
 from nnkiln.ir.values import Value, conformed, constant, lift
-from nnkiln.layers import indexing, sequences
-from nnkiln.layers.indexing import as_rows, fixed_size, flat
+from nnkiln.nn import indexing, sequences
+from nnkiln.nn.indexing import as_rows, fixed_size, flat
+from nnkiln.support.errors import require
 
 # Slices
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.fused import NONE
 from nnkiln.frontends.tflite.operators.images import pads
 from nnkiln.frontends.tflite.products import MATRIX, Product, Weights, layer
@@ -13,8 +12,9 @@ from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import DType
 from nnkiln.ir.values import Value
-from nnkiln.layers import windows
-from nnkiln.layers.indexing import fixed_size
+from nnkiln.nn import windows
+from nnkiln.nn.indexing import fixed_size
+from nnkiln.support.errors import require
 
 # `quantized_bias_type` repeats the bias tensor's type, and `depth_multiplier` the weights' shape.
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from functools import partial
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import real_values, symmetric
 from nnkiln.frontends.tflite.fused import NONE, TANH, activate_cell
 from nnkiln.frontends.tflite.lstm_parts import LstmParts
@@ -14,7 +13,8 @@ from nnkiln.frontends.tflite.quantised.lstm import IntegerLstm
 from nnkiln.frontends.tflite.rules import Operand, Site, either
 from nnkiln.ir import tensor
 from nnkiln.ir.values import Value
-from nnkiln.layers import normalization, recurrent
+from nnkiln.nn import normalization, recurrent
+from nnkiln.support.errors import require
 
 
 @either("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.file_format import MirrorPadMode
 from nnkiln.frontends.tflite.fused import NONE, activate
 from nnkiln.frontends.tflite.rules import (
@@ -22,7 +21,8 @@ from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
 from nnkiln.ir.types import I32, replaced
 from nnkiln.ir.values import Liftable, Value, common_shape, conformed, literal
-from nnkiln.layers import indexing, resize, windows
+from nnkiln.nn import indexing, resize, windows
+from nnkiln.support.errors import require
 
 # Shapes
 

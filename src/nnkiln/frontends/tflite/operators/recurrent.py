@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import (
     centred,
     clamp,
@@ -21,7 +20,8 @@ from nnkiln.frontends.tflite.rules import Operand, Site, either, require_rank
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.values import Value, conformed
-from nnkiln.layers import recurrent
+from nnkiln.nn import recurrent
+from nnkiln.support.errors import require
 
 
 def run(

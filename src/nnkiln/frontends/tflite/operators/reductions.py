@@ -6,7 +6,7 @@ from nnkiln.frontends.tflite.rules import Site, either, plain
 from nnkiln.ir import tensor
 from nnkiln.ir.types import I64
 from nnkiln.ir.values import Value, elementwise
-from nnkiln.layers import activations, normalization, sequences
+from nnkiln.nn import activations, normalization, sequences
 
 _FUNCTIONS = {
     "SUM": "add",

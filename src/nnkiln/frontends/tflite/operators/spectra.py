@@ -5,12 +5,12 @@ A complex element is held as the uint64 with its bits, so that operators can mov
 
 from __future__ import annotations
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.rules import Site, complex_, require_type
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, U32, U64
 from nnkiln.ir.values import Value, apply, elementwise
-from nnkiln.layers import fourier
+from nnkiln.nn import fourier
+from nnkiln.support.errors import require
 
 
 @complex_("RFFT2D")

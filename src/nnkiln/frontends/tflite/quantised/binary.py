@@ -20,8 +20,8 @@ from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
 from nnkiln.ir.types import I16
 from nnkiln.ir.values import Value, elementwise
-from nnkiln.layers import fixed_point
-from nnkiln.layers.fixed_point import Multiplier, shift_rounding
+from nnkiln.nn import fixed_point
+from nnkiln.nn.fixed_point import Multiplier, shift_rounding
 
 
 @quantised("ADD", "SUB")

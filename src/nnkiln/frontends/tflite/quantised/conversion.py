@@ -8,7 +8,7 @@ from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I32
 from nnkiln.ir.values import Value, constant
-from nnkiln.layers.fixed_point import round_away
+from nnkiln.nn.fixed_point import round_away
 
 
 @either("DEQUANTIZE")

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import centred, clamp, plus, scaled, symmetric
 from nnkiln.frontends.tflite.lstm_parts import LstmParts
 from nnkiln.frontends.tflite.products import MATRIX, Weights, gains, integer_sums, rescaled
@@ -22,9 +21,10 @@ from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I8, I16, I32, I64
 from nnkiln.ir.values import Value
-from nnkiln.layers import fixed_point
-from nnkiln.layers.fixed_point import Q15, shift_rounding
-from nnkiln.layers.indexing import fixed_size
+from nnkiln.nn import fixed_point
+from nnkiln.nn.fixed_point import Q15, shift_rounding
+from nnkiln.nn.indexing import fixed_size
+from nnkiln.support.errors import require
 
 _GATE_SCALE = np.float32(2**-12)
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, plus, ratio, scaled
 from nnkiln.frontends.tflite.quantised import tables
 from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantised, require_type
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.types import F32, F64, I8, I16, I32, I64, U8, limits
 from nnkiln.ir.values import Value, constant, elementwise, lift, literal
-from nnkiln.layers import fixed_point
-from nnkiln.layers.fixed_point import Q31, Multiplier, shift_rounding
+from nnkiln.nn import fixed_point
+from nnkiln.nn.fixed_point import Q31, Multiplier, shift_rounding
+from nnkiln.support.errors import require
 
 
 @quantised("MEAN", "SUM")

@@ -8,7 +8,7 @@ from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F32, I8, I32, I64, U8, replaced
 from nnkiln.ir.values import Value, elementwise
-from nnkiln.layers import resize
+from nnkiln.nn import resize
 
 
 @quantised("RESIZE_BILINEAR")

@@ -11,7 +11,7 @@ import numpy as np
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I32, Array
 from nnkiln.ir.values import Value, constant, elementwise
-from nnkiln.layers.fixed_point import round_array
+from nnkiln.nn.fixed_point import round_array
 
 
 class Grid(NamedTuple):

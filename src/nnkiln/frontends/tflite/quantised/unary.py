@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from nnkiln.errors import require
 from nnkiln.frontends.tflite.arithmetic import (
     centred,
     check_radicand,
@@ -28,8 +27,9 @@ from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, F64, I8, I16, I32, U8, limits
 from nnkiln.ir.values import Value, constant, elementwise
-from nnkiln.layers import fixed_point, normalization
-from nnkiln.layers.fixed_point import Q15, Q31, Multiplier, round_array, round_away, shift_rounding
+from nnkiln.nn import fixed_point, normalization
+from nnkiln.nn.fixed_point import Q15, Q31, Multiplier, round_array, round_away, shift_rounding
+from nnkiln.support.errors import require
 
 _RECTIFIERS = {
     "RELU": (0, math.inf),

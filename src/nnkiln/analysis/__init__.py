@@ -1,0 +1,1 @@
+"""Facts about a graph that passes need, and that change nothing in it."""

@@ -1,0 +1,1 @@
+"""Prints the kernel IR as C, with the helpers that it uses."""

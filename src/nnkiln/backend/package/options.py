@@ -1,0 +1,45 @@
+"""What a user can choose about the files that hold a model's code."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from nnkiln.support.options import option
+
+
+def _byte_count(given: Any) -> int:
+    if operator.index(given) < 0:
+        raise ValueError
+    return operator.index(given)
+
+
+def _test_inputs(given: Any) -> bool | Callable[..., Mapping[str, Any]]:
+    return (lambda _: given) if isinstance(given, Mapping) else bool(given)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackageOptions:
+    name: str = option("net", "Starts each file name and C identifier.", "NAME")
+    lang: Literal["c", "c++"] = option("c", "C++ adds the class NNModel.")
+    embed: bool = option(False, "Put the weights in the code.")
+    max_ram: int | None = option(
+        None,
+        "Fail if arena, inputs and outputs take more.",
+        "BYTES",
+        convert=_byte_count,
+        example="65536",
+    )
+    cmake: bool = option(False, "Add a CMakeLists.txt.")
+    library: Literal["shared", "static"] | None = option(None, "Build a library too.")
+    self_test: bool | Callable[..., Mapping[str, Any]] = option(
+        False, "Add a program that checks stored vectors.", convert=_test_inputs
+    )
+    """A function is given the model's inputs, and gives data for them in place of seeded data."""
+    dump_ir: Path | None = option(
+        None, "Write the graph after each pass, the plan and the kernel IR.", "DIR", convert=Path
+    )
+    force: bool = option(False, "Replace files that nnkiln did not write.")

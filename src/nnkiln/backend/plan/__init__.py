@@ -1,0 +1,1 @@
+"""Decides all about the code, as plain data: kernels, tiles, loop orders, buffers and weights."""

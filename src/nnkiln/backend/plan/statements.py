@@ -1,0 +1,145 @@
+"""The inference sequence: calls, and the control flow around them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from nnkiln.backend.plan.loop_nest import Buffer, Nest, loads_in
+from nnkiln.ir import ops
+from nnkiln.ir.elements import Apply, Load, walk
+from nnkiln.ir.sizes import Size, Symbol
+from nnkiln.ir.types import F64
+from nnkiln.ir.values import Node, Value
+
+
+class Call:
+    """A generated kernel, which runs its nests one after the other.
+
+    The nests of a deep model would take more memory than its weights, so a call keeps only what
+    planning needs to know of them, and the way to build them again.
+    """
+
+    def __init__(
+        self,
+        nests: Callable[[], Sequence[Nest]],
+        result: Value,
+        main: Node | None,
+        nodes: tuple[Node, ...] = (),
+    ) -> None:
+        """`main` is the op it is named after, None for a copy; `nodes` are all that it runs."""
+        self.nests, self.result, self.main, self.nodes = nests, result, main, nodes
+        built = nests()
+        self.loaded = list(dict.fromkeys(load.buffer for nest in built for load in nest.loads))
+        self.stored = [store.buffer for nest in built for store in nest.stores]
+        """The buffer of each store."""
+        self.quantises = any(map(_quantises, built))
+        """Whether it computes integers from floats."""
+        self.has_doubles = any(e.dtype == F64 for nest in built for e in nest.elements)
+        self._in_step = set(_in_step(*built)) if len(built) == 1 else set()
+
+    @property
+    def macs(self) -> int:
+        return self.main.macs if self.main else 0
+
+    def can_overwrite(self, source: Buffer, target: Buffer) -> bool:
+        """Whether each element of `source` is read only to make the same element of `target`."""
+        writes = [buffer for buffer in self.stored if buffer.memory is target]
+        reads = [buffer for buffer in self.loaded if buffer.memory is source]
+        loaded = {buffer.memory for buffer in self.loaded}
+        return (
+            len(writes) == 1
+            and source.dtype == target.dtype
+            and loaded.isdisjoint(buffer.memory for buffer in self.stored)
+            and all((buffer, writes[0]) in self._in_step for buffer in reads)
+        )
+
+
+def _quantises(nest: Nest) -> bool:
+    conversions = (e for e in nest.elements if isinstance(e, Apply) and e.function != "bitcast")
+    return any(e.dtype.kind in "iu" and e.args[-1].dtype.kind == "f" for e in conversions)
+
+
+def _in_step(nest: Nest) -> Iterator[tuple[Buffer, Buffer]]:
+    """A buffer that is only read, outside the fold, at the address where another is written."""
+    addresses: defaultdict[Buffer, set[Size | None]] = defaultdict(set)
+    for load in nest.loads:
+        addresses[load.buffer].add(None if load in nest.fold_loads else load.address)
+    for store in nest.stores:
+        yield from ((x, store.buffer) for x, found in addresses.items() if found == {store.address})
+
+
+@dataclass(frozen=True, eq=False)
+class RoutineCall:
+    """A function of the C library. Each pointer is the first element of a row-major tensor."""
+
+    node: Node
+    operands: tuple[Load[Buffer], ...]
+    result: Load[Buffer]
+    arguments: tuple[Size, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Guard:
+    """An effect, on a scalar in memory."""
+
+    effect: ops.Effect
+    operand: Load[Buffer]
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    condition: Load[Buffer]
+    then: list[Statement]
+    otherwise: list[Statement]
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    counter: Symbol
+    condition: Load[Buffer] | None
+    body: list[Statement]
+    is_independent: bool
+    """No trip reads what another wrote."""
+    overlaps: bool
+    """The last trip may write again some of what the one before it did."""
+
+
+Statement = Call | RoutineCall | Guard | Branch | Repeat
+
+
+def children(statement: Statement) -> list[Statement]:
+    match statement:
+        case Branch(_, then, otherwise):
+            return then + otherwise
+        case Repeat(body=body):
+            return body
+    return []
+
+
+def flattened(statements: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        yield from flattened(children(statement))
+
+
+def reads(statement: Statement) -> list[Buffer]:
+    """What the statement itself reads, not counting those inside it."""
+    match statement:
+        case Call(loaded=buffers):
+            pass
+        case RoutineCall(_, operands):
+            buffers = [load.buffer for load in operands]
+        case Guard(_, load) | Branch(load) | Repeat(_, load):
+            buffers = [x.buffer for x in loads_in(walk(load))] if load else []
+    return list(dict.fromkeys(buffer.memory for buffer in buffers))
+
+
+def writes(statement: Statement) -> list[Buffer]:
+    match statement:
+        case Call(stored=buffers):
+            return list(dict.fromkeys(buffer.memory for buffer in buffers))
+        case RoutineCall(result=result):
+            return [result.buffer.memory]
+    return []

@@ -1,0 +1,71 @@
+"""What nnc's targets write."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+
+from nnkiln import targets
+from nnkiln.backend.package import names
+from nnkiln.backend.package.bundle import Bundle, parts_of
+from nnkiln.backend.package.cpp import MAX_DIMS, Wrapper
+from nnkiln.backend.package.unit import Unit
+from nnkiln.cli import feedback, output_files, tensor_files
+from nnkiln.driver import dumps, engines
+from nnkiln.driver.destination import Destination
+from nnkiln.driver.generate import deliver
+from nnkiln.driver.options import Options
+from nnkiln.driver.pipeline import compile_program
+from nnkiln.frontends import detect
+from nnkiln.frontends.options import EVERY_TENSOR, ModelOptions
+from nnkiln.ir.types import F32
+from nnkiln.passes.order import optimize
+from nnkiln.support.errors import located
+
+_C_NAME = "nnc"
+
+
+def interpret(options: Options, input_dir: Path, output_dir: Path, dump: bool, force: bool) -> None:
+    runner = engines.interpreted(options)
+    samples = tensor_files.read_samples(
+        runner.inputs, tensor_files.locate(runner.inputs, input_dir)
+    )
+    output_files.check(runner.outputs, output_dir, "hdf5", force)
+    outputs = samples.run(runner)
+    if dump:
+        with dumps.dumping(output_dir, force) as observe:
+            optimize(options.load(), targets.GENERIC, observe)
+    tensor_files.write_outputs(outputs, output_dir, "hdf5")
+    if samples.are_many:
+        feedback.say(samples.summary(runner, reset_state=False))
+
+
+def destination(base: Path, dumps: Path | None, force: bool) -> Destination:
+    """`base` is the path of the files, less their suffixes."""
+    names.check_header(base.name)
+    parts = parts_of(embed=False, has_self_test=False, has_cmake=False)
+    return Destination(
+        base.parent, base.name, parts, is_cpp=True, library=None, dump_ir=dumps, force=force
+    )
+
+
+def generate(options: Options, to: Destination, has_inner: bool) -> None:
+    source = options.open()
+    targets.find(options.target)
+    to.check()
+    own = [p.name for p in source.load(dataclasses.replace(options, output_tensors=())).outputs]
+    if has_inner and not options.output_tensors:
+        options = dataclasses.replace(options, output_tensors=_inner_tensors(source, options))
+    with dumps.dumping(to.dump_ir, to.force) as observe:
+        unit = Unit(compile_program(source, options, observe), _C_NAME, embed=False)
+    # To nnc, a Caffe model's one output is that of its last layer.
+    has_main = len(own) == 1 or (own and source.format == detect.CAFFE)
+    with located(source.label):
+        wrapper = Wrapper(unit, own[-1] if has_main else None, namespace=None)
+    deliver(Bundle(unit, to.stem, wrapper), to)
+
+
+def _inner_tensors(source: detect.Source, options: ModelOptions) -> tuple[str, ...]:
+    """Those that nnc has a getter for: the named ones that its `Tensor` can hold."""
+    ports = source.load(dataclasses.replace(options, output_tensors=(EVERY_TENSOR,))).outputs
+    return tuple(p.name for p in ports if p.type.dtype == F32 and len(p.type.shape) <= MAX_DIMS)

@@ -1,0 +1,108 @@
+"""Makes a runner for a model: the interpreter, or compiled code from the cache or newly built."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+import sysconfig
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+import nnkiln
+from nnkiln import targets
+from nnkiln.driver.options import TO_COMPILE, Options
+from nnkiln.frontends.detect import Source
+from nnkiln.runtime import bridge, library
+from nnkiln.runtime.compiled import CompiledRunner
+from nnkiln.runtime.interpreted import InterpretedRunner
+from nnkiln.runtime.library import Library, digest
+from nnkiln.runtime.runner import Runner
+from nnkiln.support.errors import require
+from nnkiln.support.limits import within_memory
+from nnkiln.toolchain import cache
+from nnkiln.toolchain.compilers import Compiler, find_compiler
+
+
+@within_memory()
+def interpreted(options: Options) -> InterpretedRunner:
+    return InterpretedRunner(options.load(), partial(interpreted, options.anchored()))
+
+
+def compiled(options: Options) -> CompiledRunner:
+    target = targets.find(options.target)
+    require(
+        target.runs_here(),
+        f"this CPU cannot run code for the target '{target.name}'",
+        "use the target 'native', or write the code for another machine with `nnkiln compile`",
+    )
+    built = _library(replace(options, target=target.name, interruptible=True))
+    return CompiledRunner(built, options.threads, partial(compiled, options.anchored()))
+
+
+def anywhere(options: Options) -> Runner:
+    """Compiled code, in an emulator if this processor cannot run it."""
+    if targets.find(options.target).runs_here():
+        return compiled(options)
+    from nnkiln.driver.pipeline import compile_program
+    from nnkiln.runtime.emulated import EmulatedRunner
+
+    return EmulatedRunner(compile_program(options.open(), options))
+
+
+def _library(options: Options) -> Library:
+    source, compiler = options.open(), find_compiler()
+    # A model that is all in one file is found without its frontend, which is slow to import.
+    key = _key(source, options, compiler)
+    found = cache.find(key, library.load)
+    if not found and ((companions := source.companions(options)) or source.format.looks_beside):
+        key = _key_with(key, companions)
+        found = cache.find(key, library.load)
+    if not found:
+        return cache.add(key, partial(_build, source, options, compiler), library.load)
+    source.warn(found.warnings)
+    return found
+
+
+def _build(source: Source, options: Options, compiler: Compiler, folder: Path) -> None:
+    # A build that is in the cache does not wait for the compiler to be imported.
+    from nnkiln.backend.package.unit import Unit
+    from nnkiln.backend.package.writing import write
+    from nnkiln.driver import pipeline
+
+    program = pipeline.compile_program(source, options)
+    write(Unit(program, "net", embed=False), folder)
+    library.build(program, compiler, folder)
+
+
+def _key(source: Source, options: Options, compiler: Compiler) -> str:
+    """Of all that a build depends on, apart from the model's other files."""
+    return _hashed(
+        hashlib.sha256(source.data).digest(),
+        options.values(TO_COMPILE),
+        compiler.command,
+        compiler.version,
+        sysconfig.get_platform(),
+        bridge.HEADER_WORDS,
+        _own_source(),
+    )
+
+
+def _key_with(key: str, companions: list[Path]) -> str:
+    digests = {}
+    for number, path in enumerate(companions):
+        with suppress(OSError):  # Importing the model says what is wrong with it.
+            digests[number] = digest(path)
+    return _hashed(key, len(companions), digests)
+
+
+def _hashed(*parts: object) -> str:
+    return hashlib.sha256(pickle.dumps(parts)).hexdigest()[:40]
+
+
+@lru_cache
+def _own_source() -> bytes:
+    paths = sorted(Path(nnkiln.__file__).parent.rglob("*"))
+    sources = (path for path in paths if path.is_file() and "__pycache__" not in path.parts)
+    return hashlib.sha256(b"".join(map(digest, sources))).digest()

@@ -1,0 +1,80 @@
+"""Compiles a model to the files that a user takes away, and builds a library of them."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from nnkiln import targets
+from nnkiln.backend.package import cpp, footprint, names
+from nnkiln.backend.package.bundle import Bundle, parts_of
+from nnkiln.backend.package.unit import Unit
+from nnkiln.driver import dumps
+from nnkiln.driver.destination import Destination
+from nnkiln.driver.options import Options
+from nnkiln.driver.pipeline import compile_program
+from nnkiln.driver.self_test_vectors import make_vectors
+from nnkiln.support import files
+from nnkiln.support.errors import located, require
+from nnkiln.toolchain.commands import Recipes
+
+
+def generate(options: Options, folder: Path) -> tuple[Bundle, list[Path]]:
+    """Compile the model into `folder`. Gives the code, and the files written."""
+    parts = parts_of(options.embed, bool(options.self_test), options.cmake)
+    is_cpp = options.lang == "c++"
+    destination = Destination(
+        folder, options.name, parts, is_cpp, options.library, options.dump_ir, options.force
+    )
+    bundle = prepare(options, destination)
+    return bundle, deliver(bundle, destination)
+
+
+def prepare(options: Options, destination: Destination | None = None) -> Bundle:
+    """The name, and a `destination`, are checked before the long work starts."""
+    is_cpp = options.lang == "c++"
+    names.check(options.name, is_cpp, options.cmake)
+    if is_cpp:
+        cpp.check_namespace(options.name)
+    target, source = targets.find(options.target), options.open()
+    files.note_inputs(source.companions(options))
+    if destination:
+        destination.check()
+    with dumps.dumping(options.dump_ir, options.force) as observe:
+        program = compile_program(source, options, observe)
+    unit, wrapper = Unit(program, options.name, options.embed), None
+    with located(source.label):
+        names.check_code(unit, is_cpp)
+        if options.max_ram is not None:
+            is_frugal = options.favours_memory(target)
+            footprint.check_ram(unit.layout.description, options.max_ram, is_frugal)
+        if is_cpp:
+            outputs = [port.name for port in program.model.outputs]
+            own = [name for name in outputs if name not in options.output_tensors]
+            main = outputs[0] if outputs and len(own) <= 1 else None
+            wrapper = cpp.Wrapper(unit, main, options.name)
+    vectors = make_vectors(program.model, options.self_test) if options.self_test else None
+    return Bundle(unit, options.name, wrapper, vectors, options.cmake)
+
+
+def deliver(bundle: Bundle, destination: Destination) -> list[Path]:
+    """The files written. Files that were there are replaced only once all are complete."""
+    with files.staged(destination.folder) as stage:
+        bundle.write(stage)
+        if destination.library:
+            _build(Recipes(bundle, stage), destination.library)
+        destination.check()  # again, since much time may have passed
+        stale = destination.stale_files(bundle, stage)
+    files.remove(stale)
+    return [destination.folder / name for name in destination.outputs]
+
+
+def _build(recipes: Recipes, kind: str) -> None:
+    target = f"the target '{recipes.bundle.unit.program.target.name}'"
+    require(recipes.can_build, f"nnkiln cannot build C++ for {target}", "use --lang c")
+    is_possible = kind == "static" or recipes.has_system
+    require(is_possible, f"{target} has no shared libraries", "use --library static")
+    for task in recipes.library(kind):
+        task.run()
+    recipes.object_file.unlink(missing_ok=True)
+    is_built = recipes.library_file(kind).is_file()
+    require(is_built, "the compiler wrote no library", "check CC, CXX and AR")

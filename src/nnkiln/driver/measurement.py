@@ -1,0 +1,73 @@
+"""Where a compiled model's time goes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln import targets
+from nnkiln.driver import engines
+from nnkiln.driver.options import Options
+from nnkiln.formats.nnmp.description import Step
+from nnkiln.ir.types import Array
+from nnkiln.runtime import profiling
+from nnkiln.runtime.inputs import TensorInfo
+from nnkiln.runtime.library import Library
+
+_PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+
+
+@dataclass(frozen=True)
+class TimedStep(Step):
+    seconds: float
+    """The median, over runs, of all the time that a run spends in it."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    target: str
+    threads: int
+    runs: int
+    latency_seconds: dict[str, float]
+    peak_macs_per_second: float
+    """Of as many cores as there are threads."""
+    steps: list[TimedStep]
+
+
+def measure(
+    options: Options,
+    seconds: float,
+    inputs_for: Callable[[Sequence[TensorInfo]], Mapping[str, Array]],
+) -> Measurement:
+    """Half the time goes to the latency, and half to a second build that has a clock in it."""
+    plain = engines.compiled(options)
+    inputs = inputs_for(plain.inputs)
+    latencies = list(profiling.timed_runs(plain, inputs, seconds / 2))
+    target = targets.find(options.target).picked_here()
+    clocked = engines.compiled(dataclasses.replace(options, target=target.name, timed=True))
+    samples = [
+        _step_seconds(clocked.library) for _ in profiling.timed_runs(clocked, inputs, seconds / 2)
+    ]
+    return Measurement(
+        target.name,
+        options.threads,
+        len(latencies),
+        {name: float(np.percentile(latencies, rank)) for name, rank in _PERCENTILES.items()},
+        profiling.peak_macs(target) * options.threads,
+        [
+            TimedStep(**vars(step), seconds=float(taken))
+            for step, taken in zip(
+                clocked.library.layout.description.steps, np.median(samples, axis=0), strict=True
+            )
+        ],
+    )
+
+
+def _step_seconds(timed: Library) -> Array:
+    """What each step took in the last run, for code that was built with the option `timed`."""
+    nanoseconds = np.zeros(len(timed.layout.description.steps), np.int64)
+    timed.functions.bridge_step_times(nanoseconds.ctypes)
+    return nanoseconds / 1e9

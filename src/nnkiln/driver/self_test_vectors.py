@@ -1,0 +1,87 @@
+"""Makes the inputs and the expected outputs of a self-test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from nnkiln.backend.package.self_test import Vectors, tolerance_of
+from nnkiln.formats.nnmp.description import Endpoint, given_sizes
+from nnkiln.ir.model import Model
+from nnkiln.ir.types import Array
+from nnkiln.quantize.calibration.data import Sample
+from nnkiln.quantize.calibration.jitter import jittered
+from nnkiln.quantize.calibration.observing import Watcher, run_over
+from nnkiln.runtime.evidence import Strength, Tensors, assess
+from nnkiln.runtime.inputs import TensorInfo, checked
+from nnkiln.runtime.seeding import find_samples
+from nnkiln.support.errors import NnkilnError, located, require
+
+InputsFor: TypeAlias = Callable[[Sequence[TensorInfo]], Mapping[str, Any]]
+
+_RUNS_WITH_STATE = 3
+_JITTER = 0.01
+"""As a share of the tolerance."""
+
+
+def make_vectors(model: Model, given: bool | InputsFor) -> Vectors:
+    """`model` is optimised: its integers are those that the code has to give, bit for bit.
+
+    A function gives the inputs, in place of seeded ones.
+    """
+    infos, names = _infos(model), [port.name for port in model.outputs]
+
+    def run(samples: Sequence[Tensors]) -> list[Tensors]:
+        runs = _runs(model, as_sample(model, *samples))
+        return [dict(zip(names, outputs, strict=True)) for outputs in runs]
+
+    with located("the self-test"):
+        if callable(given):
+            inputs = given(infos)
+        else:
+            (inputs,) = find_samples(model, [(0, infos)], run, may_mix=False).samples
+        sample = as_sample(model, inputs)
+        runs = _runs(model, sample)
+        _check_evidence(model, [dict(zip(names, outputs, strict=True)) for outputs in runs])
+    jitter = partial(jittered, size=_JITTER * tolerance_of(model), random=np.random.default_rng(0))
+    try:
+        jittered_runs = _runs(model, sample, jitter)
+    except NnkilnError:  # A disturbed index may be out of range.
+        jittered_runs = runs
+    return Vectors(sample.inputs, sample.sizes, runs, jittered_runs)
+
+
+def as_sample(model: Model, inputs: Mapping[str, Any]) -> Sample:
+    """One that carries on from the state of the sample before."""
+    arrays, sizes = checked(inputs, _infos(model), given_sizes(model))
+    return Sample(tuple(arrays), dict(zip(model.given_sizes, sizes, strict=True)), False)
+
+
+def _infos(model: Model) -> list[TensorInfo]:
+    return [TensorInfo.of(Endpoint.of(port)) for port in model.inputs]
+
+
+def _runs(model: Model, sample: Sample, watch: Watcher | None = None) -> list[list[Array]]:
+    samples = [sample] * (_RUNS_WITH_STATE if model.states else 1)
+    try:
+        return list(run_over(model, samples, watch, unit="run"))
+    except NnkilnError as error:
+        raise NnkilnError(str(error), "give it valid inputs with --input-dir") from error
+
+
+def _check_evidence(model: Model, results: Sequence[Tensors]) -> None:
+    """Each output needs numbers to compare, and they may not all be float zeros."""
+    found = assess(model, [], results)
+    lacking = {name: each for name, each in found.items() if each.strength is Strength.NONE}
+    tensors = [outputs[name] for outputs in results for name in found]
+    if all(y.dtype.kind == "f" and not y[np.isfinite(y)].any() for y in tensors):
+        lacking = found
+    require(
+        not lacking,
+        "it would pass wrong code, since its inputs give it nothing to compare",
+        *(f"output '{name}' {each.flaw}" for name, each in lacking.items()),
+        "give it typical inputs with --input-dir",
+    )

@@ -1,0 +1,1 @@
+"""The files that nnkiln reads or writes, apart from importing a model."""

@@ -1,0 +1,1 @@
+"""The NNMP parameter file."""

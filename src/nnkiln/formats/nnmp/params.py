@@ -1,0 +1,140 @@
+"""The NNMP parameter file, version 2. `docs/parameter-file.md` has its layout."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+import numpy as np
+
+from nnkiln.formats.nnmp import records
+from nnkiln.formats.nnmp.description import Description
+from nnkiln.ir.sizes import round_up
+from nnkiln.support.errors import require
+
+if TYPE_CHECKING:
+    from nnkiln.backend.plan.plan import Program
+
+MAGIC = b"NNMP"
+VERSION, MINOR_VERSION = 2, 0
+_PREAMBLE = struct.Struct("<4sIIIIHHQQQ")
+_CHECKED_FROM = 16
+_COPY_AGAIN = "copy the file again, or make it anew with `nnkiln compile`"
+
+
+class Preamble(NamedTuple):
+    """The start of the header. The generated C reads this, and the description's identity."""
+
+    magic: bytes
+    version: int
+    model_hash: int
+    checksum: int
+    """Of what lies between this field and the weights."""
+    weights_checksum: int
+    header_bytes: int
+    minor_version: int
+    total_bytes: int
+    weights_offset: int
+    weights_bytes: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A parameter file, less its weights."""
+
+    preamble: Preamble
+    description: Description
+
+    @staticmethod
+    def of(program: Program) -> Layout:
+        """The checksums are left at 0, since nothing is packed until it is written."""
+        description = Description.of(program)
+        described = _PREAMBLE.size + len(records.encode(description, _PREAMBLE.size))
+        offset = round_up(described, description.alignment)
+        size = round_up(program.weights_bytes, description.alignment)
+        preamble = Preamble(
+            MAGIC,
+            VERSION,
+            _model_hash(program, description),
+            checksum=0,
+            weights_checksum=0,
+            header_bytes=_PREAMBLE.size + records.size_of(Description),
+            minor_version=MINOR_VERSION,
+            total_bytes=offset + size,
+            weights_offset=offset,
+            weights_bytes=size,
+        )
+        return Layout(preamble, description)
+
+
+def weights(program: Program, layout: Layout) -> Iterator[memoryview]:
+    """The packed weights with the padding between them, a block at a time."""
+    end = 0
+    for block in program.blocks:
+        data = np.ascontiguousarray(block.data())
+        assert data.nbytes == block.size, f"{data.nbytes} bytes were packed for {block}"
+        yield memoryview(bytes(block.offset - end))
+        yield data.reshape(-1).view(np.uint8).data
+        end = block.offset + block.size
+    yield memoryview(bytes(layout.preamble.weights_bytes - end))
+
+
+def write(program: Program, layout: Layout, file: BinaryIO) -> None:
+    offset, crc = layout.preamble.weights_offset, 0
+    file.seek(offset)
+    for piece in weights(program, layout):
+        file.write(piece)
+        crc = zlib.crc32(piece, crc)
+    rest = records.encode(layout.description, _PREAMBLE.size).ljust(offset - _PREAMBLE.size, b"\0")
+    preamble = layout.preamble._replace(weights_checksum=crc)
+    checksum = zlib.crc32((_PREAMBLE.pack(*preamble) + rest)[_CHECKED_FROM:])
+    file.seek(0)
+    file.write(_PREAMBLE.pack(*preamble._replace(checksum=checksum)) + rest)
+
+
+def read(data: memoryview) -> Layout:
+    """What a file says, once its length and both its checksums are found right."""
+    size = len(data)
+    require(data[:4] == MAGIC, "this is not a parameter file: it does not start with NNMP")
+    version = int.from_bytes(data[4:8], "little")
+    require(
+        version == VERSION or size < 8,
+        f"the parameter file has version {version}, and this nnkiln reads version {VERSION}",
+        "version 1 is nnc's, which cannot be read without its C++" if version == 1 else _COPY_AGAIN,
+    )
+    require(size >= _PREAMBLE.size, f"the file is truncated: it has {size} bytes", _COPY_AGAIN)
+    preamble = Preamble(*_PREAMBLE.unpack_from(data))
+    start, total = preamble.weights_offset, preamble.total_bytes
+    require(size == total, f"the file has {size:,} bytes, but should have {total:,}", _COPY_AGAIN)
+    end = start + preamble.weights_bytes
+    require(
+        preamble.header_bytes <= start <= end <= size
+        and zlib.crc32(data[_CHECKED_FROM:start]) == preamble.checksum
+        and zlib.crc32(data[start:end]) == preamble.weights_checksum,
+        "the file is damaged: its checksum is wrong",
+        _COPY_AGAIN,
+    )
+    record_bytes = preamble.header_bytes - _PREAMBLE.size
+    description = records.decode(Description, bytes(data[:start]), _PREAMBLE.size, record_bytes)
+    return Layout(preamble, description)
+
+
+def _model_hash(program: Program, description: Description) -> int:
+    """Of all that the code assumes. Names of layers and values of weights are no part of it."""
+    code = re.sub(r"/\*.*?\*/", " ", program.code, flags=re.DOTALL).split()
+    unnamed = (dataclasses.replace(state, name="") for state in description.states)
+    assumed = (
+        dataclasses.replace(description, states=tuple(unnamed), steps=(), identity=0),
+        [(block.offset, block.size) for block in program.blocks],
+        [region.initial and region.initial.offset for region in program.states],
+        program.weights_bytes,
+    )
+    digest = hashlib.sha256(f"{' '.join(code)}{assumed!a}".encode()).digest()
+    # nnc writes 0 for every model.
+    return int.from_bytes(digest[:4], "little") or 1

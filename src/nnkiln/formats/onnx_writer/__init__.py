@@ -1,0 +1,78 @@
+"""Writes the core IR as standard ONNX."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, helper
+
+from nnkiln.formats.onnx_writer.expanding import expanded
+from nnkiln.formats.onnx_writer.graphs import write_graph
+from nnkiln.formats.onnx_writer.operators import OPSET, WIDE_OPSET
+from nnkiln.formats.onnx_writer.raising import raised
+from nnkiln.formats.onnx_writer.scope import Names, Scope, described
+from nnkiln.frontends.builder import unique_names
+from nnkiln.frontends.onnx.graphs import subgraphs
+from nnkiln.ir.model import Model
+from nnkiln.ir.size_solver import solve
+from nnkiln.ir.types import BOOL, Array
+
+
+class Written(NamedTuple):
+    proto: ModelProto
+    state: dict[str, str]
+    """For each input that is state, the output to feed back into it, starting from zeros."""
+
+
+def prepare(model: Model) -> Model:
+    """A simplified model in the form that it is written in, about one op to a node."""
+    return model.with_graph(expanded(raised(model.graph)))
+
+
+def write(model: Model, next_names: Mapping[str, str]) -> Written:
+    """A prepared model as ONNX. `next_names` has, for any state, a name for its next value."""
+    graph, count = model.graph, len(model.inputs)
+    inputs = unique_names([x.name for x in model.inputs] + [x.name for x in model.states], "state")
+    wanted = [port.name for port in model.outputs]
+    wanted += [next_names.get(name, f"{name}_next") for name in inputs[count:]]
+    outputs = unique_names((*inputs, *wanted), "output")[len(inputs) :]
+    scope = Scope(Names((*inputs, *outputs)))
+
+    for found in solve([port.type.shape for port in model.inputs]):
+        size = scope.add("Shape", inputs[found.input], start=found.axis, end=found.axis + 1)
+        if found.offset != 0:
+            size = scope.add("Sub", size, scope.vector([found.offset]))
+        if found.factor != 1:
+            size = scope.add("Div", size, scope.vector([found.factor]))
+        scope.sizes[found.symbol.size] = size
+    tensors = list(inputs)
+    for at, state in enumerate(model.states, count):
+        tensors[at] = _offset(scope, "Add", tensors[at], state.initial)
+    results = write_graph(scope, graph, tensors)
+    for at, state in enumerate(model.states, len(model.outputs)):
+        results[at] = _offset(scope, "Sub", results[at], state.initial)
+
+    declared = [
+        [described(name, value.type) for name, value in zip(names, values, strict=True)]
+        for names, values in ((inputs, graph.inputs), (outputs, graph.outputs))
+    ]
+    written = scope.finished(declared[0], list(zip(results, declared[1], strict=True)))
+    is_wide = any(tensor.data_type == TensorProto.INT16 for tensor in _initializers(written))
+    opset = helper.make_opsetid("", WIDE_OPSET if is_wide else OPSET)
+    proto = helper.make_model_gen_version(written, opset_imports=[opset], producer_name="nnkiln")
+    return Written(proto, dict(zip(inputs[count:], outputs[len(model.outputs) :], strict=True)))
+
+
+def _initializers(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for body in (body for node in graph.node for body in subgraphs(node)):
+        yield from _initializers(body)
+
+
+def _offset(scope: Scope, kind: str, state: str, initial: Array) -> str:
+    """Outside the model, state is its difference from the initial value, so it starts at zero."""
+    if not np.any(initial):
+        return state
+    return scope.add("Xor" if initial.dtype == BOOL else kind, state, scope.constant(initial))

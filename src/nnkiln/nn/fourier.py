@@ -1,0 +1,65 @@
+"""The discrete Fourier transform, as products with constant matrices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from nnkiln.ir import tensor
+from nnkiln.ir.types import Array, replaced
+from nnkiln.ir.values import Value, constant
+from nnkiln.support.errors import require
+
+_LONGEST_DIRECT = 64
+"""A longer transform is split in two, if its length has factors."""
+_LONGEST_PRIME = 4096
+
+
+class Complex(NamedTuple):
+    real: Value
+    imaginary: Value | None
+    """None for a real signal."""
+
+    def each(self, function: Callable[[Value], Value]) -> Complex:
+        real, imaginary = self
+        return Complex(function(real), None if imaginary is None else function(imaginary))
+
+    def times(self, roots: Array, product: Callable[[Value, Value], Value]) -> Complex:
+        a, b = self
+        c, d = (constant(part, a.dtype) for part in (roots.real, roots.imag))
+        if b is None:
+            return Complex(product(a, c), product(a, d))
+        return Complex(product(a, c) - product(b, d), product(a, d) + product(b, c))
+
+
+def _roots(rows: int, columns: int, length: int, sign: int) -> Array:
+    """`exp(sign * 2j * pi * row * column / length)`, exact on the axes."""
+    turns = np.outer(np.arange(rows), np.arange(columns)) % length
+    roots = np.exp(sign * 2j * np.pi * turns / length)
+    return np.asarray(np.where(4 * turns % length == 0, roots.round(), roots))
+
+
+def transform(x: Complex, length: int, sign: int) -> Complex:
+    """The transform of the last axis, by Cooley and Tukey's factoring."""
+    rows = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
+    if length <= _LONGEST_DIRECT or rows == 1:
+        require(
+            length <= _LONGEST_PRIME,
+            f"its length has the prime factor {length}, and the most is {_LONGEST_PRIME}",
+            "pad the signal to a length with small factors",
+        )
+        return x.times(_roots(length, length, length, sign), Value.__matmul__)
+    columns, outer = length // rows, x.real.shape[:-1]
+    x = transform(x.each(lambda part: part.reshape((*outer, rows, columns)).mT), rows, sign)
+    x = x.times(_roots(columns, rows, length, sign), Value.__mul__)
+    x = transform(x.each(lambda part: part.mT), columns, sign)
+    return x.each(lambda part: part.mT.reshape((*outer, length)))
+
+
+def fitted(x: Value, length: int) -> Value:
+    """The last axis cut, or filled with zeros, to `length`."""
+    none = (0,) * x.rank
+    return tensor.pad(x, none, replaced(none, x.rank - 1, length - x.shape[-1]))

@@ -1,0 +1,135 @@
+"""Resampling along one axis, and moving elements between space and channels.
+
+A format works out its own `coordinates`: a float vector that says, for each position of the
+result, where it lies on the axis of the source. They are values, so that sizes may vary.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import add
+from typing import TypeAlias
+
+from nnkiln.ir import sizes, tensor
+from nnkiln.ir.sizes import Size
+from nnkiln.ir.static import known
+from nnkiln.ir.types import I64, replaced
+from nnkiln.ir.values import Value, elementwise
+from nnkiln.support.errors import require
+
+
+def nearest(x: Value, axis: int, coordinates: Value) -> Value:
+    """The elements at `coordinates`, which are rounded already. The edges repeat outwards."""
+    axis = x.axis(axis)
+    size, count = x.shape[axis], coordinates.shape[0]
+    empty = f"axis {axis} of {x.type} is empty, and cannot be resized"
+    tensor.require_at_most(sizes.minimum(count, 1), size, empty)
+    indices = tensor.clip(coordinates.astype(I64), 0, size - 1)
+    chosen = known(indices)
+    if chosen is not None and isinstance(size, int) and size and len(chosen) % size == 0:
+        times = len(chosen) // size
+        if chosen.tolist() == [at // times for at in range(len(chosen))]:
+            return repeat(x, axis, times)
+    return tensor.take(x, indices, axis)
+
+
+def repeat(x: Value, axis: int, times: Size) -> Value:
+    """Each element of an axis, `times` times in a row."""
+    axis = x.axis(axis)
+    if times == 1:
+        return x
+    spread = tensor.unsqueeze(x, axis + 1)
+    spread = tensor.broadcast_to(spread, replaced(spread.shape, axis + 1, times))
+    return spread.reshape(replaced(x.shape, axis, x.shape[axis] * times))
+
+
+Tap: TypeAlias = tuple[Value, Value]
+"""For each position of a result, one position of the source and its weight."""
+
+
+def linear(x: Value, axis: int, coordinates: Value) -> Value:
+    """Linear interpolation. Outside the axis the edges repeat."""
+    return filtered(x, axis, filter_taps(x.shape[axis], coordinates, triangle, 1))
+
+
+def triangle(distance: Value) -> Value:
+    """The weight of a sample in linear interpolation."""
+    return tensor.maximum(1 - distance, 0)
+
+
+def keys(distance: Value, a: float = -0.75) -> Value:
+    """The weight of a sample in cubic interpolation."""
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = a * (((distance - 5) * distance + 8) * distance - 4)
+    return tensor.where(distance <= 1, near, tensor.where(distance < 2, far, 0))
+
+
+def filter_taps(
+    size: Size,
+    coordinates: Value,
+    kernel: Callable[[Value], Value],
+    radius: int,
+    stretch: float = 1.0,
+    exclude_outside: bool = False,
+) -> list[Tap]:
+    """The taps of an interpolating `kernel`, which is 0 from `radius` on, on an axis of `size`.
+
+    A `stretch` above 1 widens the filter against aliasing. Outside the axis the edges repeat, or,
+    with `exclude_outside`, have no weight.
+    """
+    reach, base = math.ceil(radius * stretch), elementwise("floor", coordinates)
+    taps = [base + offset for offset in range(1 - reach, reach + 1)]
+    weights = [kernel(elementwise("abs", tap - coordinates) / stretch) for tap in taps]
+    if exclude_outside:
+        inside = ((tap >= 0) & (tap < size) for tap in taps)
+        weights = [tensor.where(flag, w, 0) for flag, w in zip(inside, weights, strict=True)]
+    if exclude_outside or stretch != 1:
+        total = reduce(add, weights)
+        weights = [weight / total for weight in weights]
+    return list(zip(taps, weights, strict=True))
+
+
+def filtered(x: Value, axis: int, taps: Sequence[Tap]) -> Value:
+    require(x.type.is_float, f"{x.type} cannot be interpolated")
+    terms = (nearest(x, axis, at) * along(x, axis, weight.astype(x.dtype)) for at, weight in taps)
+    return reduce(add, terms)
+
+
+def along(x: Value, axis: int, vector: Value) -> Value:
+    """A vector in the shape that broadcasts along one axis of `x`."""
+    return vector.reshape(replaced((1,) * x.rank, x.axis(axis), vector.shape[0]))
+
+
+def depth_to_space(x: Value, block: Sequence[int], channels_outer: bool = False) -> Value:
+    """`x[batch, *space, channels]` with each pixel's channels spread over a block of pixels.
+
+    The channels are read as `[*block, depth]`, or with `channels_outer` as `[depth, *block]`.
+    """
+    _check_block(x, block)
+    (batch, *space, channels), rank = x.shape, len(block)
+    depth = channels // sizes.product(block)
+    if channels_outer:
+        x = tensor.move_axis(x.reshape((batch, *space, depth, *block)), rank + 1, -1)
+    x = x.reshape((batch, *space, *block, depth))
+    woven = (axis for at in range(1, rank + 1) for axis in (at, rank + at))
+    grown = (n * k for n, k in zip(space, block, strict=True))
+    return x.transpose((0, *woven, -1)).reshape((batch, *grown, depth))
+
+
+def space_to_depth(x: Value, block: Sequence[int], channels_outer: bool = False) -> Value:
+    """The inverse of `depth_to_space`."""
+    _check_block(x, block)
+    (batch, *space, depth), rank = x.shape, len(block)
+    space = [n // k for n, k in zip(space, block, strict=True)]
+    x = x.reshape((batch, *(n for pair in zip(space, block, strict=True) for n in pair), depth))
+    x = x.transpose((0, *range(1, 2 * rank, 2), *range(2, 2 * rank + 1, 2), -1))
+    if channels_outer:
+        x = tensor.move_axis(x, -1, rank + 1)
+    return x.reshape((batch, *space, depth * sizes.product(block)))
+
+
+def _check_block(x: Value, block: Sequence[int]) -> None:
+    fits = x.rank == len(block) + 2 and all(size > 0 for size in block)
+    require(fits, f"a block of {list(block)} does not fit {x.type}")

@@ -1,0 +1,1 @@
+"""Algorithms that multiply or load less, each guarded so that it keeps the meaning."""

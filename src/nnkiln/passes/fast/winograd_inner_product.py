@@ -1,0 +1,237 @@
+"""Winograd's inner product, for cores whose adders would otherwise idle beside their multipliers.
+
+    x0 * w0 + x1 * w1 == (x0 + w1) * (x1 + w0) - x0 * x1 - w0 * w1
+
+The last two products belong to a row and to a column, and are summed once for each. With two terms
+paired so and the third left alone, three terms take two multiply-adds and two additions.
+
+Adding data to weights is only as accurate as the plain product if they are of one size. So the
+weights of each term and then of each column are scaled to a root mean square of 1, and at run time
+so is each row of data. The kernel has a flag that makes it multiply plainly, which is set:
+
+- for weights with zeros, as in a bank of filters or a pruned layer, since a column would get the
+  rounding error of data that it should ignore. The parameter file says so; the code is the same,
+  since it has to serve retrained weights;
+- for a band with a row that cannot be scaled: one that is not finite, huge, tiny or all zeros.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, lru_cache, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nnkiln.ir import ops, tensor
+from nnkiln.ir.elements import Apply, Element, Index, Operand, fold
+from nnkiln.ir.sizes import Size, fixed, fixed_all, product, round_up, upper
+from nnkiln.ir.tracing import origin
+from nnkiln.ir.types import F32, F64, I32, Array, TensorType
+from nnkiln.ir.values import Value, apply, constant, elementwise
+from nnkiln.passes.rewriting import Rule, Uses
+from nnkiln.passes.tiling.tile_and_fuse import cuts_within, in_bands, run_ending_at
+from nnkiln.targets import Target
+
+_GROUP = 3
+_LINE = 16
+"""Floats in a cache line."""
+_MIN_NORM, _MAX_NORM = 2.0**-50, 2.0**50
+"""Of a row. Not far beyond these, the squares that it is computed from underflow or overflow."""
+_TINY, _DENSE = 2.0**-8, 0.6
+"""In each scaled column, this share of the weights is not tiny. Of normal ones, 99.7% are not."""
+_ZERO = 2.0**-40
+"""A scaled weight below this is no chance of training, but meant as zero."""
+_LEAST_ROWS = 16
+"""With fewer, a product waits for its weights."""
+_PREPARING, _A_ROW, _FINISHING = 7, 30, 4
+"""The cycles that pairing adds: for a vector of data, for a row, and for a vector of results."""
+_LEAST_GAIN, _LEAST_CYCLES = 1.1, 20_000
+"""What it has to save to be worth five more kernels."""
+
+
+@ops.op
+class PairedProduct(ops.Anchor):
+    """`x[..., k] @ w[k, n]`. If `flag[0]`, three terms are `(x0 + w1) * (x1 + w0) + x2 * w2`."""
+
+    multiplies = True
+
+    depth: int
+    """How many of the terms are not padding."""
+
+    def infer(self, x: TensorType, w: TensorType, flag: TensorType) -> TensorType:
+        return x.with_shape((*x.shape[:-1], w.shape[-1]))
+
+    def evaluate(self, x: Array, w: Array, flag: Array) -> Any:
+        own = (x[..., 0::_GROUP] * x[..., 1::_GROUP]).sum(-1, keepdims=True)
+        return x @ w + own + _own_products(w) if flag[0] else x @ w
+
+    def element(self, index: Index, x: Operand, w: Operand, flag: Operand) -> Element:
+        def add(a: Element, b: Element) -> Element:
+            return Apply(F32, "add", (a, b))
+
+        def total(*pairs: tuple[Element, Element]) -> Element:
+            terms: list[Element] = [Apply(F32, "mul", pair) for pair in pairs]
+            return reduce(add, terms)
+
+        def term(triple: Index) -> Element:
+            places = [triple[0] * _GROUP + at for at in range(_GROUP)]
+            x0, x1, x2 = (x[*index[:-1], k] for k in places)
+            w0, w1, w2 = (w[k, index[-1]] for k in places)
+            paired = total((add(x0, w1), add(x1, w0)), (x2, w2))
+            return Apply(F32, "select", (flag[0,], paired, total((x0, w0), (x1, w1), (x2, w2))))
+
+        return fold("add", (w.type.shape[0] // _GROUP,), term)
+
+    def terms(self, x: TensorType, w: TensorType, flag: TensorType) -> Size:
+        return self.depth
+
+
+@ops.op
+class Windows(ops.View):
+    """All that a convolution sees at each position: `[batch, *positions, *window, channels]`."""
+
+    conv: ops.Conv
+    window: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> TensorType:
+        positions = self.conv.positions(x.shape, self.window)
+        return x.with_shape((x.shape[0], *positions, *self.window, x.shape[-1]))
+
+    def evaluate(self, x: Array) -> Array:
+        taps = np.stack([seen for _, seen in self.conv.taps(x, self.window)], -2)
+        return taps.reshape(*taps.shape[:-2], *self.window, x.shape[-1])
+
+    def source_index(self, index: Index, x: TensorType) -> Index:
+        return self.conv.under(index[: x.rank], index[x.rank - 1 : -1], index[-1])
+
+
+def _own_products(w: Array) -> Any:
+    return np.einsum("kn,kn->n", w[0::_GROUP], w[1::_GROUP], dtype=F64)
+
+
+class _Balanced(NamedTuple):
+    """Weights as `terms[:, None] * matrix * columns`; the matrix has zeros up to whole triples."""
+
+    terms: Array
+    matrix: Array
+    columns: Array
+    can_pair: bool
+
+
+def _balanced(weights: ops.Constant) -> _Balanced:
+    w = weights.data.reshape(-1, weights.data.shape[-1])
+    matrix = np.zeros((round_up(len(w), _GROUP), w.shape[1]), F32)
+    with np.errstate(all="ignore"):
+        terms = np.sqrt(np.einsum("kn,kn->k", w, w, dtype=F64))
+        # With random signs, the products of neighbours cancel even in data that is all positive.
+        terms *= np.random.RandomState(0).choice((-1, 1), len(w)) / (terms.max() or 1)
+        terms = terms.astype(F32)
+        np.divide(w, terms[:, None], out=matrix[: len(w)], where=terms[:, None] != 0)
+        columns = np.sqrt(np.einsum("kn,kn->n", matrix, matrix, dtype=F64) / len(w)).astype(F32)
+        np.divide(matrix, columns, out=matrix, where=columns != 0)
+
+    def least_share_above(size: float) -> float:
+        counts = ((matrix > size) | (matrix < -size)).sum(0)[columns != 0]
+        return float((counts / np.count_nonzero(terms)).min(initial=1))
+
+    is_dense = least_share_above(_TINY) >= _DENSE and least_share_above(_ZERO) == 1
+    if is_dense and np.isfinite(columns).all():
+        return _Balanced(terms, matrix, columns, True)
+    matrix[: len(w)], matrix[len(w) :] = w, 0
+    return _Balanced(np.ones_like(terms), matrix, np.ones_like(columns), False)
+
+
+class _Weights(NamedTuple):
+    """A `_Balanced` as values."""
+
+    terms: Value
+    matrix: Value
+    columns: Value
+    flag: Value
+    firsts: Value
+    """1 for each term that is the first of a pair."""
+    own: Value
+    """What pairing adds to each column."""
+
+
+def _prepared(w: ops.Constant, balanced: Callable[[ops.Constant], _Balanced]) -> _Weights:
+    terms, matrix, columns, can_pair = balanced(w)
+    return _Weights(
+        constant(terms),
+        apply(ops.Derived(TensorType(F32, matrix.shape), lambda: balanced(w).matrix)),
+        constant(columns),
+        constant([can_pair]),
+        constant(np.arange(len(terms)) % _GROUP == 0, F32),
+        constant(_own_products(matrix), F32),
+    )
+
+
+def _rows(anchor: Value) -> Value:
+    """The data of a product, with the terms of each result along the last axis."""
+    x, w = anchor.args
+    if not isinstance(anchor.op, ops.Conv):
+        return x
+    windows = apply(Windows(anchor.op, fixed_all(w.shape[:-2])), x)
+    return windows.reshape((*anchor.shape[:-1], product(w.shape[:-1])))
+
+
+def _as_paired(anchor: Value, weights: _Weights) -> Value:
+    with origin(*anchor.node.origin):
+        x = _rows(anchor)
+        depth = fixed(x.shape[-1])
+        weighted = x * weights.terms
+        norm = elementwise("sqrt", tensor.mean(weighted * weighted, [-1], keep=True))
+        # Where a row holds a NaN, its norm is NaN, and its results are NaN as they should be.
+        scale = tensor.clip(norm, _MIN_NORM, _MAX_NORM)
+        is_unscalable = (~tensor.equal(scale, norm)).astype(I32)
+        pairs = weights.flag & tensor.equal(tensor.reduce("max", is_unscalable), 0)
+        # Multiplying again is cheaper than storing `weighted`.
+        scaled = x * weights.terms * (1 / scale)
+        # Rows an odd number of cache lines apart are spread over all the sets of the cache.
+        room = round_up(depth + _GROUP - 1 + _LINE, 2 * _LINE) - _LINE - depth
+        rows = tensor.pad(scaled, [0] * x.rank, [0] * (x.rank - 1) + [room])
+        firsts, seconds = (tensor.narrow(rows, -1, start, depth) for start in (0, 1))
+        own = tensor.reduce("add", firsts * weights.firsts * seconds, [-1], True)
+        triples = tensor.narrow(rows, -1, 0, weights.matrix.shape[0])
+        sums = apply(PairedProduct(depth), triples, weights.matrix, pairs)
+        row_part, column_part = (tensor.where(pairs, part, 0) for part in (own, weights.own))
+        return (sums - row_part - column_part) * weights.columns * scale
+
+
+def _has_one_matrix(anchor: Value) -> bool:
+    match anchor:
+        case Value(ops.Conv(groups=1), (_, Value(ops.Constant()))):
+            return True
+        case Value(ops.MatMul(), (_, Value(ops.Constant()) as w)):
+            return product(w.shape[:-2]) == 1
+    return False
+
+
+def _pays(anchor: Value, lanes: int) -> bool:
+    if not (anchor.dtype == F32 and _has_one_matrix(anchor) and anchor.node.macs):
+        return False
+    w, rows = anchor.args[1], upper(product(anchor.shape[:-1]))
+    depth, vectors = fixed(product(w.shape[:-1])), -(-fixed(w.shape[-1]) // lanes)
+    contiguous = fixed(product(w.shape[-3:-1]))
+    preparing = _PREPARING * depth // contiguous * -(-contiguous // lanes) + _A_ROW
+    plain, paired = depth * vectors, (2 * -(-depth // _GROUP) + _FINISHING) * vectors + preparing
+    is_large = rows >= _LEAST_ROWS and rows * (plain - paired) >= _LEAST_CYCLES
+    return is_large and plain >= _LEAST_GAIN * paired
+
+
+def pair_terms(target: Target) -> Rule:
+    # A matrix is packed in three blocks, one after the other.
+    prepared = cache(partial(_prepared, balanced=lru_cache(1)(_balanced)))
+
+    def pair_terms(value: Value, uses: Uses) -> Value | None:
+        anchors, epilogue = run_ending_at(value, uses, partial(_pays, lanes=target.lanes))
+        if not anchors:
+            return None
+        paired = {x: partial(_as_paired, weights=prepared(x.args[1].op)) for x in anchors}
+        rows = max((_rows(x).type for x in anchors), key=lambda type: type.max_bytes)
+        is_small = rows.max_bytes <= target.cache_bytes * (1 if rows.is_fixed else 2)
+        cuts = [] if is_small else cuts_within(rows, target.cache_bytes // 4)
+        return in_bands(value, [*epilogue, *anchors], cuts, lambda band: band.rebuilt(paired))
+
+    return pair_terms

@@ -1,0 +1,45 @@
+"""What a user can choose about the generated code."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from nnkiln.support.errors import require
+from nnkiln.support.options import option
+
+if TYPE_CHECKING:
+    from nnkiln.targets import Target
+
+MAX_THREADS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeOptions:
+    target: str = option(
+        "native", "The processor to write code for, such as generic, avx2 or avx512.", "NAME"
+    )
+    threads: int = option(
+        1, "How many threads a run may use.", "N", convert=operator.index, example="2"
+    )
+    winograd: bool = option(True, "Whether to save multiplications by Winograd's algorithms.")
+    weights: Literal["float32", "float16"] = option("float32", "How to store float weights.")
+    optimize: Literal["speed", "memory"] | None = option(
+        None, "What to favour. Microcontrollers default to memory."
+    )
+    timed: bool = False
+    """Whether the code calls `NK_STEP_DONE(n)` after its step number `n`."""
+    interruptible: bool = False
+    """Whether the code starts with `NK_START_POLLING()` and calls `NK_POLL(work)` between steps,
+    which may return from it. The work is a rough count of operations."""
+
+    def __post_init__(self) -> None:
+        is_count = 1 <= self.threads <= MAX_THREADS
+        require(is_count, f"threads is {self.threads!r}", f"choose from 1 to {MAX_THREADS}")
+
+    def favours_memory(self, target: Target) -> bool:
+        return self.optimize == "memory" or (self.optimize is None and target.small_memory)
+
+
+DEFAULT = CodeOptions()

@@ -1,0 +1,105 @@
+"""The passes between a frontend and the back end. Each gives a graph of the same meaning.
+
+There is no pass for dead code: a graph is what its outputs and effects reach.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.model import Model
+from nnkiln.passes.fast.phases import merge_phases
+from nnkiln.passes.fast.sparsity import skip_zeros
+from nnkiln.passes.fast.winograd import use_winograd
+from nnkiln.passes.fast.winograd_inner_product import pair_terms
+from nnkiln.passes.options import DEFAULT, CodeOptions
+from nnkiln.passes.quantized.dequantize import DEQUANTIZE
+from nnkiln.passes.quantized.dot_products import fit_products, share_recoded
+from nnkiln.passes.quantized.rescaling import (
+    OFFSETS,
+    RESCALING,
+    expand_rounding_shift,
+    rescale_in_one,
+)
+from nnkiln.passes.rewriting import Rule, rewrite
+from nnkiln.passes.simplify.algebra import (
+    ALGEBRA,
+    bound_exponent,
+    fold_into_weights,
+    scale_after_product,
+)
+from nnkiln.passes.simplify.folding import FOLDING, merge_common
+from nnkiln.passes.simplify.layout import LAYOUT
+from nnkiln.passes.simplify.legalize import decompose, guard_domain, halve_weights, widen_halves
+from nnkiln.passes.simplify.movement import MOVES, transpose_as_reshape
+from nnkiln.passes.tiling.line_buffer import stream_for_cache, stream_for_memory
+from nnkiln.passes.tiling.tile_and_fuse import band_norms, band_products
+from nnkiln.targets import Target
+
+Pass = Callable[[Graph], Graph]
+Observer = Callable[[str, Graph], None]
+
+_SIMPLIFYING = (*FOLDING, *MOVES, *ALGEBRA)
+_FINAL = (*_SIMPLIFYING, transpose_as_reshape, bound_exponent, scale_after_product)
+
+
+def _pass(name: str, *rules: Rule, once: Sequence[Rule] = ()) -> tuple[str, Pass]:
+    return name, partial(rewrite, rules=rules, once=once)
+
+
+def _general() -> Iterator[tuple[str, Pass]]:
+    yield _pass("widen", once=[widen_halves])
+    yield _pass("dequantize", once=DEQUANTIZE)
+    yield _pass("fold", *FOLDING)
+    yield _pass("simplify", *_SIMPLIFYING)
+    yield "merge", merge_common
+    yield _pass("layout", *_SIMPLIFYING, once=LAYOUT)
+    yield _pass("batch_norm", *_SIMPLIFYING, fold_into_weights)
+
+
+def _specific(target: Target, tuning: CodeOptions) -> Iterator[tuple[str, Pass]]:
+    yield _pass("phases", once=[merge_phases(target)])
+    yield _pass("decompose", *_FINAL, decompose, once=[guard_domain])
+    yield _pass("dots", *_FINAL, *RESCALING, once=[fit_products(target)])
+    yield _pass("shifts", *_FINAL, expand_rounding_shift)
+    yield _pass("rescale", *_FINAL, rescale_in_one)
+    yield "merge", merge_common
+    yield _pass("recode", once=[share_recoded])
+    yield _pass("offsets", *OFFSETS)
+    is_lean = tuning.favours_memory(target)
+    yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
+    # Transformed weights would magnify the rounding to float16.
+    can_transform = tuning.winograd and tuning.weights == "float32" and not is_lean
+    if can_transform:
+        yield _pass("winograd", once=[use_winograd(target)])
+    yield _pass("attention", once=[band_products(target)])
+    yield _pass("norms", once=[band_norms(target)])
+    if can_transform and target.spare_adders:
+        yield _pass("pairs", once=[pair_terms(target)])
+    if not is_lean:
+        yield _pass("zeros", once=[skip_zeros(target)])
+    if tuning.weights == "float16":
+        yield _pass("halve", once=[halve_weights])
+
+
+def simplify(model: Model) -> Model:
+    """The model after the passes that suit any processor."""
+    return _run(model, _general(), None)
+
+
+def optimize(
+    model: Model, target: Target, observe: Observer | None = None, tuning: CodeOptions = DEFAULT
+) -> Model:
+    """The model ready for `codegen`. `observe` sees it as it comes, and after each pass."""
+    return _run(model, [*_general(), *_specific(target, tuning)], observe)
+
+
+def _run(model: Model, passes: Iterable[tuple[str, Pass]], observe: Observer | None) -> Model:
+    graph, observe = model.graph, observe or (lambda name, graph: None)
+    observe("import", graph)
+    for name, run in passes:
+        graph = run(graph)
+        observe(name, graph)
+    return model.with_graph(graph)

@@ -1,0 +1,1 @@
+"""Finds the integer arithmetic in a quantised model, and fits it to the target."""

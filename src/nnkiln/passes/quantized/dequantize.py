@@ -1,0 +1,99 @@
+"""Finds the integer arithmetic in a model that dequantises, computes in float and quantises.
+
+The rules run on the graph as imported, before folding turns its weights into floats. What they
+do not match stays in float, and is as correct there.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from nnkiln.analysis.ranges import exact_range, fits, range_of
+from nnkiln.ir import ops, tensor
+from nnkiln.ir.static import known
+from nnkiln.ir.types import F32, I16, I32, limits
+from nnkiln.ir.values import Value, apply, constant, literal
+from nnkiln.passes.rewriting import Rule, Uses
+
+
+def _number(value: Value) -> float | None:
+    data = known(value) if value.type.size == 1 else None
+    return None if data is None else float(data.item())
+
+
+def _scaled_integers(value: Value) -> tuple[Value, Value] | None:
+    """`value` as small integers and their scale, which is one number or has their shape."""
+    match value:
+        case Value(ops.Map("mul"), (Value(ops.Cast(), (whole,)), scale)) if value.dtype == F32:
+            if (
+                whole.dtype.kind in "iu"
+                and whole.shape == value.shape
+                and fits(range_of(whole), I16)
+            ):
+                is_one = scale.type.size == 1
+                return whole, scale.reshape(()) if is_one else tensor.broadcast_to(
+                    scale, whole.shape
+                )
+        case Value(ops.View(), (x,)) if found := _scaled_integers(x):
+            whole, scale = found
+            return value.with_args(whole), value.with_args(scale) if scale.rank else scale
+        case Value(ops.Pad(), (x, fill)) if _number(fill) == 0 and (found := _scaled_integers(x)):
+            whole, scale = found
+            return None if scale.rank else (value.with_args(whole, literal(0, whole.dtype)), scale)
+    return None
+
+
+def multiply_integers(value: Value, uses: Uses) -> Value | None:
+    """conv(x * s, w * t) -> conv(x, w) * (s * t), for one s, and one t for each filter."""
+    if not isinstance(value.op, ops.Conv | ops.MatMul) or not value.args[1].node.is_static:
+        return None
+    data, weights = map(_scaled_integers, value.args)
+    if data is None or weights is None or data[1].rank or (scales := known(weights[1])) is None:
+        return None
+    per_filter = scales[(0,) * (scales.ndim - 1)] if scales.ndim and scales.size else scales
+    sums = apply(dataclasses.replace(value.op, dtype=I32), data[0], weights[0])
+    span = exact_range(sums)
+    if span is None or not fits(span, I32) or (scales != per_filter).any():
+        return None
+    return sums.astype(F32) * (data[1] * constant(per_filter))
+
+
+def pool_integers(value: Value, uses: Uses) -> Value | None:
+    """The largest of x * s is s times the largest of x, for a positive s."""
+    if not (isinstance(value.op, ops.Pool) and value.op.function == "max"):
+        return None
+    (seen,) = value.args
+    is_padded = isinstance(seen.op, ops.Pad) and _number(seen.args[1]) == limits(F32)[0]
+    found = _scaled_integers(seen.args[0] if is_padded else seen)
+    if found is None or not (_number(found[1]) or 0) > 0:
+        return None
+
+    def pooled(whole: Value) -> Value:
+        match whole:
+            case Value(ops.Transpose() as op, (Value(ops.Map("sub") | ops.Cast()) as inner,)):
+                return pooled(inner.with_args(*(apply(op, x) if x.rank else x for x in inner.args)))
+            case Value(ops.Map("sub") | ops.Cast(), (x, *zero)) if all(not z.rank for z in zero):
+                if (
+                    x.dtype.kind in "iu"
+                    and (span := exact_range(whole))
+                    and fits(span, whole.dtype)
+                ):
+                    return whole.with_args(pooled(x), *zero)
+        if is_padded:
+            whole = seen.with_args(whole, literal(limits(whole.dtype)[0], whole.dtype))
+        return value.with_args(whole)
+
+    return pooled(found[0]).astype(F32) * found[1]
+
+
+def skip_round_trip(value: Value, uses: Uses) -> Value | None:
+    """rint(x * s / s) -> x: a small integer is within half of itself after two roundings."""
+    match value:
+        case Value(ops.Map("rint"), (Value(ops.Map("div"), (x, divisor)),)):
+            found, step = _scaled_integers(x), _number(divisor)
+            if found and step and 1e-30 < step < 1e30 and step == _number(found[1]):
+                return tensor.broadcast_to(found[0].astype(F32), value.shape)
+    return None
+
+
+DEQUANTIZE: tuple[Rule, ...] = (multiply_integers, pool_integers, skip_round_trip)

@@ -1,0 +1,132 @@
+"""Gives integer products the operand types and the depth that the target's dot product takes.
+
+The data is kept in its new type from the kernel that makes it, so no pass over it is added. Any
+offset between the two types, zero points included, moves to the other side of the product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from nnkiln.analysis.ranges import exact_range, fits, range_of, type_range
+from nnkiln.ir import ops, tensor
+from nnkiln.ir.ops import Recode
+from nnkiln.ir.sizes import fixed, upper
+from nnkiln.ir.types import I8, I16, I32, DType
+from nnkiln.ir.values import Liftable, Value, apply, lift
+from nnkiln.passes.rewriting import Rule, Uses
+from nnkiln.targets import Dot, Target
+
+_FEW_ROWS = 16
+"""With fewer rows than this, a product waits for its weights, and they stay narrow."""
+
+
+class _Shifted(NamedTuple):
+    """A value as `moved(source) + offset`. `moved` repeats its views and pads on any recoding."""
+
+    source: Value
+    offset: Value
+    moved: Callable[[Value, int], Value]
+
+
+def _peeled(value: Value) -> _Shifted:
+    span = exact_range(value) if isinstance(value.op, ops.Elementwise) else None
+    is_exact = span is not None and fits(span, value.dtype)
+    match value:
+        case Value(ops.Cast(), (x,)) if is_exact and x.dtype.itemsize < value.dtype.itemsize:
+            return _peeled(x)
+        case Value(ops.Map("sub"), (x, zero)) if is_exact and zero.type.size == 1 != x.type.size:
+            inner = _peeled(x)
+            return inner._replace(offset=inner.offset - zero.reshape(()).astype(I32))
+        case Value(ops.View(), (x,)):
+            inner = _peeled(x)
+            return inner._replace(moved=lambda y, shift: value.with_args(inner.moved(y, shift)))
+        case Value(ops.Pad(), (x, fill)):
+            inner = _peeled(x)
+            own_fill = fill.astype(I32) - inner.offset
+            # A type is chosen by the range of the source, and has to hold the fill too.
+            (least, most), (low, high) = range_of(own_fill), range_of(inner.source)
+            if low <= least and most <= high:
+                return inner._replace(
+                    moved=lambda y, shift: value.with_args(
+                        inner.moved(y, shift), (own_fill + shift).astype(y.dtype)
+                    )
+                )
+    return _Shifted(value, lift(0, I32), lambda y, shift: y)
+
+
+def _is_within(value: Value, dtype: DType) -> bool:
+    return fits(range_of(value), dtype)
+
+
+def fit_products(target: Target) -> Rule:
+    def fit_products(value: Value, uses: Uses) -> Value | None:
+        """product(x + k, w) -> product(x, w) + k * sum(w), with x and w in the best types."""
+        if not isinstance(value.op, ops.Conv | ops.MatMul) or value.dtype != I32:
+            return None
+        x, w = value.args
+        source, offset, moved = _peeled(x)
+        if not (
+            isinstance(w.op, ops.Constant) and _is_within(w, I16) and source.dtype.itemsize <= 2
+        ):
+            return None
+        narrow = w.astype(I8 if _is_within(w, I8) else I16)
+        shift, dot = 0, _best_dot(value, source, narrow, target)
+        if dot and source.dtype != dot.data:
+            if not _is_within(source, dot.data):
+                shift = type_range(dot.data)[0] - type_range(source.dtype)[0]
+            source = apply(Recode(dot.data, shift), source)
+        x = moved(source, shift)
+        sums = apply(replace(value.op, dtype=I32), x, narrow.astype(dot.weights) if dot else narrow)
+        axes = [-2] if isinstance(value.op, ops.MatMul) else range(w.rank - 1)
+        correction = tensor.reduce("add", w.astype(I32), axes, keep=True) * (offset - shift)
+        return (_deepened(sums, dot.depth) if dot else sums) + correction
+
+    return fit_products
+
+
+def _best_dot(product: Value, source: Value, w: Value, target: Target) -> Dot | None:
+    if isinstance(product.op, ops.Conv) and product.op.groups > 1 and fixed(w.shape[-2]) % 4:
+        return None
+    has_few_rows = product.type.max_size < _FEW_ROWS * upper(product.shape[-1])
+    usable = [
+        dot
+        for dot in target.vectors[0].dots
+        if (_is_within(source, dot.data) or source.dtype.itemsize == dot.data.itemsize)
+        and w.dtype.itemsize <= dot.weights.itemsize
+    ]
+    narrowest = min(usable, key=lambda dot: dot.weights.itemsize, default=None)
+    return narrowest if has_few_rows else next(iter(usable), None)
+
+
+def _deepened(product: Value, depth: int) -> Value:
+    """The product, with zero weights added until neighbouring terms come in whole lanes."""
+    x, w = product.args
+    channels, axis = fixed(w.shape[-2]), -1
+    extra = -channels % depth
+    if isinstance(conv := product.op, ops.Conv) and conv.dilations[-1:] == (1,) and extra:
+        # A window's row is contiguous too, and may be the cheaper one to lengthen.
+        taps = fixed(w.shape[-3])
+        more = next(n for n in range(depth) if (taps + n) * channels % depth == 0)
+        if more * channels <= extra * taps:
+            axis, extra = -2, more
+    fill = x.args[1] if isinstance(x.op, ops.Pad) else 0  # any will do; this one merges
+    return product.with_args(_lengthened(x, axis, extra, fill), _lengthened(w, axis - 1, extra))
+
+
+def _lengthened(x: Value, axis: int, extra: int, fill: Liftable = 0) -> Value:
+    after = [extra if at == x.axis(axis) else 0 for at in range(x.rank)]
+    return tensor.pad(x, [0] * x.rank, after, fill)
+
+
+def share_recoded(value: Value, uses: Uses) -> Value | None:
+    """Keep a value only as it is recoded; whoever needs it as it was converts it back."""
+    match value:
+        case Value(Recode(dtype, offset), (Value(Recode(_, undone, True), (recoded,)),)):
+            return recoded if (recoded.dtype, -undone) == (dtype, offset) else None
+    wanted = [user.op for user in uses.users if user and isinstance(user.op, Recode)]
+    if wanted and len(uses.users) > 1 and isinstance(value.op, ops.Formulaic):
+        return apply(Recode(value.dtype, -wanted[0].offset, True), apply(wanted[0], value))
+    return None

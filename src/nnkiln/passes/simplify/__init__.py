@@ -1,0 +1,1 @@
+"""Rewrites that suit any processor: folding, algebra, movement and layout."""

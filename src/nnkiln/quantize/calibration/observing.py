@@ -1,0 +1,123 @@
+"""Runs a model over calibration data in the interpreter, and watches what it computes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from nnkiln.ir import ops
+from nnkiln.ir.control import Control
+from nnkiln.ir.graph import Graph
+from nnkiln.ir.model import Model
+from nnkiln.ir.sizes import Symbol
+from nnkiln.ir.types import Array, TensorType
+from nnkiln.ir.values import Node, Value
+from nnkiln.quantize.calibration.data import Sample
+from nnkiln.support.errors import located
+
+
+class Step(NamedTuple):
+    """One execution of one node."""
+
+    node: Node
+    operands: Sequence[Array]
+    results: Sequence[Array]
+    sizes: dict[Symbol, int]
+
+
+Watcher: TypeAlias = Callable[[Step], Sequence[Array] | None]
+"""It may give results to go on with, in place of the step's own."""
+
+
+class Range(NamedTuple):
+    """The lowest and the highest element of a value. Both are NaN if any element was."""
+
+    low: float
+    high: float
+
+
+def run_over(
+    model: Model,
+    samples: Iterable[Sample],
+    watch: Watcher | None = None,
+    unit: str = "calibration sample",
+) -> Iterator[list[Array]]:
+    """The outputs for each sample in turn. State is carried through each sequence.
+
+    `watch` sees each node that has operands, those in branches and loops too, whenever it runs.
+    `unit` is what an error calls a sample.
+    """
+    graph = _watched(model.graph, watch) if watch else model.graph
+    states = initial = [state.initial for state in model.states]
+    for number, (inputs, sizes, starts_sequence) in enumerate(samples):
+        with located(f"{unit} {number}"):
+            results = graph.run([*inputs, *(initial if starts_sequence else states)], dict(sizes))
+        states = results[len(model.outputs) :]
+        yield results[: len(model.outputs)]
+
+
+def floats_in(step: Step) -> Iterator[tuple[Value, Array]]:
+    """The float inputs that the step reads and the floats that it computes, unless empty."""
+    read = zip(step.node.args, step.operands, strict=True)
+    inputs = (pair for pair in read if isinstance(pair[0].op, ops.Input))
+    for value, array in (*inputs, *zip(step.node.results, step.results, strict=True)):
+        if value.type.is_float and array.size:
+            yield value, array
+
+
+def observe_ranges(
+    model: Model, samples: Iterable[Sample], watch: Watcher = lambda step: None
+) -> dict[Value, Range]:
+    """The range of each float value that is computed or is an input, if it ever had elements.
+
+    `watch` can gather more in the same run.
+    """
+    ranges: dict[Value, Range] = {}
+
+    def widen(step: Step) -> None:
+        watch(step)
+        for value, array in floats_in(step):
+            low, high = ranges.get(value, (np.inf, -np.inf))
+            ranges[value] = Range(float(array.min(initial=low)), float(array.max(initial=high)))
+
+    for _ in run_over(model, samples, widen):
+        pass
+    return ranges
+
+
+@ops.op
+class _Watched(ops.Op):
+    """Does what `inner` does, and shows it to `watch` as the work of `node`."""
+
+    is_pure = False
+
+    inner: ops.Op
+    node: Node
+    watch: Watcher
+
+    def infer(self, *types: TensorType) -> TensorType | tuple[TensorType, ...]:
+        return self.inner.infer(*types)
+
+    def execute(self, sizes: dict[Symbol, int], *arrays: Array) -> Any:
+        found = self.inner.execute(sizes, *arrays)
+        results = tuple(map(np.asarray, found if isinstance(found, tuple) else (found,)))
+        return tuple(self.watch(Step(self.node, arrays, results, sizes)) or results)
+
+
+def _watched(graph: Graph, watch: Watcher) -> Graph:
+    new: dict[Node, Node] = {}
+
+    def moved(values: Iterable[Value]) -> tuple[Value, ...]:
+        return tuple(new[value.node].results[value.number] for value in values)
+
+    for node in graph.nodes:
+        op = node.op
+        if isinstance(op, Control):
+            op = op.with_bodies([_watched(body, watch) for body in op.bodies])
+        is_source = not node.args and op is node.op
+        new[node] = (
+            node if is_source else Node(_Watched(op, node, watch), moved(node.args), node.origin)
+        )
+    return Graph(graph.inputs, moved(graph.outputs), tuple(new[node] for node in graph.effects))

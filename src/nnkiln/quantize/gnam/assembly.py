@@ -1,0 +1,160 @@
+"""Puts a float model together as a GNAM network: endpoints, states, scales and layers."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from nnkiln.formats.gnam import plugin
+from nnkiln.formats.gnam.records import Endpoint, Fragment, Network, Tensor, Version
+from nnkiln.ir.model import Model, Port
+from nnkiln.ir.sizes import fixed_all
+from nnkiln.ir.types import F32, I16, I32
+from nnkiln.quantize.calibration.data import Sample
+from nnkiln.quantize.gnam import scales, statistics
+from nnkiln.quantize.gnam.batches import Batch
+from nnkiln.quantize.gnam.emission import Emitter, split_form
+from nnkiln.quantize.gnam.image import Image
+from nnkiln.quantize.gnam.lowering import Kept, lower
+from nnkiln.quantize.gnam.preparation import prepare
+from nnkiln.quantize.gnam.signals import Filtering, Form, Pick, Signal, in_order
+from nnkiln.quantize.gnam.statistics import Statistics
+from nnkiln.support.errors import located, require
+
+
+@dataclass(frozen=True)
+class Settings:
+    version: Version
+    weight_bits: int = 16
+    """Of affine layers: 8 or 16."""
+    input_scales: Mapping[str, float] = field(default_factory=dict)
+    """For the inputs whose scale factor is not to come from the data."""
+
+
+@dataclass(frozen=True)
+class _End:
+    """Where an input or an output meets the layers."""
+
+    name: str
+    shape: tuple[int, ...]
+    signal: Signal
+    rotation: tuple[Fragment, ...] = ()
+    wide: Form | None = None
+    """What an output of int32 holds."""
+
+    def endpoint(self, offset: int, scale: float) -> Endpoint:
+        is_usable = np.finfo(F32).tiny < scale < np.finfo(F32).max
+        require(is_usable, f"'{self.name}' needs the scale factor {scale:g}, which is no float32")
+        tensor = Tensor(offset, self.shape, I32 if self.wide else I16)
+        return Endpoint(self.name, scale, tensor, interleaved=True, rotation=self.rotation)
+
+
+def assemble(model: Model, data: Iterable[Sample], settings: Settings) -> Network:
+    model = prepare(model)
+    with np.errstate(all="ignore"):
+        lowered = lower(model, settings.version)
+    outputs = [
+        _output(port, batch, lowered.vectors, settings.version)
+        for port, batch in zip(model.outputs, lowered.outputs, strict=True)
+    ]
+    results = [*(end.signal for end in outputs), *(state.following for state in lowered.states)]
+    signals = in_order((*lowered.inputs, *(state.signal for state in lowered.states), *results))
+    inputs = []
+    for port, source in zip(model.inputs, lowered.inputs, strict=True):
+        end = _End(port.name, fixed_all(port.type.shape), source)
+        is_rotatable = lowered.vectors == 1
+        inputs.append(_rotated(end, signals, results, settings.version) if is_rotatable else end)
+
+    seen = statistics.measure(model, lowered, signals, data)
+    scale = _scales(seen, lowered.states)
+    for end in inputs:
+        scale[end.signal] = float(F32.type(settings.input_scales.get(end.name, scale[end.signal])))
+
+    given = [*(end.signal for end in inputs), *(state.signal for state in lowered.states)]
+    wide = {end.signal: end.wide for end in outputs if end.wide}
+    computed = [signal for signal in signals if signal.recipe and signal not in given]
+    image = _laid_out(lowered.vectors, [*given, *(s for s in computed if s not in wide)], computed)
+    emitter = Emitter(lowered.vectors, settings.weight_bits, seen, scale, image)
+    places = dict(image.homes)
+    for signal in computed:
+        with located(signal.label):
+            if signal in wide:
+                places[signal], scale[signal] = emitter.compute_wide(signal, wide[signal])
+            else:
+                emitter.compute(signal)
+    states = tuple(map(emitter.keep, lowered.states))
+
+    def endpoints(ends: Iterable[_End]) -> tuple[Endpoint, ...]:
+        return tuple(end.endpoint(places[end.signal], scale[end.signal]) for end in ends)
+
+    network = Network(
+        endpoints(inputs), endpoints(outputs), tuple(emitter.layers), states, bytes(image)
+    )
+    return plugin.conform(network, settings.version)
+
+
+def _output(port: Port, batch: Batch, vectors: int, version: Version) -> _End:
+    """An activation's own int16 if they are in a usable order, else the int32 of one more layer."""
+    form, shape, inner = batch
+    require(
+        vectors == 1 or inner == form.size,
+        f"output '{port.name}' is {port.type}, but GNAM needs the batch of {vectors} to come first",
+    )
+    if (shape[0] if len(shape) > 1 else 1) != vectors:
+        shape = (1, *shape) if vectors == 1 else (vectors, form.size)
+    pick = form.selection
+    # The plugin that reads version 1.1 misreads a last convolution's int16.
+    is_misread = pick and version.major == 1 and isinstance(pick.signal.recipe, Filtering)
+    if pick and pick.signal.recipe and not is_misread:
+        rotation = pick.rotation if version.major > 1 and vectors == 1 else ()
+        if pick.is_in_place or rotation:
+            return _End(port.name, shape, pick.signal, rotation)
+    return _End(port.name, shape, Signal(form.size, form, origin=(port.name,)), wide=form)
+
+
+def _rotated(
+    end: _End, signals: Sequence[Signal], results: Sequence[Signal], version: Version
+) -> _End:
+    """If an input is only ever transposed, its endpoint does that in place of a layer."""
+    match [signal for signal in signals if end.signal in signal.sources]:
+        case [Signal(end.signal.size, Form(selection=Pick() as pick), curve=None) as reader] if (
+            reader not in results
+        ):
+            first = next(signal for signal in signals if signal.recipe and signal is not reader)
+            is_allowed = version.major > 1 or isinstance(first.recipe, Filtering)
+            if is_allowed and pick.rotation:
+                return dataclasses.replace(end, signal=reader, rotation=pick.rotation)
+    return end
+
+
+def _scales(seen: Mapping[Signal, Statistics], states: Sequence[Kept]) -> dict[Signal, float]:
+    """A state has the scale of its next value, so that copying one to the other loses nothing."""
+    peaks = {signal: measured.peak for signal, measured in seen.items()}
+    for state in states:
+        peaks[state.following] = max(peaks[state.following], peaks[state.signal])
+    scale = {signal: scales.of_signal(signal, seen[signal], peaks[signal]) for signal in seen}
+    return scale | {state.signal: scale[state.following] for state in states}
+
+
+def _laid_out(vectors: int, stored: Sequence[Signal], computed: Sequence[Signal]) -> Image:
+    spans, groups = {signal: range(signal.size) for signal in stored}, []
+
+    def widen(signal: Signal, start: int, stop: int) -> None:
+        spans[signal] = range(min(spans[signal].start, start), max(spans[signal].stop, stop))
+
+    for signal in computed:
+        match signal.recipe:
+            case Filtering(source, start, width):
+                widen(source, start, start + width)
+            case Form() as form:
+                with located(signal.label):
+                    form = split_form(form)
+                groups.append(list(form.matrices))
+                for pick in form.picks:
+                    widen(pick.signal, 0, form.size)
+    image = Image(vectors)
+    image.place(groups, spans)
+    return image

@@ -1,0 +1,114 @@
+"""Post-training quantisation of a float model, to QDQ ONNX."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from nnkiln.formats import onnx_writer
+from nnkiln.ir import ops
+from nnkiln.ir.model import Model
+from nnkiln.ir.types import I8, I16, U8, U16, DType
+from nnkiln.ir.values import Node, Value
+from nnkiln.passes.order import simplify
+from nnkiln.quantize.calibration.data import Data
+from nnkiln.quantize.calibration.deviation import Deviation
+from nnkiln.quantize.calibration.observing import observe_ranges
+from nnkiln.quantize.calibration.outliers import Tracker, calibrate
+from nnkiln.quantize.qdq.measuring import Deviations, measure
+from nnkiln.quantize.qdq.planning import all_graphs, is_product, make_plan, name_of
+from nnkiln.quantize.qdq.rounding import Rounder
+from nnkiln.quantize.qdq.weights import Weights
+from nnkiln.support.errors import NnkilnError, require
+
+
+class Outcome(NamedTuple):
+    written: onnx_writer.Written
+    layers: list[Deviation]
+    """Worst first."""
+    outputs: list[Deviation]
+    unreached: list[str]
+    """The layers that stay in float because the data never ran them."""
+    outliers: Sequence[int]
+    """The numbers of the samples that the ranges do not cover."""
+
+
+class _Quantized(NamedTuple):
+    model: Model
+    rounder: Rounder
+    written: onnx_writer.Written
+
+
+def check_float(model: Model) -> None:
+    """Refuse a model with a product of two quantised operands, in any format's spelling of it."""
+    products = [node for node in _nodes(model) if isinstance(node.op, ops.Conv | ops.MatMul)]
+    require(
+        not any(all(map(_is_quantized, node.args)) for node in products),
+        "the model is quantised already",
+        "give the float model that it was made from, or compile this one as it is",
+    )
+
+
+def _is_quantized(x: Value) -> bool:
+    """Whether `x` is narrow integers, but for a scale, a zero point and their arrangement."""
+    while x.dtype not in (I8, U8, I16, U16):
+        moves = isinstance(x.op, ops.View | ops.Pad | ops.Cast)
+        if not (moves or x.op in (ops.Map("mul"), ops.Map("sub"))):
+            return False
+        x = x.args[0]
+    return True
+
+
+def quantize(
+    model: Model,
+    data: Data,
+    activations: DType,
+    keep_float: Sequence[str],
+    next_names: Mapping[str, str],
+    track: Tracker,
+    keep_outliers: bool = False,
+) -> Outcome:
+    """`keep_float` has names of layers, or patterns. `next_names` is as for `onnx.write`."""
+    kept = _matching(keep_float, {layer for node in _nodes(model) for layer in node.origin})
+    model = onnx_writer.prepare(simplify(model))
+    require(
+        any(is_product(value) for node in _nodes(model) for value in node.results),
+        "the model has no float32 convolution or matrix product to quantise",
+    )
+
+    def build(samples: Data) -> _Quantized:
+        weights = Weights()
+        ranges = observe_ranges(model, track(samples, "calibrating"), weights.watch)
+        plan = make_plan(model.graph, ranges, activations, lambda n: not kept.isdisjoint(n.origin))
+        rounder = Rounder(plan, weights)
+        quantized = model.with_graph(rounder.graph(model.graph))
+        return _Quantized(quantized, rounder, onnx_writer.write(quantized, next_names))
+
+    def measured(built: _Quantized, samples: Data) -> Deviations:
+        return measure(model, built.model, built.rounder, track(samples, "measuring"))
+
+    built, errors, outliers = calibrate(model, data, build, measured, track, keep_outliers)
+    unreached = list(dict.fromkeys(map(name_of, built.rounder.plan.unreached)))
+    return Outcome(built.written, errors.layers, errors.outputs, unreached, outliers)
+
+
+def _nodes(model: Model) -> list[Node]:
+    return [node for graph in all_graphs(model.graph) for node in graph.nodes]
+
+
+def _matching(patterns: Sequence[str], layers: set[str]) -> set[str]:
+    """A layer's own name is taken as it is, whatever characters it has."""
+    matched = set()
+    for pattern in patterns:
+        found = {pattern} & layers or {layer for layer in layers if fnmatchcase(layer, pattern)}
+        if not found:
+            nearest = difflib.get_close_matches(pattern, sorted(layers), cutoff=0)
+            raise NnkilnError(
+                f"--keep-float names '{pattern}', but the model has no such layer",
+                f"the nearest: {', '.join(map(repr, nearest)) or 'none'}",
+                "use a name from the table of errors; * stands for any text",
+            )
+        matched |= found
+    return matched

@@ -1,0 +1,89 @@
+"""Scales and zero points: the real numbers that a tensor's integers stand for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln.formats.onnx_writer.operators import operator
+from nnkiln.ir.types import F32, F64, I8, I32, Array, DType, limits
+from nnkiln.ir.values import Value, constant
+from nnkiln.quantize.calibration.observing import Range
+
+_SMALLEST_SCALE = 2.0**-40
+"""The product of two such scales is still a normal float."""
+_LARGEST_BIAS = 2**29
+"""Leaves the rest of an int32 to its correction, and to the sum of products."""
+_LARGEST_WEIGHT = 127
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """`scale * (integer - zero_point)`. Both are scalars, or vectors along `axis`."""
+
+    scale: Array
+    zero_point: Array
+    axis: int | None = None
+
+    def rounded(self, x: Value) -> Value:
+        """An activation after a trip through its integers."""
+        return self._dequantized(operator("QuantizeLinear", x, self.scale, self.zero_point))
+
+    def stored(self, data: Array) -> Value:
+        """A constant that is kept as its nearest integers."""
+        return self._dequantized(
+            constant(np.rint(data / self._spread(data.ndim)), self.zero_point.dtype)
+        )
+
+    def rounding_error(self, data: Array) -> Array:
+        """What `stored` adds to a constant."""
+        return np.asarray(
+            np.rint(data / self._spread(data.ndim)) * self._spread(data.ndim) - data, F32
+        )
+
+    def lies_within(self, low: float, high: float) -> bool:
+        """Whether rounding saturates within these bounds, so that a clamp to them adds nothing."""
+        first, last = (end - int(self.zero_point) for end in limits(self.zero_point.dtype))
+        return bool(np.rint(low / self.scale) <= first and last <= np.rint(high / self.scale))
+
+    def _spread(self, rank: int) -> Array:
+        return self.scale.astype(F64).reshape([-1 if at == self.axis else 1 for at in range(rank)])
+
+    def _dequantized(self, integers: Value) -> Value:
+        along = {} if self.axis is None else {"axis": self.axis}
+        return operator("DequantizeLinear", integers, self.scale, self.zero_point, **along)
+
+
+def activation_grid(span: Range, dtype: DType) -> Grid:
+    """Covers `span` and has an exact zero. At 16 bits it is symmetric, as kernels expect."""
+    (first, last), low, high = limits(dtype), min(span.low, 0.0), max(span.high, 0.0)
+    if low == high:  # any scale serves what was seen, and this one leaves room for what was not
+        high = 1.0
+    if dtype != I8:
+        return _symmetric(np.array(max(-low, high) / last), dtype)
+    scale = np.array(max((high - low) / (last - first), _SMALLEST_SCALE), F32)
+    return Grid(scale, np.array(first + round(-low / float(scale)), dtype))
+
+
+def weight_grid(weights: Array, axis: int | None, least: Array | float = 0.0) -> Grid:
+    """Symmetric int8, with a scale of at least `least` for each index of `axis`."""
+    others = tuple(at for at in range(weights.ndim) if at != axis)
+    scale = np.abs(weights).max(others, initial=0) / _LARGEST_WEIGHT
+    return _symmetric(np.maximum(scale, least), I8, axis)
+
+
+def least_weight_scale(bias: Array, data: Grid) -> Array:
+    """For each filter, the scale of its weights below which its bias would overflow."""
+    return np.asarray(np.abs(bias.astype(F64)) / (float(data.scale) * _LARGEST_BIAS))
+
+
+def bias_grid(data: Grid, weights: Grid, filters: int) -> Grid:
+    """That of the sums of products."""
+    scale = np.resize(data.scale * weights.scale, filters)
+    return Grid(scale, np.zeros(filters, I32), 0)
+
+
+def _symmetric(scale: Array, dtype: DType, axis: int | None = None) -> Grid:
+    scale = np.asarray(np.maximum(scale, _SMALLEST_SCALE), F32)
+    return Grid(scale, np.zeros(scale.shape, dtype), axis)

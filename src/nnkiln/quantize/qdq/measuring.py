@@ -1,0 +1,54 @@
+"""Measures what quantisation costs, in each layer on its own and in the model's outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import tee
+from typing import NamedTuple
+
+from nnkiln.formats.onnx_writer.operators import kind_of
+from nnkiln.formats.onnx_writer.raising import clamp_bounds
+from nnkiln.ir.model import Model
+from nnkiln.ir.values import Value
+from nnkiln.quantize.calibration.data import Sample
+from nnkiln.quantize.calibration.deviation import Deviation
+from nnkiln.quantize.calibration.observing import Step, run_over
+from nnkiln.quantize.qdq.planning import name_of
+from nnkiln.quantize.qdq.rounding import Rounder
+
+
+class Deviations(NamedTuple):
+    layers: list[Deviation]
+    """Worst first, by their typical errors."""
+    outputs: list[Deviation]
+
+
+def measure(
+    model: Model, quantized: Model, rounder: Rounder, samples: Iterable[Sample]
+) -> Deviations:
+    """Each layer is given the float model's operands, so it is not blamed for those before it."""
+    ends = rounder.plan.layers
+    layers = {node: Deviation(name_of(node), _kind(node.results[0])) for node in reversed(ends)}
+    alone = {node: rounder.alone(node) for node in ends}
+    outputs = [Deviation(port.name, "output", port.type.is_float) for port in model.outputs]
+
+    def compare(step: Step) -> None:
+        if step.node in layers:
+            (exact,), bounds = step.results, clamp_bounds(ends[step.node])
+            (found,) = alone[step.node].run(step.operands, step.sizes)
+            layers[step.node].add(exact.clip(*bounds) if bounds else exact, found)
+
+    first, second = tee(samples)
+    for pair in zip(run_over(model, first, compare), run_over(quantized, second), strict=True):
+        for deviation, exact, found in zip(outputs, *pair, strict=True):
+            deviation.add(exact, found)
+
+    worst: dict[str, Deviation] = {}  # one layer of the user's may be several of ours
+    for deviation in sorted(layers.values(), key=lambda deviation: -deviation.typical):
+        worst.setdefault(deviation.name, deviation)
+    return Deviations(list(worst.values()), outputs)
+
+
+def _kind(value: Value) -> str:
+    name = getattr(value.op, "function", value.op.name)
+    return kind_of(value) or name.title().replace("_", "")

@@ -1,0 +1,1 @@
+"""Finds and runs C compilers and emulators, and keeps their results in a cache."""

@@ -1,0 +1,123 @@
+"""Keeps builds by content: one folder each, which appears whole and never changes.
+
+Processes share it without locks. A folder is filled under a private name and then renamed; if two
+build the same thing, one rename fails and nothing is lost. An entry that cannot be opened, because
+it is damaged or was just evicted, is built again.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import platformdirs
+
+from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.files import attempting
+
+T = TypeVar("T")
+
+_MOST_ENTRIES = 1000
+_DEFAULT_MEGABYTES = 2048
+_ENTRY, _UNFINISHED = ".build", ".unfinished"
+_ABANDONED_AFTER = 24 * 60 * 60
+
+
+class Entry(NamedTuple):
+    used: float
+    bytes: int
+    path: Path
+
+
+def folder() -> Path:
+    chosen = os.environ.get("NNKILN_CACHE_DIR")
+    return Path(chosen or platformdirs.user_cache_path("nnkiln")).absolute() / "builds"
+
+
+def find(key: str, open: Callable[[Path], T]) -> T | None:
+    """`open` the entry of `key`, if there is a sound one. The result must not need the folder."""
+    entry = _entry(key)
+    try:
+        opened = open(entry)
+    except (NnkilnError, OSError):
+        return None
+    with suppress(OSError):
+        os.utime(entry)
+    return opened
+
+
+def add(key: str, build: Callable[[Path], None], open: Callable[[Path], T]) -> T:
+    """Have `build` fill the entry of `key`, in place of any that is there, and `open` it."""
+    entry, most_bytes = _entry(key), limit()
+    shutil.rmtree(entry, ignore_errors=True)
+    hint = "free some space, or set NNKILN_CACHE_DIR to another folder"
+    with attempting(f"build the model in {entry.parent}", hint), _workshop() as name:
+        build(Path(name))
+        opened = open(Path(name))
+        with suppress(OSError):
+            Path(name).rename(entry)
+    _evict(most_bytes)
+    return opened
+
+
+def limit() -> int:
+    """In bytes."""
+    text = os.environ.get("NNKILN_CACHE_MB") or str(_DEFAULT_MEGABYTES)
+    require(text.isdecimal(), f"NNKILN_CACHE_MB is '{text}', not a whole number of megabytes")
+    return int(text) << 20
+
+
+def entries() -> list[Entry]:
+    """Those used last come first."""
+    return _listed(_ENTRY)
+
+
+def clear() -> list[Entry]:
+    """Remove every entry, and give them. What is being built stays."""
+    removed = entries()
+    for entry in removed:
+        with attempting(f"remove {entry.path}"), suppress(FileNotFoundError):
+            shutil.rmtree(entry.path)
+    _evict(0)
+    return removed
+
+
+def _entry(key: str) -> Path:
+    return folder() / f"{key}{_ENTRY}"
+
+
+def _workshop() -> tempfile.TemporaryDirectory[str]:
+    """In the cache, or among the temporary files if the cache cannot be written."""
+    with suppress(OSError):
+        folder().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory(_UNFINISHED, dir=folder(), ignore_cleanup_errors=True)
+    return tempfile.TemporaryDirectory(_UNFINISHED, "nnkiln-", ignore_cleanup_errors=True)
+
+
+def _listed(suffix: str) -> list[Entry]:
+    found = []
+    with suppress(OSError):
+        for path in folder().glob(f"*{suffix}"):
+            with suppress(OSError):
+                size = sum(file.stat().st_size for file in path.iterdir())
+                found.append(Entry(path.stat().st_mtime, size, path))
+    return sorted(found, reverse=True)
+
+
+def _evict(most_bytes: int) -> None:
+    """Remove the entries that were used longest ago, and what killed processes left."""
+    for unfinished in _listed(_UNFINISHED):
+        if unfinished.used < time.time() - _ABANDONED_AFTER:
+            shutil.rmtree(unfinished.path, ignore_errors=True)
+    kept_bytes = kept = 0
+    for entry in entries():
+        if kept_bytes + entry.bytes <= most_bytes and kept < _MOST_ENTRIES:
+            kept_bytes, kept = kept_bytes + entry.bytes, kept + 1
+        else:
+            shutil.rmtree(entry.path, ignore_errors=True)

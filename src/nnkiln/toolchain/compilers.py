@@ -1,0 +1,104 @@
+"""Finds a C compiler, and builds a shared library with it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TypeAlias
+
+from nnkiln.support import progress
+from nnkiln.support.errors import NnkilnError
+from nnkiln.support.files import attempting
+
+Command: TypeAlias = tuple[str, ...]
+
+ZIG = (sys.executable, "-m", "ziglang")
+
+
+@dataclass(frozen=True)
+class Tool:
+    title: str
+    variable: str
+    names: tuple[str, ...]
+    """The first is also zig's name for it."""
+    zig_flags: Command = ()
+    is_cross: bool = False
+    """Whether it is for another kind of processor, and so has to be zig's."""
+
+    def find(self) -> Command | None:
+        """What the variable says, else the system's, else the one in the `ziglang` package."""
+        if self.is_cross:
+            return (*ZIG, self.names[0])
+        if chosen := os.environ.get(self.variable, "").strip():
+            try:
+                return (chosen,) if shutil.which(chosen) else tuple(shlex.split(chosen))
+            except ValueError as error:
+                message = f"{self.variable} is not a command: {error}"
+                raise NnkilnError(message, self._way_out) from error
+        for name in filter(shutil.which, self.names):
+            return (name,)
+        has_zig = importlib.util.find_spec("ziglang")
+        return (*ZIG, self.names[0], *self.zig_flags) if has_zig else None
+
+    def run(self, command: Command, *arguments: str) -> str:
+        """What it prints."""
+        name = f"the {self.title} `{shlex.join(command)}`"
+        with attempting(f"run {name}", self._way_out), progress.stage(f"running {name}"):
+            done = subprocess.run(
+                (*command, *arguments),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                errors="replace",
+            )
+        if done.returncode:
+            said = [line[:300] for line in done.stdout.splitlines()[:12]]
+            raise NnkilnError(f"{name} failed with status {done.returncode}", *said, self._way_out)
+        return done.stdout
+
+    @property
+    def _way_out(self) -> str:
+        if self.is_cross:
+            return "building for another processor takes `pip install ziglang`"
+        return f"set {self.variable} to a working {self.title}, or unset it to let nnkiln find one"
+
+
+# zig builds for this very CPU unless told not to; the target alone is to decide that.
+C_COMPILER = Tool("C compiler", "CC", ("cc", "gcc", "clang"), ("-mcpu=baseline",))
+CPP_COMPILER = Tool("C++ compiler", "CXX", ("c++", "g++", "clang++"), ("-mcpu=baseline",))
+ARCHIVER = Tool("archiver", "AR", ("ar",))
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+
+    @property
+    def version(self) -> str:
+        return _version(self.command)
+
+    def build_library(self, source: Path, library: Path) -> None:
+        flags = ("-O2", "-fPIC", "-shared", "-pthread", "-o", str(library), str(source), "-lm")
+        C_COMPILER.run(self.command, *flags)
+
+
+def find_compiler() -> Compiler:
+    if command := C_COMPILER.find():
+        return Compiler(command)
+    raise NnkilnError(
+        "no C compiler was found",
+        "install one with `pip install ziglang`, or install gcc or clang, or set CC",
+        "nnkiln.interpret and `nnkiln run --engine interpreter` need none",
+    )
+
+
+@cache
+def _version(command: tuple[str, ...]) -> str:
+    return C_COMPILER.run(command, "--version")

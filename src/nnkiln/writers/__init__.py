@@ -1,1 +1,0 @@
-"""Writers of model files. Each takes the core IR."""

@@ -1,0 +1,7 @@
+import pytest
+from frontends.onnx.models import ENGINES
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    return request.param
