@@ -53,10 +53,10 @@ def main() -> int:
             print(_row(results[-1], peak), flush=True)
 
     print("\nThe ratio is the fastest peer's time over nnkiln's.")
-    _summarise("all", results)
-    if len({result.is_quantised for result in results}) > 1:
-        _summarise("float", [result for result in results if not result.is_quantised])
-        _summarise("quantised", [result for result in results if result.is_quantised])
+    _summarize("all", results)
+    if len({result.is_quantized for result in results}) > 1:
+        _summarize("float", [result for result in results if not result.is_quantized])
+        _summarize("quantised", [result for result in results if result.is_quantized])
     if arguments.json:
         models = [dataclasses.asdict(result) | {"ratio": result.speedup} for result in results]
         report = {"target": target.name, "threads": threads, "peak_macs": peak, "models": models}
@@ -86,7 +86,7 @@ def _peer(peer: PeerResult) -> str:
     return " ".join(part for part in parts if part)
 
 
-def _summarise(title: str, results: list[Comparison]) -> None:
+def _summarize(title: str, results: list[Comparison]) -> None:
     if ratios := [(result.speedup, result.name) for result in results if result.speedup]:
         mean, (worst, name) = statistics.geometric_mean(ratio for ratio, _ in ratios), min(ratios)
         print(f"{title} ({len(ratios)}): geometric mean {mean:.2f}, worst {worst:.2f} ({name})")

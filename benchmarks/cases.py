@@ -34,7 +34,7 @@ class Case:
     inputs: dict[str, Array]
     """All that the file declares, the pinned ones too."""
     outputs: dict[str, Array]
-    is_quantised: bool
+    is_quantized: bool
     atol: float
     rtol: float = 0
     pinned: frozenset[str] = field(default_factory=frozenset)
@@ -101,10 +101,10 @@ def _seeded(path: Path, options: dict[str, Any]) -> Case:
     inputs = seeded_inputs(reference.inputs)
     outputs = reference.run(inputs)
     data = path.read_bytes()
-    is_quantised = any(info.scale for info in reference.inputs)
-    is_quantised = is_quantised or any(name in data for name in _INTEGER_OPS)
-    atol = max(map(_range, outputs.values())) * (0.02 if is_quantised else 1e-4)
-    return Case(str(path), path, options, inputs, outputs, is_quantised, atol)
+    is_quantized = any(info.scale for info in reference.inputs)
+    is_quantized = is_quantized or any(name in data for name in _INTEGER_OPS)
+    atol = max(map(_range, outputs.values())) * (0.02 if is_quantized else 1e-4)
+    return Case(str(path), path, options, inputs, outputs, is_quantized, atol)
 
 
 def _range(x: Array) -> float:

@@ -19,7 +19,7 @@ from nnkiln.support.errors import require
 from nnkiln.targets import Target
 
 # A peer is left out only if it is far off. Quantised kernels differ widely in how they round.
-_FLOAT_SLACK, _QUANTISED_SLACK = 0.01, 0.25
+_FLOAT_SLACK, _QUANTIZED_SLACK = 0.01, 0.25
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class PeerResult:
 @dataclass(frozen=True)
 class Comparison:
     name: str
-    is_quantised: bool
+    is_quantized: bool
     macs: int
     compile_seconds: float
     """Short if the build was in the cache."""
@@ -66,7 +66,7 @@ def compare(case: Case, target: Target, threads: int, seconds: float) -> Compari
         except Exception:  # Each peer has errors of its own.
             remarks[peer.name] = "cannot run it"
         else:
-            error = case.error(results, _QUANTISED_SLACK if case.is_quantised else _FLOAT_SLACK)
+            error = case.error(results, _QUANTIZED_SLACK if case.is_quantized else _FLOAT_SLACK)
             remarks[peer.name] = "saturates" if peer.saturates else error and f"wrong: {error}"
             calls += [(peer.name, way) for way in ways]
 
@@ -77,7 +77,7 @@ def compare(case: Case, target: Target, threads: int, seconds: float) -> Compari
     request = Options.of(case.path, case.options)
     return Comparison(
         case.name,
-        case.is_quantised,
+        case.is_quantized,
         _model_macs(request.load().graph),
         compile_seconds,
         best["nnkiln"],

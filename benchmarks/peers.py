@@ -37,7 +37,7 @@ def peers_for(case: Case) -> Iterator[Peer]:
     elif case.format == detect.CAFFE:
         yield Peer("OpenCV", _opencv)
     else:
-        saturates = case.is_quantised and _saturates_here()
+        saturates = case.is_quantized and _saturates_here()
         yield Peer("onnxruntime", _onnxruntime, saturates)
         yield Peer("OpenVINO", _openvino, saturates)
         if saturates:

@@ -22,7 +22,7 @@ from onnx import helper, numpy_helper
 import nnkiln
 
 _MEGABYTE = 1 << 20
-_MOST_GROWTH = 12
+_MAX_GROWTH = 12
 
 
 class _Net:
@@ -130,7 +130,7 @@ def main() -> int:
         )
         slower, larger = large.seconds / small.seconds, large.peak / small.peak
         allowed = 4 * weights + 300
-        missed = max(slower, larger) > _MOST_GROWTH or large.peak > allowed
+        missed = max(slower, larger) > _MAX_GROWTH or large.peak > allowed
         misses += missed
         print(
             f"| {family} | {small.seconds:.2f}, {large.seconds:.2f} | {slower:.1f} "

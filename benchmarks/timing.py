@@ -8,7 +8,7 @@ import timeit
 from collections.abc import Callable, Sequence
 
 _BATCH_SECONDS = 0.02
-_LEAST_ROUNDS = 7
+_MIN_ROUNDS = 7
 
 
 def medians(calls: Sequence[Callable[[], object]], seconds: float, threads: int) -> list[float]:
@@ -18,7 +18,7 @@ def medians(calls: Sequence[Callable[[], object]], seconds: float, threads: int)
     counts = [max(1, round(_BATCH_SECONDS / cost)) for cost in costs]
     one_round = sum(cost * count for cost, count in zip(costs, counts, strict=True))
     samples: list[list[float]] = [[] for _ in calls]
-    for _ in range(max(_LEAST_ROUNDS, round(seconds / one_round))):
+    for _ in range(max(_MIN_ROUNDS, round(seconds / one_round))):
         for timer, count, times in zip(timers, counts, samples, strict=True):
             if threads > 1:
                 _let_workers_fall_asleep()

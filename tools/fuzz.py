@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from robustness.fuzzing import FORMATS, rounds
 
-_MOST_MEMORY = 3 << 30
+_MAX_MEMORY = 3 << 30
 _SANITIZED = ("params", "state")
 """ASan reserves far more than any cap would allow."""
 
@@ -31,7 +31,7 @@ _SANITIZED = ("params", "state")
 def fuzz(format, seeds, save):
     """Prints the first fault from each place in the code. Gives the number of faults."""
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    resource.setrlimit(resource.RLIMIT_DATA, (hard if format in _SANITIZED else _MOST_MEMORY, hard))
+    resource.setrlimit(resource.RLIMIT_DATA, (hard if format in _SANITIZED else _MAX_MEMORY, hard))
     counts, places = Counter(accepted=0, refused=0, faults=0), set()
     with tempfile.TemporaryDirectory() as folder:
         for seed, files, outcome in rounds(format, seeds, Path(folder)):

@@ -37,12 +37,12 @@ def faults_of(check, seeds):
     return list(itertools.chain(*alone)) or [whole]
 
 
-def save(seeds, target, tuning, folder):
+def save(seeds, target, options, folder):
     sketches = list(map(generator.sketch, seeds))
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(generator.as_onnx(sketches), folder / "model.onnx")
     (folder / "options.txt").write_text(f"{generator.options(sketches)}\n")
-    harness.write(harness.compiled(generator.imported(sketches)[0], target, **tuning), folder)
+    harness.write(harness.compiled(generator.imported(sketches)[0], target, **options), folder)
 
 
 def main():
@@ -58,14 +58,14 @@ def main():
     parser.add_argument("--save", type=Path, help="only write the model and its C to this folder")
     arguments = parser.parse_args()
     seeds, targets = range(arguments.start, arguments.stop), arguments.target or harness.TARGETS
-    tuning = {"threads": arguments.threads, "optimize": arguments.optimize}
+    options = {"threads": arguments.threads, "optimize": arguments.optimize}
     if arguments.save:
-        return save(seeds, targets[0], tuning, arguments.save)
+        return save(seeds, targets[0], options, arguments.save)
 
     failures = 0
     for first, target in zip(range(0, len(seeds), _BATCH), itertools.cycle(targets)):
         batch = seeds[first : first + _BATCH]
-        in_c = partial(generator.faults_in_c, target=target, compiler=arguments.cc, **tuning)
+        in_c = partial(generator.faults_in_c, target=target, compiler=arguments.cc, **options)
         faults = faults_of(generator.faults_by_onnxruntime, batch) + faults_of(in_c, batch)
         print(f"seeds {batch[0]}..{batch[-1]} on {target}: {len(faults)} faults", flush=True)
         for fault in faults:

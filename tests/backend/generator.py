@@ -23,7 +23,7 @@ from backend.arithmetic import (
 from backend.moves import MOVES, concat, cut, depth_to_space, pad, resize, transpose
 from backend.quantized import quantized_net
 from backend.sketch import (
-    MOST_ELEMENTS,
+    MAX_ELEMENTS,
     RUNS,
     Sketch,
     Tensor,
@@ -51,7 +51,7 @@ def grow(g, layers):
         marks = len(g.nodes), len(g.pool), len(g.outputs)
         try:
             y = layer(g, x)
-            need(y.rank <= 6 and most(count(y.shape)) <= max(MOST_ELEMENTS, most(count(x.shape))))
+            need(y.rank <= 6 and most(count(y.shape)) <= max(MAX_ELEMENTS, most(count(x.shape))))
             need(least(count(y.shape)) or g.chance(0.3))
             g.pool.append(y)
         except UnfitError:
@@ -110,7 +110,7 @@ def loop(g, x):
             goes_on = g.node("Gather", g.input([trips], BOOL), counter, shape=())
         body = _subgraph(g, nodes, [counter, going, *carried], [goes_on, *following, *parts])
     results = [*map(g.like, initial), *(g.like(y, shape=(trips, *y.shape)) for y in parts)]
-    need(all(most(count(y.shape)) <= MOST_ELEMENTS for y in results))
+    need(all(most(count(y.shape)) <= MAX_ELEMENTS for y in results))
     g.emit("Loop", [g.literal(trips, I64), g.literal(True, BOOL), *initial], results, body=body)
     g.pool += results[:-1]
     return results[-1]
@@ -218,7 +218,7 @@ def _tall_image(g):
         with suppress(UnfitError):
             x = g.pool[-1] if g.chance(0.8) else g.pick(*g.pool)
             y = g.pick(conv, conv, conv, _same_conv, _same_conv, pool, pad)(g, x)
-            need(most(count(y.shape)) <= MOST_ELEMENTS)
+            need(most(count(y.shape)) <= MAX_ELEMENTS)
             _epilogue(g, y, (binary, binary, activation, concat))
 
 
@@ -301,9 +301,9 @@ def by_onnxruntime(g):
     return results
 
 
-def faults_in_c(sketches, target, compiler, **tuning):
+def faults_in_c(sketches, target, compiler, **choices):
     model, runs = imported(sketches)
-    found = harness.executed(harness.compiled(model, target, **tuning), runs, compiler)
+    found = harness.executed(harness.compiled(model, target, **choices), runs, compiler)
     return harness.differences(found, harness.interpreted(model, runs))
 
 

@@ -52,15 +52,15 @@ def model_of(function, *inputs, dims=None):
 
 
 def compiled(model, target_name, **choices):
-    target, tuning = targets.find(target_name), CodeOptions(**choices)
-    return lower(optimize(model, target, tuning=tuning), target, tuning)
+    target, options = targets.find(target_name), CodeOptions(**choices)
+    return lower(optimize(model, target, options=options), target, options)
 
 
 def with_variants(model, **choices):
     """The model for `x86-64`, as users get it."""
-    tuning = CodeOptions(**choices)
-    optimized = partial(optimize, model, tuning=tuning)
-    return lower_variants(optimized, targets.find("x86-64"), tuning)
+    options = CodeOptions(**choices)
+    optimized = partial(optimize, model, options=options)
+    return lower_variants(optimized, targets.find("x86-64"), options)
 
 
 def write(program, folder):
@@ -83,7 +83,7 @@ def executed(program, runs, compiler=PLAIN):
         folder, target = Path(name), program.target
         write(program, folder)
         flags = [] if "-pthread" in compiler else ["-DNET_NO_PTHREADS"]
-        if target.architecture == "x86_64" and not target.runs_here():
+        if target.isa.architecture == "x86_64" and not target.runs_here():
             flags += simde.rewrite(folder / "net.c")
         link_driver(program, folder, *compiler, *flags, "net.c")
         return driven(program, runs, folder)

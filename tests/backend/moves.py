@@ -1,7 +1,7 @@
 """Random layers that move elements. Each takes a sketch and a tensor, and gives a tensor."""
 
 import numpy as np
-from backend.sketch import MOST_ELEMENTS, count, each, is_fixed, least, most, need
+from backend.sketch import MAX_ELEMENTS, count, each, is_fixed, least, most, need
 
 from nnkiln.ir.types import BOOL, F32, I32, I64, replaced
 
@@ -158,7 +158,7 @@ def compress(g, x):
 
 def resize(g, x):
     need(x.rank == 4 and x.dtype == F32 and least(count(x.shape)) and is_fixed(*x.shape[2:]))
-    need(most(count(x.shape)) < MOST_ELEMENTS // 4)
+    need(most(count(x.shape)) < MAX_ELEMENTS // 4)
     scales, mode = (1, 1, g.between(1, 3), g.between(1, 2)), g.pick("nearest", "linear")
     shape = (*x.shape[:2], x.shape[2] * scales[2], x.shape[3] * scales[3])
     return g.node("Resize", x, None, g.constant(scales, F32), shape=shape, rounds=True, mode=mode)

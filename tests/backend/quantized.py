@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from backend.arithmetic import filters_for, window_for
 from backend.moves import concat, cut, pad, regroup, transpose
-from backend.sketch import MOST_ELEMENTS, UnfitError, count, is_fixed, least, most, need
+from backend.sketch import MAX_ELEMENTS, UnfitError, count, is_fixed, least, most, need
 
 from nnkiln.ir.types import F32, I8, U8, replaced
 
@@ -83,7 +83,7 @@ def quantized_net(g):
         with suppress(UnfitError):
             layer = g.pick(*layers)
             y = layer(g, g.pick(g.pool[-1], g.pick(*g.pool)))
-            need(least(count(y.shape)) and most(count(y.shape)) <= MOST_ELEMENTS and y.rank <= 6)
+            need(least(count(y.shape)) and most(count(y.shape)) <= MAX_ELEMENTS and y.rank <= 6)
             if layer in (_conv, _dense, _add) and g.chance(0.5):
                 y = g.node("Relu", y)
             stays_float = layer not in (_conv, _dense) and g.chance(0.5)

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 from nnkiln.ir.types import BOOL, F32, I64
 
 RUNS = 3
-MOST_ELEMENTS = 12_000
+MAX_ELEMENTS = 12_000
 SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 32, 33, 50)
 
 
@@ -100,7 +100,7 @@ class Sketch:
     def shape(self, rank):
         while True:
             shape = tuple(self.pick(*SIZES[: 30 - 3 * rank]) for _ in range(rank))
-            if count(shape) <= MOST_ELEMENTS // 4:
+            if count(shape) <= MAX_ELEMENTS // 4:
                 return shape
 
     def data(self, shape, dtype):
@@ -212,7 +212,7 @@ class Sketch:
         need(is_fixed(wanted, *shape) and least(count(x.shape)))
         flat = self.reshape(x, [count(x.shape)])
         if (repeats := -(-wanted // least(flat.shape[0]))) > 1:
-            need(most(flat.shape[0]) * repeats <= 4 * MOST_ELEMENTS)
+            need(most(flat.shape[0]) * repeats <= 4 * MAX_ELEMENTS)
             longer = [each(lambda size: size * repeats, flat.shape[0])]
             flat = self.node("Tile", flat, self.ints([repeats]), shape=longer)
         start = self.pick(0, self.between(0, least(flat.shape[0]) - wanted))

@@ -1,6 +1,5 @@
 """Threads take shares of steps and of loops as they come to them. That may change no bit."""
 
-import dataclasses
 import re
 
 import numpy as np
@@ -14,7 +13,7 @@ from nnkiln.nn import activations, windows
 from nnkiln.passes.options import CodeOptions
 from nnkiln.passes.order import optimize
 
-TARGET = dataclasses.replace(targets.find("avx2"), cache_bytes=2**17, spare_adders=True)
+TARGET = targets.find("avx2").with_machine(cache_bytes=2**17, spare_adders=True)
 
 
 def network(x):

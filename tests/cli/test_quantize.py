@@ -84,7 +84,7 @@ def test_a_mistake_changes_no_file(nnkiln, more, message):
 
 
 @pytest.mark.parametrize("bits", [8, 16])
-def test_a_quantised_model_is_refused(nnkiln, bits):
+def test_a_quantized_model_is_refused(nnkiln, bits):
     nnkiln(f"{COMMAND} --bits {bits}")
     err = nnkiln("quantize out.onnx --calibration data.npz -o again.onnx")[2]
     assert "out.onnx: the model is quantised already" in err

@@ -45,7 +45,7 @@ def test_an_output_that_feeds_state_can_be_shown(engine):
     assert_array_equal(runner.run({"x": X[0, :3]})["h_next"], 2 * X[0, :3])
 
 
-def test_tflite_tensors_keep_their_quantisation(engine, tmp_path):
+def test_tflite_tensors_keep_their_quantization(engine, tmp_path):
     def net(shown):
         net = Net()
         x = net.input((2, 9), np.dtype(np.int8), scale=0.5, zero_point=3)

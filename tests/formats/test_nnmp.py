@@ -11,12 +11,13 @@ import pytest
 from runtime import handmade
 
 from nnkiln import NnkilnError
+from nnkiln.backend.package import parameters
 from nnkiln.formats.nnmp import params, records
-from nnkiln.formats.nnmp.description import Description
 
 
 def written(program):
-    params.write(program, params.Layout.of(program), file := io.BytesIO())
+    layout = parameters.layout_of(program)
+    params.write(layout, parameters.weights(program, layout), file := io.BytesIO())
     return file.getvalue()
 
 
@@ -25,13 +26,13 @@ def read(data):
 
 
 def model_hash(**changes):
-    return params.Layout.of(handmade.program(**changes)).preamble.model_hash
+    return parameters.layout_of(handmade.program(**changes)).preamble.model_hash
 
 
 def test_it_reads_back():
     program = handmade.program()
     layout = read(written(program))
-    assert layout.description == Description.of(program)
+    assert layout.description == parameters.describe(program)
     assert layout.description.inputs[0].name == handmade.HOSTILE
     assert layout.preamble.model_hash == model_hash()
 

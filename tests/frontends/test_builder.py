@@ -27,7 +27,7 @@ def described(ports):
     return [f"{port.name}: {port.type}" for port in ports]
 
 
-def test_ports_keep_their_names_order_and_quantisation():
+def test_ports_keep_their_names_order_and_quantization():
     model = built()
     assert described(model.inputs) == ["x: f32[3,2]", "h: f32[2]", "k: i8[]"]
     assert described(model.outputs) == ["y: f32[3,2]", "h_next: f32[2]"]

@@ -93,11 +93,11 @@ def quantized(proto, arrays, dtype=np.int8, keep_float=(), **options):
     return outcome
 
 
-def session(proto, optimised_path=None, **settings):
+def session(proto, optimized_path=None, **settings):
     """With every optimisation, and by default with kernels that neither saturate nor round more."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.optimized_model_filepath = str(optimised_path or "")
+    options.optimized_model_filepath = str(optimized_path or "")
     for name, value in (settings or _PRECISE).items():
         options.add_session_config_entry(f"session.{name}", str(value))
     return onnxruntime.InferenceSession(proto.SerializeToString(), options)

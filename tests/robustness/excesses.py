@@ -11,7 +11,7 @@ from onnx import helper, parser
 
 import nnkiln
 
-MOST_MEMORY, MOST_CPU_SECONDS = 1 << 30, 30
+MAX_MEMORY, MAX_CPU_SECONDS = 1 << 30, 30
 SUMMED = "a = Constant<value_int = 0>() s = CumSum(wide, a) y = ReduceMax(s)"
 
 
@@ -82,8 +82,8 @@ EXCESSES = {
 }
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
-    resource.setrlimit(resource.RLIMIT_CPU, (MOST_CPU_SECONDS, MOST_CPU_SECONDS))
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+    resource.setrlimit(resource.RLIMIT_CPU, (MAX_CPU_SECONDS, MAX_CPU_SECONDS))
     said = dict.fromkeys(EXCESSES, "accepted")
     for name, (attempt, _) in EXCESSES.items():
         try:

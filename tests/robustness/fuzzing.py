@@ -20,7 +20,7 @@ from nnkiln.ir import control, sizes
 MODEL, PAIRS = mutants.GOLDEN / "accumulator.onnx", {"h": "h_next"}
 TARGETS = ("generic", "avx2", "zen4")
 BOUNDS = ((1, 6), (0, 4), (3, 9), (1, 1), (4, 4))
-MOST_CPU_SECONDS = 10
+MAX_CPU_SECONDS = 10
 
 
 def rounds(format, seeds, folder):
@@ -43,10 +43,10 @@ def rounds(format, seeds, folder):
 @contextmanager
 def _deadline():
     def expire(*_):
-        raise RuntimeError(f"no answer in {MOST_CPU_SECONDS} s of CPU time")
+        raise RuntimeError(f"no answer in {MAX_CPU_SECONDS} s of CPU time")
 
     before = signal.signal(signal.SIGPROF, expire)
-    signal.setitimer(signal.ITIMER_PROF, MOST_CPU_SECONDS)
+    signal.setitimer(signal.ITIMER_PROF, MAX_CPU_SECONDS)
     try:
         yield
     finally:

@@ -30,16 +30,16 @@ def test_each_excess_is_refused_under_caps_on_memory_and_time():
 
 def test_the_deepest_calls_and_the_highest_rank_run():
     x = np.float32([0.5, 1])
-    deepest = nnkiln.interpret(excesses.calls(limits.MOST_NESTING - 1, 1))
+    deepest = nnkiln.interpret(excesses.calls(limits.MAX_NESTING - 1, 1))
     np.testing.assert_allclose(deepest.run({"x": x})["y"], np.tanh(x), 1e-6)
-    widest = nnkiln.interpret(excesses.spread(*[1] * limits.MOST_RANK))
-    assert widest.run({"x": x[:1]})["y"].shape == (1,) * limits.MOST_RANK
+    widest = nnkiln.interpret(excesses.spread(*[1] * limits.MAX_RANK))
+    assert widest.run({"x": x[:1]})["y"].shape == (1,) * limits.MAX_RANK
 
 
 def test_the_deepest_branches_compile():
     model = excesses.parsed("(float[2] x, bool c) => (float[2] y0) { y0 = Neg(x) }")
     graph = model.graph
-    for depth in range(1, limits.MOST_NESTING):
+    for depth in range(1, limits.MAX_NESTING):
         text = f"y{depth} = Neg(x)"
         branches = (f"{side}_branch = g () => (float[2] y{depth}) {{ {text} }}" for side in SIDES)
         outer = f"() => () {{ y{depth - 1} = If(c) <{', '.join(branches)}> }}"
@@ -91,9 +91,9 @@ def test_nodes_are_bounded_in_each_format(sample, tmp_path, monkeypatch):
 
 
 def test_tflite_subgraphs_nest_up_to_the_limit(tmp_path):
-    runner = nnkiln.interpret(tflite_branches(tmp_path, limits.MOST_NESTING - 1)[0])
+    runner = nnkiln.interpret(tflite_branches(tmp_path, limits.MAX_NESTING - 1)[0])
     flag, x = (port.name for port in runner.inputs)
     (y,) = runner.run({flag: np.array(True), x: np.float32([1, 2])}).values()
     assert y.tolist() == [-1, -2]
     with pytest.raises(nnkiln.NnkilnError, match="nest more than 32 deep"):
-        nnkiln.interpret(tflite_branches(tmp_path, limits.MOST_NESTING)[0])
+        nnkiln.interpret(tflite_branches(tmp_path, limits.MAX_NESTING)[0])

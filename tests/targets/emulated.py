@@ -7,7 +7,7 @@ from backend import harness
 from needs import need
 
 from nnkiln.runtime.emulated import EmulatedRunner
-from nnkiln.toolchain.emulators.machines import Qemu, machine_for
+from nnkiln.toolchain.emulators.machines import Qemu, emulator_for
 
 
 def old_x86(cpu, compiler="gcc"):
@@ -17,12 +17,12 @@ def old_x86(cpu, compiler="gcc"):
     return dataclasses.replace(machine, support=(*machine.support, "-lm"))
 
 
-def strict_machine(target):
+def strict_emulator(target):
     """It has no more than the target may assume, and its compiler allows no warning."""
     if target.name == "x86-64":
         return old_x86("Nehalem")
     machine = dataclasses.replace(
-        machine_for(target), flags=(*target.static_zig_flags, *harness.C99)
+        emulator_for(target), flags=(*target.toolchain.static_zig_flags, *harness.C99)
     )
     if target.name == "neon":
         return dataclasses.replace(machine, command=("qemu-aarch64", "-cpu", "cortex-a53"))
@@ -30,7 +30,7 @@ def strict_machine(target):
 
 
 def runner_for(program, machine=None):
-    machine = machine or strict_machine(program.target)
+    machine = machine or strict_emulator(program.target)
     need(missing=machine.missing())
     return EmulatedRunner(program, machine)
 

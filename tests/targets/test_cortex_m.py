@@ -34,7 +34,17 @@ def test_a_residual_network_is_exact_and_lean(residual):
 def test_its_code_is_small_and_needs_no_library(residual):
     program, runner, _ = residual
     emulated.need(programs=["size", "nm"])
-    build = (*ZIG, "cc", *program.target.zig_flags, "-O2", "-g0", "-c", "net.c", "-o", "net.o")
+    build = (
+        *ZIG,
+        "cc",
+        *program.target.toolchain.zig_flags,
+        "-O2",
+        "-g0",
+        "-c",
+        "net.c",
+        "-o",
+        "net.o",
+    )
     subprocess.run(build, cwd=runner.folder, check=True)
     code, data, zeroed = harness.output_of("size", runner.folder / "net.o").split()[6:9]
     assert int(code) < 24 * 1024

@@ -12,19 +12,19 @@ from driver.test_examples import example  # noqa: F401 (a fixture)
 from targets import emulated
 
 from nnkiln import targets
-from nnkiln.toolchain.emulators.machines import machine_for
+from nnkiln.toolchain.emulators.machines import emulator_for
 
 QUIET_BROWSER = """--headless --disable-gpu --disable-quic --no-first-run --disable-sync
     --disable-background-networking --disable-component-update --virtual-time-budget=10000"""
 
 
 def test_the_cortex_m_image_reads_its_digit(example):  # noqa: F811
-    emulated.need(missing=machine_for(targets.find("cortex-m4")).missing())
+    emulated.need(missing=emulator_for(targets.find("cortex-m4")).missing())
     assert example("cortex_m").endswith("read as 8\n")
 
 
 def test_the_page_reads_its_digit(example, tmp_path):  # noqa: F811
-    emulated.need(missing=machine_for(targets.find("wasm")).missing(), programs=["chromium"])
+    emulated.need(missing=emulator_for(targets.find("wasm")).missing(), programs=["chromium"])
     example("wasm")
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "wasm")
     flags = [*QUIET_BROWSER.split(), f"--user-data-dir={tmp_path / 'profile'}"]

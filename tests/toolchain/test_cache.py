@@ -148,5 +148,5 @@ def test_ziglang_stands_in_for_a_system_compiler(no_system_compiler):
 
 def test_with_no_compiler_it_says_what_to_install(no_system_compiler, monkeypatch):
     monkeypatch.setitem(sys.modules, "ziglang", None)
-    with pytest.raises(NnkilnError, match=r"pip install 'nnkiln\[ziglang\]'"):
+    with pytest.raises(NnkilnError, match="pip install ziglang"):
         check(models.dense())

@@ -148,7 +148,7 @@ def test_what_counts_as_a_difference(found, right, agree):
     assert difference(gap, Tolerance(1e-4)).is_small == agree
 
 
-def quantised(gain=1.0, shift=0.0):
+def quantized(gain=1.0, shift=0.0):
     """Six QDQ layers. The fourth has `gain` on its weights and `shift` on its result."""
     random, lines, weights = np.random.default_rng(1), [], {}
     for n in range(6):
@@ -166,8 +166,8 @@ def quantised(gain=1.0, shift=0.0):
     return models.from_text(text, **weights, **constants)
 
 
-def test_near_ties_may_go_either_way_in_a_quantised_model(nnkiln):
-    onnx.save(quantised(), "m.onnx")
+def test_near_ties_may_go_either_way_in_a_quantized_model(nnkiln):
+    onnx.save(quantized(), "m.onnx")
     out = nnkiln("verify m.onnx --target generic")
     assert out.count(": agrees") == 2
     assert "24 of 24 tensors agree" in out
@@ -177,20 +177,20 @@ def test_near_ties_may_go_either_way_in_a_quantised_model(nnkiln):
     ("fault", "layer"), [({"gain": 1.002}, "'product3'"), ({"shift": 0.002}, "'bias3'")]
 )
 def test_a_fault_of_a_tenth_of_a_step_is_caught(nnkiln, monkeypatch, no_onnxruntime, fault, layer):
-    plant(monkeypatch, lambda _: quantised(**fault))
-    onnx.save(quantised(), "m.onnx")
+    plant(monkeypatch, lambda _: quantized(**fault))
+    onnx.save(quantized(), "m.onnx")
     assert f"the first layer that differs is {layer}" in nnkiln("verify m.onnx", fails=True)
 
 
-def test_a_quantised_fault_that_needs_fusion_is_caught(nnkiln, monkeypatch, no_onnxruntime):
-    plant(monkeypatch, lambda exposed: quantised(gain=1 if exposed else 1.05))
-    onnx.save(quantised(), "m.onnx")
+def test_a_quantized_fault_that_needs_fusion_is_caught(nnkiln, monkeypatch, no_onnxruntime):
+    plant(monkeypatch, lambda exposed: quantized(gain=1 if exposed else 1.05))
+    onnx.save(quantized(), "m.onnx")
     assert "in output 'x6'" in nnkiln("verify m.onnx --samples 1", fails=True)
 
 
 def test_it_says_so_when_layers_cannot_be_compared(nnkiln, monkeypatch, no_onnxruntime):
-    plant(monkeypatch, lambda exposed: "missing.onnx" if exposed else quantised(shift=1e-4))
-    onnx.save(quantised(), "m.onnx")
+    plant(monkeypatch, lambda exposed: "missing.onnx" if exposed else quantized(shift=1e-4))
+    onnx.save(quantized(), "m.onnx")
     assert "layer by layer: not compared" in nnkiln("verify m.onnx")
 
 

@@ -10,7 +10,7 @@ import typer
 
 from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.footprint import ram_in_words
-from nnkiln.toolchain.commands import Recipes
+from nnkiln.toolchain.commands import Commands
 
 
 def as_text(bundle: Bundle, written: Sequence[Path], library: str | None) -> str:
@@ -18,7 +18,7 @@ def as_text(bundle: Bundle, written: Sequence[Path], library: str | None) -> str
 
 
 def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iterator[str]:
-    layout, recipes = bundle.unit.layout, Recipes(bundle, written[0].parent)
+    layout, commands = bundle.unit.layout, Commands(bundle, written[0].parent)
     yield from (f"wrote {path} ({path.stat().st_size:,} bytes)" for path in written)
     yield f"target: {layout.description.target}"
     yield f"RAM:    {ram_in_words(layout.description)}"
@@ -26,16 +26,16 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
         yield f"flash:  {layout.preamble.weights_bytes:,} bytes of weights, plus the code"
     else:
         yield f"flash:  {layout.preamble.total_bytes:,} bytes of parameters, plus the code"
-    if not recipes.can_build:
+    if not commands.can_build:
         yield "build it with a C++ compiler for the target that has a heap and exceptions"
     elif not library:
         yield "build it with:"
-        yield f"  {recipes.object()}"
-    linked = recipes.library_file(library) if library else recipes.object_file
-    yield f"link your program with: {shlex.join((str(linked), *recipes.link_flags))}"
-    if bundle.vectors and recipes.has_system:
+        yield f"  {commands.object()}"
+    linked = commands.library_file(library) if library else commands.object_file
+    yield f"link your program with: {shlex.join((str(linked), *commands.link_flags))}"
+    if bundle.vectors and commands.has_system:
         yield "test it with:"
-        yield f"  {recipes.self_test()}"
+        yield f"  {commands.self_test()}"
     elif bundle.vectors:
         name, macro = bundle.unit.name, bundle.unit.macro("SELF_TEST_NO_MAIN")
         yield f"to test it, add {bundle.names['self-test']} with -D{macro}; call {name}_self_test"

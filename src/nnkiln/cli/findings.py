@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nnkiln.backend.package.parameters import layout_of
 from nnkiln.driver.options import Options
 from nnkiln.driver.pipeline import compile_program
 from nnkiln.formats.nnmp import params
@@ -39,7 +40,7 @@ def examine(source: Source, options: Options) -> Findings:
             raise
         return Findings(format, outline, problem=str(error).removeprefix(f"{source.label}: "))
     occupied = [step.occupied for step in program.steps]
-    return Findings(format, outline, params.Layout.of(program), occupied)
+    return Findings(format, outline, layout_of(program), occupied)
 
 
 def _is_due_to_options(error: NnkilnError, source: Source, options: ModelOptions) -> bool:

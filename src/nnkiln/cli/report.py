@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from nnkiln.cli.feedback import printable
 from nnkiln.cli.findings import Findings
-from nnkiln.formats.nnmp.description import Endpoint, Step, Tensor
+from nnkiln.formats.nnmp.description import Endpoint, StepRecord, Tensor
 from nnkiln.formats.nnmp.params import Layout
 from nnkiln.frontends.outline import Listed, Outline
 from nnkiln.runtime.inputs import spelled
@@ -129,7 +129,7 @@ def _endpoint_row(kind: str, endpoint: Endpoint) -> tuple[str, ...]:
     )
 
 
-def _step_row(number: int, step: Step) -> tuple[str, ...]:
+def _step_row(number: int, step: StepRecord) -> tuple[str, ...]:
     blocks = step.parameters
     return (
         str(number),

@@ -88,7 +88,7 @@ def _converted(array: Array, info: TensorInfo) -> Array:
     """In the input's type, if that loses nothing but a float's last digits."""
     require(array.dtype.kind in "biuf", f"input {info}, but the file holds {array.dtype}")
     if info.scale and array.dtype.kind == "f":
-        raise NnkilnError(f"input {info}, but the file holds {array.dtype}", info.quantising)
+        raise NnkilnError(f"input {info}, but the file holds {array.dtype}", info.quantizing)
     with np.errstate(all="ignore"):
         cast = array.astype(info.dtype, copy=False)
         if array.dtype.kind == info.dtype.kind == "f":

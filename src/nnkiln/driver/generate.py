@@ -15,7 +15,7 @@ from nnkiln.driver.pipeline import compile_program
 from nnkiln.driver.self_test_vectors import make_vectors
 from nnkiln.support import files
 from nnkiln.support.errors import located, require
-from nnkiln.toolchain.commands import Recipes
+from nnkiln.toolchain.commands import Commands
 
 
 def generate(options: Options, folder: Path) -> tuple[Bundle, list[Path]]:
@@ -61,20 +61,20 @@ def deliver(bundle: Bundle, destination: Destination) -> list[Path]:
     with files.staged(destination.folder) as stage:
         bundle.write(stage)
         if destination.library:
-            _build(Recipes(bundle, stage), destination.library)
+            _build(Commands(bundle, stage), destination.library)
         destination.check()  # again, since much time may have passed
         stale = destination.stale_files(bundle, stage)
     files.remove(stale)
     return [destination.folder / name for name in destination.outputs]
 
 
-def _build(recipes: Recipes, kind: str) -> None:
-    target = f"the target '{recipes.bundle.unit.program.target.name}'"
-    require(recipes.can_build, f"nnkiln cannot build C++ for {target}", "use --lang c")
-    is_possible = kind == "static" or recipes.has_system
+def _build(commands: Commands, kind: str) -> None:
+    target = f"the target '{commands.bundle.unit.program.target.name}'"
+    require(commands.can_build, f"nnkiln cannot build C++ for {target}", "use --lang c")
+    is_possible = kind == "static" or commands.has_system
     require(is_possible, f"{target} has no shared libraries", "use --library static")
-    for task in recipes.library(kind):
+    for task in commands.library(kind):
         task.run()
-    recipes.object_file.unlink(missing_ok=True)
-    is_built = recipes.library_file(kind).is_file()
+    commands.object_file.unlink(missing_ok=True)
+    is_built = commands.library_file(kind).is_file()
     require(is_built, "the compiler wrote no library", "check CC, CXX and AR")

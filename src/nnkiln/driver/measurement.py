@@ -11,7 +11,7 @@ import numpy as np
 from nnkiln import targets
 from nnkiln.driver import engines
 from nnkiln.driver.options import Options
-from nnkiln.formats.nnmp.description import Step
+from nnkiln.formats.nnmp.description import StepRecord
 from nnkiln.ir.types import Array
 from nnkiln.runtime import profiling
 from nnkiln.runtime.inputs import TensorInfo
@@ -21,7 +21,7 @@ _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
 @dataclass(frozen=True)
-class TimedStep(Step):
+class TimedStep(StepRecord):
     seconds: float
     """The median, over runs, of all the time that a run spends in it."""
 

@@ -47,7 +47,7 @@ class Options(ModelOptions, CodeOptions, PackageOptions):
             require(name in known, f"there is no option '{name}'", f"the options are {listed}")
         values = {name: _checked(known[name], x) for name, x in given.items() if x is not None}
         is_path = isinstance(model, str | os.PathLike)
-        return Options(model=Path(model) if is_path else _serialised(model), **values)
+        return Options(model=Path(model) if is_path else _serialized(model), **values)
 
     def values(self, groups: tuple[type, ...]) -> dict[str, Any]:
         fields = (field for group in groups for field in dataclasses.fields(group))
@@ -81,7 +81,7 @@ def _checked(option: Option, given: Any) -> Any:
         raise NnkilnError(f"{option.name} is {given!r}", f"write it like {example}") from error
 
 
-def _serialised(model: object) -> bytes:
+def _serialized(model: object) -> bytes:
     from google.protobuf.message import EncodeError
     from onnx import ModelProto
 

@@ -24,9 +24,9 @@ def compile_program(source: Source, options: Options, observe: Observer | None =
     with _collecting_seldom():
         model = source.load(options)
         with source.limited(options), progress.stage(f"compiling for {target.name}"):
-            optimized = partial(optimize, model, observe=observe, tuning=options)
+            optimized = partial(optimize, model, observe=observe, options=options)
             # Each variant has steps of its own, so only one can be timed.
-            if target.choice and not options.timed:
+            if target.variants and not options.timed:
                 return lower_variants(optimized, target, options)
             return lower(optimized(target), target, options)
 

@@ -27,7 +27,7 @@ AnyOptions = TypeVar("AnyOptions", bound=ModelOptions)
 class Frontend(Protocol):
     """What the package of each format provides."""
 
-    def recognises(self, data: bytes, /) -> bool: ...
+    def recognizes(self, data: bytes, /) -> bool: ...
 
     def load(self, data: bytes, path: Path | None, options: ModelOptions, /) -> Model: ...
 
@@ -112,7 +112,7 @@ class Source:
         # The suffix only saves time: it says which frontend to import first.
         suffix = self.path.suffix.lower()
         for format in sorted(FORMATS, key=lambda format: format.suffix != suffix):
-            if format.frontend.recognises(self.data):
+            if format.frontend.recognizes(self.data):
                 return format
         raise _diagnosis(self.data, suffix)
 

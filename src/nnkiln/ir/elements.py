@@ -1,8 +1,8 @@
 """One element of a tensor, as an expression of its index.
 
 This is the form that ops lower to. A tensor is a function from index to `Element`: movement
-rewrites the index, `Map` composes, and contractions and reductions are a `Fold`. Fusion is then
-nothing but calling one op's function from another's. Elements form a DAG and compare by identity.
+rewrites the index, `Map` composes, and contractions and reductions are a `Reduction`. Fusion is
+then just calling one op's function from another's. Elements form a DAG and compare by identity.
 """
 
 from __future__ import annotations
@@ -39,11 +39,11 @@ class Element:
         return sizes.symbols_in(*self.formulas).union(*(part.symbols for part in self.parts))
 
     @cached_property
-    def fold(self) -> Fold | None:
+    def reduction(self) -> Reduction | None:
         """The fold that the element is, or is computed from."""
-        if isinstance(self, Fold):
+        if isinstance(self, Reduction):
             return self
-        return next((part.fold for part in self.parts if part.fold), None)
+        return next((part.reduction for part in self.parts if part.reduction), None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ class Apply(Element):
 
 
 @dataclass(frozen=True, eq=False)
-class Fold(Element):
+class Reduction(Element):
     """`term` at every point of `axes`, combined by `function` in any order."""
 
     function: str
@@ -134,7 +134,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class IterationSpace:
     """Elements of a result: at each point of `axes`, each index in `points` takes its element."""
 
     axes: tuple[Symbol, ...]
@@ -153,12 +153,12 @@ def new_axes(name: str, shape: Iterable[Size]) -> tuple[tuple[Symbol, ...], Inde
     return tuple(axis for axis in axes if axis), tuple(axis.size if axis else 0 for axis in axes)
 
 
-def fold(function: str, shape: Iterable[Size], term_at: Callable[[Index], Element]) -> Element:
+def reduction(function: str, shape: Iterable[Size], term_at: Callable[[Index], Element]) -> Element:
     axes, index = new_axes("k", shape)
     term = term_at(index)
     if any(extent(axis) == 0 for axis in axes):
         return Number(term.dtype, identity(function, term.dtype))
-    return Fold(term.dtype, function, axes, term) if axes else term
+    return Reduction(term.dtype, function, axes, term) if axes else term
 
 
 def cast(element: Element, dtype: DType) -> Element:
@@ -169,14 +169,14 @@ def lookups(size: Size) -> list[Lookup]:
     return [atom for atom in sizes.atoms_in(size) if isinstance(atom, Lookup)]
 
 
-def walk(*roots: Element, into_folds: bool = True) -> list[Element]:
+def walk(*roots: Element, into_reductions: bool = True) -> list[Element]:
     """Every element under the roots once, parts first, those inside addresses included."""
     seen: dict[Element, None] = {}
 
     def visit(element: Element) -> None:
         if element in seen:
             return
-        if into_folds or not isinstance(element, Fold):
+        if into_reductions or not isinstance(element, Reduction):
             inside = (found.element for size in element.formulas for found in lookups(size))
             for part in (*inside, *element.parts):
                 visit(part)
@@ -196,8 +196,8 @@ def rewriting(rule: Callable[[Element], Element]) -> Callable[[Element], Element
             match element:
                 case Apply(dtype, function, args):
                     done[element] = rule(Apply(dtype, function, tuple(map(rewrite, args))))
-                case Fold(dtype, function, axes, term):
-                    done[element] = rule(Fold(dtype, function, axes, rewrite(term)))
+                case Reduction(dtype, function, axes, term):
+                    done[element] = rule(Reduction(dtype, function, axes, rewrite(term)))
                 case _:
                     done[element] = rule(element)
         return done[element]

@@ -14,9 +14,9 @@ from nnkiln.ir.scalars import FUNCTIONS, UndecidedError
 from nnkiln.ir.sizes import Formula, Size, lower, upper
 from nnkiln.ir.types import BOOL, Array, limits
 from nnkiln.ir.values import Node, Value, in_order
-from nnkiln.support.limits import MOST_EVALUATED_BYTES, count_folded
+from nnkiln.support.limits import MAX_EVALUATED_BYTES, count_folded
 
-_MOST_FORMULAS = 256
+_MAX_FORMULAS = 256
 """Formulas are for shape arithmetic; a larger tensor of them is data, and left to run time."""
 
 _evaluated: WeakKeyDictionary[Node, Array | None] = WeakKeyDictionary()
@@ -53,14 +53,14 @@ def _evaluate_node(node: Node, operands: Sequence[Array]) -> Array | None:
         return node.op.evaluate()
     if node.op.symbols or not result.type.is_fixed:
         return None
-    if result.type.max_bytes > MOST_EVALUATED_BYTES + 8 * sum(x.nbytes for x in operands):
+    if result.type.max_bytes > MAX_EVALUATED_BYTES + 8 * sum(x.nbytes for x in operands):
         return None
     if all(operand.dtype != object for operand in operands):
         (array,) = run_node(node, operands, {})
         is_view = any(np.may_share_memory(array, operand) for operand in operands)
         count_folded(0 if is_view or isinstance(node.op, ops.Constant) else array.nbytes)
         return array
-    if result.type.max_size > _MOST_FORMULAS:
+    if result.type.max_size > _MAX_FORMULAS:
         return None
     try:
         formulas = np.asarray(_on_formulas(node, operands), object)

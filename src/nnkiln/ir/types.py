@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from nnkiln.ir.sizes import Size, at_most, product, upper
 from nnkiln.support.errors import require
-from nnkiln.support.limits import MOST_ELEMENTS, MOST_RANK
+from nnkiln.support.limits import MAX_ELEMENTS, MAX_RANK
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -48,8 +48,8 @@ class TensorType:
             if not at_most(0, size):
                 hints = () if isinstance(size, int) else ("raise the lower bound given with --dim",)
                 require(False, f"the shape of {self} would be negative", *hints)
-        if self.rank > MOST_RANK or max((self.max_size, *map(upper, self.shape))) > MOST_ELEMENTS:
-            limit = f"a tensor has at most {MOST_RANK} axes and {MOST_ELEMENTS} elements"
+        if self.rank > MAX_RANK or max((self.max_size, *map(upper, self.shape))) > MAX_ELEMENTS:
+            limit = f"a tensor has at most {MAX_RANK} axes and {MAX_ELEMENTS} elements"
             require(False, f"{self} is too large", limit)
 
     @property

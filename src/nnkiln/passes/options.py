@@ -39,7 +39,7 @@ class CodeOptions:
         require(is_count, f"threads is {self.threads!r}", f"choose from 1 to {MAX_THREADS}")
 
     def favours_memory(self, target: Target) -> bool:
-        return self.optimize == "memory" or (self.optimize is None and target.small_memory)
+        return self.optimize == "memory" or (self.optimize is None and target.machine.small_memory)
 
 
 DEFAULT = CodeOptions()

@@ -59,7 +59,7 @@ def _general() -> Iterator[tuple[str, Pass]]:
     yield _pass("batch_norm", *_SIMPLIFYING, fold_into_weights)
 
 
-def _specific(target: Target, tuning: CodeOptions) -> Iterator[tuple[str, Pass]]:
+def _specific(target: Target, options: CodeOptions) -> Iterator[tuple[str, Pass]]:
     yield _pass("phases", once=[merge_phases(target)])
     yield _pass("decompose", *_FINAL, decompose, once=[guard_domain])
     yield _pass("dots", *_FINAL, *RESCALING, once=[fit_products(target)])
@@ -68,19 +68,19 @@ def _specific(target: Target, tuning: CodeOptions) -> Iterator[tuple[str, Pass]]
     yield "merge", merge_common
     yield _pass("recode", once=[share_recoded])
     yield _pass("offsets", *OFFSETS)
-    is_lean = tuning.favours_memory(target)
+    is_lean = options.favours_memory(target)
     yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
     # Transformed weights would magnify the rounding to float16.
-    can_transform = tuning.winograd and tuning.weights == "float32" and not is_lean
+    can_transform = options.winograd and options.weights == "float32" and not is_lean
     if can_transform:
         yield _pass("winograd", once=[use_winograd(target)])
     yield _pass("attention", once=[band_products(target)])
     yield _pass("norms", once=[band_norms(target)])
-    if can_transform and target.spare_adders:
+    if can_transform and target.machine.spare_adders:
         yield _pass("pairs", once=[pair_terms(target)])
     if not is_lean:
         yield _pass("zeros", once=[skip_zeros(target)])
-    if tuning.weights == "float16":
+    if options.weights == "float16":
         yield _pass("halve", once=[halve_weights])
 
 
@@ -90,10 +90,10 @@ def simplify(model: Model) -> Model:
 
 
 def optimize(
-    model: Model, target: Target, observe: Observer | None = None, tuning: CodeOptions = DEFAULT
+    model: Model, target: Target, observe: Observer | None = None, options: CodeOptions = DEFAULT
 ) -> Model:
     """The model ready for `codegen`. `observe` sees it as it comes, and after each pass."""
-    return _run(model, [*_general(), *_specific(target, tuning)], observe)
+    return _run(model, [*_general(), *_specific(target, options)], observe)
 
 
 def _run(model: Model, passes: Iterable[tuple[str, Pass]], observe: Observer | None) -> Model:

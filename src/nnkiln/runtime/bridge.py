@@ -114,7 +114,7 @@ def source(program: Program) -> str:
     axes = [size for port in model.outputs for size in port.type.shape if isinstance(size, Formula)]
     formulas = (c_sizes.in_c(size, given | measured) for size in axes)
     return _BRIDGE.format(
-        clock=_CLOCK.format(steps=len(program.steps)) if program.tuning.timed else "",
+        clock=_CLOCK.format(steps=len(program.steps)) if program.options.timed else "",
         header_words=HEADER_WORDS,
         results=len(model.outputs) + bool(axes),
         given=len(given),

@@ -24,7 +24,7 @@ from nnkiln.runtime.inputs import checked
 from nnkiln.runtime.runner import Runner
 from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError, require
-from nnkiln.toolchain.emulators.machines import REPLY, REQUEST, Machine, machine_for
+from nnkiln.toolchain.emulators.machines import REPLY, REQUEST, Emulator, emulator_for
 
 _WORD = np.dtype("<u8")
 
@@ -37,8 +37,8 @@ class Cost(NamedTuple):
 
 
 class EmulatedRunner(Runner):
-    def __init__(self, program: Program, machine: Machine | None = None) -> None:
-        machine = machine or machine_for(program.target)
+    def __init__(self, program: Program, machine: Emulator | None = None) -> None:
+        machine = machine or emulator_for(program.target)
         missing = machine.missing()
         require(not missing, f"cannot run code for the target '{program.target.name}'", *missing)
         self._model, recipe = program.model, partial(EmulatedRunner, program, machine)

@@ -31,9 +31,9 @@ class TensorInfo:
 
     @staticmethod
     def of(endpoint: Endpoint) -> TensorInfo:
-        quantisation = (endpoint.scale, endpoint.zero_point) if endpoint.scale else (None, None)
+        quantization = (endpoint.scale, endpoint.zero_point) if endpoint.scale else (None, None)
         dtype = np.dtype(endpoint.dtype)
-        return TensorInfo(endpoint.name, dtype, endpoint.axes, endpoint.shape, *quantisation)
+        return TensorInfo(endpoint.name, dtype, endpoint.axes, endpoint.shape, *quantization)
 
     def shape_at(self, sizes: Mapping[str, Size]) -> tuple[Size, ...]:
         """The shape of an input, where `sizes` has each size that varies."""
@@ -42,7 +42,7 @@ class TensorInfo:
         )
 
     @property
-    def quantising(self) -> str:
+    def quantizing(self) -> str:
         """What to tell someone who has real numbers for it."""
         shift = f"{self.zero_point or 0:+}"
         formula = f"round(x / {self.scale}) {shift[0]} {shift[1:]}"
@@ -145,7 +145,7 @@ def _converted(value: Any, info: TensorInfo) -> Array:
         array = cast if info.dtype.kind == "f" or np.array_equal(cast, array) else array
     if array.dtype != info.dtype and array.dtype != info.dtype.newbyteorder():
         is_real = info.scale and array.dtype.kind == "f"
-        hint = info.quantising if is_real else f"convert it with .astype(np.{info.dtype})"
+        hint = info.quantizing if is_real else f"convert it with .astype(np.{info.dtype})"
         raise _mismatch(array, info, hint)
     array = np.asarray(array, info.dtype, order="C")
     return array if array.flags.aligned else array.copy()

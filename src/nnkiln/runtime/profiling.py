@@ -18,7 +18,7 @@ from nnkiln.runtime.runner import Runner
 from nnkiln.targets import Target
 from nnkiln.toolchain.compilers import find_compiler
 
-_WARM_UP_RUNS, _LEAST_RUNS = 2, 10
+_WARM_UP_RUNS, _MIN_RUNS = 2, 10
 _CHAINS = 12
 """Independent sums: enough to hide an FMA's latency, and few enough for 16 registers."""
 
@@ -42,7 +42,7 @@ def timed_runs(runner: Runner, inputs: Mapping[str, Array], seconds: float) -> I
     for _ in range(_WARM_UP_RUNS):
         runner.run(inputs)
     end, runs = time.perf_counter() + seconds, 0
-    while (start := time.perf_counter()) < end or runs < _LEAST_RUNS:
+    while (start := time.perf_counter()) < end or runs < _MIN_RUNS:
         runner.run(inputs)
         yield time.perf_counter() - start
         runs += 1
@@ -51,7 +51,7 @@ def timed_runs(runner: Runner, inputs: Mapping[str, Array], seconds: float) -> I
 def peak_macs(target: Target) -> float:
     """Float multiply-adds a second on one core, in the target's widest registers."""
     rounds, chains = 1_000_000, range(_CHAINS)
-    features = target.attributes
+    features = target.isa.attributes
     widening = f"__attribute__((vector_size({4 * target.lanes})))" if target.lanes > 1 else ""
     source = f"""
         typedef float vector {widening};

@@ -8,16 +8,16 @@ from contextvars import ContextVar
 
 from nnkiln.support.errors import NnkilnError
 
-MOST_ELEMENTS = 2**31 - 1
+MAX_ELEMENTS = 2**31 - 1
 """Of one tensor, so that an index fits 32 bits on any target."""
-MOST_RANK = 32
-MOST_NODES = 100_000
+MAX_RANK = 32
+MAX_NODES = 100_000
 """Nodes or layers in the file, with each call of a function or a subgraph expanded."""
-MOST_NESTING = 32
+MAX_NESTING = 32
 """Of graphs, branches, loops and functions within each other."""
-MOST_EVALUATED_BYTES = 1 << 28
+MAX_EVALUATED_BYTES = 1 << 28
 """That one op may create at compile time, beyond a few times the size of its operands."""
-MOST_FOLDED_BYTES = 1 << 31
+MAX_FOLDED_BYTES = 1 << 31
 """That all ops together may create at compile time, beyond `FOLDED_PER_STORED_BYTE`."""
 FOLDED_PER_STORED_BYTE = 64
 """Four-bit weights grow eightfold as floats, and several passes each make a copy."""
@@ -26,24 +26,24 @@ _left_to_fold: ContextVar[int] = ContextVar("left_to_fold")
 
 
 def check_nodes(count: int) -> None:
-    if count > MOST_NODES:
+    if count > MAX_NODES:
         raise NnkilnError(
-            f"the model expands to more than {MOST_NODES:,} nodes",
+            f"the model expands to more than {MAX_NODES:,} nodes",
             "export repeated steps as a loop, or split the model",
         )
 
 
 def check_nesting(depth: int) -> None:
-    if depth > MOST_NESTING:
+    if depth > MAX_NESTING:
         raise NnkilnError(
-            f"subgraphs and functions call themselves, or nest more than {MOST_NESTING} deep"
+            f"subgraphs and functions call themselves, or nest more than {MAX_NESTING} deep"
         )
 
 
 @contextmanager
 def folding_allowance(stored_bytes: int) -> Iterator[None]:
     """Bound the constants computed inside, for a model whose files have this size."""
-    token = _left_to_fold.set(MOST_FOLDED_BYTES + FOLDED_PER_STORED_BYTE * stored_bytes)
+    token = _left_to_fold.set(MAX_FOLDED_BYTES + FOLDED_PER_STORED_BYTE * stored_bytes)
     try:
         yield
     finally:
@@ -55,7 +55,7 @@ def count_folded(size: int) -> None:
         return
     if size > left:
         raise NnkilnError(
-            f"the model computes more than {MOST_FOLDED_BYTES:,} bytes of constants",
+            f"the model computes more than {MAX_FOLDED_BYTES:,} bytes of constants",
             "store them in the model as weights, or make them inputs",
         )
     _left_to_fold.set(left - size)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from nnkiln.support.errors import require
 from nnkiln.targets import arm, wasm, x86, x86_64
-from nnkiln.targets.description import Dot, Target, Vector
+from nnkiln.targets.description import Dot, InstructionSet, Machine, Target, Toolchain, Vector
 
-__all__ = ["NAMES", "Dot", "Target", "Vector", "find"]
+__all__ = ["NAMES", "Dot", "InstructionSet", "Machine", "Target", "Vector", "find"]
 
-GENERIC = Target("generic", (Vector(1, 16),))
+GENERIC = Target("generic", InstructionSet((Vector(1, 16),)), Machine({1: 0.5}), Toolchain())
 
 _SLOWEST_FIRST = (GENERIC, x86.AVX2, x86.AVX512, x86.AVX512_VNNI, x86.ZEN4, arm.NEON, arm.NEON_DOT)
 _NEVER_NATIVE = (x86_64.X86_64, wasm.WASM, arm.CORTEX_M4)

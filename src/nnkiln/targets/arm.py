@@ -6,7 +6,15 @@ from __future__ import annotations
 import dataclasses
 
 from nnkiln.ir.types import I8, I16
-from nnkiln.targets.description import Dot, Feature, Target, Vector
+from nnkiln.targets.description import (
+    Dot,
+    Feature,
+    InstructionSet,
+    Machine,
+    Target,
+    Toolchain,
+    Vector,
+)
 
 _ROUNDINGS = {"rint": "n", "floor": "m", "ceil": "p", "trunc": ""}
 _WORD = "int32_t word;\nmemcpy(&word, p, sizeof word);\n"
@@ -84,10 +92,10 @@ _NEON = {
     "boolxN_not": "vmvnq_u32(a)",
 }
 
-_PAIRS = (Dot(I16, I16, 2, "dot2", cycles=2), Dot(I16, I8, 2, "dot2", "load_pairs", cycles=2))
+_PAIRS = (Dot(I16, I16, 2, "dot2", cost=2), Dot(I16, I8, 2, "dot2", "load_pairs", cost=2))
 _QUADS = Dot(I8, I8, 4, "dot4")
 _TYPES = {"f32xN": "float32x4_t", "i32xN": "int32x4_t", "boolxN": "uint32x4_t"}
-_SCALAR = Vector(1, 32, 0.48)
+_SCALAR = Vector(1, 32)
 
 _DOT_PROBE = """\
 #if defined(__linux__)
@@ -96,18 +104,17 @@ const int has_dot_product = getauxval(AT_HWCAP) >> 20 & 1;
 const int has_dot_product = 1; /* Every Apple computer has it; other systems are not asked. */
 #endif"""
 
+_VECTOR = Vector(4, 32, _TYPES, _NEON, _PAIRS)
+
 NEON = Target(
     "neon",
-    (Vector(4, 32, 0.5, _TYPES, _NEON, _PAIRS), _SCALAR),
-    architecture="aarch64",
-    zig_flags=("-target", "aarch64-linux-gnu"),
-    includes=("arm_neon.h",),
-    cache_bytes=256 * 1024,
+    InstructionSet((_VECTOR, _SCALAR), architecture="aarch64", includes=("arm_neon.h",)),
+    Machine({4: 0.5, 1: 0.48}, cache_bytes=256 * 1024),
+    Toolchain(("-target", "aarch64-linux-gnu")),
 )
-NEON_DOT = dataclasses.replace(
-    NEON,
-    name="neon-dot",
-    vectors=(dataclasses.replace(NEON.vectors[0], dots=(_QUADS, *_PAIRS)), _SCALAR),
+NEON_DOT = NEON.with_isa(
+    "neon-dot",
+    vectors=(dataclasses.replace(_VECTOR, dots=(_QUADS, *_PAIRS)), _SCALAR),
     features=(Feature("arch=armv8.2-a+dotprod", "asimddp", "has_dot_product"),),
     probe=_DOT_PROBE,
     linux_includes=("sys/auxv.h",),
@@ -147,7 +154,7 @@ _DSP = {
     ),
 }
 _DSP_DOTS = (
-    Dot(I8, I8, 4, "dot4", cycles=2),
+    Dot(I8, I8, 4, "dot4", cost=2),
     Dot(I16, I8, 2, "dot2", "load_pairs"),
     Dot(I16, I16, 2, "dot2"),
 )
@@ -155,13 +162,7 @@ _DSP_DOTS = (
 CORTEX_M4 = Target(
     "cortex-m4",
     # Of 14 registers, the others go to pointers, counters and the halves of widened words.
-    (Vector(1, 8, 1, spellings=_DSP, dots=_DSP_DOTS),),
-    architecture="thumb",
-    zig_flags=("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"),
-    alignment=8,
-    cache_bytes=64 * 1024,
-    small_memory=True,
-    small_code=True,
-    single_issue=True,
-    freestanding=True,
+    InstructionSet((Vector(1, 8, intrinsics=_DSP, dots=_DSP_DOTS),), "thumb", alignment=8),
+    Machine({1: 1}, cache_bytes=64 * 1024, small_memory=True, small_code=True, single_issue=True),
+    Toolchain(("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"), freestanding=True),
 )

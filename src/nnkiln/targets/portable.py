@@ -31,7 +31,7 @@ def _loaded(kind: str) -> str:
     return f"{kind} a;\nmemcpy(&a, p, sizeof a);\nreturn a;"
 
 
-SPELLINGS = {
+INTRINSICS = {
     **{f"f32xN_{name}": f"a {sign} b" for name, sign in (_ARITHMETIC | _TESTS).items()},
     **{f"i32xN_{name}": f"a {sign} b" for name, sign in (_BITWISE | _TESTS).items()},
     **{f"i32xN_{name}": f"(i32xN)((u32xN)a {sign} (u32xN)b)" for name, sign in _ARITHMETIC.items()},

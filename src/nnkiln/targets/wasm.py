@@ -5,7 +5,15 @@ from __future__ import annotations
 
 from nnkiln.ir.types import I8, I16
 from nnkiln.targets import portable
-from nnkiln.targets.description import Dot, Feature, Target, Vector
+from nnkiln.targets.description import (
+    Dot,
+    Feature,
+    InstructionSet,
+    Machine,
+    Target,
+    Toolchain,
+    Vector,
+)
 
 _UNARY = {"sqrt": "sqrt", "rint": "nearest", "floor": "floor", "ceil": "ceil", "trunc": "trunc"}
 
@@ -34,16 +42,18 @@ _SIMD128 = {
         return wasm_i32x4_shuffle(first, second, 1, 3, 5, 7);""",
     "i32xN_dot2": "i32xN_add(c, wasm_i32x4_dot_i16x8(a, b))",
 }
-_DOTS = (Dot(I16, I16, 2, "dot2", cycles=1.4), Dot(I16, I8, 2, "dot2", "load_pairs", cycles=1.4))
+_DOTS = (Dot(I16, I16, 2, "dot2", cost=1.4), Dot(I16, I8, 2, "dot2", "load_pairs", cost=1.4))
 
 WASM = Target(
     "wasm",
-    # An engine on x86 has 16 registers, keeps one or two, and needs one more for each product.
-    (Vector(4, 12, 0.5, portable.TYPES, portable.SPELLINGS | _SIMD128, _DOTS), Vector(1, 12, 0.48)),
-    architecture="wasm32",
-    zig_flags=("-target", "wasm32-wasi"),
-    includes=("wasm_simd128.h",),
-    # An engine without it refuses to load the module, so there is nothing to test.
-    features=(Feature("simd128", "simd128"),),
-    freestanding=True,
+    InstructionSet(
+        # An engine on x86 has 16 registers, keeps one or two, and needs one more for each product.
+        (Vector(4, 12, portable.TYPES, portable.INTRINSICS | _SIMD128, _DOTS), Vector(1, 12)),
+        architecture="wasm32",
+        includes=("wasm_simd128.h",),
+        # An engine without it refuses to load the module, so there is nothing to test.
+        features=(Feature("simd128", "simd128"),),
+    ),
+    Machine({4: 0.5, 1: 0.48}),
+    Toolchain(("-target", "wasm32-wasi"), freestanding=True),
 )

@@ -6,7 +6,16 @@ from __future__ import annotations
 import dataclasses
 
 from nnkiln.ir.types import I8, I16, U8
-from nnkiln.targets.description import Cores, Dot, Feature, Target, Vector
+from nnkiln.targets.description import (
+    Cores,
+    Dot,
+    Feature,
+    InstructionSet,
+    Machine,
+    Target,
+    Toolchain,
+    Vector,
+)
 
 
 def extremes(prefix: str) -> dict[str, str]:
@@ -21,7 +30,7 @@ def extremes(prefix: str) -> dict[str, str]:
     }
 
 
-# In a spelling, `MM` is the prefix of the intrinsics of one width, and `BITS` is that width.
+# In these bodies, `MM` is the prefix of the intrinsics of one width, and `BITS` is that width.
 _EVERY_WIDTH = {
     "f32xN_load": "MM_loadu_ps(p)",
     "f32xN_store": "MM_storeu_ps(p, a)",
@@ -157,10 +166,10 @@ _AVX512 = {
     },
 }
 
-_PAIRS = (Dot(I16, I16, 2, "dot2", cycles=1.4), Dot(I16, I8, 2, "dot2", "load_pairs", cycles=1.4))
+_PAIRS = (Dot(I16, I16, 2, "dot2", cost=1.4), Dot(I16, I8, 2, "dot2", "load_pairs", cost=1.4))
 
 
-def _vector(lanes: int, cycles: float, mask: str, own: dict[str, str]) -> Vector:
+def _vector(lanes: int, mask: str, own: dict[str, str]) -> Vector:
     bits = lanes * 32
     widening = {
         f"i32xN_load_{name}": f"MM_cvt{lane}_epi32({_LOAD[width * lanes]})"
@@ -171,33 +180,33 @@ def _vector(lanes: int, cycles: float, mask: str, own: dict[str, str]) -> Vector
     widening["f32xN_load_f16"] = f"MM_cvtph_ps({halves})"
     widening["f32xN_store_16"] = _STORE[16 * lanes].format("MM_cvtps_ph(a, 0)")
     prefix = "_mm" if bits == 128 else f"_mm{bits}"
-    spellings = {
+    intrinsics = {
         name: body.replace("MM_", f"{prefix}_").replace("BITS", str(bits))
         for name, body in (_EVERY_WIDTH | widening | own).items()
     }
     types = {"f32xN": f"__m{bits}", "i32xN": f"__m{bits}i", "boolxN": mask}
-    return Vector(lanes, 16, cycles, types, spellings, _PAIRS)
+    return Vector(lanes, 16, types, intrinsics, _PAIRS)
 
 
 def _with_vnni(vector: Vector) -> Vector:
     # With the intrinsics, gcc copies each sum to another register and back, and so spills a tile.
-    spellings = {
+    intrinsics = {
         f"i32xN_{helper}": f"""__asm__("{name} {{%2, %1, %0|%0, %1, %2}}" : "+v"(c) : "v"(a), "v"(b));
             return c;"""
         for helper, name in (("dot2", "vpdpwssd"), ("dot4", "vpdpbusd"))
     }
-    dots = (Dot(U8, I8, 4, "dot4"), *(dataclasses.replace(dot, cycles=1) for dot in _PAIRS))
-    return dataclasses.replace(vector, spellings={**vector.spellings, **spellings}, dots=dots)
+    dots = (Dot(U8, I8, 4, "dot4"), *(dataclasses.replace(dot, cost=1) for dot in _PAIRS))
+    return dataclasses.replace(vector, intrinsics={**vector.intrinsics, **intrinsics}, dots=dots)
 
 
 _AVX2_VECTORS = (
-    _vector(8, 0.5, "__m256", _WITH_VECTOR_MASKS | _AVX),
-    _vector(4, 0.48, "__m128", _WITH_VECTOR_MASKS | _SSE),
-    Vector(1, 16, 0.46),
+    _vector(8, "__m256", _WITH_VECTOR_MASKS | _AVX),
+    _vector(4, "__m128", _WITH_VECTOR_MASKS | _SSE),
+    Vector(1, 16),
 )
 _AVX512_VECTORS = tuple(
     dataclasses.replace(vector, registers=32)
-    for vector in (_vector(16, 0.9, "__mmask16", _AVX512), *_AVX2_VECTORS)
+    for vector in (_vector(16, "__mmask16", _AVX512), *_AVX2_VECTORS)
 )
 
 _PROBE = """\
@@ -216,40 +225,38 @@ _SPLITS_AVX512 = (
 
 AVX2 = Target(
     "avx2",
-    _AVX2_VECTORS,
-    architecture="x86_64",
-    zig_flags=("-target", "x86_64-linux-gnu"),
-    includes=("immintrin.h",),
-    features=(
-        Feature("avx2", "avx2", "(saved & 0x06) == 0x06 && (extended[1] >> 5 & 1)"),
-        Feature("fma", "fma", "(basic[2] >> 12 & 1)"),
-        Feature("f16c", "f16c", "(basic[2] >> 29 & 1)"),
+    InstructionSet(
+        _AVX2_VECTORS,
+        architecture="x86_64",
+        includes=("immintrin.h",),
+        features=(
+            Feature("avx2", "avx2", "(saved & 0x06) == 0x06 && (extended[1] >> 5 & 1)"),
+            Feature("fma", "fma", "(basic[2] >> 12 & 1)"),
+            Feature("f16c", "f16c", "(basic[2] >> 29 & 1)"),
+        ),
+        probe=_PROBE,
     ),
-    probe=_PROBE,
+    Machine({16: 0.9, 8: 0.5, 4: 0.48, 1: 0.46}),
+    Toolchain(("-target", "x86_64-linux-gnu")),
 )
-AVX512 = dataclasses.replace(
-    AVX2,
-    name="avx512",
+AVX512 = AVX2.with_machine(cache_bytes=1024 * 1024).with_isa(
+    "avx512",
     vectors=_AVX512_VECTORS,
     features=(
-        *AVX2.features,
+        *AVX2.isa.features,
         Feature("avx512f", "avx512f", "(saved & 0xE0) == 0xE0 && (extended[1] >> 16 & 1)"),
         Feature("avx512vl", "avx512vl", "(extended[1] >> 31 & 1)"),
         Feature("avx512bw", "avx512bw", "(extended[1] >> 30 & 1)"),
         Feature("avx512dq", "avx512dq", "(extended[1] >> 17 & 1)"),
     ),
     attributes_if=(_SPLITS_AVX512, "{},evex512"),
-    cache_bytes=1024 * 1024,
 )
-AVX512_VNNI = dataclasses.replace(
-    AVX512,
-    name="avx512-vnni",
+_VNNI = Feature("avx512vnni", "avx512_vnni", "(extended[2] >> 11 & 1)")
+AVX512_VNNI = AVX512.with_isa(
+    "avx512-vnni",
     vectors=(*map(_with_vnni, _AVX512_VECTORS[:-1]), _AVX512_VECTORS[-1]),
-    features=(*AVX512.features, Feature("avx512vnni", "avx512_vnni", "(extended[2] >> 11 & 1)")),
+    features=(*AVX512.isa.features, _VNNI),
 )
-ZEN4 = dataclasses.replace(
-    AVX512_VNNI,
-    name="zen4",
-    spare_adders=True,
-    tuned_for=Cores("AuthenticAMD", before="avx512_vp2intersect"),
+ZEN4 = AVX512_VNNI.with_isa("zen4").with_machine(
+    spare_adders=True, tuned_for=Cores("AuthenticAMD", before="avx512_vp2intersect")
 )

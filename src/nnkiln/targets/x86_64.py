@@ -80,17 +80,16 @@ _TWO_REGISTERS = {
     "f32xN_head": "f32x4_head(a.lo)",
 }
 
-_EIGHT, _FOUR, _ONE = AVX2.vectors
-_SSE2_ONLY = dataclasses.replace(
-    AVX2,
-    name="sse2",
+_EIGHT, _FOUR, _ONE = AVX2.isa.vectors
+_SSE2_ONLY = AVX2.with_isa(
+    "sse2",
     vectors=(
         dataclasses.replace(
             _EIGHT,
             types={kind: f"struct {{ {_half(kind)} lo, hi; }}" for kind in _BY_PARAMETERS},
-            spellings=_TWO_REGISTERS,
+            intrinsics=_TWO_REGISTERS,
         ),
-        dataclasses.replace(_FOUR, types=portable.TYPES, spellings=portable.SPELLINGS | _SSE2),
+        dataclasses.replace(_FOUR, types=portable.TYPES, intrinsics=portable.INTRINSICS | _SSE2),
         _ONE,
     ),
     features=(),
@@ -98,5 +97,5 @@ _SSE2_ONLY = dataclasses.replace(
 """It has the widths of AVX2, so that it can run the same kernels on the same weights."""
 
 X86_64 = dataclasses.replace(
-    _SSE2_ONLY, name="x86-64", choice=((AVX512_VNNI, AVX512), (AVX2, _SSE2_ONLY))
+    _SSE2_ONLY, name="x86-64", variants=((AVX512_VNNI, AVX512), (AVX2, _SSE2_ONLY))
 )

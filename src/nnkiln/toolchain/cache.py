@@ -23,7 +23,7 @@ from nnkiln.support.files import attempting
 
 T = TypeVar("T")
 
-_MOST_ENTRIES = 1000
+_MAX_ENTRIES = 1000
 _DEFAULT_MEGABYTES = 2048
 _ENTRY, _UNFINISHED = ".build", ".unfinished"
 _ABANDONED_AFTER = 24 * 60 * 60
@@ -117,7 +117,7 @@ def _evict(most_bytes: int) -> None:
             shutil.rmtree(unfinished.path, ignore_errors=True)
     kept_bytes = kept = 0
     for entry in entries():
-        if kept_bytes + entry.bytes <= most_bytes and kept < _MOST_ENTRIES:
+        if kept_bytes + entry.bytes <= most_bytes and kept < _MAX_ENTRIES:
             kept_bytes, kept = kept_bytes + entry.bytes, kept + 1
         else:
             shutil.rmtree(entry.path, ignore_errors=True)

@@ -25,7 +25,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Recipes:
+class Commands:
     bundle: Bundle
     folder: Path
 
@@ -35,7 +35,7 @@ class Recipes:
 
     @property
     def link_flags(self) -> Command:
-        has_threads = self.bundle.unit.program.tuning.threads > 1
+        has_threads = self.bundle.unit.program.options.threads > 1
         return ("-lm",) * self.has_system + ("-pthread",) * has_threads
 
     def library_file(self, kind: str) -> Path:
@@ -65,7 +65,7 @@ class Recipes:
     @property
     def has_system(self) -> bool:
         """Whether the target has an operating system, which runs programs and loads libraries."""
-        return not self.bundle.unit.program.target.freestanding
+        return not self.bundle.unit.program.target.toolchain.freestanding
 
     @property
     def can_build(self) -> bool:
@@ -80,7 +80,7 @@ class Recipes:
         """For another processor, a program is linked statically, and a library against glibc."""
         compiler = CPP_COMPILER if self.bundle.wrapper else C_COMPILER
         target = self.bundle.unit.program.target
-        flags = target.static_zig_flags if is_program else target.zig_flags
+        flags = target.toolchain.static_zig_flags if is_program else target.toolchain.zig_flags
         cross = flags if self._is_cross else ()
         return self._task(compiler, *cross, "-O2", *arguments, "-o", _argument(result))
 

@@ -26,7 +26,7 @@ from nnkiln.ir.model import Model
 from nnkiln.ir.types import F64, Array
 from nnkiln.ir.values import Node, Value
 from nnkiln.quantize.calibration.jitter import jittered
-from nnkiln.quantize.calibration.observing import Step, run_over
+from nnkiln.quantize.calibration.observing import Execution, run_over
 from nnkiln.support.errors import NnkilnError
 from nnkiln.verify.differences import (
     Differences,
@@ -37,7 +37,7 @@ from nnkiln.verify.differences import (
     gaps,
 )
 
-Disturbance: TypeAlias = Callable[[Step], Sequence[Array]]
+Disturbance: TypeAlias = Callable[[Execution], Sequence[Array]]
 """Gives slightly different results for a step."""
 
 _ROUNDINGS = tuple(map(ops.Map, ("rint", "trunc", "floor", "ceil")))
@@ -111,7 +111,7 @@ class Replay:
             return
         least = 0 if self._followed else _WHOLE_MODEL_REACH
 
-        def nudge(random: np.random.Generator, sign: int, step: Step) -> Sequence[Array]:
+        def nudge(random: np.random.Generator, sign: int, step: Execution) -> Sequence[Array]:
             if step.node not in self._roundings:
                 return step.results
             (x,) = step.operands
@@ -135,7 +135,7 @@ class Replay:
             theirs = self._followed[len(results)].get(self._names[value])
             return x if theirs is None or theirs.size != x.size else theirs.reshape(x.shape)
 
-        def steer(step: Step) -> list[Array]:
+        def steer(step: Execution) -> list[Array]:
             return list(map(followed, step.node.results, disturb(step)))
 
         for outputs in run_over(self._model, self._samples, steer, "sample"):

@@ -17,7 +17,7 @@ from nnkiln.ir.types import F32
 from nnkiln.ir.values import apply, constant
 
 SEEDS = range(1, 5)
-MOST_STACK = 4096
+MAX_STACK = 4096
 LANGUAGES = {"c99": harness.C99, "c++17": ("-xc++", "-std=c++17", *harness.WARNINGS)}
 BUILDS = [
     ("gcc", "c99", "-O2"),
@@ -49,7 +49,7 @@ def test_builds_cleanly_and_needs_little(target, compiler, language, level, tmp_
 
     frames = [line.split("\t") for line in (tmp_path / "net.su").read_text().splitlines()]
     assert all(kind != "dynamic" for _, _, kind in frames)
-    assert level == "-O0" or max(int(size) for _, size, _ in frames) <= MOST_STACK
+    assert level == "-O0" or max(int(size) for _, size, _ in frames) <= MAX_STACK
 
 
 def test_the_same_model_gives_the_same_bytes(tmp_path):

@@ -115,7 +115,7 @@ MOVEMENT = [
 ]
 
 
-def standardised(x, axes, inside=0.0, outside=0.0):
+def standardized(x, axes, inside=0.0, outside=0.0):
     deviation = np.sqrt(x.var(axes, keepdims=True) + inside) + outside
     return (x - x.mean(axes, keepdims=True)) / deviation
 
@@ -142,7 +142,7 @@ NORMALIZATION = [
         "BatchNorm",
         "use_global_stats: false",
         blobs=STATISTICS,
-        oracle=lambda x, *_: standardised(x, (0, 2, 3), inside=1e-5),
+        oracle=lambda x, *_: standardized(x, (0, 2, 3), inside=1e-5),
     ),
     Case(
         "LRN",
@@ -155,7 +155,7 @@ NORMALIZATION = [
         blobs=((6,),),
         oracle=lambda x, s: x / np.sqrt((x * x).sum((1, 2, 3), keepdims=True)) * s[CHANNELS],
     ),
-    Case("MVN", "eps: 0.5", oracle=lambda x: standardised(x, (2, 3), outside=0.5)),
+    Case("MVN", "eps: 0.5", oracle=lambda x: standardized(x, (2, 3), outside=0.5)),
 ]
 
 # OpenCV has neither Caffe's Reduction nor its ArgMax.

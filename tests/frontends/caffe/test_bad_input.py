@@ -133,11 +133,11 @@ def test_a_truncated_caffemodel_is_told_as_such(tmp_path):
 def test_other_files_are_not_recognised():
     model = helper.make_model(helper.make_graph([], "g", [], []), producer_name="pytorch")
     for data in (b"", NET.encode(), model.SerializeToString(), b"\x1c\0\0\0TFL3"):
-        assert not caffe.recognises(data)
+        assert not caffe.recognizes(data)
 
 
 def load_or_refuse(data, prototxt=None):
-    caffe.recognises(data)
+    caffe.recognizes(data)
     with contextlib.suppress(nnkiln.NnkilnError):
         return caffe.load(data, None, ModelOptions(prototxt=prototxt))
 

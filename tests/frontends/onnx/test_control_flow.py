@@ -100,7 +100,7 @@ def test_counted_loop_keeps_a_fixed_shape(engine):
 
 
 def test_the_deepest_counted_loops_import_each_body_once():
-    depth = limits.MOST_NESTING - 1
+    depth = limits.MAX_NESTING - 1
     model = parsed("g (float v0) => (float w0) <int64 two = {2}> { w0 = Neg(v0) }")
     graph = model.graph
     for at in range(1, depth + 1):

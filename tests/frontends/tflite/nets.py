@@ -93,10 +93,10 @@ class Net:
         table.shape, table.name = list(shape), f"t{index}" if name is None else name
         table.type = getattr(schema.TensorType, dtype.name.upper())
         if scale is not None:
-            table.quantization = quantisation = schema.QuantizationParametersT()
-            quantisation.scale = np.atleast_1d(scale).astype(F32)
-            quantisation.zeroPoint = np.full(np.size(scale), zero_point, I64)
-            quantisation.quantizedDimension = axis
+            table.quantization = quantization = schema.QuantizationParametersT()
+            quantization.scale = np.atleast_1d(scale).astype(F32)
+            quantization.zeroPoint = np.full(np.size(scale), zero_point, I64)
+            quantization.quantizedDimension = axis
         self.graph.tensors.append(table)
         return Tensor(index, table, dtype, scale, zero_point)
 

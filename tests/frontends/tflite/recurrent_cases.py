@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 from frontends.tflite.nets import I8, I16, I32, I64, NONE, RELU, RELU6, TANH, options
-from frontends.tflite.quantised_cases import activations, encoding, weights
+from frontends.tflite.quantized_cases import activations, encoding, weights
 
 BATCH, STEPS, FEATURES, UNITS = 2, 4, 5, 6
 FLAGS = (False, True)

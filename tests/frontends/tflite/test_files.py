@@ -34,7 +34,7 @@ def test_unnamed_and_repeated_names(tmp_path):
     assert differences(net, tmp_path) == []
 
 
-def test_ports_have_their_quantisation(tmp_path):
+def test_ports_have_their_quantization(tmp_path):
     net = Net()
     net.op("QUANTIZE", [net.input((2,), I8, scale=0.25, zero_point=-3)], dtype=U8, zero_point=7)
     runner = nnkiln.interpret(net.save(tmp_path))
@@ -94,7 +94,7 @@ def test_sizes_may_be_given_and_may_vary(tmp_path):
 
 
 @pytest.mark.parametrize("engine", ["interpret", "compile"])
-def test_a_quantised_mean_over_an_axis_that_varies(engine, tmp_path):
+def test_a_quantized_mean_over_an_axis_that_varies(engine, tmp_path):
     net = Net()
     x = net.input((2, 4, 3), I8, scale=0.1, zero_point=-3, name="x")
     for scale in (0.3, 0.1, 0.01):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import OpResolverType
-from frontends.tflite import control_cases, plain_cases, quantised_cases, recurrent_cases
+from frontends.tflite import control_cases, plain_cases, quantized_cases, recurrent_cases
 from frontends.tflite.nets import I8, I16, U8, Net, differences, litert, options
 
 import nnkiln
@@ -22,14 +22,14 @@ CASES = {
         group.__name__: (group, LITERT)
         for group in (*plain_cases.GROUPS, *control_cases.GROUPS, *FLOAT_CELLS)
     },
-    "hybrid": (quantised_cases.hybrid, LITERT),
+    "hybrid": (quantized_cases.hybrid, LITERT),
     **{f"hybrid-{g.__name__}": (partial(g, hybrid=True), LITERT) for g in FLOAT_CELLS},
     **{
         f"{dtype}-{group.__name__}-{runtime}": (
             partial(group, dtype=dtype, micro=runtime == MICRO),
             runtime,
         )
-        for group in quantised_cases.GROUPS
+        for group in quantized_cases.GROUPS
         for dtype, runtime in ((I8, LITERT), (U8, LITERT), (I16, LITERT), (I8, MICRO), (I16, MICRO))
     },
     "int8-lstm-litert": (partial(recurrent_cases.integer_lstm, variants=LSTM_VARIANTS), LITERT),
@@ -92,7 +92,7 @@ def test_int16_gelu_is_within_a_step(tmp_path):
     """LiteRT fills its table from the C library, whose erfc and tanh are not rounded correctly."""
     net = Net()
     for approximate in (False, True) * 3:
-        x, out = quantised_cases.every_value(net, I16), quantised_cases.encoding(net, I16)
+        x, out = quantized_cases.every_value(net, I16), quantized_cases.encoding(net, I16)
         net.op("GELU", [x], options("Gelu", approximate=approximate), **out)
     gaps = np.array(net.run(nnkiln.interpret(net.save(tmp_path))), int) - litert(net)
     assert abs(gaps).max() <= 1
@@ -100,7 +100,7 @@ def test_int16_gelu_is_within_a_step(tmp_path):
 
 
 def test_the_roundings_differ(tmp_path):
-    net = Net.of(partial(quantised_cases.ties, dtype=I8, micro=False), "ties")
+    net = Net.of(partial(quantized_cases.ties, dtype=I8, micro=False), "ties")
     runs = [net.run(nnkiln.interpret(net.save(tmp_path), rounding=r))[0] for r in (LITERT, MICRO)]
     names = [net.graph.tensors[index].name.split()[1] for index in net.graph.outputs]
     differing = {name for name, a, b in zip(names, *runs, strict=True) if (a != b).any()}

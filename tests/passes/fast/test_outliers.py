@@ -1,7 +1,5 @@
 """Fast algorithms keep a model's meaning on data that is not ordinary."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from backend import harness
@@ -95,7 +93,7 @@ def test_ordinary_data_takes_the_fast_way(bias, pad, monkeypatch):
 
 
 def paired_product(w, x):
-    target = dataclasses.replace(targets.find("avx2"), spare_adders=True)
+    target = targets.find("avx2").with_machine(spare_adders=True)
     program = lower(optimize(harness.model_of(lambda x: [x @ constant(w)], x), target), target)
     assert "paired_product" in [step.operation for step in program.steps]
     return harness.executed(program, [[x]])[0]["0"]

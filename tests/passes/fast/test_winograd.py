@@ -15,14 +15,14 @@ from nnkiln.nn import activations, windows
 from nnkiln.passes.options import CodeOptions
 from nnkiln.passes.order import optimize
 
-PAIRING = dataclasses.replace(targets.find("avx2"), spare_adders=True)
+PAIRING = targets.find("avx2").with_machine(spare_adders=True)
 """The passes of `zen4`, on vectors that are quick to build and to run on any x86 machine."""
 ROWS, DEPTH, COLUMNS = 61, 256, 150
 
 
 def paired(model, target=PAIRING, **choices):
-    tuning = CodeOptions(**choices)
-    return lower(optimize(model, target, tuning=tuning), target, tuning)
+    options = CodeOptions(**choices)
+    return lower(optimize(model, target, options=options), target, options)
 
 
 def count(program, operation):

@@ -1,7 +1,5 @@
 """With a tiny cache, small models get all that large ones do: streams, bands, groups, prefetch."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from backend import harness
@@ -16,7 +14,7 @@ from nnkiln.nn import activations, windows
 from nnkiln.passes.options import CodeOptions
 from nnkiln.passes.order import optimize
 
-TINY_CACHE = dataclasses.replace(targets.find("avx2"), cache_bytes=4096)
+TINY_CACHE = targets.find("avx2").with_machine(cache_bytes=4096)
 
 
 def weights(rng, *shape):
@@ -46,8 +44,8 @@ def random_chain(rng, x):
 
 
 def optimized(model, **choices):
-    tuning = CodeOptions(**choices)
-    return lower(optimize(model, TINY_CACHE, tuning=tuning), TINY_CACHE, tuning)
+    options = CodeOptions(**choices)
+    return lower(optimize(model, TINY_CACHE, options=options), TINY_CACHE, options)
 
 
 def loops(program):
@@ -63,7 +61,7 @@ def chain_model(seed, count):
 @pytest.mark.parametrize("goal", ["speed", "memory"])
 def test_streamed_chains_mean_the_same(goal):
     model, runs = chain_model(0, 30)
-    streamed = optimize(model, TINY_CACHE, tuning=CodeOptions(optimize=goal))
+    streamed = optimize(model, TINY_CACHE, options=CodeOptions(optimize=goal))
     assert sum(isinstance(node.op, Loop) for node in streamed.graph.nodes) >= 10
     found, expected = (harness.interpreted(m, runs) for m in (streamed, model))
     assert harness.differences(found, expected, 1e-5) == {}

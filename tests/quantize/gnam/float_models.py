@@ -130,7 +130,7 @@ def images(n, batch=1):
     return n.Flatten(n.GlobalAveragePool(n.PRelu(x, n.weights(3, 1, 1))))
 
 
-def normalised(n, batch=1):
+def normalized(n, batch=1):
     x = n.LayerNormalization(n.dense(n.input(batch, 16), 16, 24), n.weights(24), n.weights(24))
     return n.Softmax(n.dense(x, 24, 5))
 

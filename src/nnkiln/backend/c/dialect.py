@@ -56,17 +56,19 @@ _WIDE_DOUBLES = """\
 #endif"""
 
 
-def source(target: Target, functions: list[str], quantises: bool, has_doubles: bool) -> str:
-    """`quantises` says whether the functions turn floats into integers."""
+def source(target: Target, functions: list[str], quantizes: bool, has_doubles: bool) -> str:
+    """`quantizes` says whether the functions turn floats into integers."""
     used = helpers.needed_by("\n".join(functions), target)
-    library_c = libc.stand_ins("\n".join((used, *functions))) if target.freestanding else ""
+    library_c = (
+        libc.stand_ins("\n".join((used, *functions))) if target.toolchain.freestanding else ""
+    )
     parts = (
         _included(("stddef.h", "stdint.h")),
         library_c or _included(("math.h", "string.h")),
-        _INTRINSICS.format(_included(target.includes)) if target.includes else "",
-        _ON_LINUX.format(_included(target.linux_includes)) if target.linux_includes else "",
+        _INTRINSICS.format(_included(target.isa.includes)) if target.isa.includes else "",
+        _ON_LINUX.format(_included(target.isa.linux_includes)) if target.isa.linux_includes else "",
         f"{_target_attribute(target)}\n{_PRELUDE}",
-        _EXACT_ROUNDING if quantises else "",
+        _EXACT_ROUNDING if quantizes else "",
         _WIDE_DOUBLES if has_doubles else "",
         used,
         *functions,
@@ -80,11 +82,11 @@ def _target_attribute(target: Target) -> str:
     def definition(attributes: str) -> str:
         return f'#define NK_TARGET , target("{attributes}")' if attributes else "#define NK_TARGET"
 
-    usual = definition(target.attributes)
-    if target.attributes_if is None:
+    usual = definition(target.isa.attributes)
+    if target.isa.attributes_if is None:
         return usual
-    condition, spelling = target.attributes_if
-    special = definition(spelling.format(target.attributes))
+    condition, spelling = target.isa.attributes_if
+    special = definition(spelling.format(target.isa.attributes))
     return f"#if {condition}\n{special}\n#else\n{usual}\n#endif"
 
 

@@ -12,7 +12,7 @@ from nnkiln.backend.c.syntax import C_TYPES, Writer, comment, declaration, words
 from nnkiln.backend.plan import summary
 from nnkiln.backend.plan.kernels import KernelTable
 from nnkiln.backend.plan.loop_nest import Buffer, Space
-from nnkiln.backend.plan.memory import Plan
+from nnkiln.backend.plan.memory import MemoryPlan
 from nnkiln.backend.plan.packing import Packing
 from nnkiln.backend.plan.plan import Argument, Block, Step
 from nnkiln.backend.plan.statements import Branch, Call, Guard, Repeat, RoutineCall, Statement
@@ -44,8 +44,8 @@ class Entry:
     def __init__(
         self,
         target: Target,
-        tuning: CodeOptions,
-        plan: Plan,
+        options: CodeOptions,
+        plan: MemoryPlan,
         weights: Weights,
         shared: Mapping[Repeat, int],
         arguments: Sequence[Argument],
@@ -55,12 +55,12 @@ class Entry:
 
         `sizes` has the C value of each given size.
         """
-        self.tuning, self.plan, self.shared, self.sizes = tuning, plan, shared, sizes
+        self.options, self.plan, self.shared, self.sizes = options, plan, shared, sizes
         self.kernels, self.weights = KernelTable(target), weights
         self.steps: list[Step] = []
-        self.c, self._tasks = Writer(), Tasks(tuning.threads)
+        self.c, self._tasks = Writer(), Tasks(options.threads)
         self._parameters = {"weights": "const unsigned char *", "arena": "unsigned char *"}
-        if tuning.threads > 1:
+        if options.threads > 1:
             self._parameters["threads"] = "nk_threads *"
         self._parameters |= {argument.name: argument.c_type for argument in arguments}
         self._variables = dict(self._parameters)
@@ -73,10 +73,10 @@ class Entry:
         declared = ",\n    ".join(declaration(t, name) for name, t in self._parameters.items())
         body = [f"    (void){name};" for name in self._parameters if name not in words]
         body += ["    nk_frame frame;"] if tasks else []
-        body += ["    NK_START_POLLING;"] if self.tuning.interruptible else []
+        body += ["    NK_START_POLLING;"] if self.options.interruptible else []
         body += [*self.c.lines, "    return 0;"]
         run = "\n".join((f"NK_KERNEL int run_steps(\n    {declared})", "{", *body, "}"))
-        kernels, is_small = self.kernels.kernels.values(), self.kernels.target.small_code
+        kernels, is_small = self.kernels.kernels.values(), self.kernels.target.machine.small_code
         return [*(sharing.shared(kernels) if is_small else map(str, kernels)), *tasks, run]
 
     def emit(self, statements: Iterable[Statement], repeats: int = 1) -> None:
@@ -104,7 +104,7 @@ class Entry:
                 self._poll(_work(statement))
 
     def _poll(self, work: int) -> None:
-        if self.tuning.interruptible and not self._is_in_task:
+        if self.options.interruptible and not self._is_in_task:
             self.c.line(f"NK_POLL({min(work, _MAX_WORK)});")
 
     def _declare(self, stem: str, c_type: str, symbol: Symbol) -> str:
@@ -141,7 +141,7 @@ class Entry:
 
     def _call(self, call: Call, repeats: int) -> None:
         description = summary.description(call)
-        threads = 1 if self._is_in_task else self.tuning.threads
+        threads = 1 if self._is_in_task else self.options.threads
         kernel, buffers, sizes = self.kernels.bind(
             call, summary.kernel_name(call), description, threads
         )
@@ -193,7 +193,7 @@ class Entry:
         )
 
     def _add_step(self, call: Statement, **about: Any) -> None:
-        if self.tuning.timed:
+        if self.options.timed:
             mark = f"NK_STEP_DONE({len(self.steps)});"
             self.c.line(f"if (part == 0) {{ {mark} }}" if self._is_in_task else mark)
         live, occupied = self.plan.live_bytes[call], tuple(self.plan.occupied[call])

@@ -12,7 +12,7 @@ from nnkiln.backend.c.intrinsics import LANE_TYPES, call
 from nnkiln.backend.c.syntax import C_TYPES, Writer, bare, number
 from nnkiln.backend.plan.loop_nest import Access, Store
 from nnkiln.ir import sizes
-from nnkiln.ir.elements import Apply, Count, Element, Fold, Load, Number, lookups
+from nnkiln.ir.elements import Apply, Count, Element, Load, Number, Reduction, lookups
 from nnkiln.ir.sizes import Atom, Minimum, Quotient, Size, Symbol
 from nnkiln.ir.types import BOOL, F16, F32, I32, U8, DType, short_name
 from nnkiln.targets import Target
@@ -90,7 +90,7 @@ class Context:
         self.names[counter] = name
         if stem != OUTER:
             self.inner.add(counter)
-        if self.target.small_code:
+        if self.target.machine.small_code:
             self.c.line("NK_ROLLED")
         with self.c.block(loop_header(name, count, shares, self.names)):
             yield counter.size
@@ -183,7 +183,7 @@ class Cell:
         match element:
             case Number(dtype, value):
                 return f"({text})" if (text := number(value, dtype)).startswith("-") else text
-            case Fold():
+            case Reduction():
                 return self.folded
         return self._named(element, False, self._spell_scalar)
 
@@ -221,14 +221,14 @@ class Cell:
     def _vector(self, element: Element) -> str:
         return (
             self.folded
-            if isinstance(element, Fold)
+            if isinstance(element, Reduction)
             else self._named(element, True, self._spell_vector)
         )
 
     def _spell_vector(self, element: Element) -> str:
         assert self.lanes is not None
         target = self.context.target
-        if self.lanes.axis not in element.symbols and not element.fold:
+        if self.lanes.axis not in element.symbols and not element.reduction:
             # Unnamed, so that the compiler can load it straight into every lane.
             single = self._spell_scalar if isinstance(element, Load) else self._scalar
             return self._splat(element.dtype, single(element))
@@ -268,8 +268,8 @@ class Cell:
         """The cell of one lane, in a C loop over them: the way out for all that is irregular."""
         assert self.lanes is not None
         axis, context = self.lanes.axis, self.context
-        fold = reading.fold if reading else None
-        sums = self._spill(fold.dtype, self.folded) if fold else ""
+        reduction = reading.reduction if reading else None
+        sums = self._spill(reduction.dtype, self.folded) if reduction else ""
         with context.loop("lane", self.lanes.active) as lane:
             bindings = {**self.bindings, axis: self.bindings[axis] + lane}
             yield Cell(context, bindings, None, f"{sums}[{context.text(lane)}]")

@@ -12,10 +12,10 @@ from nnkiln.backend.c.folds import FoldEmitter
 from nnkiln.backend.c.syntax import Writer
 from nnkiln.backend.c.tiles import CACHE_LINE, IN_ONE_SHARE, Run, Tile, Tiles
 from nnkiln.backend.plan.loop_nest import Access
-from nnkiln.backend.plan.loop_order import Traversal, cold_accesses
+from nnkiln.backend.plan.loop_order import LoopOrder, cold_accesses
 from nnkiln.backend.plan.tiling import Tiling, cases
 from nnkiln.ir import sizes
-from nnkiln.ir.elements import Apply, Element, Fold, Number, extent, walk
+from nnkiln.ir.elements import Apply, Element, Number, Reduction, extent, walk
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.sizes import Symbol, upper
 from nnkiln.targets import Target
@@ -27,7 +27,7 @@ _LONG_EPILOGUE, _LONG_FOLD, _LONG_FOLD_FOR_LESS_CODE = 8, 32, 4
 def emit_nest(
     c: Writer,
     tiling: Tiling,
-    traversal: Traversal,
+    order: LoopOrder,
     target: Target,
     pointers: Mapping[Access, Pointer],
     names: Mapping[Symbol, str],
@@ -38,48 +38,50 @@ def emit_nest(
     With several `shares`, it emits the one that the C variable `share` numbers.
     """
     context = Context(c, target, dict(names), pointers, _shared_elements(tiling))
-    context.names_pointers = tiling.nest.fold is not None or len(tiling.nest.stores) > 2
-    is_whole = shares > 1 and all(stage.shares == 1 for stage in traversal.stages)
+    context.names_pointers = tiling.nest.reduction is not None or len(tiling.nest.stores) > 2
+    is_whole = shares > 1 and all(loop.shares == 1 for loop in order.loops)
     with c.block(IN_ONE_SHARE) if is_whole else nullcontext():
-        _Emitter(tiling, traversal, context).emit()
+        _Emitter(tiling, order, context).emit()
 
 
 def _shared_elements(tiling: Tiling) -> set[Element]:
     nest = tiling.nest
     # What the cases of a fold have in common is not shared: only one of them runs.
-    terms = [set(walk(case.term)) for case in cases(nest.fold)[1]] if nest.fold else [set()]
+    terms = (
+        [set(walk(case.term)) for case in cases(nest.reduction)[1]] if nest.reduction else [set()]
+    )
     unlikely = set[Element]().union(*terms) - terms[0]
     uses = Counter(part for e in nest.elements if e not in unlikely for part in e.parts)
     uses.update(store.value for store in nest.stores)
     shared = {element for element, count in uses.items() if count > 1}
     for axis, count in ((tiling.across, tiling.rows), (tiling.along, tiling.vectors)):
         if count > 1:
-            shared.update(e for e in nest.elements if axis not in e.symbols and not e.fold)
+            shared.update(e for e in nest.elements if axis not in e.symbols and not e.reduction)
     if tiling.slides:
-        shared.update(nest.fold_loads)
+        shared.update(nest.reduction_loads)
     return {element for element in shared if not isinstance(element, Number)}
 
 
 class _Emitter:
-    def __init__(self, tiling: Tiling, traversal: Traversal, context: Context) -> None:
+    def __init__(self, tiling: Tiling, order: LoopOrder, context: Context) -> None:
         self.tiling, self.nest, self.context, self.c = tiling, tiling.nest, context, context.c
-        self.traversal, self.width, self.columns = traversal, tiling.vector.lanes, tiling.columns
+        self.order, self.width, self.columns = order, tiling.vector.lanes, tiling.columns
         self.tiles = Tiles(tiling, context)
-        self.folds = FoldEmitter(self.tiles, traversal.prefetch)
+        self.folds = FoldEmitter(self.tiles, order.prefetch)
         self.cold = cold_accesses(tiling, context.target)
 
     def emit(self) -> None:
-        stages = self.traversal.stages
-        if prefetch := self.traversal.prefetch:
+        loops = self.order.loops
+        if prefetch := self.order.prefetch:
             start = str(prefetch.distance)
             if prefetch.trip_bytes:
-                trips = upper(extent(stages[0].axis)) // stages[0].width
+                trips = upper(extent(loops[0].axis)) // loops[0].width
                 start += (
-                    f" + (uintptr_t)(share * {trips} / {stages[0].shares}) * {prefetch.trip_bytes}"
+                    f" + (uintptr_t)(share * {trips} / {loops[0].shares}) * {prefetch.trip_bytes}"
                 )
             self.c.line(f"uintptr_t ahead = {start};")
         whole = {axis: [Run(0, extent(axis))] for axis in self.nest.all_axes}
-        for tile in self.tiles.descend(OUTER, stages, whole):
+        for tile in self.tiles.descend(OUTER, loops, whole):
             self._emit_tile(tile)
 
     def _emit_tile(self, tile: Tile) -> None:
@@ -87,9 +89,13 @@ class _Emitter:
         vectors = tile[self.columns] if self.columns else [None]
         cells = list(itertools.product(range(len(rows)), range(len(vectors))))
         self._warm(tile)
-        sums = self.folds.emit(self.nest.fold, tile, cells) if self.nest.fold else {}
-        if self.nest.fold and len(rows) > 2 and self._has_long_epilogue(self.nest.fold, len(cells)):
-            self._finish_by_rows(self.nest.fold, tile, sums)
+        sums = self.folds.emit(self.nest.reduction, tile, cells) if self.nest.reduction else {}
+        if (
+            self.nest.reduction
+            and len(rows) > 2
+            and self._has_long_epilogue(self.nest.reduction, len(cells))
+        ):
+            self._finish_by_rows(self.nest.reduction, tile, sums)
         else:
             for row, vector in cells:
                 self._finish(self.tiles.cell(tile, row, vector, folded=sums.get((row, vector), "")))
@@ -118,21 +124,27 @@ class _Emitter:
         for store in sorted(self.nest.stores, key=lambda store: store.buffer.memory in loaded):
             cell.store(store)
 
-    def _has_long_epilogue(self, fold: Fold, cells: int) -> bool:
+    def _has_long_epilogue(self, reduction: Reduction, cells: int) -> bool:
         """Whether a copy of it for each row is much code, and a trip through memory little time."""
-        after = [e for e in self.nest.elements if isinstance(e, Apply) and e.fold]
+        after = [e for e in self.nest.elements if isinstance(e, Apply) and e.reduction]
         cost = sum(FUNCTIONS[e.function].cost for e in after if e.function in FUNCTIONS)
-        steps = upper(sizes.product(map(extent, fold.axes)))
+        steps = upper(sizes.product(map(extent, reduction.axes)))
         depth = self.tiling.dot.depth if self.tiling.dot else 1
         is_edge = cells < self.tiling.rows * self.tiling.vectors
-        long = _LONG_FOLD_FOR_LESS_CODE if is_edge or self.context.target.small_code else _LONG_FOLD
+        long = (
+            _LONG_FOLD_FOR_LESS_CODE
+            if is_edge or self.context.target.machine.small_code
+            else _LONG_FOLD
+        )
         return cost >= _LONG_EPILOGUE and steps >= long * depth
 
-    def _finish_by_rows(self, fold: Fold, tile: Tile, sums: dict[tuple[int, int], str]) -> None:
+    def _finish_by_rows(
+        self, reduction: Reduction, tile: Tile, sums: dict[tuple[int, int], str]
+    ) -> None:
         assert self.tiling.across is not None
         rows, name = tile[self.tiling.across], self.c.fresh("sums")
         vectors = range(len(sums) // len(rows))
-        kind = self.tiles.cell(tile, 0, 0).type_of(fold.dtype)
+        kind = self.tiles.cell(tile, 0, 0).type_of(reduction.dtype)
         self.c.line(f"const {kind} {name}[{len(rows)}][{len(vectors)}] = {{")
         for row in range(len(rows)):
             self.c.line(f"    {{{', '.join(sums[row, vector] for vector in vectors)}}},")

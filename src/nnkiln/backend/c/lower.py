@@ -7,7 +7,7 @@ from functools import partial
 from nnkiln.backend.c.dialect import source
 from nnkiln.backend.c.entry import Entry
 from nnkiln.backend.c.syntax import C_TYPES, identifier
-from nnkiln.backend.plan.bufferize import schedule
+from nnkiln.backend.plan.bufferize import bufferize
 from nnkiln.backend.plan.buffers import row_major
 from nnkiln.backend.plan.loop_nest import Space
 from nnkiln.backend.plan.memory import plan_memory
@@ -23,7 +23,7 @@ from nnkiln.targets import Target
 
 
 def lower(
-    model: Model, target: Target, tuning: CodeOptions = DEFAULT, weights: Weights | None = None
+    model: Model, target: Target, options: CodeOptions = DEFAULT, weights: Weights | None = None
 ) -> Program:
     """`model` has been through `passes.optimize` for the same target. It adds to `weights`."""
     graph, names = model.graph, _Names()
@@ -31,15 +31,17 @@ def lower(
     outputs = [row_major(p.type, Space.ARGUMENT, names.new("out", p.name)) for p in model.outputs]
     states = [row_major(value.type, Space.STATE) for value in graph.inputs[len(inputs) :]]
     sources = zip(graph.inputs, inputs + states, strict=True)
-    statements = schedule(
+    statements = bufferize(
         graph,
         [Operand(value.type, place.load) for value, place in sources],
         [*([place] for place in outputs), *([] for _ in states)],
         list(enumerate(states, len(outputs))),
     )
-    shared = dict(shared_loops(statements, tuning.threads))
+    shared = dict(shared_loops(statements, options.threads))
     kept = [place.buffer for place in states]
-    plan = plan_memory(statements, kept, target.alignment, dict.fromkeys(shared, tuning.threads))
+    plan = plan_memory(
+        statements, kept, target.isa.alignment, dict.fromkeys(shared, options.threads)
+    )
     calls = [step for step in flattened(statements) if isinstance(step, Call)]
 
     given = {symbol: names.new("size", symbol.name) for symbol in model.given_sizes}
@@ -49,8 +51,8 @@ def lower(
     arguments += (Argument("size_t", name) for name in given.values())
     arguments += (Argument("size_t *", name) for name in measured.values())
     sizes = {symbol: f"(ptrdiff_t){name}" for symbol, name in given.items()}
-    weights = weights or Weights(target.alignment)
-    entry = Entry(target, tuning, plan, weights, shared, arguments, sizes)
+    weights = weights or Weights(target.isa.alignment)
+    entry = Entry(target, options, plan, weights, shared, arguments, sizes)
     entry.emit(statements)
     for symbol, name in measured.items():
         entry.c.line(f"*{name} = (size_t){sizes[symbol]};")
@@ -68,7 +70,7 @@ def lower(
     spelled_for = partial(
         source,
         functions=entry.functions(),
-        quantises=any(call.quantises for call in calls),
+        quantizes=any(call.quantizes for call in calls),
         has_doubles=any(call.has_doubles for call in calls),
     )
     return Program(
@@ -81,7 +83,7 @@ def lower(
         entry.weights.size,
         plan.size,
         regions,
-        tuning,
+        options,
         spelled_for,
     )
 

@@ -7,9 +7,9 @@ from contextlib import nullcontext
 from typing import NamedTuple
 
 from nnkiln.backend.c.expressions import Cell, Context, Lanes
-from nnkiln.backend.plan.loop_order import Stage
+from nnkiln.backend.plan.loop_order import TileLoop
 from nnkiln.backend.plan.packing import PANEL_START, PANEL_WIDTH
-from nnkiln.backend.plan.tiling import Tiling, runs_for_rest
+from nnkiln.backend.plan.tiling import Tiling, remainder_rows
 from nnkiln.ir import sizes
 from nnkiln.ir.sizes import Size, Symbol
 
@@ -33,7 +33,7 @@ class Tiles:
         self.tiling, self.nest, self.context, self.c = tiling, tiling.nest, context, context.c
         self.width, self.columns = tiling.vector.lanes, tiling.columns
 
-    def descend(self, stem: str, stages: Sequence[Stage], tile: Tile) -> Iterator[Tile]:
+    def descend(self, stem: str, stages: Sequence[TileLoop], tile: Tile) -> Iterator[Tile]:
         """Open the C loops of the stages, and inside each innermost one yield its tile."""
         if not stages:
             yield tile
@@ -41,7 +41,7 @@ class Tiles:
         for runs in self._cover(stem, stages[0], *tile[stages[0].axis]):
             yield from self.descend(stem, stages[1:], tile | {stages[0].axis: runs})
 
-    def _cover(self, stem: str, stage: Stage, whole: Run) -> Iterator[list[Run]]:
+    def _cover(self, stem: str, stage: TileLoop, whole: Run) -> Iterator[list[Run]]:
         (start, length), width, step = whole, stage.width, stage.runs * stage.width
         full = 0 if sizes.at_most(length + 1, step) else length // step
         if full != 0:
@@ -56,8 +56,8 @@ class Tiles:
                 yield [Run(start + at, min(width, rest - at)) for at in range(0, rest, width)]
             return
         with self.c.block(IN_ONE_SHARE) if is_guarded else nullcontext():
-            if runs := runs_for_rest(stage.runs, width):
-                yield from self._cover(stem, Stage(stage.axis, runs), Run(start, rest))
+            if runs := remainder_rows(stage.runs, width):
+                yield from self._cover(stem, TileLoop(stage.axis, runs), Run(start, rest))
                 return
             with self.context.loop(stem, sizes.ceil_div(rest, width)) as at:
                 length = sizes.minimum(rest - at * width, width) if width > 1 else 1
@@ -68,7 +68,7 @@ class Tiles:
     ) -> Cell:
         """With `step`, a cell of the fold's term, at that run of the fold's last axis."""
         tiling = self.tiling
-        last = self.nest.fold.axes[-1] if self.nest.fold else None
+        last = self.nest.reduction.axes[-1] if self.nest.reduction else None
         chosen = {tiling.across: row, self.columns: vector, last: step or 0}
         runs = {axis: found[chosen.get(axis, 0)] for axis, found in tile.items()}
         bindings = {axis: run.start for axis, run in runs.items()}

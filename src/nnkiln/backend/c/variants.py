@@ -34,15 +34,15 @@ class _Variant(NamedTuple):
 
 
 def lower_variants(
-    optimize: Callable[[Target], Model], target: Target, tuning: CodeOptions
+    optimize: Callable[[Target], Model], target: Target, options: CodeOptions
 ) -> Program:
     """`optimize` gives the model as it is after the passes for a target."""
-    weights, programs, variants = Weights(target.alignment), [], list[_Variant]()
-    for family in target.choice:
-        programs.append(lower(optimize(family[0]), family[0], tuning, weights))
+    weights, programs, variants = Weights(target.isa.alignment), [], list[_Variant]()
+    for family in target.variants:
+        programs.append(lower(optimize(family[0]), family[0], options, weights))
         variants += _needed(programs[-1], family)
     first = programs[0]
-    assert not variants[-1].target.features, "a helper is missing from the last variant"
+    assert not variants[-1].target.isa.features, "a helper is missing from the last variant"
     assert all(program.states == first.states for program in programs)
     parts = (*map(_renamed, variants), _entry(variants, first))
     return dataclasses.replace(
@@ -85,7 +85,7 @@ def _renamed(variant: _Variant) -> str:
 
 def _entry(variants: list[_Variant], program: Program) -> str:
     parameters = {"weights": "const unsigned char *", "arena": "unsigned char *"}
-    parameters |= {"threads": "nk_threads *"} if program.tuning.threads > 1 else {}
+    parameters |= {"threads": "nk_threads *"} if program.options.threads > 1 else {}
     parameters |= {argument.name: argument.c_type for argument in program.arguments}
     declared = ",\n    ".join(declaration(c_type, name) for name, c_type in parameters.items())
     labels = [*(f"case {number}" for number in range(len(variants) - 1)), "default"]

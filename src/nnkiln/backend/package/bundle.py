@@ -9,6 +9,7 @@ from typing import BinaryIO, Literal, TypeAlias
 from nnkiln.backend.package.cmake import cmake_lists
 from nnkiln.backend.package.cpp import Wrapper
 from nnkiln.backend.package.header import header
+from nnkiln.backend.package.parameters import weights
 from nnkiln.backend.package.self_test import Vectors, self_test
 from nnkiln.backend.package.source import source
 from nnkiln.backend.package.unit import Unit
@@ -64,7 +65,7 @@ class Bundle:
                 file.writelines(source(unit, names["header"]))
                 file.write(self.wrapper.definition().encode() if self.wrapper else b"")
             case "params":
-                params.write(unit.program, unit.layout, file)
+                params.write(unit.layout, weights(unit.program, unit.layout), file)
             case "self-test":
                 assert self.vectors
                 file.write(self_test(unit, self.vectors, self.stem).encode())

@@ -10,7 +10,7 @@ from nnkiln.backend.package.unit import Unit
 
 def cmake_lists(unit: Unit, code: str, self_test: str | None, params: str | None) -> str:
     """The other arguments are the names of those files."""
-    return _text(unit.name, unit.program.tuning.threads > 1, code, self_test, params)
+    return _text(unit.name, unit.program.options.threads > 1, code, self_test, params)
 
 
 def is_generated(content: bytes, name: str) -> bool:

@@ -50,7 +50,7 @@ class _Slot:
         return "Tensor" if element == "float" else f"TensorOf<{element}>"
 
     @property
-    def is_quantised(self) -> bool:
+    def is_quantized(self) -> bool:
         return bool(self.port.scale) and self.port.type.dtype.kind in "iu"
 
     @property
@@ -131,7 +131,7 @@ class Wrapper:
 
     @property
     def _has_pool(self) -> bool:
-        return self.unit.program.tuning.threads > 1
+        return self.unit.program.options.threads > 1
 
     @property
     def _constructor(self) -> str:
@@ -152,7 +152,7 @@ class Wrapper:
             fits = " || ".join(_misfits(slot.port.type.shape))
             start = ("const Shape &shape = x.getShape();", f"if ({fits}) return false;")
             sources = {slot.type: "x"}
-            if slot.is_quantised:
+            if slot.is_quantized:
                 sources["Tensor"] = f"nk_converted(x, {self.unit.name}_quantize_{slot.member})"
             for type, source in sources.items():
                 body = (*start, f"self_->{slot.member} = {source};", "return true;")
@@ -165,8 +165,8 @@ class Wrapper:
     def _getters(self) -> Iterator[_Method]:
         for slot in self._outputs:
             kept, bodies = f"self_->{slot.member}", dict[tuple[str, str], tuple[str, ...]]()
-            bodies["getQuantized" if slot.is_quantised else "get", slot.type] = (f"return {kept};",)
-            if slot.is_quantised:
+            bodies["getQuantized" if slot.is_quantized else "get", slot.type] = (f"return {kept};",)
+            if slot.is_quantized:
                 real = f"nk_converted(*{kept}, {self.unit.name}_dequantize_{slot.member})"
                 bodies["get", "Tensor"] = (
                     f"if (!{kept}) return nullptr;",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnkiln.formats.nnmp.description import Description
 from nnkiln.support.errors import NnkilnError
 
-_MOST_LAYERS = 4
+_MAX_LAYERS = 4
 
 
 def ram_bytes(about: Description) -> int:
@@ -27,8 +27,8 @@ def check_ram(about: Description, limit: int, is_frugal: bool) -> None:
     if about.steps:
         number, peak = max(enumerate(about.steps), key=lambda entry: entry[1].live_bytes)
         layers = [
-            *map(repr, peak.layers[:_MOST_LAYERS]),
-            *["..."] * (len(peak.layers) > _MOST_LAYERS),
+            *map(repr, peak.layers[:_MAX_LAYERS]),
+            *["..."] * (len(peak.layers) > _MAX_LAYERS),
         ]
         results = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in peak.results)
         hints.append(

@@ -14,9 +14,9 @@ def query(unit: Unit) -> str:
     """The function that `check` calls; nothing for code that suits its whole architecture."""
     target, variants = unit.program.target, unit.program.variants
     if variants:
-        return _function("nk_pick_variant", target.probe, *_picking(variants))
+        return _function("nk_pick_variant", target.isa.probe, *_picking(variants))
     if condition := _condition(target):
-        return _function("nk_has_instructions", target.probe, f"return {condition};")
+        return _function("nk_has_instructions", target.isa.probe, f"return {condition};")
     return ""
 
 
@@ -30,7 +30,7 @@ def check(unit: Unit) -> str:
 
 
 def _condition(target: Target) -> str:
-    return " &&\n    ".join(feature.test for feature in target.features if feature.test)
+    return " &&\n    ".join(feature.test for feature in target.isa.features if feature.test)
 
 
 def _picking(variants: tuple[Target, ...]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nnkiln.backend.package import processor
+from nnkiln.backend.package import parameters, processor
 from nnkiln.backend.package.conversions import conversions
 from nnkiln.backend.package.status import MEANINGS
 from nnkiln.backend.package.unit import Unit, call, indented
@@ -81,7 +81,7 @@ def _run_body(unit: Unit) -> Iterator[str]:
     for name in remaining:
         yield f"    if (!{name}) return {bad_argument};"
     start = f"    return ({unit.name}_status)run_steps"
-    threads = ("m",) if unit.program.tuning.threads > 1 else ()
+    threads = ("m",) if unit.program.options.threads > 1 else ()
     variant = ("m->variant",) if unit.program.variants else ()
     yield f"{call(start, (*variant, 'm->weights', 'm->arena', *threads, *names))};"
 
@@ -112,7 +112,7 @@ def _embedded_weights(unit: Unit) -> Iterator[bytes]:
 
     crc = 0
     yield around_literal(crc)[0]
-    for piece in params.weights(unit.program, unit.layout):
+    for piece in parameters.weights(unit.program, unit.layout):
         crc = zlib.crc32(piece, crc)
         for start in range(0, len(piece), _BYTES_AT_ONCE):
             yield _string_lines(piece[start : start + _BYTES_AT_ONCE])

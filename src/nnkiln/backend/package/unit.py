@@ -11,6 +11,7 @@ from importlib import resources
 from string import Template
 
 import nnkiln
+from nnkiln.backend.package.parameters import layout_of
 from nnkiln.backend.package.status import Status
 from nnkiln.backend.plan.plan import Program
 from nnkiln.formats.nnmp.params import Layout
@@ -29,7 +30,7 @@ class Unit:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout.of(self.program)
+        return layout_of(self.program)
 
     def macro(self, suffix: str) -> str:
         return f"{self.name.upper()}_{suffix}"
@@ -43,12 +44,12 @@ class Unit:
 
     def if_threaded(self, template: str) -> str:
         """Code for one thread has no trace of the others."""
-        threads = self.program.tuning.threads
+        threads = self.program.options.threads
         return self.fill(template, threads=threads).rstrip() if threads > 1 else ""
 
     @property
     def statuses(self) -> list[Status]:
-        return [s for s in Status if s != Status.NO_THREADS or self.program.tuning.threads > 1]
+        return [s for s in Status if s != Status.NO_THREADS or self.program.options.threads > 1]
 
     def _renamed(self, found: re.Match[str]) -> str:
         return self.name if found[0].islower() else self.name.upper()

@@ -11,10 +11,10 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from nnkiln.backend.plan.buffers import Place, row_major, with_aligned_rows
+from nnkiln.backend.plan.buffers import BufferView, row_major, with_aligned_rows
 from nnkiln.backend.plan.expansion import Expansion
 from nnkiln.backend.plan.fusion import fuse
-from nnkiln.backend.plan.loop_nest import Buffer, Nest, Source, Space, Store
+from nnkiln.backend.plan.loop_nest import Buffer, LoopNest, Source, Space, Store
 from nnkiln.backend.plan.statements import (
     Branch,
     Call,
@@ -28,21 +28,21 @@ from nnkiln.backend.plan.statements import (
 )
 from nnkiln.ir import ops
 from nnkiln.ir.control import If, Loop
-from nnkiln.ir.elements import Load, Operand, Sweep, new_axes
+from nnkiln.ir.elements import IterationSpace, Load, Operand, new_axes
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.sizes import flatten, stride, symbols_in
 from nnkiln.ir.types import Shape, replaced
 from nnkiln.ir.values import Node, Value, in_order, types_of
 
-_MOST_PLACES = 2
+_MAX_PLACES = 2
 """How many places one kernel writes a value to. More would keep far-off buffers alive."""
 
 
-def schedule(
+def bufferize(
     graph: Graph,
     inputs: Sequence[Operand],
-    outputs: Sequence[Sequence[Place]],
-    carried: Sequence[tuple[int, Place]] = (),
+    outputs: Sequence[Sequence[BufferView]],
+    carried: Sequence[tuple[int, BufferView]] = (),
 ) -> list[Statement]:
     """Statements that write each output of the graph to all of its places.
 
@@ -50,7 +50,7 @@ def schedule(
     """
     fresh = {number: row_major(graph.outputs[number].type) for number, _ in carried}
     places = [[*given, *([fresh[n]] if n in fresh else [])] for n, given in enumerate(outputs)]
-    statements = _Scheduler(graph, inputs).run(places)
+    statements = _Bufferizer(graph, inputs).run(places)
     copies = []
     for number, place in carried:
         value = graph.outputs[number]
@@ -74,43 +74,43 @@ def _can_replace(statements: list[Statement], old: Buffer, new: Buffer) -> bool:
     return True
 
 
-def _nest(sweep: Sweep, places: Sequence[Place]) -> Nest:
+def _nest(space: IterationSpace, places: Sequence[BufferView]) -> LoopNest:
     stores = (
         Store(place.buffer, place.address(index), element)
-        for index, element in sweep.points
+        for index, element in space.points
         for place in places
     )
-    return Nest(sweep.axes, tuple(stores), sweep.ordered)
+    return LoopNest(space.axes, tuple(stores), space.ordered)
 
 
-def _filling(source: Operand, shape: Shape, places: Sequence[Place]) -> list[Nest]:
+def _filling(source: Operand, shape: Shape, places: Sequence[BufferView]) -> list[LoopNest]:
     if 0 in shape or not places:
         return []
     axes, index = new_axes("i", shape)
-    return [_nest(Sweep(axes, ((index, source.stretched(index)),)), places)]
+    return [_nest(IterationSpace(axes, ((index, source.stretched(index)),)), places)]
 
 
-def _copy(value: Value, source: Operand, places: Sequence[Place]) -> list[Statement]:
+def _copy(value: Value, source: Operand, places: Sequence[BufferView]) -> list[Statement]:
     if 0 in value.shape:
         return []
     return [Call(partial(_filling, source, value.shape, places), value, None)] if places else []
 
 
-class _Scheduler:
+class _Bufferizer:
     def __init__(self, graph: Graph, inputs: Sequence[Operand]) -> None:
         self.graph, self.fusion = graph, fuse(graph)
         self.given = dict(zip(graph.inputs, inputs, strict=True))
-        self.places: defaultdict[Value, list[Place]] = defaultdict(list)
+        self.places: defaultdict[Value, list[BufferView]] = defaultdict(list)
         """Where each stored value is written. It is read from the first."""
         self.reshaped = {node.args[0] for node in graph.nodes if isinstance(node.op, ops.Reshape)}
-        self.copies: defaultdict[Value, list[Place]] = defaultdict(list)
+        self.copies: defaultdict[Value, list[BufferView]] = defaultdict(list)
         """Where each value is copied as soon as it is there, which frees its own place early."""
         self.written: set[Value] = set()
         """The stored views that need no kernel of their own."""
-        self.declined: dict[Node, list[tuple[Value, Shape, list[Place]]]] = {}
+        self.declined: dict[Node, list[tuple[Value, Shape, list[BufferView]]]] = {}
         self.statements: list[Statement] = []
 
-    def run(self, outputs: Sequence[Sequence[Place]]) -> list[Statement]:
+    def run(self, outputs: Sequence[Sequence[BufferView]]) -> list[Statement]:
         for value, places in zip(self.graph.outputs, outputs, strict=True):
             self.copies[value] += self._offer(value, places)
         for node in reversed(self.graph.nodes):
@@ -130,11 +130,11 @@ class _Scheduler:
             times[node] = times[node.args[0].node] if can_move else now
         return sorted(times, key=times.__getitem__)
 
-    def _offer(self, value: Value, places: Sequence[Place]) -> list[Place]:
+    def _offer(self, value: Value, places: Sequence[BufferView]) -> list[BufferView]:
         """Have a value written straight to these places. Returns those that need a copy."""
         return [place for place in places if not self._accepts(value, place)]
 
-    def _accepts(self, value: Value, place: Place) -> bool:
+    def _accepts(self, value: Value, place: BufferView) -> bool:
         op = value.op
         if value not in self.fusion.stored:
             return isinstance(op, ops.Reshape) and self._accepts(
@@ -144,7 +144,7 @@ class _Scheduler:
         is_written_once = isinstance(op, ops.Formulaic | ops.Assembly | If) or (
             isinstance(op, Loop) and value.number >= op.carried
         )
-        if is_written_once and len(self.places[value]) < _MOST_PLACES:
+        if is_written_once and len(self.places[value]) < _MAX_PLACES:
             self.places[value].append(place)
             return True
         return False
@@ -181,7 +181,7 @@ class _Scheduler:
             self.places[value] += places
             self.written.add(view)
 
-    def _own_place(self, value: Value) -> Place:
+    def _own_place(self, value: Value) -> BufferView:
         """Rows have no gaps between them if a reshape will run across them."""
         can_align = isinstance(value.op, ops.Formulaic) and value not in self.reshaped
         return with_aligned_rows(value.type) if can_align else row_major(value.type)
@@ -214,32 +214,32 @@ class _Scheduler:
                 self.statements.append(Guard(node.op, operand))
             case If(bodies):
                 condition, outputs = self._in_memory(node.args[0]), self._places_of(node.results)
-                then, otherwise = (schedule(body, operands[1:], outputs) for body in bodies)
+                then, otherwise = (bufferize(body, operands[1:], outputs) for body in bodies)
                 self.statements.append(Branch(condition, then, otherwise))
             case Loop():
                 self._emit_loop(node, node.op, operands)
             case op:
                 assert isinstance(op, ops.Formulaic | ops.Input | Source), f"{op.name} is left"
 
-    def _places_of(self, values: Sequence[Value]) -> list[list[Place]]:
+    def _places_of(self, values: Sequence[Value]) -> list[list[BufferView]]:
         return [self.places[value] for value in values]
 
-    def _call(self, node: Node, nests: Callable[[Node], list[Nest]]) -> None:
+    def _call(self, node: Node, nests: Callable[[Node], list[LoopNest]]) -> None:
         if node.results[0].type.max_size:
             self.statements.append(Call(partial(nests, node), node.results[0], node, (node,)))
 
-    def _assembling(self, node: Node) -> list[Nest]:
+    def _assembling(self, node: Node) -> list[LoopNest]:
         return [
             nest
             for part, shape, places in self.declined[node]
             for nest in _filling(self._operand(part), shape, places)
         ]
 
-    def _updating(self, node: Node) -> list[Nest]:
+    def _updating(self, node: Node) -> list[LoopNest]:
         assert isinstance(node.op, ops.Update)
         (result,), (first, *others) = node.results, map(self._operand, node.args)
-        sweep, places = node.op.sweep(self._operand(result), *others), self.places[result]
-        return [*_filling(first, result.shape, places), _nest(sweep, places)]
+        space, places = node.op.iteration_space(self._operand(result), *others), self.places[result]
+        return [*_filling(first, result.shape, places), _nest(space, places)]
 
     def _emit_kernel(self, root: Value) -> None:
         if not root.type.max_size or root in self.written:
@@ -257,18 +257,20 @@ class _Scheduler:
     def _is_loaded(self, value: Value) -> bool:
         return value in self.given or value in self.fusion.stored
 
-    def _computing(self, root: Value) -> list[Nest]:
+    def _computing(self, root: Value) -> list[LoopNest]:
         kernel = Expansion(self._operand)
         anchor, route = self.fusion.anchors.get(root, (None, []))
         if anchor is None:
             axes, index = new_axes("i", root.shape)
-            sweep = Sweep(axes, ((index, kernel.expand(root, index)),))
+            space = IterationSpace(axes, ((index, kernel.expand(root, index)),))
         else:
             assert isinstance(anchor.op, ops.Anchor)
-            own = anchor.op.sweep(anchor.type, *(self._operand(x, kernel) for x in anchor.args))
+            own = anchor.op.iteration_space(
+                anchor.type, *(self._operand(x, kernel) for x in anchor.args)
+            )
             points = (kernel.finish(root, anchor, route, *point) for point in own.points)
-            sweep = Sweep(own.axes, tuple(points))
-        return [_nest(sweep, self.places[root])]
+            space = IterationSpace(own.axes, tuple(points))
+        return [_nest(space, self.places[root])]
 
     def _emit_loop(self, node: Node, op: Loop, operands: list[Operand]) -> None:
         (body,) = op.bodies
@@ -286,7 +288,7 @@ class _Scheduler:
             ]
             for whole, at in zip(wholes, op.placements, strict=True)
         ]
-        statements = schedule(body, operands, [*([] for _ in kept), *parts], carried)
+        statements = bufferize(body, operands, [*([] for _ in kept), *parts], carried)
         condition = self._in_memory(kept[0]) if op.conditional else None
         overlaps = any(stride(at.start, op.counter) is None for at in op.placements)
         self.statements.append(Repeat(op.counter, condition, statements, not op.carried, overlaps))

@@ -14,7 +14,7 @@ _LINE_BYTES, _LONG_ROW_LINES = 64, 12
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class BufferView:
     """Where each element of a tensor is."""
 
     buffer: Buffer
@@ -23,20 +23,20 @@ class Place:
     def load(self, index: Index) -> Load[Buffer]:
         return Load(self.buffer.dtype, self.buffer, self.address(index))
 
-    def seen_through(self, outer_index: Callable[[Index], Index]) -> Place:
-        return Place(self.buffer, lambda index: self.address(outer_index(index)))
+    def seen_through(self, outer_index: Callable[[Index], Index]) -> BufferView:
+        return BufferView(self.buffer, lambda index: self.address(outer_index(index)))
 
-    def from_corner(self, start: Index) -> Place:
+    def from_corner(self, start: Index) -> BufferView:
         return self.seen_through(lambda at: tuple(a + b for a, b in zip(at, start, strict=True)))
 
 
-def row_major(type: TensorType, space: Space = Space.SCRATCH, name: str = "") -> Place:
+def row_major(type: TensorType, space: Space = Space.SCRATCH, name: str = "") -> BufferView:
     """A new buffer that holds one tensor."""
     buffer = Buffer(space, type.dtype, type.max_size, name)
-    return Place(buffer, lambda index: flatten(index, type.shape))
+    return BufferView(buffer, lambda index: flatten(index, type.shape))
 
 
-def with_aligned_rows(type: TensorType) -> Place:
+def with_aligned_rows(type: TensorType) -> BufferView:
     """As `row_major`, but long rows each start on a cache line."""
     length, line = type.shape[-1] if type.rank > 1 else 0, _LINE_BYTES // type.dtype.itemsize
     if upper(length) < _LONG_ROW_LINES * line:

@@ -23,7 +23,7 @@ from nnkiln.ir.values import Node, Value, types_of
 
 _DEEPEST = 48
 """Ops in a row within one kernel. Longer chains gain nothing, and expressions are recursive."""
-_MOST_REGROUPINGS = 4
+_MAX_REGROUPINGS = 4
 """Reshapes in a row that split or join axes. Each may double the length of an address."""
 _WORTH_A_COPY = 8
 """Reads of each element from which it pays to lay an operand out afresh."""
@@ -116,7 +116,7 @@ def _can_inline(value: Value, ways: dict[Reading, int], ends_kernel: bool, fusio
     if max(ways.values()) > _DEEPEST:
         return False
     regroupings = (sum(_regroups(node) for node, _ in reading.route) for reading in ways)
-    if _regroups(value.node) and max(regroupings) >= _MOST_REGROUPINGS:
+    if _regroups(value.node) and max(regroupings) >= _MAX_REGROUPINGS:
         return False
     if isinstance(value.op, ops.View):
         return not ends_kernel

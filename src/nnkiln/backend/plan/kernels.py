@@ -12,17 +12,27 @@ from nnkiln.backend.c.expressions import Pointer
 from nnkiln.backend.c.loops import emit_nest
 from nnkiln.backend.c.syntax import C_TYPES, Writer, comment, words_in
 from nnkiln.backend.plan.cost_model import choose_tiling
-from nnkiln.backend.plan.loop_nest import Access, Buffer, Nest, Space, Store, normalized
-from nnkiln.backend.plan.loop_order import traverse
+from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Space, Store, normalized
+from nnkiln.backend.plan.loop_order import order_loops
 from nnkiln.backend.plan.packing import Packing, can_pack, packed
 from nnkiln.backend.plan.statements import Call, reads, writes
 from nnkiln.backend.plan.threads import WORTH_KEEPING_SHARED, WORTH_SHARING, shares_for
 from nnkiln.ir import ops, sizes
-from nnkiln.ir.elements import Apply, Count, Element, Fold, Load, Lookup, Number, extent, lookups
+from nnkiln.ir.elements import (
+    Apply,
+    Count,
+    Element,
+    Load,
+    Lookup,
+    Number,
+    Reduction,
+    extent,
+    lookups,
+)
 from nnkiln.ir.sizes import Atom, Size, Symbol
 from nnkiln.targets import Target
 
-_MOST_CALLERS_NAMED = 6
+_MAX_CALLERS_NAMED = 6
 
 
 class Parameter(NamedTuple):
@@ -46,8 +56,8 @@ class Kernel:
 
     def __str__(self) -> str:
         notes = list(dict.fromkeys(self.callers))
-        if len(notes) > _MOST_CALLERS_NAMED:
-            notes[_MOST_CALLERS_NAMED:] = [f"and {len(notes) - _MOST_CALLERS_NAMED} more"]
+        if len(notes) > _MAX_CALLERS_NAMED:
+            notes[_MAX_CALLERS_NAMED:] = [f"and {len(notes) - _MAX_CALLERS_NAMED} more"]
         head = f"NK_KERNEL void {self.name}("
         joined = ", ".join(d.replace(" ", "\0") for d in self.declarations)
         wrapped = textwrap.wrap(f"{joined})", 100 - len(head), break_long_words=False)
@@ -92,7 +102,7 @@ class KernelTable:
 class _Frame:
     """A call's nests, seen from inside the kernel: buffers and outer sizes become parameters."""
 
-    def __init__(self, nests: Sequence[Nest]) -> None:
+    def __init__(self, nests: Sequence[LoopNest]) -> None:
         self.nests = nests
         self.axes = [axis for nest in nests for axis in nest.all_axes]
         starts: dict[Buffer, list[Size]] = {}
@@ -112,7 +122,7 @@ class _Frame:
         }
         self.sizes = sorted(free.difference(self.axes), key=lambda symbol: symbol.key)
 
-    def _counts(self, nest: Nest) -> list[Size]:
+    def _counts(self, nest: LoopNest) -> list[Size]:
         return [
             *map(extent, nest.all_axes),
             *(e.size for e in nest.elements if isinstance(e, Count)),
@@ -133,12 +143,14 @@ class _Frame:
                 return f"e{numbers[atom.element]}"
             return symbols[atom] if isinstance(atom, Symbol) else atom.spell(name_of)
 
-        def described(item: Element | Store, nest: Nest) -> object:
+        def described(item: Element | Store, nest: LoopNest) -> object:
             match item:
                 case Load() | Store():
                     buffer = item.buffer.memory
                     is_packed = (
-                        item in nest.fold_loads and isinstance(item, Load) and can_pack(item, nest)
+                        item in nest.reduction_loads
+                        and isinstance(item, Load)
+                        and can_pack(item, nest)
                     )
                     stored = numbers[item.value] if isinstance(item, Store) else is_packed
                     return (
@@ -149,7 +161,7 @@ class _Frame:
                     )
                 case Apply(dtype, function, args):
                     return dtype.str, function, [numbers[arg] for arg in args]
-                case Fold(_, function, axes, term):
+                case Reduction(_, function, axes, term):
                     return function, len(axes), numbers[term]
                 case Count(dtype, size):
                     return dtype.str, sizes.text(size, name_of)
@@ -184,15 +196,15 @@ class _Frame:
         tilings = [choose_tiling(nest, target) for nest in self.nests]
         cycles = sum(tiling.cycles for tiling in tilings)
         threads = threads if cycles >= worth else 1
-        traversals, shares = traverse(tilings, target, threads, shares_for(cycles, threads))
-        for tiling, traversal in zip(tilings, traversals, strict=True):
+        orders, shares = order_loops(tilings, target, threads, shares_for(cycles, threads))
+        for tiling, order in zip(tilings, orders, strict=True):
             nest, lanes = tiling.nest, tiling.vector.lanes
             pointers: dict[Access, Pointer] = {}
             for access in nest.accesses:
                 buffer, address = access.buffer.memory, self._address(access)
                 if (
                     isinstance(access, Load)
-                    and access in nest.fold_loads
+                    and access in nest.reduction_loads
                     and can_pack(access, nest)
                 ):
                     depth = tiling.dot.depth if tiling.dot else 1
@@ -203,7 +215,7 @@ class _Frame:
                     pointers[access] = Pointer(label, new, is_padded=packing.lanes > 1)
                 else:
                     pointers[access] = Pointer(parameter(buffer), address)
-            emit_nest(c, tiling, traversal, target, pointers, names, shares)
+            emit_nest(c, tiling, order, target, pointers, names, shares)
 
         c.drop_unused()
         buffers = list(self.bases)

@@ -10,7 +10,16 @@ from functools import cached_property
 from itertools import pairwise
 
 from nnkiln.ir import ops, sizes
-from nnkiln.ir.elements import Element, Fold, Load, extent, lookups, rewriting, substitution, walk
+from nnkiln.ir.elements import (
+    Element,
+    Load,
+    Reduction,
+    extent,
+    lookups,
+    rewriting,
+    substitution,
+    walk,
+)
 from nnkiln.ir.sizes import Bindings, Quotient, Size, Symbol
 from nnkiln.ir.types import DType
 
@@ -59,8 +68,8 @@ Access = Load[Buffer] | Store
 
 
 @dataclass(frozen=True, eq=False)
-class Nest:
-    """The stores, at every point of `axes`. They hold one `Fold` at most."""
+class LoopNest:
+    """The stores, at every point of `axes`. They hold one `Reduction` at most."""
 
     axes: tuple[Symbol, ...]
     stores: tuple[Store, ...]
@@ -73,16 +82,16 @@ class Nest:
         return walk(*found, *(store.value for store in self.stores))
 
     @cached_property
-    def fold(self) -> Fold | None:
-        return next((element for element in self.elements if isinstance(element, Fold)), None)
+    def reduction(self) -> Reduction | None:
+        return next((element for element in self.elements if isinstance(element, Reduction)), None)
 
     @cached_property
     def loads(self) -> list[Load[Buffer]]:
         return loads_in(self.elements)
 
     @cached_property
-    def fold_loads(self) -> list[Load[Buffer]]:
-        return loads_in(walk(self.fold.term)) if self.fold else []
+    def reduction_loads(self) -> list[Load[Buffer]]:
+        return loads_in(walk(self.reduction.term)) if self.reduction else []
 
     @property
     def accesses(self) -> list[Access]:
@@ -90,14 +99,14 @@ class Nest:
 
     @property
     def all_axes(self) -> tuple[Symbol, ...]:
-        return self.axes + (self.fold.axes if self.fold else ())
+        return self.axes + (self.reduction.axes if self.reduction else ())
 
     @cached_property
     def formulas(self) -> list[Size]:
         inside = (size for element in self.elements for size in element.formulas)
         return [*inside, *(store.address for store in self.stores)]
 
-    def reindexed(self, old: tuple[Symbol, ...], new: tuple[Symbol, ...], by: Bindings) -> Nest:
+    def reindexed(self, old: tuple[Symbol, ...], new: tuple[Symbol, ...], by: Bindings) -> LoopNest:
         """The same work, with the adjacent axes `old` given `by` formulas of the axes `new`."""
 
         def swapped(axes: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
@@ -109,26 +118,28 @@ class Nest:
         substitute = substitution(by)
         reaxe = rewriting(
             lambda e: (
-                Fold(e.dtype, e.function, swapped(e.axes), e.term) if isinstance(e, Fold) else e
+                Reduction(e.dtype, e.function, swapped(e.axes), e.term)
+                if isinstance(e, Reduction)
+                else e
             )
         )
         stores = (
             Store(store.buffer, sizes.substitute(store.address, by), reaxe(substitute(store.value)))
             for store in self.stores
         )
-        return Nest(swapped(self.axes), tuple(stores), self.ordered)
+        return LoopNest(swapped(self.axes), tuple(stores), self.ordered)
 
-    def rewritten(self, rule: Callable[[Element], Element]) -> Nest:
+    def rewritten(self, rule: Callable[[Element], Element]) -> LoopNest:
         rewrite = rewriting(rule)
         stores = tuple(Store(x.buffer, x.address, rewrite(x.value)) for x in self.stores)
-        return Nest(self.axes, stores, self.ordered)
+        return LoopNest(self.axes, stores, self.ordered)
 
-    def merged(self, outer: Symbol, inner: Symbol) -> Nest:
+    def merged(self, outer: Symbol, inner: Symbol) -> LoopNest:
         both = Symbol(outer.name, 0, extent(outer) * extent(inner) - 1)
         by = {outer: both.size // extent(inner), inner: both.size % extent(inner)}
         return self.reindexed((outer, inner), (both,), by)
 
-    def split(self, axis: Symbol, count: int) -> Nest:
+    def split(self, axis: Symbol, count: int) -> LoopNest:
         outer = Symbol(axis.name, 0, extent(axis) // count - 1)
         inner = Symbol(axis.name, 0, count - 1)
         return self.reindexed((axis,), (outer, inner), {axis: outer.size * count + inner.size})
@@ -138,7 +149,7 @@ def loads_in(elements: Iterable[Element]) -> list[Load[Buffer]]:
     return [element for element in elements if isinstance(element, Load)]
 
 
-def normalized(nest: Nest) -> Nest:
+def normalized(nest: LoopNest) -> LoopNest:
     """The nest with axes split where that removes a division, and merged where that adds none."""
     while found := next(_splits(nest), None):
         nest = nest.split(*found)
@@ -147,9 +158,9 @@ def normalized(nest: Nest) -> Nest:
     return nest
 
 
-def _splits(nest: Nest) -> Iterator[tuple[Symbol, int]]:
+def _splits(nest: LoopNest) -> Iterator[tuple[Symbol, int]]:
     # Around a fold only its own addresses count: whole axes tile better than tidy ones.
-    for access in nest.fold_loads if nest.fold else nest.accesses:
+    for access in nest.reduction_loads if nest.reduction else nest.accesses:
         for atom in sizes.atoms_in(access.address):
             if not (isinstance(atom, Quotient) and isinstance(atom.denominator, int)):
                 continue
@@ -162,8 +173,8 @@ def _splits(nest: Nest) -> Iterator[tuple[Symbol, int]]:
                     yield axis, period
 
 
-def _merges(nest: Nest) -> Iterator[tuple[Symbol, Symbol]]:
-    for axes in (nest.axes, nest.fold.axes if nest.fold else ()):
+def _merges(nest: LoopNest) -> Iterator[tuple[Symbol, Symbol]]:
+    for axes in (nest.axes, nest.reduction.axes if nest.reduction else ()):
         for outer, inner in pairwise(axes):
             if outer in nest.ordered or inner in nest.ordered:
                 continue

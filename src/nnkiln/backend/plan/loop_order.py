@@ -14,7 +14,7 @@ from nnkiln.ir.elements import Load, extent
 from nnkiln.ir.sizes import Minimum, Symbol, upper
 from nnkiln.targets import Target
 
-_MOST_PASSES = 64
+_MAX_PASSES = 64
 """With more passes over a group of weights, waiting for it in the first costs next to nothing."""
 _WELL_SHARED = 0.9
 """The share of the threads' time that has to be work for a loop to be split without looking on."""
@@ -23,7 +23,7 @@ FAIRLY_SHARED = 0.8
 
 
 @dataclass(frozen=True)
-class Stage:
+class TileLoop:
     """A loop that covers an axis `runs` runs of `width` at a time, and then covers what is left."""
 
     axis: Symbol
@@ -44,67 +44,69 @@ class Prefetch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Traversal:
-    stages: list[Stage]
+class LoopOrder:
+    loops: list[TileLoop]
     prefetch: Prefetch | None = None
 
 
-def traverse(
+def order_loops(
     tilings: Sequence[Tiling], target: Target, threads: int, wanted: int
-) -> tuple[list[Traversal], int]:
+) -> tuple[list[LoopOrder], int]:
     """Those of one kernel, and its number of shares: from one for each thread up to `wanted`."""
-    traversals = [_in_cache(tiling, target) for tiling in tilings]
-    pairs = enumerate(zip(traversals, tilings, strict=True)) if threads > 1 else ()
+    orders = [_in_cache(tiling, target) for tiling in tilings]
+    pairs = enumerate(zip(orders, tilings, strict=True)) if threads > 1 else ()
     splits = {at: split for at, pair in pairs if (split := _split(*pair, threads))}
     if not splits:
-        return traversals, 1
+        return orders, 1
     shares = max(threads, min(wanted, *(split.most for split in splits.values())))
     for at, split in splits.items():
-        traversals[at] = _shared(traversals[at], tilings[at], split.stage, shares)
-    return traversals, shares
+        orders[at] = _shared(orders[at], tilings[at], split.loop, shares)
+    return orders, shares
 
 
-def _in_cache(tiling: Tiling, target: Target) -> Traversal:
+def _in_cache(tiling: Tiling, target: Target) -> LoopOrder:
     nest, columns, across = tiling.nest, tiling.columns, tiling.across
-    others = [Stage(axis) for axis in nest.axes if axis not in (columns, across)]
-    rows = [Stage(across, tiling.rows)] if across else []
+    others = [TileLoop(axis) for axis in nest.axes if axis not in (columns, across)]
+    rows = [TileLoop(across, tiling.rows)] if across else []
     if columns is None:
-        return Traversal([*others, *rows])
-    vectors = Stage(columns, tiling.vectors, tiling.vector.lanes)
-    if nest.fold is None:
-        inside = [stage for stage in others if _uses_up_lines(tiling, stage.axis)][-1:]
-        return Traversal([*(stage for stage in others if stage not in inside), vectors, *inside])
+        return LoopOrder([*others, *rows])
+    vectors = TileLoop(columns, tiling.vectors, tiling.vector.lanes)
+    if nest.reduction is None:
+        inside = [loop for loop in others if _uses_up_lines(tiling, loop.axis)][-1:]
+        return LoopOrder([*(loop for loop in others if loop not in inside), vectors, *inside])
 
     # The operand that all rows share is read in groups of panels that stay in the cache.
-    shared = [x for x in nest.fold_loads if columns in x.symbols and across not in x.symbols]
+    shared = [x for x in nest.reduction_loads if columns in x.symbols and across not in x.symbols]
     if not shared or across is None:
-        return Traversal([*others, *rows, vectors])
+        return LoopOrder([*others, *rows, vectors])
     panels = shared[0]
     streams = [load for load in shared if load.buffer is panels.buffer]
-    batch = [stage for stage in others if stage.axis in panels.symbols]
-    repeats = [stage for stage in others if stage not in batch]
-    passes = upper(sizes.product(extent(stage.axis) for stage in repeats))
+    batch = [loop for loop in others if loop.axis in panels.symbols]
+    repeats = [loop for loop in others if loop not in batch]
+    passes = upper(sizes.product(extent(loop.axis) for loop in repeats))
     passes *= -(-upper(extent(across)) // tiling.rows)
     # Large weights come from memory: the next group is fetched while this one is being used. The
     # first has to be waited for, so groups are then small.
     fetches = (
-        panels.buffer.bytes > target.cache_bytes // 5
-        and passes <= _MOST_PASSES
+        panels.buffer.bytes > target.machine.cache_bytes // 5
+        and passes <= _MAX_PASSES
         and vectors.width > 1
         and all(can_pack(load, nest) for load in streams)
     )
     length, panel = extent(columns), vectors.runs * vectors.width
-    column_bytes = upper(sizes.product(map(extent, nest.fold.axes))) * panels.dtype.itemsize
-    room = target.cache_bytes // (16 if fetches else 4)
+    column_bytes = upper(sizes.product(map(extent, nest.reduction.axes))) * panels.dtype.itemsize
+    room = target.machine.cache_bytes // (16 if fetches else 4)
     fitting = max(room // (len(streams) * column_bytes * panel), 1)
     groups = []
     if upper(length) > fitting * panel:
         full = length // panel if isinstance(length, int) else 1
-        groups = [Stage(columns, 1, panel * max(n for n in range(1, fitting + 1) if not full % n))]
-    stages = [*batch, *groups, *repeats, *rows, vectors]
+        groups = [
+            TileLoop(columns, 1, panel * max(n for n in range(1, fitting + 1) if not full % n))
+        ]
+    loops = [*batch, *groups, *repeats, *rows, vectors]
     step = panel * panels.dtype.itemsize * (tiling.dot.depth if tiling.dot else 1)
     distance = (groups[0].width if groups else upper(length)) * column_bytes
-    return Traversal(stages, Prefetch(streams, distance, -(-step // passes)) if fetches else None)
+    return LoopOrder(loops, Prefetch(streams, distance, -(-step // passes)) if fetches else None)
 
 
 def cold_accesses(tiling: Tiling, target: Target) -> list[Access]:
@@ -115,8 +117,8 @@ def cold_accesses(tiling: Tiling, target: Target) -> list[Access]:
     return [
         access
         for access in nest.accesses
-        if access not in nest.fold_loads
-        and access.buffer.bytes > target.cache_bytes // 2
+        if access not in nest.reduction_loads
+        and access.buffer.bytes > target.machine.cache_bytes // 2
         and sizes.stride(access.address, columns) == 1
     ]
 
@@ -136,18 +138,18 @@ def busy_share(trips: int, threads: int, rest: float = 0) -> float:
     return (trips + rest) / (longest * threads) if longest else 0
 
 
-def _data_loops(stages: list[Stage], tiling: Tiling) -> list[int]:
+def _data_loops(loops: list[TileLoop], tiling: Tiling) -> list[int]:
     """The loops that split a product's data and not its weights, unless those are much more.
 
     If layer after layer is split so, each thread reads what it has written itself. Reading from
     another core's cache is slower than sharing weights, which no one writes.
     """
     accesses = tiling.nest.accesses
-    weights = [load for load in tiling.nest.fold_loads if load.buffer.space is Space.WEIGHTS]
+    weights = [load for load in tiling.nest.reduction_loads if load.buffer.space is Space.WEIGHTS]
     data = [access for access in accesses if access.buffer.space is not Space.WEIGHTS]
     if not weights or _bytes_under(weights) > 2 * _bytes_under(data):
         return []
-    return [at for at, x in enumerate(stages) if all(x.axis not in w.symbols for w in weights)]
+    return [at for at, x in enumerate(loops) if all(x.axis not in w.symbols for w in weights)]
 
 
 def _bytes_under(accesses: Iterable[Access]) -> int:
@@ -155,39 +157,39 @@ def _bytes_under(accesses: Iterable[Access]) -> int:
 
 
 class _Split(NamedTuple):
-    stage: int
+    loop: int
     most: int
     """Shares."""
 
 
-def _split(traversal: Traversal, tiling: Tiling, threads: int) -> _Split | None:
+def _split(order: LoopOrder, tiling: Tiling, threads: int) -> _Split | None:
     """A loop over the data, else the outermost that splits well, else the one that splits best."""
-    stages, lengths, busy, most = traversal.stages, dict[Symbol, int](), [], []
+    loops, lengths, busy, most = order.loops, dict[Symbol, int](), [], []
     stored = (atom for store in tiling.nest.stores for atom in sizes.atoms_in(store.address))
     clamped = {symbol for atom in stored if isinstance(atom, Minimum) for symbol in atom.symbols}
-    for stage in stages:
-        step = stage.runs * stage.width
-        trips, rest = divmod(lengths.get(stage.axis, upper(extent(stage.axis))), step)
-        lengths[stage.axis] = step
+    for loop in loops:
+        step = loop.runs * loop.width
+        trips, rest = divmod(lengths.get(loop.axis, upper(extent(loop.axis))), step)
+        lengths[loop.axis] = step
         # Where the last trip overlaps the one before it, one share has to have both.
-        most.append(trips - (stage.axis in clamped))
-        can_split = stage.axis not in clamped or (trips > threads and step == 1)
+        most.append(trips - (loop.axis in clamped))
+        can_split = loop.axis not in clamped or (trips > threads and step == 1)
         busy.append(min(busy_share(trips, threads, rest / step), _WELL_SHARED) if can_split else 0)
     if not any(busy):
         return None
-    data_loops = _data_loops(stages, tiling)
+    data_loops = _data_loops(loops, tiling)
     at = next((n for n in data_loops if busy[n] >= FAIRLY_SHARED), busy.index(max(busy)))
     return _Split(at, most[at])
 
 
-def _shared(traversal: Traversal, tiling: Tiling, at: int, shares: int) -> Traversal:
-    stages, prefetch = traversal.stages, traversal.prefetch
-    stages = [*stages[:at], replace(stages[at], shares=shares), *stages[at + 1 :]]
-    if prefetch and stages[at].axis in prefetch.loads[0].symbols:
+def _shared(order: LoopOrder, tiling: Tiling, at: int, shares: int) -> LoopOrder:
+    loops, prefetch = order.loops, order.prefetch
+    loops = [*loops[:at], replace(loops[at], shares=shares), *loops[at + 1 :]]
+    if prefetch and loops[at].axis in prefetch.loads[0].symbols:
         # A share's own weights are one stretch only if the outermost loop is the split one.
         if at:
-            return Traversal(stages)
+            return LoopOrder(loops)
         total = prefetch.loads[0].buffer.bytes // len(prefetch.loads)
-        trip_bytes = total * stages[0].width // upper(extent(stages[0].axis))
-        return Traversal(stages, prefetch._replace(trip_bytes=trip_bytes))
-    return Traversal(stages, prefetch and prefetch._replace(step=prefetch.step * shares))
+        trip_bytes = total * loops[0].width // upper(extent(loops[0].axis))
+        return LoopOrder(loops, prefetch._replace(trip_bytes=trip_bytes))
+    return LoopOrder(loops, prefetch and prefetch._replace(step=prefetch.step * shares))

@@ -12,7 +12,7 @@ from nnkiln.ir.sizes import round_up
 
 
 @dataclass(frozen=True)
-class Plan:
+class MemoryPlan:
     offsets: dict[Buffer, int]
     size: int
     live_bytes: dict[Statement, int]
@@ -27,7 +27,7 @@ def plan_memory(
     states: Sequence[Buffer],
     alignment: int,
     shared: Mapping[Repeat, int],
-) -> Plan:
+) -> MemoryPlan:
     """States come first, and stay. Then the largest buffers get the lowest free offsets.
 
     `shared` has the loops that run on several threads, and on how many.
@@ -61,7 +61,7 @@ def plan_memory(
     size = max((offset + room(buffer) for buffer, offset in offsets.items()), default=0)
     occupied = {statement: taken[tick] for statement, tick in timeline.ticks.items()}
     private = {buffer: room(buffer) // n for buffer, n in copies.items()}
-    return Plan(offsets, size, live, occupied, private)
+    return MemoryPlan(offsets, size, live, occupied, private)
 
 
 class _Timeline:

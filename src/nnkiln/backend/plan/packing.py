@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln.backend.plan.loop_nest import Buffer, Nest, Space
+from nnkiln.backend.plan.loop_nest import Buffer, LoopNest, Space
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Load, extent
 from nnkiln.ir.sizes import Size, Symbol, round_up
@@ -56,7 +56,7 @@ def _count(axes: tuple[tuple[int, int], ...]) -> int:
     return math.prod(size for size, _ in axes)
 
 
-def can_pack(load: Load[Buffer], nest: Nest) -> bool:
+def can_pack(load: Load[Buffer], nest: LoopNest) -> bool:
     """Whether a load of a fold reads weights by strides alone, and no element at two points."""
     axes = sizes.symbols_in(load.address)
     return (
@@ -69,14 +69,14 @@ def can_pack(load: Load[Buffer], nest: Nest) -> bool:
 
 
 def packed(
-    load: Load[Buffer], nest: Nest, along: Symbol | None, panel: int, lanes: int, depth: int
+    load: Load[Buffer], nest: LoopNest, along: Symbol | None, panel: int, lanes: int, depth: int
 ) -> tuple[Packing, Size]:
     """The layout for tiles of `panel` columns `along` an outer axis, and the load's new address."""
-    assert nest.fold is not None
+    assert nest.reduction is not None
     used = sizes.symbols_in(load.address)
     along = along if along in used and along in nest.axes else None
     outer = [axis for axis in nest.axes if axis in used and axis is not along]
-    inner = [axis for axis in nest.fold.axes if axis in used]
+    inner = [axis for axis in nest.reduction.axes if axis in used]
 
     def described(axis: Symbol) -> tuple[int, int]:
         step = sizes.stride(load.address, axis)

@@ -90,7 +90,7 @@ class Program:
     weights_bytes: int
     arena_bytes: int
     states: tuple[Region, ...]
-    tuning: CodeOptions = DEFAULT
+    options: CodeOptions = DEFAULT
     spelled_for: Callable[[Target], str] | None = None
     """`code`, with the helpers of another target whose vectors have the same widths."""
     variants: tuple[Target, ...] = ()

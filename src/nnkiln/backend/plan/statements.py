@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from nnkiln.backend.plan.loop_nest import Buffer, Nest, loads_in
+from nnkiln.backend.plan.loop_nest import Buffer, LoopNest, loads_in
 from nnkiln.ir import ops
 from nnkiln.ir.elements import Apply, Load, walk
 from nnkiln.ir.sizes import Size, Symbol
@@ -23,7 +23,7 @@ class Call:
 
     def __init__(
         self,
-        nests: Callable[[], Sequence[Nest]],
+        nests: Callable[[], Sequence[LoopNest]],
         result: Value,
         main: Node | None,
         nodes: tuple[Node, ...] = (),
@@ -34,7 +34,7 @@ class Call:
         self.loaded = list(dict.fromkeys(load.buffer for nest in built for load in nest.loads))
         self.stored = [store.buffer for nest in built for store in nest.stores]
         """The buffer of each store."""
-        self.quantises = any(map(_quantises, built))
+        self.quantizes = any(map(_quantizes, built))
         """Whether it computes integers from floats."""
         self.has_doubles = any(e.dtype == F64 for nest in built for e in nest.elements)
         self._in_step = set(_in_step(*built)) if len(built) == 1 else set()
@@ -56,16 +56,16 @@ class Call:
         )
 
 
-def _quantises(nest: Nest) -> bool:
+def _quantizes(nest: LoopNest) -> bool:
     conversions = (e for e in nest.elements if isinstance(e, Apply) and e.function != "bitcast")
     return any(e.dtype.kind in "iu" and e.args[-1].dtype.kind == "f" for e in conversions)
 
 
-def _in_step(nest: Nest) -> Iterator[tuple[Buffer, Buffer]]:
+def _in_step(nest: LoopNest) -> Iterator[tuple[Buffer, Buffer]]:
     """A buffer that is only read, outside the fold, at the address where another is written."""
     addresses: defaultdict[Buffer, set[Size | None]] = defaultdict(set)
     for load in nest.loads:
-        addresses[load.buffer].add(None if load in nest.fold_loads else load.address)
+        addresses[load.buffer].add(None if load in nest.reduction_loads else load.address)
     for store in nest.stores:
         yield from ((x, store.buffer) for x, found in addresses.items() if found == {store.address})
 

@@ -8,7 +8,7 @@ from nnkiln.ir import ops
 from nnkiln.ir.sizes import upper
 from nnkiln.ir.values import Node, Value
 
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 
 def operation(call: Call) -> str:
@@ -54,8 +54,8 @@ def _label(node: Node) -> str:
 
 
 def _shortened(items: list[str], separator: str) -> str:
-    if len(items) > _MOST_LISTED:
-        items = [*items[: _MOST_LISTED - 1], "...", items[-1]]
+    if len(items) > _MAX_LISTED:
+        items = [*items[: _MAX_LISTED - 1], "...", items[-1]]
     return separator.join(items)
 
 

@@ -19,10 +19,10 @@ WORTH_SHARING = 10_000
 """The cycles below which handing work over takes about as long as it saves."""
 WORTH_KEEPING_SHARED = 2_000
 """The same for a step whose data the threads have made, and one of them would have to fetch."""
-_LEAST_SHARE = 8_000
+_MIN_SHARE = 8_000
 """In cycles."""
-_MOST_SHARES_EACH = 12
-_MOST_NEIGHBOURS = 3
+_MAX_SHARES_EACH = 12
+_MAX_NEIGHBOURS = 3
 """Each look at another thread's count moves a cache line."""
 _MACS_A_CYCLE = 16
 
@@ -48,7 +48,7 @@ _TAKEN = "int taken[{threads}][16]; /* how many of each thread's shares; a cache
 
 
 def shares_for(cycles: float, threads: int) -> int:
-    return threads * max(1, min(_MOST_SHARES_EACH, int(cycles / threads / _LEAST_SHARE)))
+    return threads * max(1, min(_MAX_SHARES_EACH, int(cycles / threads / _MIN_SHARE)))
 
 
 def shared_loops(statements: Sequence[Statement], threads: int) -> Iterator[tuple[Repeat, int]]:
@@ -71,7 +71,7 @@ def _shares_of(loop: Repeat, threads: int) -> int:
     inside, trips = list(flattened(loop.body)), upper(extent(loop.counter))
     work = sum(x.macs + x.result.type.max_size for x in inside if isinstance(x, Call))
     # Bands that overlap have to be in one share, and with fewer shares than trips the last two are.
-    shares = min(trips - loop.overlaps, _MOST_SHARES_EACH * threads)
+    shares = min(trips - loop.overlaps, _MAX_SHARES_EACH * threads)
     is_worth_it = (
         loop.is_independent
         and not any(isinstance(step, Guard) for step in inside)
@@ -122,7 +122,7 @@ class Tasks:
         helpers = []
         if self._counts_shares:
             members.insert(0, _TAKEN.format(threads=self.threads))
-            near = min(self.threads, 1 + _MOST_NEIGHBOURS)
+            near = min(self.threads, 1 + _MAX_NEIGHBOURS)
             helpers.append(_NEXT_SHARE.format(threads=self.threads, near=near))
         struct = "\n    ".join(("typedef struct {", *members)) + "\n} nk_frame;"
         return [struct, *helpers, *self.functions]

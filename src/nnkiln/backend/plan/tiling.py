@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnkiln.backend.plan.loop_nest import Buffer, Nest
-from nnkiln.ir.elements import Apply, Element, Fold, Load, Number
+from nnkiln.backend.plan.loop_nest import Buffer, LoopNest
+from nnkiln.ir.elements import Apply, Element, Load, Number, Reduction
 from nnkiln.ir.sizes import Symbol
 from nnkiln.ir.types import I16
 from nnkiln.targets import Dot, Vector
@@ -15,7 +15,7 @@ from nnkiln.targets import Dot, Vector
 
 @dataclass(frozen=True, eq=False)
 class Tiling:
-    nest: Nest
+    nest: LoopNest
     vector: Vector
     along: Symbol | None
     """The axis that fills the lanes. If the fold has it, the lanes are combined at the end."""
@@ -41,49 +41,49 @@ class Tiling:
         return self.along is not None and self.along not in self.nest.axes
 
 
-def runs_for_rest(runs: int, width: int) -> int:
+def remainder_rows(runs: int, width: int) -> int:
     """What tall tiles leave of a length that varies goes to tiles of this height; 0 for none."""
     return 4 if width == 1 and runs >= 8 else 0
 
 
-def cases(fold: Fold) -> tuple[Element | None, list[Fold]]:
+def cases(reduction: Reduction) -> tuple[Element | None, list[Reduction]]:
     """A test that is the same for all terms, if there is one, and the fold for each outcome."""
-    match fold.term:
+    match reduction.term:
         case Apply(_, "select", (test, *terms)) if not test.symbols:
-            return test, [replace(fold, term=term) for term in terms]
-    return None, [fold]
+            return test, [replace(reduction, term=term) for term in terms]
+    return None, [reduction]
 
 
-def filtered(fold: Fold) -> tuple[Element | None, Fold]:
+def filtered(reduction: Reduction) -> tuple[Element | None, Reduction]:
     """A test by the fold's own axes that picks the terms of a sum, if any, and the sum of all."""
-    match fold:
-        case Fold(_, "add", axes, Apply(_, "select", (test, term, Number(value=0)))):
+    match reduction:
+        case Reduction(_, "add", axes, Apply(_, "select", (test, term, Number(value=0)))):
             if test.symbols and test.symbols <= set(axes):
-                return test, replace(fold, term=term)
-    return None, fold
+                return test, replace(reduction, term=term)
+    return None, reduction
 
 
-def products(fold: Fold) -> list[tuple[Element, Element]]:
+def products(reduction: Reduction) -> list[tuple[Element, Element]]:
     """The factors of each product in a term, if the fold is a sum of products."""
-    match fold:
-        case Fold(_, "add", _, Apply(_, "mul", (a, b))):
+    match reduction:
+        case Reduction(_, "add", _, Apply(_, "mul", (a, b))):
             return [(a, b)]
-        case Fold(_, "add", _, Apply(_, "add", (rest, Apply(_, "mul", (a, b))))):
-            if before := products(replace(fold, term=rest)):
+        case Reduction(_, "add", _, Apply(_, "add", (rest, Apply(_, "mul", (a, b))))):
+            if before := products(replace(reduction, term=rest)):
                 return [*before, (a, b)]
     return []
 
 
-def dot_operands(fold: Fold) -> tuple[Load[Buffer], Load[Buffer]] | None:
+def dot_operands(reduction: Reduction) -> tuple[Load[Buffer], Load[Buffer]] | None:
     """The data and the weights, if the fold sums products of integers that it widens."""
-    match products(fold):
+    match products(reduction):
         case [(Apply(_, "cast", (Load() as data,)), Apply(_, "cast", (Load() as weights,)))]:
             return data, weights
     return None
 
 
-def multiplies_halves(fold: Fold, vector: Vector) -> bool:
+def multiplies_halves(reduction: Reduction, vector: Vector) -> bool:
     """Whether an int16 dot product, with one half of each lane zeroed, can make its terms."""
-    operands = dot_operands(fold)
+    operands = dot_operands(reduction)
     is_narrow = operands is not None and all(np.can_cast(x.dtype, I16) for x in operands)
     return is_narrow and any(dot.depth == 2 for dot in vector.dots)

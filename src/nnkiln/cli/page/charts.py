@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from xml.etree.ElementTree import Element
 
 from nnkiln.cli.page.markup import tag
-from nnkiln.formats.nnmp.description import Description, Step
+from nnkiln.formats.nnmp.description import Description, StepRecord
 
 _LEFT, _WIDTH, _TOP, _BOTTOM = 90, 1000, 10, 22
 _TICKS = 10
@@ -29,7 +29,7 @@ def memory_plan(about: Description, occupied: Sequence[Sequence[tuple[int, int]]
     return chart.svg("The memory plan", (*marks, tag("path", d=path, kind="live")))
 
 
-def cost(steps: Sequence[Step], amounts: Sequence[int], unit: str) -> Element:
+def cost(steps: Sequence[StepRecord], amounts: Sequence[int], unit: str) -> Element:
     chart, total = _Chart(len(steps), max(amounts, default=0), height=110), sum(amounts)
     marks = []
     for at, (step, amount) in enumerate(zip(steps, amounts, strict=True)):

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 
 from nnkiln.cli.page.markup import bar, tag
 from nnkiln.cli.report import tensors
-from nnkiln.formats.nnmp.description import Step
+from nnkiln.formats.nnmp.description import StepRecord
 from nnkiln.frontends.outline import Layer, Outline
 
 _ROW, _LANE = 24, 14
@@ -25,7 +25,7 @@ class _Row:
     is_port: bool
 
 
-def graph(outline: Outline, steps: Sequence[Step]) -> Element:
+def graph(outline: Outline, steps: Sequence[StepRecord]) -> Element:
     rows = _rows(outline)
     lanes, steps_of = _lanes(rows), defaultdict(list)
     for number, step in enumerate(steps):

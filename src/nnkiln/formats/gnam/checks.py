@@ -75,14 +75,14 @@ def _check_layer(layer: Layer) -> None:
         _check_convolution(layer)
     elif isinstance(layer, Weighted):
         width, vectors = x.shape
-        _check_range("number of vectors", vectors, 1, records.MOST_VECTORS)
-        _check_range("number of inputs", width, 1, records.MOST_INPUTS)
+        _check_range("number of vectors", vectors, 1, records.MAX_VECTORS)
+        _check_range("number of inputs", width, 1, records.MAX_INPUTS)
         weights = (*y.shape[:1], width) if isinstance(layer, Affine) else (width,)
         _check_sums(layer, weights, (weights[0], vectors), layer.weights.dtype == I8)
     elif isinstance(layer, Copy):
         _check_matrix("output", y)
         most_rows, most_columns = map(min, x.shape, y.shape)
-        _check_range("number of rows", layer.rows, 1, min(most_rows, records.MOST_VECTORS))
+        _check_range("number of rows", layer.rows, 1, min(most_rows, records.MAX_VECTORS))
         _check_range("number of columns", layer.columns, 1, most_columns)
     else:
         _check_tensor("output", y, x.shape[::-1], I16)
@@ -92,11 +92,11 @@ def _check_convolution(layer: Convolution) -> None:
     _check_matrix("weights", layer.weights)
     (vectors, width), (filters, length) = layer.input.shape, layer.weights.shape
     _check_range("number of vectors", vectors, 1, 1)
-    _check_range("filter length", length, 1, min(width, records.MOST_COEFFICIENTS))
-    _check_range("stride", layer.stride, 1, records.MOST_INPUTS)
+    _check_range("filter length", length, 1, min(width, records.MAX_COEFFICIENTS))
+    _check_range("stride", layer.stride, 1, records.MAX_INPUTS)
     if layer.pooling:
-        _check_range("pooling window", layer.pooling.window, 1, records.MOST_POOLED)
-        _check_range("pooling stride", layer.pooling.stride, 1, records.MOST_POOLED)
+        _check_range("pooling window", layer.pooling.window, 1, records.MAX_POOLED)
+        _check_range("pooling stride", layer.pooling.stride, 1, records.MAX_POOLED)
     positions = records.count_positions(width, length, layer.stride, layer.pooling)
     _check_sums(layer, (filters, length), (1, positions, filters), is_compound=False)
 
@@ -109,7 +109,7 @@ def _check_sums(
     _check_tensor("output", layer.output, output, I16 if layer.activation else I32)
     if layer.activation:
         _check_tensor("activation", layer.activation, (layer.activation.size,), SEGMENT)
-        _check_range("number of segments", layer.activation.size, 2, records.MOST_SEGMENTS)
+        _check_range("number of segments", layer.activation.size, 2, records.MAX_SEGMENTS)
 
 
 def _check_matrix(role: str, tensor: Tensor) -> None:

@@ -21,11 +21,11 @@ PAGE = 4096
 """The image is a multiple of this many bytes."""
 WIDTH_STEP = 8
 """A layer's input count is a multiple of it."""
-MOST_INPUTS = 65528
-MOST_VECTORS = 8
-MOST_SEGMENTS = 128
-MOST_COEFFICIENTS = 768
-MOST_POOLED = 6
+MAX_INPUTS = 65528
+MAX_VECTORS = 8
+MAX_SEGMENTS = 128
+MAX_COEFFICIENTS = 768
+MAX_POOLED = 6
 
 
 class Version(NamedTuple):

@@ -40,7 +40,7 @@ from nnkiln.support.errors import NnkilnError, located, require
 READ = (Version(1, 0), Version(1, 1))
 WRITTEN = Version(1, 1)
 FEWEST_COEFFICIENTS = 48
-MOST_LAYERS = 1023
+MAX_LAYERS = 1023
 
 _ENDPOINT = Struct("<fQII")
 _COMMON = Struct("<8I")
@@ -169,7 +169,7 @@ def write(network: Network) -> Iterator[bytes]:
 
 def _held_layers(network: Network) -> Iterator[Weighted]:
     count = len(network.layers)
-    require(count <= MOST_LAYERS, f"version 1.1 holds {MOST_LAYERS} layers, not {count}", _WAY_OUT)
+    require(count <= MAX_LAYERS, f"version 1.1 holds {MAX_LAYERS} layers, not {count}", _WAY_OUT)
     for number, layer in enumerate(network.layers):
         problem = f"version 1.1 cannot hold {layer.label(number)}"
         if not isinstance(layer, Weighted):

@@ -42,13 +42,13 @@ from nnkiln.support.errors import NnkilnError, located, require
 
 READ = tuple(Version(2, minor) for minor in range(1, 10))
 WRITTEN = Version(2, 7)
-MOST_AXES = 8
+MAX_AXES = 8
 
 _COUNTS = Struct("<II")
 _FLAG = Struct("<?")
 _OUTPUT_ROTATION = Struct("<II?")
 _FRAGMENT = Struct("<?7xQQ")
-_SHAPE = Struct(f"<{1 + MOST_AXES}I")
+_SHAPE = Struct(f"<{1 + MAX_AXES}I")
 _ENDPOINT = Struct("<f12xIIQ")
 _OLD_ENDPOINT_END = Struct("<I4x")
 _ENDPOINT_END = Struct(f"<{_SHAPE.size}sBBBxI4x")
@@ -135,7 +135,7 @@ def _read_endpoint(
 
 def _read_shape(data: bytes) -> tuple[int, ...]:
     rank, *sizes = _SHAPE.unpack(data)
-    require(rank <= MOST_AXES, f"it has a shape of rank {rank}", DAMAGED)
+    require(rank <= MAX_AXES, f"it has a shape of rank {rank}", DAMAGED)
     return tuple(sizes[:rank])
 
 
@@ -238,7 +238,7 @@ def _pack_endpoint(endpoint: Endpoint) -> bytes:
     tensor = endpoint.tensor
     problem = f"version 2.7 cannot hold '{endpoint.name}'"
     require(not endpoint.reordering, f"{problem}, which is reordered by an OpenVINO model")
-    require(len(tensor.shape) <= MOST_AXES, f"{problem}, which has more than {MOST_AXES} axes")
+    require(len(tensor.shape) <= MAX_AXES, f"{problem}, which has more than {MAX_AXES} axes")
     layout = _LAYOUTS.get(len(tensor.shape), 0)
     orientation = _INTERLEAVED if endpoint.interleaved else _FLAT
     start = _ENDPOINT.pack(endpoint.scale, tensor.dtype.itemsize, tensor.size, tensor.offset)
@@ -246,7 +246,7 @@ def _pack_endpoint(endpoint: Endpoint) -> bytes:
 
 
 def _pack_shape(shape: Sequence[int]) -> bytes:
-    return _SHAPE.pack(len(shape), *shape, *(0,) * (MOST_AXES - len(shape)))
+    return _SHAPE.pack(len(shape), *shape, *(0,) * (MAX_AXES - len(shape)))
 
 
 def _write_layer(layer: Layer) -> Iterator[bytes]:

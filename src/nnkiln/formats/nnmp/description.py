@@ -7,15 +7,10 @@ Files live for ever, so a field may be added at the end of a record, and nothing
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from nnkiln.ir.model import Model, Port
-from nnkiln.ir.sizes import round_up, upper
+from nnkiln.ir.sizes import upper
 from nnkiln.ir.types import TensorType
-
-if TYPE_CHECKING:
-    from nnkiln.backend.plan.plan import Program
-    from nnkiln.backend.plan.plan import Step as PlannedStep
 
 
 @dataclass(frozen=True)
@@ -92,7 +87,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Step:
+class StepRecord:
     operation: str
     kernel: str
     layers: tuple[str, ...]
@@ -103,21 +98,6 @@ class Step:
     parameters: tuple[Block, ...]
     macs: int
     live_bytes: int
-
-    @staticmethod
-    def of(step: PlannedStep) -> Step:
-        return Step(
-            step.operation,
-            step.kernel,
-            step.layers,
-            tuple(map(Tensor.of, step.operands)),
-            (Tensor.of(step.result),),
-            step.strides,
-            step.pads,
-            tuple(Block(block.offset, block.size) for block in step.blocks),
-            min(step.macs, 2**63 - 1),
-            step.live_bytes,
-        )
 
 
 @dataclass(frozen=True)
@@ -131,34 +111,8 @@ class Description:
     outputs: tuple[Endpoint, ...]
     given_sizes: tuple[VaryingSize, ...]
     states: tuple[StateRegion, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[StepRecord, ...]
     identity: int
-
-    @staticmethod
-    def of(program: Program) -> Description:
-        model, alignment = program.model, program.target.alignment
-        inputs = tuple(map(Endpoint.of, model.inputs))
-        outputs = tuple(map(Endpoint.of, model.outputs))
-        states = (
-            StateRegion(
-                state.name, state.initial.dtype.name, state.initial.shape, at.offset, at.size
-            )
-            for state, at in zip(model.states, program.states, strict=True)
-        )
-        return Description(
-            alignment,
-            # C has no arrays of no bytes, and `aligned_alloc` takes whole multiples.
-            round_up(max(program.arena_bytes, 1), alignment),
-            sum(endpoint.bytes for endpoint in inputs),
-            sum(endpoint.bytes for endpoint in outputs),
-            program.target.name,
-            inputs,
-            outputs,
-            given_sizes(model),
-            tuple(states),
-            tuple(map(Step.of, program.steps)),
-            model.identity,
-        )
 
 
 def given_sizes(model: Model) -> tuple[VaryingSize, ...]:

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
-import hashlib
-import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple
-
-import numpy as np
+from typing import BinaryIO, NamedTuple
 
 from nnkiln.formats.nnmp import records
 from nnkiln.formats.nnmp.description import Description
 from nnkiln.ir.sizes import round_up
 from nnkiln.support.errors import require
-
-if TYPE_CHECKING:
-    from nnkiln.backend.plan.plan import Program
 
 MAGIC = b"NNMP"
 VERSION, MINOR_VERSION = 2, 0
@@ -52,16 +44,15 @@ class Layout:
     description: Description
 
     @staticmethod
-    def of(program: Program) -> Layout:
+    def of(description: Description, model_hash: int, weights_bytes: int) -> Layout:
         """The checksums are left at 0, since nothing is packed until it is written."""
-        description = Description.of(program)
         described = _PREAMBLE.size + len(records.encode(description, _PREAMBLE.size))
         offset = round_up(described, description.alignment)
-        size = round_up(program.weights_bytes, description.alignment)
+        size = round_up(weights_bytes, description.alignment)
         preamble = Preamble(
             MAGIC,
             VERSION,
-            _model_hash(program, description),
+            model_hash,
             checksum=0,
             weights_checksum=0,
             header_bytes=_PREAMBLE.size + records.size_of(Description),
@@ -73,22 +64,10 @@ class Layout:
         return Layout(preamble, description)
 
 
-def weights(program: Program, layout: Layout) -> Iterator[memoryview]:
-    """The packed weights with the padding between them, a block at a time."""
-    end = 0
-    for block in program.blocks:
-        data = np.ascontiguousarray(block.data())
-        assert data.nbytes == block.size, f"{data.nbytes} bytes were packed for {block}"
-        yield memoryview(bytes(block.offset - end))
-        yield data.reshape(-1).view(np.uint8).data
-        end = block.offset + block.size
-    yield memoryview(bytes(layout.preamble.weights_bytes - end))
-
-
-def write(program: Program, layout: Layout, file: BinaryIO) -> None:
+def write(layout: Layout, weights: Iterable[memoryview], file: BinaryIO) -> None:
     offset, crc = layout.preamble.weights_offset, 0
     file.seek(offset)
-    for piece in weights(program, layout):
+    for piece in weights:
         file.write(piece)
         crc = zlib.crc32(piece, crc)
     rest = records.encode(layout.description, _PREAMBLE.size).ljust(offset - _PREAMBLE.size, b"\0")
@@ -123,18 +102,3 @@ def read(data: memoryview) -> Layout:
     record_bytes = preamble.header_bytes - _PREAMBLE.size
     description = records.decode(Description, bytes(data[:start]), _PREAMBLE.size, record_bytes)
     return Layout(preamble, description)
-
-
-def _model_hash(program: Program, description: Description) -> int:
-    """Of all that the code assumes. Names of layers and values of weights are no part of it."""
-    code = re.sub(r"/\*.*?\*/", " ", program.code, flags=re.DOTALL).split()
-    unnamed = (dataclasses.replace(state, name="") for state in description.states)
-    assumed = (
-        dataclasses.replace(description, states=tuple(unnamed), steps=(), identity=0),
-        [(block.offset, block.size) for block in program.blocks],
-        [region.initial and region.initial.offset for region in program.states],
-        program.weights_bytes,
-    )
-    digest = hashlib.sha256(f"{' '.join(code)}{assumed!a}".encode()).digest()
-    # nnc writes 0 for every model.
-    return int.from_bytes(digest[:4], "little") or 1

@@ -16,7 +16,7 @@ from nnkiln.support import files
 from nnkiln.support.errors import located
 
 
-def recognises(data: bytes) -> bool:
+def recognizes(data: bytes) -> bool:
     return reader.is_caffemodel(data)
 
 

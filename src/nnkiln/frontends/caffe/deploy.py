@@ -8,7 +8,7 @@ from itertools import cycle, filterfalse
 from typing import TypeAlias
 
 from nnkiln.frontends.caffe.reader import Layer, Net, Record
-from nnkiln.frontends.caffe.wiring import Blob, Reread, Step, Wiring
+from nnkiln.frontends.caffe.wiring import Blob, Reread, WiredLayer, Wiring
 from nnkiln.support.errors import located, require
 
 _Shape: TypeAlias = Sequence[int] | None
@@ -17,12 +17,12 @@ _Shape: TypeAlias = Sequence[int] | None
 @dataclass(frozen=True)
 class Deployment:
     inputs: dict[Blob, _Shape]
-    steps: list[Step]
+    steps: list[WiredLayer]
     outputs: list[Blob]
     """The blobs that no step reads, in the order of the file."""
 
     @property
-    def layer_steps(self) -> list[Step]:
+    def layer_steps(self) -> list[WiredLayer]:
         """The steps that run a layer."""
         return [step for step in self.steps if not isinstance(step, Reread)]
 

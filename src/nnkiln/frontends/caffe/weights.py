@@ -135,7 +135,7 @@ def _stored(blob: Any) -> Array:
     data, shape = _numbers(blob), old if any(old) else list(blob.shape.dim)
     fits = (
         min(shape, default=1) > 0
-        and len(shape) <= limits.MOST_RANK
+        and len(shape) <= limits.MAX_RANK
         and data.size == math.prod(shape)
     )
     require(fits, f"a blob of its weights has the shape {shape}, but holds {data.size} numbers")

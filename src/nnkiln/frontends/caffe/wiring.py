@@ -41,13 +41,13 @@ class Blob:
 
 
 @dataclass(frozen=True)
-class Step:
+class WiredLayer:
     layer: Layer
     bottoms: tuple[Blob, ...]
     tops: tuple[Blob, ...]
 
 
-class Reread(Step):
+class Reread(WiredLayer):
     """Gives a view the values that `layer` wrote over it, in place on another view.
 
     The bottoms are what the layer wrote and the outdated view, which has the top's shape.
@@ -58,7 +58,7 @@ class Wiring:
     """Takes the layers in order, and makes steps of them."""
 
     def __init__(self, inputs: Iterable[Blob], learned: Container[Layer]) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[WiredLayer] = []
         self.read: set[Blob] = set()
         """The blobs that cannot be outputs: those that a layer reads, and labels."""
         self._learned = learned
@@ -76,7 +76,7 @@ class Wiring:
                 tops = bottoms * len(layer.tops)
             else:
                 tops = tuple(self._top(layer, bottoms, at) for at in range(len(layer.tops)))
-                self.steps.append(Step(layer, bottoms, tops))
+                self.steps.append(WiredLayer(layer, bottoms, tops))
                 self.read.update(bottoms)
         self._current.update(zip(layer.tops, tops, strict=True))
         self._names_read.update(layer.bottoms)

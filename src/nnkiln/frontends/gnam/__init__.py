@@ -14,7 +14,7 @@ from nnkiln.ir.model import Model
 __all__ = ["companions", "import_network", "load", "outline", "recognises", "supported"]
 
 
-def recognises(data: bytes) -> bool:
+def recognizes(data: bytes) -> bool:
     return data.startswith(binary.MAGIC)
 
 

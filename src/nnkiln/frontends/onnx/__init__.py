@@ -23,7 +23,7 @@ from nnkiln.support.errors import NnkilnError, require
 __all__ = ["companions", "load", "outline", "recognises", "supported"]
 
 
-def recognises(data: bytes) -> bool:
+def recognizes(data: bytes) -> bool:
     """A model starts with field 1, its IR version, and goes on with another of its fields."""
     fields = onnx.ModelProto.DESCRIPTOR.fields_by_number
     return len(data) > 2 and data[0] == 0x08 and 0 < data[1] < 0x80 and data[2] >> 3 in fields

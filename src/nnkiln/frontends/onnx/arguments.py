@@ -17,7 +17,7 @@ from nnkiln.ir.static import known, known_sizes
 from nnkiln.ir.types import F16, F32, Array
 from nnkiln.ir.values import Value, in_order, literal
 from nnkiln.support.errors import NnkilnError, require
-from nnkiln.support.limits import MOST_RANK
+from nnkiln.support.limits import MAX_RANK
 
 T = TypeVar("T")
 
@@ -89,7 +89,7 @@ def widened(x: Value) -> Value:
 def ranked(value: Value, name: str, low: int, high: int | None = None) -> Value:
     """`value`, which has to have rank `low`, or one from there to `high`."""
     high = low if high is None else high
-    wanted = low if low == high else f"{low} or more" if high == MOST_RANK else f"{low} to {high}"
+    wanted = low if low == high else f"{low} or more" if high == MAX_RANK else f"{low} to {high}"
     require(low <= value.rank <= high, f"{name} is {value.type}, but needs rank {wanted}")
     return value
 

@@ -13,7 +13,7 @@ from onnx import SparseTensorProto, TensorProto
 
 from nnkiln.ir.types import DTYPES, Array, DType
 from nnkiln.support.errors import NnkilnError, require
-from nnkiln.support.limits import MOST_EVALUATED_BYTES
+from nnkiln.support.limits import MAX_EVALUATED_BYTES
 
 ELEMENT_TYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(t): t for t in DTYPES}
 TYPES_HINT = "nnkiln computes with tensors of bool, integers of 8 to 64 bits, and float16, 32 or 64"
@@ -100,7 +100,7 @@ class Storage:
     def _densified(self, sparse: SparseTensorProto) -> Array:
         values, indices, shape = self.read(sparse.values), self.read(sparse.indices), sparse.dims
         about = f"sparse tensor '{sparse.values.name}' of shape {list(shape)}"
-        fits = math.prod(shape) * values.itemsize <= MOST_EVALUATED_BYTES
+        fits = math.prod(shape) * values.itemsize <= MAX_EVALUATED_BYTES
         require(fits, f"{about} is too large to store densely")
         try:
             dense = np.zeros(tuple(shape), values.dtype)

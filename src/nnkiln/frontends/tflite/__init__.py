@@ -6,14 +6,14 @@ from pathlib import Path
 
 from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
-from nnkiln.frontends.tflite import listing, operators, quantised  # noqa: F401 (they register the rules)
+from nnkiln.frontends.tflite import listing, operators, quantized  # noqa: F401 (they register the rules)
 from nnkiln.frontends.tflite.importer import Importer
 from nnkiln.frontends.tflite.reader import read
 from nnkiln.frontends.tflite.rules import FORMS
 from nnkiln.ir.model import Model
 
 
-def recognises(data: bytes) -> bool:
+def recognizes(data: bytes) -> bool:
     return data[4:8] == b"TFL3"
 
 

@@ -98,7 +98,7 @@ def real_values(x: Operand) -> Value:
 
 def symmetric(w: Operand, x: Encoding) -> Operand:
     """Weights for a kernel that takes their zero point to be 0. `x` is what they multiply."""
-    if not w.is_quantised:
+    if not w.is_quantized:
         return w
     require(
         not w.zero_points.any(),

@@ -47,11 +47,11 @@ class Weights:
         All uint8 kernels subtract the weights' zero point. `signed_zero_point` says that this
         operator's int8 and int16 kernels do too. No hybrid or per-channel kernel does.
         """
-        if not w.is_quantised:
+        if not w.is_quantized:
             return cls(arrange(w.value), None)
         scales, zero_points = w.per_element(w.value.shape if w.scales.size > 1 else ())
         require(scales.size == 1 or scales.shape[axis] > 1, "the weights' scales are not by filter")
-        subtracts = x.dtype == U8 or (signed_zero_point and x.is_quantised)
+        subtracts = x.dtype == U8 or (signed_zero_point and x.is_quantized)
         if subtracts and scales.size == 1 and zero_points.any():
             require_type(w, I8, U8)
             value = w.value.astype(I16) - constant(zero_points, I16)
@@ -150,7 +150,7 @@ def layer(
         filters = w.value.shape[-1]
         require(bias.type.size == filters, f"the bias {bias.type} does not fit {filters} filters")
         bias = bias.reshape((filters,))
-    if not x.is_quantised:
+    if not x.is_quantized:
         require(x.dtype.kind == "f", f"tensor '{x.name}' is {x.dtype}, but has no scale")
         y = real_sums(x.value, w, product, asymmetric)
         return fused.activate(y if bias is None else y + bias, activation)

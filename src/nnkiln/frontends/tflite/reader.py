@@ -15,7 +15,7 @@ from nnkiln.frontends.tflite.schema import File, Operator, Signature, Subgraph, 
 from nnkiln.frontends.tflite.sparse import Level, densify
 from nnkiln.ir.types import DTYPES, F32, I8, I32, I64, U8, U64, Array
 from nnkiln.support.errors import NnkilnError, located, require
-from nnkiln.support.limits import MOST_RANK
+from nnkiln.support.limits import MAX_RANK
 
 T = TypeVar("T")
 
@@ -108,7 +108,7 @@ def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
     kind = TENSOR_TYPES.get(table["type"], f"type {table['type']} of a newer schema")
     unsupported = _unsupported(table, kind)
     with located(f"tensor '{name}'"):
-        require(len(shape) <= MOST_RANK, f"it has {len(shape)} axes")
+        require(len(shape) <= MAX_RANK, f"it has {len(shape)} axes")
         raw = _entry(buffers, table["buffer"], "buffer") if table["buffer"] else np.zeros(0, U8)
         is_stored = raw.size or 0 in shape or table["sparsity"]
         is_constant = is_stored and not (unsupported or table["is_variable"])

@@ -27,10 +27,10 @@ Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
 R = TypeVar("R", bound=Rule)
 
 PLAIN: dict[str, Rule] = {}
-QUANTISED: dict[str, Rule] = {}
+QUANTIZED: dict[str, Rule] = {}
 """For operators that have a quantised input or output."""
 COMPLEX: dict[str, Rule] = {}
-FORMS = {"plain": PLAIN, "quantised": QUANTISED, "complex": COMPLEX}
+FORMS = {"plain": PLAIN, "quantised": QUANTIZED, "complex": COMPLEX}
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ def _registrar(*tables: dict[str, Rule]) -> Callable[..., Callable[[R], R]]:
     return register
 
 
-plain, quantised, either = _registrar(PLAIN), _registrar(QUANTISED), _registrar(PLAIN, QUANTISED)
+plain, quantized, either = _registrar(PLAIN), _registrar(QUANTIZED), _registrar(PLAIN, QUANTIZED)
 complex_, any_form = _registrar(COMPLEX), _registrar(*FORMS.values())
 
 
@@ -82,7 +82,7 @@ def form_of(operator: Operator) -> str:
     tensors = [tensor for tensor in (*operator.inputs, *operator.outputs) if tensor]
     if any(tensor.is_complex for tensor in tensors):
         return "complex"
-    return "quantised" if any(tensor.is_quantised for tensor in tensors) else "plain"
+    return "quantised" if any(tensor.is_quantized for tensor in tensors) else "plain"
 
 
 def invoke(rule: Rule, operands: Sequence[Operand | None], site: Site) -> list[Value]:

@@ -27,7 +27,7 @@ class Encoding:
     axis: int
 
     @property
-    def is_quantised(self) -> bool:
+    def is_quantized(self) -> bool:
         return self.scales.size > 0 and self.dtype.kind in "iu" and self.dtype.itemsize <= 2
 
     @property

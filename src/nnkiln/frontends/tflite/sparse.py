@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkiln.ir.types import I64, Array
 from nnkiln.support.errors import require
-from nnkiln.support.limits import MOST_EVALUATED_BYTES
+from nnkiln.support.limits import MAX_EVALUATED_BYTES
 
 Level: TypeAlias = int | tuple[Array, Array]
 """One axis of the traversal: its size if it is dense, else its CSR segments and indices."""
@@ -27,7 +27,7 @@ def densify(
 ) -> Array:
     """`levels` walk the axes in `order`. Axes past the rank lie within blocks of `blocked` ones."""
     rank, count = len(shape), math.prod(shape)
-    require(count * elements.itemsize <= MOST_EVALUATED_BYTES, f"it is too large: {list(shape)}")
+    require(count * elements.itemsize <= MAX_EVALUATED_BYTES, f"it is too large: {list(shape)}")
     require(rank and len(levels) == len(order) == rank + len(blocked), _DAMAGED)
     require(sorted(order) == list(range(len(order))), _DAMAGED)
     require(all(0 <= axis < rank for axis in blocked), _DAMAGED)

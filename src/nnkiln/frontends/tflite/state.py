@@ -13,7 +13,7 @@ from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.types import I8, Array, Shape, TensorType
 from nnkiln.ir.values import Value
 from nnkiln.support.errors import require
-from nnkiln.support.limits import MOST_EVALUATED_BYTES
+from nnkiln.support.limits import MAX_EVALUATED_BYTES
 
 Key: TypeAlias = Tensor | tuple[str, str]
 """A variable tensor, or the container and the name of a resource variable."""
@@ -36,7 +36,7 @@ class Store:
     def declare_blank(self, key: Key, like: Tensor, shape: Shape) -> None:
         """As the runtimes reset a variable: int8 to its zero point, and all else to 0."""
         type = TensorType(like.dtype, shape)
-        fits = type.is_fixed and type.max_bytes <= MOST_EVALUATED_BYTES
+        fits = type.is_fixed and type.max_bytes <= MAX_EVALUATED_BYTES
         require(fits, f"variable '{like.name}' cannot be {type}")
         fill = like.zero_point if like.dtype == I8 else 0
         self.declare(key, np.full(fixed_all(shape), fill, like.dtype))

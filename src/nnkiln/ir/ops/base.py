@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
-from nnkiln.ir.elements import Element, Index, Operand, Sweep, new_axes
+from nnkiln.ir.elements import Element, Index, IterationSpace, Operand, new_axes
 from nnkiln.ir.sizes import Formula, Size, Symbol, substitute, symbols_in, upper
 from nnkiln.ir.types import Array, Shape, TensorType
 from nnkiln.support.errors import require
@@ -98,16 +98,16 @@ class Anchor(Formulaic):
         """A few planes of floats are read as well apart; integers are multiplied in groups."""
         return upper(x.shape[-1]) > 4 or not x.is_float
 
-    def sweep(self, result: TensorType, *operands: Any, **_: Any) -> Sweep:
+    def iteration_space(self, result: TensorType, *operands: Any, **_: Any) -> IterationSpace:
         axes, index = new_axes("i", result.shape)
-        return Sweep(axes, ((index, self.element(index, *operands)),))
+        return IterationSpace(axes, ((index, self.element(index, *operands)),))
 
 
 @op
 class Update(Op):
     """An op whose result starts as a copy of its first operand, and is then changed in order."""
 
-    def sweep(self, result: Operand, *others: Any, **_: Any) -> Sweep:
+    def iteration_space(self, result: Operand, *others: Any, **_: Any) -> IterationSpace:
         raise NotImplementedError
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.ir.elements import Apply, Element, Index, Operand, cast, fold
+from nnkiln.ir.elements import Apply, Element, Index, Operand, cast, reduction
 from nnkiln.ir.ops.base import Anchor, Reach, broadcast_shape, op
 from nnkiln.ir.ops.reductions import check_reduction, ufunc
 from nnkiln.ir.sizes import Size, at_most, fixed, fixed_all, product
@@ -69,7 +69,7 @@ class MatMul(Anchor):
             left, right = a.stretched((*batch, row, *k)), b.stretched((*batch, *k, column))
             return _product(left, right, self.dtype)
 
-        return fold("add", a.type.shape[-1:], term)
+        return reduction("add", a.type.shape[-1:], term)
 
     def terms(self, a: TensorType, b: TensorType) -> Size:
         return a.shape[-1]
@@ -160,7 +160,7 @@ class Conv(Windowed):
             seen = x[self.under(index, k[:-1], first_channel + k[-1])]
             return _product(seen, w[(*k, index[-1])], self.dtype)
 
-        return fold("add", w.type.shape[:-1], term)
+        return reduction("add", w.type.shape[:-1], term)
 
     def terms(self, x: TensorType, w: TensorType) -> Size:
         return product(w.shape[:-1])
@@ -187,7 +187,9 @@ class Pool(Windowed):
         return reduce(ufunc(self.function), (seen for _, seen in taps))
 
     def element(self, index: Index, x: Operand) -> Element:
-        return fold(self.function, self.window, lambda tap: x[self.under(index, tap, index[-1])])
+        return reduction(
+            self.function, self.window, lambda tap: x[self.under(index, tap, index[-1])]
+        )
 
     def terms(self, x: TensorType) -> Size:
         return product(self.window)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.ir.elements import Apply, Element, Index, Lookup, Operand, Sweep, new_axes
+from nnkiln.ir.elements import Apply, Element, Index, IterationSpace, Lookup, Operand, new_axes
 from nnkiln.ir.ops.base import Formulaic, Routine, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.sizes import Size, product, upper
@@ -66,13 +66,15 @@ class Scatter(Update):
             result[rows] = updates[::-1][from_end]
         return result
 
-    def sweep(self, result: Operand, indices: Operand, updates: Operand) -> Sweep:
+    def iteration_space(
+        self, result: Operand, indices: Operand, updates: Operand
+    ) -> IterationSpace:
         axes, index = new_axes("i", updates.type.shape)
         row = Lookup(indices[index[:1]], upper(result.type.shape[0]) - 1)
         target, new = (row.size, *index[1:]), updates[index]
         if self.combine:
             new = Apply(new.dtype, self.combine, (result[target], new))
-        return Sweep(axes, ((target, new),), axes[:1] if index[0] != 0 else ())
+        return IterationSpace(axes, ((target, new),), axes[:1] if index[0] != 0 else ())
 
 
 @op

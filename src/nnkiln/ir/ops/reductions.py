@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.ir.elements import Apply, Element, Index, Operand, Sweep, fold, new_axes
+from nnkiln.ir.elements import Apply, Element, Index, IterationSpace, Operand, new_axes, reduction
 from nnkiln.ir.ops.base import Anchor, Reach, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS, REDUCTIONS, identity
 from nnkiln.ir.sizes import Size, maximum, product, symbols_in
@@ -49,7 +49,7 @@ class Reduce(Anchor):
             along = dict(zip(self.axes, position, strict=True))
             return x[(along.get(axis, at) for axis, at in enumerate(index))]
 
-        return fold(self.function, (x.type.shape[axis] for axis in self.axes), term)
+        return reduction(self.function, (x.type.shape[axis] for axis in self.axes), term)
 
     def terms(self, x: TensorType) -> Size:
         return product(x.shape[axis] for axis in self.axes)
@@ -74,9 +74,9 @@ class Cumulate(Update):
         working = np.promote_types(x.dtype, F32) if x.dtype.kind == "f" else x.dtype
         return ufunc(self.function).accumulate(x, self.axis, working)
 
-    def sweep(self, result: Operand) -> Sweep:
+    def iteration_space(self, result: Operand) -> IterationSpace:
         shape = result.type.shape
         axes, before = new_axes("i", replaced(shape, self.axis, maximum(shape[self.axis] - 1, 0)))
         index = replaced(before, self.axis, before[self.axis] + 1)
         combined = Apply(result.type.dtype, self.function, (result[before], result[index]))
-        return Sweep(axes, ((index, combined),), tuple(symbols_in(before[self.axis])))
+        return IterationSpace(axes, ((index, combined),), tuple(symbols_in(before[self.axis])))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln.ir import ops
-from nnkiln.ir.elements import Apply, Element, Fold, Index, Number, Operand
+from nnkiln.ir.elements import Apply, Element, Index, Number, Operand, Reduction
 from nnkiln.ir.ops.base import Reach
 from nnkiln.ir.sizes import Size, upper
 from nnkiln.ir.types import BOOL, F32, Array, TensorType
@@ -17,7 +17,7 @@ from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.passes.simplify.folding import number_in
 from nnkiln.targets import Target
 
-_LEAST_LANES, _LEAST_COLUMNS, _LEAST_DEPTH, _LEAST_BYTES = 16, 128, 32, 32 * 1024
+_MIN_LANES, _MIN_COLUMNS, _MIN_DEPTH, _MIN_BYTES = 16, 128, 32, 32 * 1024
 """With less, finding the zeros takes as long as reading their weights."""
 
 
@@ -33,7 +33,7 @@ class SparseMatMul(ops.MatMul):
 
     def element(self, index: Index, a: Operand, b: Operand, *skipped: Operand) -> Element:
         total = super().element(index, a, b)
-        assert isinstance(total, Fold)
+        assert isinstance(total, Reduction)
         counts = Apply(BOOL, "ne", (total.term.parts[0], skipped[0][total.axes[0].size,]))
         return replace(total, term=Apply(F32, "select", (counts, total.term, Number(F32, 0))))
 
@@ -69,11 +69,11 @@ def skip_zeros(target: Target) -> Rule:
             ):
                 depth, columns = map(upper, w.shape[-2:])
                 pays = (
-                    value.type.size == columns >= _LEAST_COLUMNS
-                    and depth >= _LEAST_DEPTH
-                    and target.lanes >= _LEAST_LANES
+                    value.type.size == columns >= _MIN_COLUMNS
+                    and depth >= _MIN_DEPTH
+                    and target.lanes >= _MIN_LANES
                     # From further away, weights come faster in one stream than half of them do.
-                    and _LEAST_BYTES <= w.type.max_bytes <= target.cache_bytes // 2
+                    and _MIN_BYTES <= w.type.max_bytes <= target.machine.cache_bytes // 2
                 )
                 if pays and _is_rectified(x):
                     return apply(SparseMatMul(), x, w, _skipped(weights))

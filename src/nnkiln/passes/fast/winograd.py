@@ -33,7 +33,7 @@ from nnkiln.targets import Target, Vector
 _FOR_FLOATS = (Scheme((1.0,)), Scheme((0.75, 1.5)))
 """These points are exact in binary, and have a third of the rounding error of the usual 1 and 2."""
 _FOR_INTEGERS = (Scheme((1.0,), gain=2), Scheme((1.0, 2.0), gain=24, deferred=4))
-_MOST_BYTES = 112 << 20
+_MAX_BYTES = 112 << 20
 """Of one layer's transformed weights, which are in memory twice while they are packed."""
 _FEW_TILES, _MANY_TILES = 7, 48
 """A band has enough tiles to fill the registers, and may have many even if they leave the cache."""
@@ -100,7 +100,7 @@ def _term_cycles(vector: Vector, data: DType, weights: DType, depth: int) -> flo
     if data == F32:
         return 1
     dots = (dot for dot in vector.dots if (dot.data, dot.weights) == (data, weights))
-    return next((dot.cycles / dot.depth for dot in dots if depth % dot.depth == 0), None)
+    return next((dot.cost / dot.depth for dot in dots if depth % dot.depth == 0), None)
 
 
 @dataclass(frozen=True)
@@ -112,13 +112,16 @@ class _Choice:
 
 
 def _choices(conv: Value, target: Target) -> Iterator[_Choice]:
-    (x, w), vector, point = conv.args, target.vectors[0], point_type(conv.type)
+    (x, w), vector, point = conv.args, target.isa.vectors[0], point_type(conv.type)
     (batch, height, width, filters), channels = fixed_all(conv.shape), fixed_all(w.shape)[2]
-    inward, outward = (-(-count // vector.lanes) * vector.cycles for count in (channels, filters))
+    each_vector = target.machine.cycles[vector.lanes]
+    inward, outward = (-(-count // vector.lanes) * each_vector for count in (channels, filters))
 
     def with_weights(cycles: float, size: int, passes: int) -> float:
         """Weights beyond the cache come from memory once, and from the shared cache after that."""
-        waiting = size / 5 + (passes - 1) * size / 16 if size > target.cache_bytes * 3 // 4 else 0
+        waiting = (
+            size / 5 + (passes - 1) * size / 16 if size > target.machine.cache_bytes * 3 // 4 else 0
+        )
         return max(cycles, waiting) + 0.1 * min(cycles, waiting)
 
     direct = channels * outward * (_term_cycles(vector, x.dtype, w.dtype, channels) or 1)
@@ -132,9 +135,9 @@ def _choices(conv: Value, target: Target) -> Iterator[_Choice]:
         transforms = (4 + tile) * inward + (3 + tile) * outward
         each = points * (channels * outward * term + 2 * outward + transforms)
         size = points * channels * filters * point.itemsize
-        if size > _MOST_BYTES:
+        if size > _MAX_BYTES:
             continue
-        fitting = target.cache_bytes // 3 // (points * (channels + filters) * 4)
+        fitting = target.machine.cache_bytes // 3 // (points * (channels + filters) * 4)
         most = min(down, max(max(fitting, _MANY_TILES) // across, 1))
         for count in range(most, min(most, -(-_FEW_TILES // across)) - 1, -1):
             bands = batch * -(-down // count)

@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkiln.ir import ops, tensor
-from nnkiln.ir.elements import Apply, Element, Index, Operand, fold
+from nnkiln.ir.elements import Apply, Element, Index, Operand, reduction
 from nnkiln.ir.sizes import Size, fixed, fixed_all, product, round_up, upper
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import F32, F64, I32, Array, TensorType
@@ -42,11 +42,11 @@ _TINY, _DENSE = 2.0**-8, 0.6
 """In each scaled column, this share of the weights is not tiny. Of normal ones, 99.7% are not."""
 _ZERO = 2.0**-40
 """A scaled weight below this is no chance of training, but meant as zero."""
-_LEAST_ROWS = 16
+_MIN_ROWS = 16
 """With fewer, a product waits for its weights."""
 _PREPARING, _A_ROW, _FINISHING = 7, 30, 4
 """The cycles that pairing adds: for a vector of data, for a row, and for a vector of results."""
-_LEAST_GAIN, _LEAST_CYCLES = 1.1, 20_000
+_MIN_GAIN, _MIN_CYCLES = 1.1, 20_000
 """What it has to save to be worth five more kernels."""
 
 
@@ -81,7 +81,7 @@ class PairedProduct(ops.Anchor):
             paired = total((add(x0, w1), add(x1, w0)), (x2, w2))
             return Apply(F32, "select", (flag[0,], paired, total((x0, w0), (x1, w1), (x2, w2))))
 
-        return fold("add", (w.type.shape[0] // _GROUP,), term)
+        return reduction("add", (w.type.shape[0] // _GROUP,), term)
 
     def terms(self, x: TensorType, w: TensorType, flag: TensorType) -> Size:
         return self.depth
@@ -216,8 +216,8 @@ def _pays(anchor: Value, lanes: int) -> bool:
     contiguous = fixed(product(w.shape[-3:-1]))
     preparing = _PREPARING * depth // contiguous * -(-contiguous // lanes) + _A_ROW
     plain, paired = depth * vectors, (2 * -(-depth // _GROUP) + _FINISHING) * vectors + preparing
-    is_large = rows >= _LEAST_ROWS and rows * (plain - paired) >= _LEAST_CYCLES
-    return is_large and plain >= _LEAST_GAIN * paired
+    is_large = rows >= _MIN_ROWS and rows * (plain - paired) >= _MIN_CYCLES
+    return is_large and plain >= _MIN_GAIN * paired
 
 
 def pair_terms(target: Target) -> Rule:
@@ -230,8 +230,8 @@ def pair_terms(target: Target) -> Rule:
             return None
         paired = {x: partial(_as_paired, weights=prepared(x.args[1].op)) for x in anchors}
         rows = max((_rows(x).type for x in anchors), key=lambda type: type.max_bytes)
-        is_small = rows.max_bytes <= target.cache_bytes * (1 if rows.is_fixed else 2)
-        cuts = [] if is_small else cuts_within(rows, target.cache_bytes // 4)
+        is_small = rows.max_bytes <= target.machine.cache_bytes * (1 if rows.is_fixed else 2)
+        cuts = [] if is_small else cuts_within(rows, target.machine.cache_bytes // 4)
         return in_bands(value, [*epilogue, *anchors], cuts, lambda band: band.rebuilt(paired))
 
     return pair_terms

@@ -14,7 +14,16 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from nnkiln.ir import ops
-from nnkiln.ir.elements import Apply, Element, Index, Number, Operand, Sweep, cast, new_axes
+from nnkiln.ir.elements import (
+    Apply,
+    Element,
+    Index,
+    IterationSpace,
+    Number,
+    Operand,
+    cast,
+    new_axes,
+)
 from nnkiln.ir.sizes import Size, ceil_div, fixed_all, flatten, minimum, product
 from nnkiln.ir.types import F32, I16, I32, I64, Array, DType, Shape, TensorType
 
@@ -147,7 +156,7 @@ class WinogradInput(_Tiled):
         )
         return np.kron(matrix, matrix) @ tiles.reshape(len(tiles), side * side, -1)
 
-    def sweep(self, result: TensorType, x: Operand) -> Sweep:
+    def iteration_space(self, result: TensorType, x: Operand) -> IterationSpace:
         axes, (*position, channel) = new_axes("i", (*self.grid, result.shape[-1]))
         (top, left), side = self.corner(tuple(position)), range(self.scheme.side)
         wide = result.dtype if result.is_float else I32
@@ -160,7 +169,9 @@ class WinogradInput(_Tiled):
             for e in row
         )
         tile = flatten(position, self.grid)
-        return Sweep(axes, tuple(((tile, point, channel), element) for point, element in points))
+        return IterationSpace(
+            axes, tuple(((tile, point, channel), element) for point, element in points)
+        )
 
 
 @ops.op
@@ -177,7 +188,7 @@ class WinogradOutput(_Tiled):
             result[n, top : top + side, left : left + side] = tile.reshape(side, side, -1)
         return result
 
-    def sweep(self, result: TensorType, m: Operand) -> Sweep:
+    def iteration_space(self, result: TensorType, m: Operand) -> IterationSpace:
         axes, (*position, channel) = new_axes("i", (*self.grid, result.shape[-1]))
         (top, left), side = self.corner(tuple(position)), self.scheme.side
         tile = flatten(position, self.grid)
@@ -187,4 +198,4 @@ class WinogradOutput(_Tiled):
             for i, row in enumerate(_both_ways(partial(_backward, self.scheme), square))
             for j, element in enumerate(row)
         )
-        return Sweep(axes, tuple(points))
+        return IterationSpace(axes, tuple(points))

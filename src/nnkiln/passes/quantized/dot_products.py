@@ -93,7 +93,7 @@ def _best_dot(product: Value, source: Value, w: Value, target: Target) -> Dot | 
     has_few_rows = product.type.max_size < _FEW_ROWS * upper(product.shape[-1])
     usable = [
         dot
-        for dot in target.vectors[0].dots
+        for dot in target.isa.vectors[0].dots
         if (_is_within(source, dot.data) or source.dtype.itemsize == dot.data.itemsize)
         and w.dtype.itemsize <= dot.weights.itemsize
     ]

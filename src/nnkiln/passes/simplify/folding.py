@@ -9,7 +9,7 @@ from nnkiln.ir.static import known, known_sizes
 from nnkiln.ir.values import Node, Value, constant, lift, literal
 from nnkiln.passes.rewriting import Rule, Uses
 
-_MOST_CREATED = 1 << 22
+_MAX_CREATED = 1 << 22
 """The elements that folding may add to the parameter file with one constant."""
 
 
@@ -57,7 +57,7 @@ def fold_constant(value: Value, uses: Uses) -> Value | None:
     stored = [arg for arg in value.args if isinstance(arg.op, ops.Constant)]
     if isinstance(value.op, ops.View) and not stored and value.rank:
         return None
-    if value.type.max_size > _MOST_CREATED + 4 * sum(arg.type.max_size for arg in stored):
+    if value.type.max_size > _MAX_CREATED + 4 * sum(arg.type.max_size for arg in stored):
         return None
     if (data := known(value)) is None:
         formula = known_sizes(value) if value.rank == 0 and value.dtype.kind == "i" else None

@@ -25,7 +25,7 @@ from nnkiln.targets import Target
 _ROWS = 1
 """The axis that is streamed."""
 _SMALL_BYTES = 32 * 1024
-_MOST_ANCHORS = 10
+_MAX_ANCHORS = 10
 """With more, the first members run so far ahead that the rows before the loop are most of them."""
 
 
@@ -39,7 +39,7 @@ class _Budget:
 
 
 def stream_for_cache(graph: Graph, target: Target) -> Graph:
-    cache = target.cache_bytes
+    cache = target.machine.cache_bytes
     return _stream(graph, _Budget(large=2 * cache, band=cache // 5, weights=cache // 2))
 
 
@@ -98,7 +98,7 @@ def _chains(graph: Graph, budget: _Budget) -> Iterator[_Chain]:
                 return False
             if value in is_read:
                 weights = sum(arg.type.max_bytes for anchor in anchors for arg in anchor.args[1:])
-                has_room = len(anchors) < _MOST_ANCHORS and weights < budget.weights
+                has_room = len(anchors) < _MAX_ANCHORS and weights < budget.weights
                 if not (has_room and value.type.max_bytes > budget.large):
                     return False
             anchors += [value.node] if isinstance(value.op, ops.Anchor) else []
@@ -170,7 +170,7 @@ class _Chain:
         def advance(
             start: Size | None, end: Size, kept: Sequence[Value]
         ) -> tuple[list[Value], Value]:
-            step = _Step(self.paces, outside, dict(zip(keepers, kept, strict=False)), start, end)
+            step = _Advance(self.paces, outside, dict(zip(keepers, kept, strict=False)), start, end)
             return [step.to_keep(member) for member in keepers], step.windows[self.root][0]
 
         def trip(count: Size, kept: list[Value]) -> tuple[list[Value], list[Part]]:
@@ -213,7 +213,7 @@ def _end(member: Value) -> int:
     )
 
 
-class _Step:
+class _Advance:
     """Takes each member from where it is at `start` rows of the root to where it is at `end`."""
 
     def __init__(

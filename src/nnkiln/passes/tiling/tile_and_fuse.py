@@ -163,7 +163,7 @@ def even_band(length: int, most: int, multiple: int = 1) -> int:
 
 
 def band_products(target: Target) -> Rule:
-    budget = target.cache_bytes // 4
+    budget = target.machine.cache_bytes // 4
 
     def band_products(value: Value, uses: Uses) -> Value | None:
         """A matrix product, with the large values that lead from another product to its rows."""
@@ -185,11 +185,11 @@ def band_products(target: Target) -> Rule:
 
 
 def band_norms(target: Target) -> Rule:
-    budget = target.cache_bytes // 32
+    budget = target.machine.cache_bytes // 32
 
     def band_norms(value: Value, uses: Uses) -> Value | None:
         """A norm or a softmax, in whatever pieces it came, makes all its passes over a few rows."""
-        if not (value.rank > 1 and value.type.max_bytes > target.cache_bytes // 2):
+        if not (value.rank > 1 and value.type.max_bytes > target.machine.cache_bytes // 2):
             return None
 
         def is_pass(member: Value) -> bool:

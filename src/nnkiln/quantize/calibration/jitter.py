@@ -9,12 +9,12 @@ import numpy as np
 from nnkiln.ir import ops
 from nnkiln.ir.composites import Composite
 from nnkiln.ir.types import Array
-from nnkiln.quantize.calibration.observing import Step
+from nnkiln.quantize.calibration.observing import Execution
 
 _ADDITIONS = (ops.Map("add"), ops.Map("sub"))
 
 
-def jittered(step: Step, size: float, random: np.random.Generator) -> Sequence[Array]:
+def jittered(step: Execution, size: float, random: np.random.Generator) -> Sequence[Array]:
     """The step's results. A float sum is redone with each term off by up to `size` of itself."""
     op = step.node.op
     is_sum = isinstance(op, ops.Anchor | Composite) or op in _ADDITIONS

@@ -18,7 +18,7 @@ from nnkiln.quantize.calibration.data import Sample
 from nnkiln.support.errors import located
 
 
-class Step(NamedTuple):
+class Execution(NamedTuple):
     """One execution of one node."""
 
     node: Node
@@ -27,7 +27,7 @@ class Step(NamedTuple):
     sizes: dict[Symbol, int]
 
 
-Watcher: TypeAlias = Callable[[Step], Sequence[Array] | None]
+Watcher: TypeAlias = Callable[[Execution], Sequence[Array] | None]
 """It may give results to go on with, in place of the step's own."""
 
 
@@ -58,7 +58,7 @@ def run_over(
         yield results[: len(model.outputs)]
 
 
-def floats_in(step: Step) -> Iterator[tuple[Value, Array]]:
+def floats_in(step: Execution) -> Iterator[tuple[Value, Array]]:
     """The float inputs that the step reads and the floats that it computes, unless empty."""
     read = zip(step.node.args, step.operands, strict=True)
     inputs = (pair for pair in read if isinstance(pair[0].op, ops.Input))
@@ -76,7 +76,7 @@ def observe_ranges(
     """
     ranges: dict[Value, Range] = {}
 
-    def widen(step: Step) -> None:
+    def widen(step: Execution) -> None:
         watch(step)
         for value, array in floats_in(step):
             low, high = ranges.get(value, (np.inf, -np.inf))
@@ -103,7 +103,7 @@ class _Watched(ops.Op):
     def execute(self, sizes: dict[Symbol, int], *arrays: Array) -> Any:
         found = self.inner.execute(sizes, *arrays)
         results = tuple(map(np.asarray, found if isinstance(found, tuple) else (found,)))
-        return tuple(self.watch(Step(self.node, arrays, results, sizes)) or results)
+        return tuple(self.watch(Execution(self.node, arrays, results, sizes)) or results)
 
 
 def _watched(graph: Graph, watch: Watcher) -> Graph:

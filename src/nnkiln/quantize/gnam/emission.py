@@ -29,7 +29,7 @@ from nnkiln.quantize.gnam.signals import Filtering, Form, Pick, Product, Signal,
 from nnkiln.quantize.gnam.statistics import Statistics
 from nnkiln.support.errors import require
 
-_MOST_I8, _MOST_MULTIPLIER, _MOST_I16 = 127, 255, 32767
+_MAX_I8, _MAX_MULTIPLIER, _MAX_I16 = 127, 255, 32767
 
 
 def split_form(form: Form) -> Form:
@@ -98,10 +98,10 @@ class Emitter:
         if form.picks:
             rows = np.arange(_padded(form.size))
             form = form.take(np.where(rows < form.size, rows, -1))
-        terms = [((p.gain / self._scale[p.signal])[:, None], _MOST_I16) for p in form.picks]
+        terms = [((p.gain / self._scale[p.signal])[:, None], _MAX_I16) for p in form.picks]
         if form.matrices:
             x, matrix, mean = self._affine_input(form.matrices)
-            most = _MOST_I8 * _MOST_MULTIPLIER if self._weight_bits == 8 else _MOST_I16
+            most = _MAX_I8 * _MAX_MULTIPLIER if self._weight_bits == 8 else _MAX_I16
             terms.append((matrix, most))
         added_later = sum(np.abs(p.gain).max() * self._seen[p.signal].peak for p in form.picks)
         scale = scales.of_sums(terms, form.bias, self._seen[signal].sum_peak + added_later)
@@ -130,8 +130,8 @@ class Emitter:
     ) -> Tensor:
         """A layer whose sums have `scale`. Without a target they are its output, which it gives."""
         require(
-            x.shape[0] <= records.MOST_INPUTS,
-            f"it has {x.shape[0]:,} inputs, but a GNAM layer takes at most {records.MOST_INPUTS:,}",
+            x.shape[0] <= records.MAX_INPUTS,
+            f"it has {x.shape[0]:,} inputs, but a GNAM layer takes at most {records.MAX_INPUTS:,}",
         )
         shape = (biases.size, x.shape[1])
         if target is None:
@@ -163,7 +163,7 @@ class Emitter:
         """The biases make up for what rounding the weights does to the mean input."""
         multipliers = np.ones(len(real))
         if self._weight_bits == 8:
-            multipliers = np.ceil(np.abs(real).max(axis=1) / _MOST_I8).clip(1, _MOST_MULTIPLIER)
+            multipliers = np.ceil(np.abs(real).max(axis=1) / _MAX_I8).clip(1, _MAX_MULTIPLIER)
         weights = _rounded(real / multipliers[:, None], I8 if self._weight_bits == 8 else I16)
         biases = _rounded(bias + (real - weights * multipliers[:, None]) @ mean, I32)
         if self._weight_bits == 8:
@@ -190,7 +190,7 @@ class Emitter:
 
     def _convolution(self, signal: Signal, layer: Filtering) -> None:
         real = layer.weights.astype(F64) / self._scale[layer.source]
-        scale = scales.of_sums([(real, _MOST_I16)], layer.bias, self._seen[signal].sum_peak)
+        scale = scales.of_sums([(real, _MAX_I16)], layer.bias, self._seen[signal].sum_peak)
         scale = self._with_exact_slope(signal, scale)
         start = self._image.homes[layer.source] + layer.start * I16.itemsize
         self.layers.append(

@@ -24,7 +24,7 @@ from nnkiln.quantize.gnam.curves import Curves
 from nnkiln.quantize.gnam.signals import Form, Signal
 from nnkiln.support.errors import NnkilnError, require
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 class Kept(NamedTuple):
@@ -62,8 +62,8 @@ def lower(model: Model, version: Version) -> Lowered:
                     place = f"layer '{node.origin[0]}'" if node.origin else node.op.name
                     problems[f"{place}: {error}".replace("\n", "\n  ")] = None
                     lowering.stand_in(value)
-    listed = list(problems)[:_MOST_LISTED]
-    listed += [f"and {len(problems) - _MOST_LISTED} more"] * (len(problems) > _MOST_LISTED)
+    listed = list(problems)[:_MAX_LISTED]
+    listed += [f"and {len(problems) - _MAX_LISTED} more"] * (len(problems) > _MAX_LISTED)
     require(not problems, "GNAM cannot hold this model", *listed)
 
     results = [lowering.batch(value) for value in model.graph.outputs]
@@ -91,9 +91,9 @@ def _count_vectors(model: Model) -> int:
     batches = {port.type.shape[0] if port.type.rank > 1 else 1 for port in model.inputs}
     counts = fixed_all(batches)
     require(
-        len(counts) == 1 and counts[0] <= records.MOST_VECTORS,
+        len(counts) == 1 and counts[0] <= records.MAX_VECTORS,
         f"the batch size is {' and '.join(map(str, sorted(counts)))}, "
-        f"but a GNAM file takes one batch of at most {records.MOST_VECTORS} vectors",
+        f"but a GNAM file takes one batch of at most {records.MAX_VECTORS} vectors",
         "the batch is the first axis of each input; set it with --input-shape or --dim",
     )
     for state in model.states:
@@ -182,7 +182,7 @@ class _Lowering:
                 return self._contracted(found, weights.reshape(-1, weights.shape[-1]))
             case Loop():
                 raise NnkilnError(
-                    f"it is a loop without a fixed count of at most {preparation.MOST_TRIPS}",
+                    f"it is a loop without a fixed count of at most {preparation.MAX_TRIPS}",
                     "export one step of it, and carry what it keeps with --state",
                 )
         raise NnkilnError(f"no GNAM layer computes '{op.name}' on data")

@@ -16,7 +16,7 @@ from nnkiln.passes.order import simplify
 from nnkiln.passes.rewriting import Uses, rewrite
 from nnkiln.passes.simplify.legalize import decompose
 
-MOST_TRIPS = 256
+MAX_TRIPS = 256
 
 
 def prepare(model: Model) -> Model:
@@ -53,7 +53,7 @@ def _inlined(graph: Graph, inputs: Sequence[Value], counters: dict[Symbol, int])
 def _trips(loop: Loop, counters: dict[Symbol, int]) -> int:
     """0 unless the loop has a small, fixed number of them."""
     count = substitute(extent(loop.counter), counters)
-    return count if isinstance(count, int) and count <= MOST_TRIPS else 0
+    return count if isinstance(count, int) and count <= MAX_TRIPS else 0
 
 
 def _unrolled(loop: Loop, args: list[Value], counters: dict[Symbol, int]) -> Sequence[Value]:

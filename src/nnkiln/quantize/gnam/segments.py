@@ -17,7 +17,7 @@ _STEP = 4
 """Segments start at multiples of it."""
 _FINEST = 0.25
 """The smallest error that is worth another segment, in units of the result."""
-_FIRST_POINTS, _MOST_POINTS = 2049, 30000
+_FIRST_POINTS, _MAX_POINTS = 2049, 30000
 
 IDENTITY = np.array([(-(2**31), _LOWEST, 0), (_LOWEST, _LOWEST, 256)], SEGMENT)
 """Gives back every int16 exactly."""
@@ -31,9 +31,9 @@ def fit(curve: Callable[[Array], Array], reach: float) -> Array:
     reach = min(max(reach, 16 * _STEP), 2**31 - _STEP)
     x, y = _sampled(lambda x: np.clip(np.nan_to_num(curve(x)), _LOWEST, _HIGHEST), reach)
     tolerance = _FINEST
-    while len(segments := list(_cover(x, y, tolerance))) > records.MOST_SEGMENTS:
+    while len(segments := list(_cover(x, y, tolerance))) > records.MAX_SEGMENTS:
         # On a smooth curve, the error grows with the square of a segment's length.
-        tolerance *= 1.05 * min(len(segments) / records.MOST_SEGMENTS, 4) ** 2
+        tolerance *= 1.05 * min(len(segments) / records.MAX_SEGMENTS, 4) ** 2
     if len(segments) == 1:
         segments.insert(0, (-(2**31), segments[0][1], 0))
     return np.array(segments, SEGMENT)
@@ -55,7 +55,7 @@ def _sampled(curve: Callable[[Array], Array], reach: float) -> tuple[Array, Arra
     while True:
         y, middles = curve(x), (x[:-1] + x[1:]) // (2 * _STEP) * _STEP
         missed = middles[np.abs(curve(middles) - np.interp(middles, x, y)) > _FINEST / 2]
-        if not missed.size or len(x) > _MOST_POINTS:
+        if not missed.size or len(x) > _MAX_POINTS:
             return x, y
         x = np.union1d(x, missed)
 

@@ -26,8 +26,8 @@ Curve: TypeAlias = Callable[[Array], Array]
 Samples: TypeAlias = Mapping["Signal", Array]
 """A row for each vector."""
 
-_MOST_WEIGHTS = 1 << 26
-_MOST_PICKS = 4
+_MAX_WEIGHTS = 1 << 26
+_MAX_PICKS = 4
 """Of one signal in one form. More become a matrix."""
 
 
@@ -144,7 +144,7 @@ class Form:
             matrices[signal] = matrices.get(signal, 0) + matrix
         signals = [pick.signal for pick in picks]
         total = Form(self.bias + other.bias, tuple(picks), matrices)
-        return total.with_matrices(lambda pick: signals.count(pick.signal) > _MOST_PICKS)
+        return total.with_matrices(lambda pick: signals.count(pick.signal) > _MAX_PICKS)
 
     def __sub__(self, other: Form) -> Form:
         return self + other * -1.0
@@ -227,7 +227,7 @@ def zero_matrix(rows: int, columns: int) -> Array:
 
 def _check_weights(rows: int, columns: int) -> None:
     require(
-        rows * columns <= _MOST_WEIGHTS,
+        rows * columns <= _MAX_WEIGHTS,
         f"as an affine layer it would take {rows:,} x {columns:,} weights, which is too many",
         "GNAM convolves and pools along one axis only, with a batch of 1 and filters of at most "
         "768 coefficients; anything else becomes an affine layer",

@@ -95,7 +95,7 @@ def _layer(
     shortest = max(stride, version1.FEWEST_COEFFICIENTS if is_old else 0)
     length = round_up(max(int(first_window.max()) + 1 - start, shortest), step)
     width = round_up(int(starts.max()) + length, step)
-    if length > records.MOST_COEFFICIENTS or width > records.MOST_INPUTS:
+    if length > records.MAX_COEFFICIENTS or width > records.MAX_INPUTS:
         return None
 
     count = len(bias)
@@ -109,7 +109,7 @@ def _layer(
 
 def _pooled(form: Form, taps: Array) -> Form | None:
     """A convolution layer pools neighbouring positions, before its activation."""
-    if not (form.lone_pick and len(taps) <= records.MOST_POOLED):
+    if not (form.lone_pick and len(taps) <= records.MAX_POOLED):
         return None
     form = form.take(taps.ravel())
     pick = (arithmetic.into_convolution(form, None) or form).selection

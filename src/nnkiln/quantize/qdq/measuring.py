@@ -12,7 +12,7 @@ from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value
 from nnkiln.quantize.calibration.data import Sample
 from nnkiln.quantize.calibration.deviation import Deviation
-from nnkiln.quantize.calibration.observing import Step, run_over
+from nnkiln.quantize.calibration.observing import Execution, run_over
 from nnkiln.quantize.qdq.planning import name_of
 from nnkiln.quantize.qdq.rounding import Rounder
 
@@ -32,7 +32,7 @@ def measure(
     alone = {node: rounder.alone(node) for node in ends}
     outputs = [Deviation(port.name, "output", port.type.is_float) for port in model.outputs]
 
-    def compare(step: Step) -> None:
+    def compare(step: Execution) -> None:
         if step.node in layers:
             (exact,), bounds = step.results, clamp_bounds(ends[step.node])
             (found,) = alone[step.node].run(step.operands, step.sizes)

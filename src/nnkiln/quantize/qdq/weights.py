@@ -11,7 +11,7 @@ from nnkiln.ir.sizes import Symbol, fixed
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, F64, Array
 from nnkiln.ir.values import Node, Value
-from nnkiln.quantize.calibration.observing import Step
+from nnkiln.quantize.calibration.observing import Execution
 from nnkiln.quantize.qdq import grids
 from nnkiln.quantize.qdq.grids import Grid
 
@@ -34,7 +34,7 @@ class Weights:
     def __init__(self) -> None:
         self._sums: dict[Node, _Sum] = {}
 
-    def watch(self, step: Step) -> None:
+    def watch(self, step: Execution) -> None:
         """Sum each layer's data, wherever it has the shape that it first had."""
         if step.results and kind_of(step.node.results[0]) in _FILTER_AXES and step.results[0].size:
             x = step.operands[0]

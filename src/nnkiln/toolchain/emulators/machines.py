@@ -24,7 +24,7 @@ _ZIG = (*ZIG, "cc")
 
 
 @dataclass(frozen=True)
-class Machine(ABC):
+class Emulator(ABC):
     flags: tuple[str, ...] | None = None
     """What the compiler is told, if not the target's `static_zig_flags`."""
     compiler: tuple[str, ...] = _ZIG
@@ -40,7 +40,7 @@ class Machine(ABC):
         """From the `net.c` and `exchange.h` in the folder."""
         sources = (str(folder / "net.c"), str(_SOURCES / "driver.c"), *self.support)
         options = ("-O2", "-g0", "-DNDEBUG", "-I", str(folder), "-o", str(folder / PROGRAM))
-        flags = target.static_zig_flags if self.flags is None else self.flags
+        flags = target.toolchain.static_zig_flags if self.flags is None else self.flags
         replace(C_COMPILER, is_cross=True).run(self.compiler, *options, *flags, *sources)
 
     @abstractmethod
@@ -49,7 +49,7 @@ class Machine(ABC):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Qemu(Machine):
+class Qemu(Emulator):
     command: tuple[str, ...]
     package: str = "qemu-user"
 
@@ -75,7 +75,7 @@ class Qemu(Machine):
 
 
 @dataclass(frozen=True)
-class Wasmtime(Machine):
+class Wasmtime(Emulator):
     def missing(self) -> list[str]:
         advice = "install wasmtime with `pip install wasmtime`"
         return super().missing() + [advice] * (not importlib.util.find_spec("wasmtime"))
@@ -108,7 +108,7 @@ class Wasmtime(Machine):
 # With `-icount shift=0` each instruction takes a nanosecond, so the board's timer counts them.
 _BOARD = "-M mps2-an386 -display none -serial none -monitor none -nic none -icount shift=0"
 
-_BY_ARCHITECTURE: dict[str | None, Machine] = {
+_BY_ARCHITECTURE: dict[str | None, Emulator] = {
     "x86_64": Qemu(command=("qemu-x86_64", "-cpu", "max")),
     "aarch64": Qemu(command=("qemu-aarch64", "-cpu", "max")),
     "wasm32": Wasmtime(),
@@ -122,10 +122,10 @@ _BY_ARCHITECTURE: dict[str | None, Machine] = {
 }
 
 
-def machine_for(target: Target) -> Machine:
+def emulator_for(target: Target) -> Emulator:
     require(
-        target.architecture in _BY_ARCHITECTURE,
+        target.isa.architecture in _BY_ARCHITECTURE,
         f"the target '{target.name}' has no emulator",
         "its code runs on this machine as it is",
     )
-    return _BY_ARCHITECTURE[target.architecture]
+    return _BY_ARCHITECTURE[target.isa.architecture]

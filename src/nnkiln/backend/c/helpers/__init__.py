@@ -67,7 +67,7 @@ def needed_by(code: str, target: Target) -> str:
 def _definitions(target: Target) -> dict[str, str]:
     return {
         _for_lanes(name, vector.lanes): _for_lanes(text, vector.lanes)
-        for vector in target.vectors
+        for vector in target.isa.vectors
         for name, text in _vector_definitions(vector)
     }
 
@@ -76,7 +76,7 @@ def _vector_definitions(vector: Vector) -> Iterator[tuple[str, str]]:
     for name, c_type in vector.types.items():
         yield name, f"typedef {c_type} {name};"
     for name, helper in _helpers("vector.h" if vector.lanes > 1 else "scalar.h"):
-        body = vector.spellings.get(name)
+        body = vector.intrinsics.get(name)
         if body is not None:
             if ";" not in body:
                 body = f"{body};" if helper.signature.startswith("void") else f"return {body};"

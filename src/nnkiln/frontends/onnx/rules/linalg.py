@@ -13,7 +13,7 @@ from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F64
 from nnkiln.ir.values import Value, common_shape, conformed, elementwise
 from nnkiln.support.errors import require
-from nnkiln.support.limits import MOST_RANK
+from nnkiln.support.limits import MAX_RANK
 
 
 @onnx_op("MatMul")
@@ -122,7 +122,7 @@ def _contracted(a: _Term, b: _Term, kept: Collection[str]) -> _Term:
 @onnx_op("Det")
 def determinant(x: Value) -> Value:
     """Gaussian elimination with partial pivoting."""
-    *batch, _, size = ranked(x, "the input", 2, MOST_RANK).shape
+    *batch, _, size = ranked(x, "the input", 2, MAX_RANK).shape
     x = conformed(x, (*batch, size, size))
     rows = tensor.positions(x, -2)
 

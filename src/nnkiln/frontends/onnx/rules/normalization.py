@@ -14,7 +14,7 @@ from nnkiln.nn import normalization, resize
 from nnkiln.nn.normalization import lp_norm
 from nnkiln.nn.windows import channels_first, channels_last
 from nnkiln.support.errors import require
-from nnkiln.support.limits import MOST_RANK
+from nnkiln.support.limits import MAX_RANK
 
 
 def _stashed(x: Value, stash_type: int) -> Value:
@@ -76,7 +76,7 @@ def group_normalization(
     site: Site,
 ) -> Value:
     require(num_groups > 0, f"it has {num_groups} groups")
-    y = channels_last(_stashed(ranked(x, "the input", 2, MOST_RANK), stash_type))
+    y = channels_last(_stashed(ranked(x, "the input", 2, MAX_RANK), stash_type))
     depth = y.shape[-1] // num_groups
     grouped = y.reshape((*y.shape[:-1], num_groups, depth))
     y = normalization.layer_norm(grouped, [*range(1, x.rank - 1), -1], epsilon).reshape(y.shape)

@@ -17,7 +17,7 @@ from nnkiln.nn import resize, windows
 from nnkiln.nn.indexing import as_rows
 from nnkiln.nn.windows import channels_first, channels_last
 from nnkiln.support.errors import require
-from nnkiln.support.limits import MOST_RANK
+from nnkiln.support.limits import MAX_RANK
 
 
 class Taps(NamedTuple):
@@ -72,7 +72,7 @@ def grid_sample(
     mode = mode.removeprefix("bi")
     one_of("mode", mode, "nearest", "linear", "cubic")
     one_of("padding_mode", padding_mode, "zeros", "border", "reflection")
-    batch, _, *space = ranked(x, "the input", 3, MOST_RANK).shape
+    batch, _, *space = ranked(x, "the input", 3, MAX_RANK).shape
     ranked(grid, "the grid", x.rank)
     grid = widened(conformed(grid, (batch, *grid.shape[1:-1], len(space))))
 

@@ -17,7 +17,7 @@ from nnkiln.nn.indexing import coordinates_of, flat
 from nnkiln.nn.normalization import lp_norm
 from nnkiln.nn.windows import Pads, channels_first, channels_last
 from nnkiln.support.errors import require
-from nnkiln.support.limits import MOST_RANK
+from nnkiln.support.limits import MAX_RANK
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Sliding:
 
 def window_of(w: Value, kernel_shape: Sequence[int]) -> tuple[int, ...]:
     require(
-        ranked(w, "the weight", 3, MOST_RANK).type.is_fixed, f"the weight {w.type} varies in size"
+        ranked(w, "the weight", 3, MAX_RANK).type.is_fixed, f"the weight {w.type} varies in size"
     )
     window = sizes.fixed_all(w.shape[2:])
     fits = tuple(kernel_shape) in ((), window)

@@ -44,13 +44,13 @@ def pool(
         y = windows.max_pool(value, *geometry)
     elif site.operator.name == "L2_POOL_2D":
         y = elementwise("sqrt", windows.average_pool(value * value, *geometry))
-    elif x.is_quantised:
+    elif x.is_quantized:
         counts = windows.sum_pool(tensor.full((1, *value.shape[1:-1], 1), 1, I32), *geometry)
         most = filter_height * filter_width * 256**x.dtype.itemsize
         y = divide_rounding(windows.sum_pool(value.astype(I32), *geometry), counts, most)
     else:
         y = windows.average_pool(value, *geometry)
-    if x.is_quantised:
+    if x.is_quantized:
         return saturate(y, site.output, fused_activation_function)
     return activate(y, fused_activation_function)
 

@@ -9,7 +9,7 @@ from nnkiln.frontends.tflite.fused import NONE, TANH, activate_cell
 from nnkiln.frontends.tflite.lstm_parts import LstmParts
 from nnkiln.frontends.tflite.operators.recurrent import both_ways, dense, refuse_second_input, run
 from nnkiln.frontends.tflite.products import MATRIX, Weights, real_sums
-from nnkiln.frontends.tflite.quantised.lstm import IntegerLstm
+from nnkiln.frontends.tflite.quantized.lstm import IntegerLstm
 from nnkiln.frontends.tflite.rules import Operand, Site, either
 from nnkiln.ir import tensor
 from nnkiln.ir.values import Value
@@ -30,7 +30,7 @@ def lstm(
 ) -> Value:
     parts, asymmetric = LstmParts.of(inputs), asymmetric_quantize_inputs
     cell: recurrent.Cell
-    if x.is_quantised:
+    if x.is_quantized:
         require(fused_activation_function == TANH, "an integer LSTM needs the activation tanh")
         cell = integer = IntegerLstm(x, parts, site, cell_clip, proj_clip)
         projected = integer.projected()
@@ -79,7 +79,7 @@ def _cell(
         "convert the model with the layer unrolled or as a loop, not as a fused LSTM",
     )
 
-    def normalise(letter: str, sums: Value) -> Value:
+    def normalize(letter: str, sums: Value) -> Value:
         if not parts.norms:
             return sums
         normal = normalization.layer_norm(sums, [-1], 1e-8)
@@ -99,7 +99,7 @@ def _cell(
         else partial(real_sums, w=weights, product=MATRIX, asymmetric=asymmetric),
         parts.order,
         {letter: real_values(symmetric(w, parts.output)) for letter, w in parts.peepholes.items()},
-        normalise,
+        normalize,
         cell_clip if cell_clip > 0 else None,
         project,
         activation=partial(activate_cell, activation=activation),

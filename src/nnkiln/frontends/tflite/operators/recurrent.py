@@ -133,7 +133,7 @@ def svdf(
         rank > 0 and filters % rank == 0 and memory != 0,
         f"its rank {rank} does not fit {time_w.value.type}",
     )
-    if x.is_quantised:
+    if x.is_quantized:
         sums = integer_sums(x, Weights.side_by_side([feature_w], x), None, MATRIX)
         newest = clamp(scaled(sums, gain(x, feature_w, state)), state.dtype)
         newest = plus(newest, state.zero_point).astype(state.dtype)
@@ -142,14 +142,14 @@ def svdf(
     history = _remember(state, conformed(newest, (batch, filters)), memory, site)
 
     time_w = symmetric(time_w, x)
-    if x.is_quantised:
+    if x.is_quantized:
         terms = centred(Operand.of(state.tensor, history)) * centred(time_w).mT
     else:
         terms = history * real_values(time_w).mT
     y = tensor.reduce("add", terms, [1]).reshape((batch, filters // rank, rank))
     y = tensor.reduce("add", y, [2])
     y = y if bias is None else y + conformed(bias, y.shape[1:])
-    if x.is_quantised:  # the runtimes leave the activation to the output's range
+    if x.is_quantized:  # the runtimes leave the activation to the output's range
         return encode(scaled(y, gain(state, time_w, site.output)), site.output)
     return activate_cell(y, fused_activation_function)
 

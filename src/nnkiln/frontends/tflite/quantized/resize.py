@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.frontends.tflite.operators.images import bilinear_sources, resized_axes
-from nnkiln.frontends.tflite.rules import quantised
+from nnkiln.frontends.tflite.rules import quantized
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F32, I8, I32, I64, U8, replaced
@@ -11,7 +11,7 @@ from nnkiln.ir.values import Value, elementwise
 from nnkiln.nn import resize
 
 
-@quantised("RESIZE_BILINEAR")
+@quantized("RESIZE_BILINEAR")
 def resize_bilinear(
     x: Value, size: list[Size], *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:

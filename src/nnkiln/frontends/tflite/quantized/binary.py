@@ -15,7 +15,7 @@ from nnkiln.frontends.tflite.arithmetic import (
 )
 from nnkiln.frontends.tflite.fused import NONE
 from nnkiln.frontends.tflite.operators.elementwise import COMPARISONS
-from nnkiln.frontends.tflite.rules import Operand, Site, quantised
+from nnkiln.frontends.tflite.rules import Operand, Site, quantized
 from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
 from nnkiln.ir.types import I16
@@ -24,7 +24,7 @@ from nnkiln.nn import fixed_point
 from nnkiln.nn.fixed_point import Multiplier, shift_rounding
 
 
-@quantised("ADD", "SUB")
+@quantized("ADD", "SUB")
 def add(
     a: Operand,
     b: Operand,
@@ -45,21 +45,21 @@ def add(
     return encode(y, out, fused_activation_function)
 
 
-@quantised("SQUARED_DIFFERENCE")
+@quantized("SQUARED_DIFFERENCE")
 def squared_difference(a: Operand, b: Operand, *, site: Site) -> Value:
     first, second, scale = _on_one_scale(a, b, 0 if a.dtype == I16 else 7)
     difference = first - second
     return encode(scaled(difference * difference, scale**2 / float(site.output.scale)), site.output)
 
 
-@quantised("MUL")
+@quantized("MUL")
 def mul(a: Operand, b: Operand, *, site: Site, fused_activation_function: int = NONE) -> Value:
     out = site.output
     y = scaled(centred(a) * centred(b), gain(a, b, out))
     return encode(y, out, fused_activation_function)
 
 
-@quantised("DIV")
+@quantized("DIV")
 def div(a: Operand, b: Operand, *, site: Site, fused_activation_function: int = NONE) -> Value:
     """The dividend is shifted up as far as it goes, and multiplied by a reciprocal."""
     dividend, divisor, out = centred(a), check_divisor(centred(b)), site.output
@@ -75,14 +75,14 @@ def div(a: Operand, b: Operand, *, site: Site, fused_activation_function: int = 
     return encode(tensor.where(right > 31, 0, clamp(y, I16)), out, fused_activation_function)
 
 
-@quantised("PRELU")
+@quantized("PRELU")
 def prelu(x: Operand, slope: Operand, *, site: Site) -> Value:
     out, value = site.output, centred(x)
     negative = scaled(value * centred(slope), gain(x, slope, out))
     return encode(tensor.where(value < 0, negative, scaled(value, ratio(x, out))), out)
 
 
-@quantised(*COMPARISONS)
+@quantized(*COMPARISONS)
 def compare(a: Operand, b: Operand, *, site: Site) -> Value:
     """In units of 1/256, however fine the scales are."""
     return COMPARISONS[site.operator.name](*(scaled(centred(x) << 8, x.scale) for x in (a, b)))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.frontends.tflite.arithmetic import centred, clamp, encode, plus, ratio, scaled
-from nnkiln.frontends.tflite.quantised import tables
-from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantised, require_type
+from nnkiln.frontends.tflite.quantized import tables
+from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantized, require_type
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.types import F32, F64, I8, I16, I32, I64, U8, limits
 from nnkiln.ir.values import Value, constant, elementwise, lift, literal
@@ -15,7 +15,7 @@ from nnkiln.nn.fixed_point import Q31, Multiplier, shift_rounding
 from nnkiln.support.errors import require
 
 
-@quantised("MEAN", "SUM")
+@quantized("MEAN", "SUM")
 def total(x: Operand, axes: list[int], *, site: Site, keep_dims: bool = False) -> Value:
     """A mean's divisor goes into the multiplier."""
     out, axes = site.output, axes if x.value.rank else []
@@ -29,7 +29,7 @@ def total(x: Operand, axes: list[int], *, site: Site, keep_dims: bool = False) -
     return encode(fixed_point.rescale_by(sums << left, shared, right), out)
 
 
-@quantised("L2_NORMALIZATION")
+@quantized("L2_NORMALIZATION")
 def l2_normalization(x: Operand, *, site: Site) -> Value:
     """The output's scale is always 1/128."""
     require_type(x, I8, U8)
@@ -40,7 +40,7 @@ def l2_normalization(x: Operand, *, site: Site) -> Value:
     return clamp(plus(y, 128 * (x.dtype == U8)), x.dtype).astype(x.dtype)
 
 
-@quantised("SOFTMAX")
+@quantized("SOFTMAX")
 def softmax(x: Operand, *, site: Site, beta: float) -> Value:
     """The output's range always stands for 0..1."""
     require_type(x, I8, U8, I16)
@@ -58,7 +58,7 @@ def softmax(x: Operand, *, site: Site, beta: float) -> Value:
     return clamp(plus(y, int(limits(dtype)[0])), dtype).astype(dtype)
 
 
-@quantised("LOG_SOFTMAX")
+@quantized("LOG_SOFTMAX")
 def log_softmax(x: Operand) -> Value:
     """The output's range always stands for -16..0."""
     require_type(x, I8, U8)

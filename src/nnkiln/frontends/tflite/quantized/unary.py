@@ -21,8 +21,8 @@ from nnkiln.frontends.tflite.arithmetic import (
     scaled,
     tabulated,
 )
-from nnkiln.frontends.tflite.quantised import tables
-from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantised, require_type
+from nnkiln.frontends.tflite.quantized import tables
+from nnkiln.frontends.tflite.rules import Operand, Site, numbers, quantized, require_type
 from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, F64, I8, I16, I32, U8, limits
@@ -39,7 +39,7 @@ _RECTIFIERS = {
 }
 
 
-@quantised(*_RECTIFIERS)
+@quantized(*_RECTIFIERS)
 def rectify(x: Operand, *, site: Site) -> Value:
     out = site.output
     low, high = elements_between(out, _RECTIFIERS[site.operator.name])
@@ -50,19 +50,19 @@ def rectify(x: Operand, *, site: Site) -> Value:
     return tensor.clip(plus(y, out.zero_point), low, high).astype(out.dtype)
 
 
-@quantised("LEAKY_RELU")
+@quantized("LEAKY_RELU")
 def leaky_relu(x: Operand, *, site: Site, alpha: float = 0.0) -> Value:
     out, value = site.output, centred(x)
     negative = scaled(value, float(x.scale) * alpha / float(out.scale))
     return encode(tensor.where(value < 0, negative, scaled(value, ratio(x, out))), out)
 
 
-@quantised("ABS")
+@quantized("ABS")
 def absolute(x: Operand, *, site: Site) -> Value:
     return encode(scaled(elementwise("abs", centred(x)), ratio(x, site.output)), site.output)
 
 
-@quantised("HARD_SWISH")
+@quantized("HARD_SWISH")
 def hard_swish(x: Operand, *, site: Site) -> Value:
     """In 16-bit fixed point: the input at the output's scale, times a ramp from 0 to 1."""
     require_type(x, I8, U8)
@@ -85,7 +85,7 @@ def hard_swish(x: Operand, *, site: Site) -> Value:
     return tabulated(x, function)
 
 
-@quantised("LOGISTIC", "TANH")
+@quantized("LOGISTIC", "TANH")
 def squash(x: Operand, *, site: Site) -> Value:
     out, is_tanh = site.output, site.operator.name == "TANH"
     if x.dtype == I16:
@@ -122,17 +122,17 @@ def _in_thirds(x: Operand, is_tanh: bool) -> Value:
     return (centred(x) * int(gain) + (1 << shift >> 1)) >> shift
 
 
-@quantised("EXP")
+@quantized("EXP")
 def exp(x: Operand, *, site: Site) -> Value:
     return _through_floats(x, partial(_libm, "exp"), site.output)
 
 
-@quantised("ELU")
+@quantized("ELU")
 def elu(x: Operand, *, site: Site) -> Value:
     return _through_floats(x, lambda x: tensor.where(x < 0, _libm("expm1", x), x), site.output)
 
 
-@quantised("GELU")
+@quantized("GELU")
 def gelu(x: Operand, *, site: Site, approximate: bool = False) -> Value:
     def function(x: Value) -> Value:
         if approximate:
@@ -143,14 +143,14 @@ def gelu(x: Operand, *, site: Site, approximate: bool = False) -> Value:
     return _through_floats(x, function, site.output)
 
 
-@quantised("LOG")
+@quantized("LOG")
 def log(x: Operand, *, site: Site) -> Value:
     out = site.output
     lowest = float((output_range(out)[0] - out.zero_point) * out.scale)
     return _through_floats(x, lambda x: tensor.where(x > 0, _libm("log", x), lowest), out)
 
 
-@quantised("RSQRT")
+@quantized("RSQRT")
 def rsqrt(x: Operand, *, site: Site) -> Value:
     """0 gives the highest output."""
     check_radicand(x)
@@ -170,7 +170,7 @@ def rsqrt(x: Operand, *, site: Site) -> Value:
     return tabulated(x, function)
 
 
-@quantised("SQRT")
+@quantized("SQRT")
 def sqrt(x: Operand, *, site: Site) -> Value:
     """It rounds down."""
     check_radicand(x)

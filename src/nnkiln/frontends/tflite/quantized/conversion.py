@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.frontends.tflite.arithmetic import centred, encode, ratio, real_values, scaled
-from nnkiln.frontends.tflite.rules import Operand, Site, either, quantised
+from nnkiln.frontends.tflite.rules import Operand, Site, either, quantized
 from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I32
@@ -17,7 +17,7 @@ def dequantize(x: Operand) -> Value:
     return real_values(x)
 
 
-@quantised("QUANTIZE")
+@quantized("QUANTIZE")
 def quantize(x: Operand, *, site: Site) -> Value:
     out = site.output
     if x.dtype.kind != "f":
@@ -31,13 +31,13 @@ def quantize(x: Operand, *, site: Site) -> Value:
     return steps.astype(out.dtype)
 
 
-@quantised("CONCATENATION")
+@quantized("CONCATENATION")
 def concatenation(*parts: Operand, site: Site, axis: int = 0) -> Value:
     return tensor.concat([_encoded_as(part, site.output) for part in parts], axis)
 
 
 def _encoded_as(x: Operand, out: Encoding) -> Value:
-    both = x.is_quantised and out.is_quantised
+    both = x.is_quantized and out.is_quantized
     if not both or (x.scale, x.zero_point) == (out.scale, out.zero_point):
         return x.value
     gain = x.scale * (1 / out.scale)

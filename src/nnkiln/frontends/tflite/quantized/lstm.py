@@ -15,7 +15,7 @@ import numpy as np
 from nnkiln.frontends.tflite.arithmetic import centred, clamp, plus, scaled, symmetric
 from nnkiln.frontends.tflite.lstm_parts import LstmParts
 from nnkiln.frontends.tflite.products import MATRIX, Weights, gains, integer_sums, rescaled
-from nnkiln.frontends.tflite.quantised import tables
+from nnkiln.frontends.tflite.quantized import tables
 from nnkiln.frontends.tflite.rules import Operand, Site, require_type
 from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
@@ -78,7 +78,7 @@ class IntegerLstm:
                     sums + scaled(centred(symmetric(peephole, peephole)) * cell, real), I16
                 )
             if parts.norms:
-                sums = _normalised(sums, parts.norms[letter], parts.biases[letter].value)
+                sums = _normalized(sums, parts.norms[letter], parts.biases[letter].value)
             if letter == "c":
                 return self._tanh(sums, -12)
             return tables.sigmoid(sums * 3) if self.is_micro else Q15.sigmoid(sums, 3)
@@ -133,7 +133,7 @@ def _clipped(x: Value, limit: float, encoding: Encoding) -> Value:
     return tensor.clip(x, -steps, steps) if steps else x
 
 
-def _normalised(x: Value, weights: Operand, bias: Value) -> Value:
+def _normalized(x: Value, weights: Operand, bias: Value) -> Value:
     """Layer normalisation, with 10 more bits for the mean and the result."""
     count, wide = fixed_size(x, -1), x.astype(I64)
     mean = tensor.reduce("add", wide, [-1], keep=True) * 1024 / count
