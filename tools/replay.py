@@ -97,7 +97,7 @@ def weights(folder):
 def assembly(folder, target):
     if not (folder / "net.s").exists():
         chosen = targets.find(target)
-        zig = (sys.executable, "-m", "ziglang", "cc", *chosen.zig_flags)
+        zig = (sys.executable, "-m", "ziglang", "cc", *chosen.toolchain.zig_flags)
         flags = ("-O2", "-g0", "-w", "-S", "net.c", "-o", "net.s")
         subprocess.run(
             (*(("cc",) if chosen.builds_here() else zig), *flags), cwd=folder, check=True
@@ -179,7 +179,7 @@ def main():
     runs = [
         (case, target, threads)
         for case, target, threads in itertools.product(cases, arguments.target, arguments.threads)
-        if threads == 1 or not targets.find(target).freestanding
+        if threads == 1 or not targets.find(target).toolchain.freestanding
     ]
     agreeing = 0
     with ThreadPoolExecutor(arguments.jobs) as pool:

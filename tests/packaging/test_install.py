@@ -78,7 +78,8 @@ def test_whatever_is_imported_is_a_declared_dependency(package):
     declared = {re.match(r"[\w-]+", line)[0] for line in lines}
     modules = set()
     for path in (ROOT / "src").rglob("*.py"):
-        if (path.parent.name if path.parent.name in OPTIONAL else None) != package:
+        folders = path.relative_to(ROOT).parts
+        if next((name for name in OPTIONAL if name in folders), None) != package:
             continue
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import):

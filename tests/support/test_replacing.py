@@ -106,7 +106,7 @@ def test_a_hard_link_gets_its_bytes_back_if_another_file_fails():
 
 WRITER = """
 import pathlib, sys
-from nnkiln import files
+from nnkiln.support import files
 with files.staged(pathlib.Path()) as stage:
     (stage / "half").write_text("half")
     print(flush=True)

@@ -55,6 +55,6 @@ def test_a_32_bit_system_gets_plain_c(pretend, core):
 def test_only_another_architecture_needs_a_cross_compiler(pretend):
     pretend("m1")
     assert not targets.find("avx2").builds_here()
-    assert all(targets.find(name).zig_flags for name in ("avx2", "zen4", "x86-64"))
+    assert all(targets.find(name).toolchain.zig_flags for name in ("avx2", "zen4", "x86-64"))
     pretend("nehalem")
     assert targets.find("avx512").builds_here()

@@ -13,7 +13,6 @@ from nnkiln.cli.feedback import say, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_options
 from nnkiln.driver.options import TO_IMPORT, Options
 from nnkiln.frontends import detect
-from nnkiln.frontends.options import ModelOptions
 from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError, located, require
 
@@ -66,7 +65,7 @@ def export(
     if source.format == detect.GNAM:
         require(
             not (calibration or weight_bits or input_scale or keep_outliers)
-            and options == ModelOptions(),
+            and options == Options(model=model),
             f"{model} is quantised already, so only its version can change",
             "give nothing but -o and --gnam-version",
         )

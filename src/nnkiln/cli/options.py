@@ -67,9 +67,11 @@ def _flag(about: Option) -> inspect.Parameter:
     """A flag that is repeated has no default, and one that is on by default has a negation."""
     is_repeated = isinstance(about.default, dict | tuple)
     kind = Repeated if is_repeated else bool if isinstance(about.default, bool) else about.type
+    kind = str | None if about.choices else kind  # `Options` checks choices, in plainer words
     parser = _bytes if about.metavar == "BYTES" else None
     name = _flag_name(about) + f"/--no-{about.name}" * (about.default is True)
-    spelling = typer.Option(name, metavar=about.metavar, help=about.help, parser=parser)
+    metavar = "|".join(about.choices) or about.metavar
+    spelling = typer.Option(name, metavar=metavar, help=about.help, parser=parser)
     return inspect.Parameter(
         about.name,
         inspect.Parameter.KEYWORD_ONLY,

@@ -66,9 +66,9 @@ def _needed(program: Program, family: tuple[Target, ...]) -> Iterator[_Variant]:
         for words in [words_in(variant.code)]
         if all(helpers.has(variant.target, w) for w in words if helpers.has(family[0], w))
     ]
-    helpers = [helpers.needed_by(program.code, variant.target) for variant in able]
+    used = [helpers.needed_by(program.code, variant.target) for variant in able]
     for at, variant in enumerate(able):
-        if helpers[at] not in helpers[at + 1 :]:
+        if used[at] not in used[at + 1 :]:
             yield variant
 
 
