@@ -15,7 +15,7 @@ from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model, Port, State
 from nnkiln.ir.sizes import fixed_all
-from nnkiln.ir.tracing import collecting_effects
+from nnkiln.ir.tracing import collecting_effects, collecting_layers
 from nnkiln.ir.types import Array, TensorType
 from nnkiln.ir.values import Value, apply, conformed, constant
 from nnkiln.support.errors import NnkilnError, located, require
@@ -98,7 +98,7 @@ def build_model(
             values[name] = apply(ops.Input(name, type))
             inputs.append(Port(name, type, entry.scale, entry.zero_point))
 
-    with collecting_effects() as effects:
+    with collecting_effects() as effects, collecting_layers() as kinds:
         computed = compute(list(values.values()), variables)
         results = [result for result in computed if not isinstance(result, Inner)]
         named = dict(zip(unique_names((r.name for r in results), "output"), results, strict=True))
@@ -117,7 +117,7 @@ def build_model(
     )
     outputs = (Port(name, r.value.type, r.scale, r.zero_point) for name, r in shown.items())
     states = (state for state, _ in variables.entries.values())
-    return Model(graph, tuple(inputs), tuple(outputs), tuple(states))
+    return Model(graph, tuple(inputs), tuple(outputs), tuple(states), layer_kinds=kinds)
 
 
 def _exposed(

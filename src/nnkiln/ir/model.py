@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
@@ -39,6 +40,9 @@ class Model:
     states: tuple[State, ...] = ()
     identity: int = 0
     """Tells the user's model from any other, however it is compiled. It marks saved states."""
+    layer_kinds: Mapping[str, str] = field(default_factory=dict)
+    """The source model's layers in order: each name that a `Node.origin` may hold, with the kind
+    of layer as its format calls it, such as `Softmax`, `CONV_2D` or `InnerProduct`."""
     warnings: tuple[str, ...] = ()
     """What its user was told on import, and has to be told again for a cached build."""
 

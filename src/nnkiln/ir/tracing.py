@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 current_origin: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
 current_effects: ContextVar[list[Node]] = ContextVar("effects")
+_current_layers: ContextVar[dict[str, str]] = ContextVar("layers")
 _current_warnings: ContextVar[list[str]] = ContextVar("warnings")
 
 
@@ -33,6 +34,27 @@ def origin(*layers: str) -> Iterator[None]:
     """Mark the nodes made inside as coming from these layers of the user's model."""
     with _setting(current_origin, layers):
         yield
+
+
+@contextmanager
+def layer(name: str, kind: str) -> Iterator[None]:
+    """Record a layer of the source model, and make it the origin of the nodes made inside.
+
+    Formats let layers share a name. Such a name gets all their kinds: `Convolution+ReLU`.
+    """
+    kinds = _current_layers.get({})
+    if kind not in kinds.setdefault(name, kind).split("+"):
+        kinds[name] += f"+{kind}"
+    with origin(name):
+        yield
+
+
+@contextmanager
+def collecting_layers() -> Iterator[dict[str, str]]:
+    """Gather the name and the kind of each layer that is recorded inside, in order."""
+    kinds: dict[str, str] = {}
+    with _setting(_current_layers, kinds):
+        yield kinds
 
 
 @contextmanager

@@ -37,7 +37,7 @@ def import_net(net: Net, saved: Sequence[Saved], options: ModelOptions) -> Model
     def compute(inputs: list[Value], variables: Variables) -> list[Result]:
         values = dict(zip(deployment.inputs, inputs, strict=True))
         for step in deployment.steps:
-            with tracing.origin(step.layer.name), located(str(step.layer)):
+            with tracing.layer(step.layer.name, step.layer.type), located(str(step.layer)):
                 bottoms = [values[blob] for blob in step.bottoms]
                 if isinstance(step, Reread):
                     tops = _reread(step.tops[0].name, *bottoms)

@@ -40,12 +40,12 @@ def _build(
         for region, start in zip(regions, starts, strict=True):
             memory.write(region.offset, Bounded.of(start))
         for endpoint, x in zip(network.inputs, inputs, strict=True):
-            with tracing.origin(endpoint.name), located(f"input '{endpoint.name}'"):
+            with tracing.layer(endpoint.name, "input"), located(f"input '{endpoint.name}'"):
                 memory.write(endpoint.tensor.offset, Bounded.of(_stored_input(endpoint, x)))
         inner = []
         for number, layer in enumerate(network.layers):
             name = f"{layer.kind}{number}"
-            with tracing.origin(name), located(layer.label(number)):
+            with tracing.layer(name, layer.kind), located(layer.label(number)):
                 inner.append(Inner(name, rules.run(layer, memory)))
         for region, start in zip(regions, starts, strict=True):
             variables.assign(start, memory.read(region).value)
@@ -69,7 +69,7 @@ def _stored_input(endpoint: Endpoint, x: Value) -> Value:
 
 
 def _output(endpoint: Endpoint, memory: Memory) -> Result:
-    with tracing.origin(endpoint.name), located(f"output '{endpoint.name}'"):
+    with tracing.layer(endpoint.name, "output"), located(f"output '{endpoint.name}'"):
         y = _rotated(endpoint, _reordered(endpoint, memory.read(endpoint.tensor).value))
         y = y.reshape((-1, endpoint.vectors)).mT if endpoint.interleaved else y
         return Result(endpoint.name, y.reshape(endpoint.tensor.shape).astype(F32) / endpoint.scale)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -50,7 +51,16 @@ def load(data: bytes, path: Path | None, options: ModelOptions) -> Model:
         outputs = (Result(str(out.name), x) for out, x in zip(graph.output, results, strict=False))
         return [*outputs, *map(Inner, map(str, inner), results[len(graph.output) :])]
 
-    return build_model([_declared(entry) for entry in inputs], options, compute)
+    model = build_model([_declared(entry) for entry in inputs], options, compute)
+    return replace(model, layer_kinds=_in_file_order(model.layer_kinds, graph))
+
+
+def _in_file_order(kinds: Mapping[str, str], graph: onnx.GraphProto) -> dict[str, str]:
+    """Nodes are imported depth first. Those of a subgraph or function stay after their caller."""
+    in_file = {graphs.label(node): at for at, node in enumerate(graph.node)}
+    at = 0
+    positions = {name: (at := in_file.get(name, at)) for name in kinds}
+    return {name: kinds[name] for name in sorted(kinds, key=positions.__getitem__)}
 
 
 def outline(data: bytes, path: Path | None, options: ModelOptions) -> Outline:

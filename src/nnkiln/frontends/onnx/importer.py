@@ -75,10 +75,12 @@ class Scope:
             label = graphs.label(node)
             if self.is_standard:
                 layer, place = self.caller, f"its step {node.op_type}"
+                traced = tracing.origin(layer)
             else:
                 layer = f"{self.caller}/{label}" if self.caller else label
                 place = f"node '{label}' ({node.op_type})"
-            with tracing.origin(layer), located(place):
+                traced = tracing.layer(layer, str(node.op_type))
+            with traced, located(place):
                 self._run_node(node, layer)
         results = [self._value(name) for name in outputs]
         require(None not in results, "an output is omitted")

@@ -110,7 +110,7 @@ class Importer:
         self._depth += 1
         for position, operator in enumerate(graph.operators):
             name = operator.label(position)
-            with tracing.origin(name), located(f"node '{name}' ({operator.name})"):
+            with tracing.layer(name, operator.name), located(f"node '{name}' ({operator.name})"):
                 values.update(zip(operator.outputs, self._apply(operator, values), strict=True))
         self._depth -= 1
         return values
