@@ -26,7 +26,7 @@ def test_help_loads_nothing_slow():
     assert all(name in done.stdout for name in ("compile", "run", "inspect"))
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"numpy", "onnx", "h5py", "rich"}
+    assert not imported & {"numpy", "onnx", "h5py", "rich", "jinja2"}
 
 
 def test_compile_then_inspect_the_parameters(nnkiln):

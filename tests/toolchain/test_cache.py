@@ -39,7 +39,8 @@ def test_a_cached_build_imports_no_frontend_and_no_back_end(tmp_path):
     check(path)
     script = (
         "import sys, nnkiln; nnkiln.compile(sys.argv[1], target='generic');"
-        "print({'onnx', 'nnkiln.backend.plan', 'nnkiln.passes.order'} & sys.modules.keys())"
+        "slow = {'onnx', 'jinja2', 'nnkiln.backend.plan', 'nnkiln.passes.order'};"
+        "print(slow & sys.modules.keys())"
     )
     assert subprocess.check_output([sys.executable, "-c", script, path], text=True) == "set()\n"
     assert len(entries()) == 1

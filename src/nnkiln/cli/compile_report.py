@@ -37,5 +37,5 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
         yield "test it with:"
         yield f"  {commands.self_test()}"
     elif bundle.vectors:
-        name, macro = bundle.unit.name, bundle.unit.macro("SELF_TEST_NO_MAIN")
+        name, macro = bundle.unit.name, f"{bundle.unit.name.upper()}_SELF_TEST_NO_MAIN"
         yield f"to test it, add {bundle.names['self-test']} with -D{macro}; call {name}_self_test"

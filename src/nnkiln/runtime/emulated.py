@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkiln.backend.package.status import MEANINGS, Status
+from nnkiln.backend.package.templating import template
 from nnkiln.backend.package.unit import Unit
 from nnkiln.backend.package.writing import write
 from nnkiln.backend.plan.plan import Program
@@ -47,7 +48,8 @@ class EmulatedRunner(Runner):
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         unit = Unit(program, "net", embed=False)
         write(unit, self.folder)
-        (self.folder / "exchange.h").write_text(_exchange(program), "ascii")
+        exchange = template("exchange.h.j2", __package__).render(model=program.model)
+        (self.folder / "exchange.h").write_text(exchange, "ascii")
         machine.build(self.folder, program.target)
         self._start = machine.load(self.folder)
 
@@ -96,20 +98,3 @@ class EmulatedRunner(Runner):
     def _reset(self) -> None:
         for array, state in zip(self._states, self._model.states, strict=True):
             array[...] = state.initial
-
-
-def _exchange(program: Program) -> str:
-    """What `driver.c` has to know about the model, beyond its header."""
-    model = program.model
-    lengths = [port.type.max_bytes for port in (*model.inputs, *model.outputs)]
-    given, measured = len(model.given_sizes), len(model.measured_sizes)
-    arguments = [f"tensors[{at}]" for at in range(len(lengths))]
-    arguments += (f"{'&' * (at >= given)}sizes[{at}]" for at in range(given + measured))
-    defined = {
-        "ARGUMENTS": ", ".join(arguments),
-        "GIVEN": given,
-        "MEASURED": measured,
-        "TENSOR_LENGTHS": ", ".join(map(str, lengths)),
-        "TENSOR_BYTES": sum(lengths),
-    }
-    return "".join(f"#define {name} {text}\n" for name, text in defined.items())

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nnkiln.backend.package.templating import template
 from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.runner import Runner
@@ -50,21 +51,8 @@ def timed_runs(runner: Runner, inputs: Mapping[str, Array], seconds: float) -> I
 
 def peak_macs(target: Target) -> float:
     """Float multiply-adds a second on one core, in the target's widest registers."""
-    rounds, chains = 1_000_000, range(_CHAINS)
-    features = target.isa.attributes
-    widening = f"__attribute__((vector_size({4 * target.lanes})))" if target.lanes > 1 else ""
-    source = f"""
-        typedef float vector {widening};
-        {f'__attribute__((target("{features}")))' if features else ""}
-        void spin(int rounds)
-        {{
-            volatile vector seed = {{0}};
-            const vector a = seed + 0.5f, b = seed + 1.0f;
-            {" ".join(f"vector sum{i} = seed;" for i in chains)}
-            while (rounds--) {{ {" ".join(f"sum{i} = sum{i} * a + b;" for i in chains)} }}
-            seed = {" + ".join(f"sum{i}" for i in chains)};
-        }}
-    """
+    rounds = 1_000_000
+    source = template("peak.c.j2", __package__).render(target=target, chains=_CHAINS)
     with tempfile.TemporaryDirectory() as name:
         file, library = Path(name, "peak.c"), Path(name, "peak.so")
         file.write_text(source)

@@ -6,16 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeAlias
 
-from nnkiln.backend.package.cmake import cmake_lists
 from nnkiln.backend.package.cpp import Wrapper
-from nnkiln.backend.package.header import header
+from nnkiln.backend.package.embedding import StringLiteral
 from nnkiln.backend.package.parameters import weights
-from nnkiln.backend.package.self_test import Vectors, self_test
-from nnkiln.backend.package.source import source
+from nnkiln.backend.package.self_test import SelfTest, Vectors
+from nnkiln.backend.package.templating import template
 from nnkiln.backend.package.unit import Unit
 from nnkiln.formats.nnmp import params
 
 Part: TypeAlias = Literal["header", "code", "params", "self-test", "cmake"]
+
+TEMPLATES: dict[Part, str] = {
+    "header": "net.h.j2",
+    "code": "net.c.j2",
+    "self-test": "self_test.c.j2",
+    "cmake": "CMakeLists.txt.j2",
+}
 
 
 def parts_of(embed: bool, has_self_test: bool, has_cmake: bool) -> list[Part]:
@@ -38,11 +44,11 @@ def file_name(part: Part, stem: str, is_cpp: bool) -> str:
 class Bundle:
     unit: Unit
     stem: str
-    """Of the file names."""
+    """Starts each file name."""
     wrapper: Wrapper | None = None
-    """Makes it C++."""
+    """The C++ class, if the code is to be C++."""
     vectors: Vectors | None = None
-    """Adds a self-test."""
+    """The data of the self-test, if there is to be one."""
     cmake: bool = False
 
     @property
@@ -56,19 +62,16 @@ class Bundle:
                 self.write_part(part, file)
 
     def write_part(self, part: Part, file: BinaryIO) -> None:
-        unit, names = self.unit, self.names
-        match part:
-            case "header":
-                file.write(header(unit).encode())
-                file.write(self.wrapper.declaration().encode() if self.wrapper else b"")
-            case "code":
-                file.writelines(source(unit, names["header"]))
-                file.write(self.wrapper.definition().encode() if self.wrapper else b"")
-            case "params":
-                params.write(unit.layout, weights(unit.program, unit.layout), file)
-            case "self-test":
-                assert self.vectors
-                file.write(self_test(unit, self.vectors, self.stem).encode())
-            case "cmake":
-                text = cmake_lists(unit, names["code"], names.get("self-test"), names.get("params"))
-                file.write(text.encode())
+        unit = self.unit
+        packed = weights(unit.program, unit.layout)  # a generator: only its reader packs them
+        if part == "params":
+            params.write(unit.layout, packed, file)
+            return
+        text = template(TEMPLATES[part]).generate(
+            unit.variables,
+            files=self.names,
+            wrapper=self.wrapper,
+            literal=StringLiteral(packed),
+            test=self.vectors and SelfTest(unit.program.model, self.vectors),
+        )
+        file.writelines(piece.encode() for piece in text)

@@ -1,4 +1,4 @@
-"""Sizes as C expressions, for the code that calls a model."""
+"""Sizes as C expressions, for the code that calls a model. They need `templates/size_macros.h`."""
 
 from __future__ import annotations
 
@@ -8,26 +8,20 @@ from functools import partial
 from nnkiln.ir.size_solver import Solution
 from nnkiln.ir.sizes import Atom, Minimum, Quotient, Size, Symbol, text
 
-HELPERS = """\
-#define NK_SIZE_MIN(a, b) ((a) < (b) ? (a) : (b))
-#define NK_SIZE_FLOOR(a, b) ((a) / (b) - ((a) % (b) < 0))
-#define NK_SIZE_DIV(a, b) NK_SIZE_FLOOR(a, (b) + ((b) == 0))"""
-"""What the expressions need. Division rounds down and takes 0 for 1, as in `ir.sizes`."""
-
 
 def in_c(size: Size, names: Mapping[Symbol, str]) -> str:
     """`names` has a variable for each symbol."""
-    return text(size, partial(_spelled, names))
+    return text(size, partial(_atom_in_c, names))
 
 
 def solved_in_c(solution: Solution, length: str, names: Mapping[Symbol, str]) -> str:
-    """The value of the solution's symbol, where `length` is the C for that of its axis."""
+    """The value of the solution's symbol, where `length` is the C for the length of its axis."""
     if solution.offset != 0:
         length = f"({length} - ({in_c(solution.offset, names)}))"
     return length if solution.factor == 1 else f"{length} / {solution.factor}"
 
 
-def _spelled(names: Mapping[Symbol, str], atom: Atom) -> str:
+def _atom_in_c(names: Mapping[Symbol, str], atom: Atom) -> str:
     if isinstance(atom, Quotient):
         return f"NK_SIZE_DIV({in_c(atom.numerator, names)}, {in_c(atom.denominator, names)})"
     if isinstance(atom, Minimum):

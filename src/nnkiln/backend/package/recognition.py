@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import struct
@@ -9,8 +10,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from nnkiln.backend.package import cmake
-from nnkiln.backend.package.bundle import Part
+from nnkiln.backend.package.bundle import TEMPLATES, Part, file_name, parts_of
+from nnkiln.backend.package.templating import template
 from nnkiln.backend.package.unit import BANNER_START
 from nnkiln.formats.nnmp import params
 from nnkiln.support import files
@@ -29,7 +30,7 @@ def recognizer(part: Part, stem: str) -> files.Recognizer:
         case "params":
             return _is_params
         case "cmake":
-            return lambda path: cmake.is_generated(files.head(path), stem)
+            return partial(_is_cmake_lists, stem=stem)
 
 
 def is_library(path: Path, stem: str) -> bool:
@@ -59,6 +60,17 @@ def _has_banner(path: Path) -> bool:
 def _is_source(path: Path, stem: str) -> bool:
     """The header tells the self-test of `net` from the code of a model named `net_self_test`."""
     return _has_banner(path) and os.fsencode(f'#include "{stem}.h"') in files.head(path)
+
+
+def _is_cmake_lists(path: Path, stem: str) -> bool:
+    """Whether some choice of options gives these very words, so that a user has added nothing."""
+    words = files.head(path).decode("utf-8-sig", "replace").split()
+    for threaded, is_cpp, embed, has_test in itertools.product((False, True), repeat=4):
+        names = {part: file_name(part, stem, is_cpp) for part in parts_of(embed, has_test, True)}
+        text = template(TEMPLATES["cmake"]).render(net=stem, threads=1 + threaded, files=names)
+        if words == text.split():
+            return True
+    return False
 
 
 def _is_params(path: Path) -> bool:

@@ -1,0 +1,3 @@
+#define NK_SIZE_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define NK_SIZE_FLOOR(a, b) ((a) / (b) - ((a) % (b) < 0))
+#define NK_SIZE_DIV(a, b) NK_SIZE_FLOOR(a, (b) + ((b) == 0))
