@@ -210,12 +210,13 @@ _AVX512_VECTORS = tuple(
 )
 
 _PROBE = """\
-#define NK_CPUID(leaf, r) __asm__ volatile("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(0))
+#define NK_CPUID(leaf, r) \\
+    __asm__ volatile("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(0))
 unsigned highest[4], basic[4], extended[4] = {0}, saved = 0;
 NK_CPUID(0, highest);
 NK_CPUID(1, basic);
 if (highest[0] >= 7) NK_CPUID(7, extended);
-/* Wide registers are of use only if the operating system saves them. */
+/* Wide registers can be used only if the operating system saves them on a context switch. */
 if (basic[2] >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");"""
 
 _SPLITS_AVX512 = (

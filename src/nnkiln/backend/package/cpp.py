@@ -59,7 +59,7 @@ class Accessors(TensorArgument):
 
     @property
     def note(self) -> str:
-        return f"'{self.port.name}', {self.port.type}"
+        return f"The tensor '{self.port.name}', {self.port.type}."
 
 
 @dataclass(frozen=True)

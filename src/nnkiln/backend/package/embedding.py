@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_BYTES_PER_LINE = 32
+_BYTES_PER_LINE = 28
+"""At four characters for a byte at most, a line stays within 120."""
 _BYTES_PER_CHUNK = 1 << 20
 
 

@@ -74,10 +74,6 @@ class SelfTest:
         given = {symbol: str(self.vectors.sizes[symbol]) for symbol in self.model.given_sizes}
         return given | {symbol: f"size{at}" for at, symbol in enumerate(self.model.measured_sizes)}
 
-    @property
-    def size_arguments(self) -> list[str]:
-        return ["&" * (x in self.model.measured_sizes) + c for x, c in self.sizes.items()]
-
     @cached_property
     def runs(self) -> list[list[Expected]]:
         pairs = zip(self.vectors.runs, self.vectors.jittered_runs or self.vectors.runs, strict=True)

@@ -1,22 +1,28 @@
-"""The Jinja environment for the fixed C, C++ and CMake text around a model's kernels."""
+"""The Jinja environment for the fixed C, C++ and CMake text around a model's kernels.
+
+A template is written with one statement to a line. Names and shapes can make a line of any length,
+so a template puts such text inside `{% filter wrap %}`. Text from the model goes through `comment`.
+"""
 
 from __future__ import annotations
 
+import re
 import textwrap
-from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from nnkiln.backend.c import syntax
 from nnkiln.backend.package import c_sizes
-from nnkiln.ir.types import Array
+from nnkiln.ir.types import F32, Array
 
 if TYPE_CHECKING:
     from jinja2 import Environment, Template
 
-WIDTH = 100
+WIDTH = 120
+_WORD = re.compile(r'(?:"[^"]*"|const |[^ ])+')
+"""Runs to the next space that is neither inside a string literal nor after `const`."""
+_PHRASE = re.compile(r'(?:"[^"]*"|[^ ]|(?<![,)|&=:]) )+')
+"""Runs to the next space that follows punctuation, where a line break reads best."""
 
 
 def template(name: str, package: str = __package__) -> Template:
@@ -35,18 +41,29 @@ def _environment(package: str) -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals["call"] = call
     environment.filters |= {
-        "comment": syntax.comment,
+        "comment": comment,
+        "wrap": wrap,
         "c_type": syntax.C_TYPES.__getitem__,
         "u32": lambda number: f"{number % 2**32:#010x}u",
-        "f32": lambda number: f"{np.format_float_scientific(np.float32(number), trim='0')}f",
+        "f32": lambda number: syntax.number(number, F32),
         "elements": elements,
-        "each": lambda items, pattern: [pattern % item.label for item in items],
         "size_in_c": c_sizes.in_c,
         "solved_in_c": c_sizes.solved_in_c,
     }
     return environment
+
+
+def comment(text: str, indent: int = 0) -> str:
+    """A comment that holds any text, on as many lines as it needs."""
+    margin = " " * indent
+    return textwrap.fill(
+        syntax.comment(text),
+        WIDTH,
+        initial_indent=margin,
+        subsequent_indent=f"{margin} * ",
+        break_on_hyphens=False,
+    )
 
 
 def elements(x: Array) -> str:
@@ -55,15 +72,29 @@ def elements(x: Array) -> str:
     return textwrap.indent(textwrap.fill(numbers or "0", WIDTH - 4, break_on_hyphens=False), "    ")
 
 
-def call(start: str, arguments: Iterable[str]) -> str:
-    """`start(a, b)`, broken between arguments to fit the width."""
-    unbreakable = (argument.replace(" ", "\0") for argument in arguments)
-    lines = textwrap.wrap(
-        f"{', '.join(unbreakable)})",
-        WIDTH - 1,
-        initial_indent=f"{start}(",
-        subsequent_indent=" " * (len(start) + 1),
-        break_long_words=False,
-        break_on_hyphens=False,
+def wrap(text: str) -> str:
+    """Word wrap with a hanging indent, for the lines that are too long. It changes only spaces.
+
+    A line that starts with `#`, as a directive or a CMake comment does, cannot be broken.
+    """
+    return "\n".join(
+        line if len(line) <= WIDTH or line.startswith("#") else _wrapped(line)
+        for line in text.split("\n")
     )
-    return "\n".join(lines).replace("\0", " ")
+
+
+def _wrapped(line: str) -> str:
+    margin = line.removesuffix(line.lstrip())
+    hanging = f"{margin}    "
+    first, *others = (
+        piece
+        for phrase in _PHRASE.findall(line.lstrip())
+        for piece in ([phrase] if len(hanging + phrase) <= WIDTH else _WORD.findall(phrase))
+    )
+    lines = [margin + first]
+    for piece in others:
+        if len(lines[-1]) + 1 + len(piece) <= WIDTH:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(hanging + piece)
+    return "\n".join(lines)

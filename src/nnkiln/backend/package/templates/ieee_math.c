@@ -1,4 +1,4 @@
-/* This file needs IEEE arithmetic, even in a project that is built with -Ofast or /fp:fast. */
+/* Turn off -ffast-math, -Ofast and /fp:fast for this file, which needs IEEE arithmetic. */
 #if defined(__clang__)
 #if defined(__x86_64__) || defined(__i386__) || (defined(__aarch64__) && __clang_major__ >= 16)
 #define NK_FLOAT_CONTROL
@@ -21,7 +21,7 @@
 #endif
 
 #if defined(__clang__) && __FINITE_MATH_ONLY__
-/* No pragma makes clang believe in infinities and NaN again, so their bits are hidden from it. */
+/* No pragma undoes clang's -ffinite-math-only, so infinity and NaN are hidden from its optimiser. */
 #define NK_FINITE_MATH
 #define NK_HIDDEN(bits) __extension__({ int32_t hidden = bits; __asm__("" : "+r"(hidden)); hidden; })
 #define NK_FLOAT(bits) __builtin_bit_cast(float, NK_HIDDEN(bits))

@@ -110,14 +110,14 @@ public:
         std::copy_n(data, count, data_);
     }
 
-    /* The elements stay, unless the tensor owns them and has to grow. */
+    /* The elements are kept, unless the tensor owns them and has to grow. */
     void reshape(const Shape &shape)
     {
         if (owned_) own(shape);
         shape_ = shape;
     }
 
-    /* Lets go of the elements. */
+    /* Frees the elements if it owns them, and forgets them. */
     void clean() noexcept
     {
         shape_ = Shape();
