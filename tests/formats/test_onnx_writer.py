@@ -144,3 +144,12 @@ def test_state_starts_from_zeros_whatever_its_initial_value():
     runner = nnkiln.interpret(proto, state=state)
     assert state == {"total": "total_next"}
     assert [runner.run({"x": x})["output0"].tolist() for _ in range(2)] == [[5, -10], [6, -6]]
+
+
+def test_an_update_of_a_slice():
+    feeds = {"x": noise(3, 4, 5), "box": -noise(2, 4, 3), "at": np.array(2)}
+    model = built(feeds, lambda x, box, at, _: [tensor.update_slice(x, box, (1, 0, at))])
+    wanted = feeds["x"].copy()
+    wanted[1:, :, 2:] = feeds["box"]
+    (got,) = reference(rewritten(model).proto, feeds).values()
+    assert_close(got, wanted)

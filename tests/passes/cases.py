@@ -12,7 +12,7 @@ from nnkiln.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8
 from nnkiln.ir.values import apply, constant, elementwise, literal, matmul
 from nnkiln.passes.fast import sparsity, winograd, winograd_inner_product
 from nnkiln.passes.quantized import dequantize, dot_products, rescaling
-from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement
+from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement, updates
 from nnkiln.passes.tiling import tile_and_fuse
 
 AVX2, VNNI, ZEN4 = map(targets.find, ("avx2", "avx512-vnni", "zen4"))
@@ -139,7 +139,10 @@ MOVES = {
         [lambda x=X, y=X: rows(tensor.concat([x, y], 0), 1, 3, 2)],
     ),
     movement.gather_as_slice: (
-        [lambda x=X: tensor.take(x, indices(5, 3, 1), 1)],
+        [
+            lambda x=X: tensor.take(x, indices(5, 3, 1), 1),
+            lambda x=X: tensor.take(x, tensor.iota(4), 1),
+        ],
         [
             lambda x=X: tensor.take(x, indices(0, 1, 3), 1),
             lambda x=X: tensor.take(x, indices(2, 2), 1),
@@ -151,6 +154,17 @@ MOVES = {
             lambda x=X: scattered(x, (7, 8, 13)),
             lambda x=X: scattered(x, (5, 6, 11, 12)),
             lambda x=X: scattered(x, (7, 8), "add"),
+        ],
+    ),
+    updates.concat_as_update(read_only=()): (
+        [
+            lambda x=X: tensor.concat([rows(x, 0, 2), weights(1, 6), rows(x, 3, 1)], 0),
+            lambda x=X: tensor.concat([rows(x, 0, 3), rows(x, 0, 1)], 0),
+        ],
+        [
+            lambda x=X: tensor.concat([rows(x, 1, 3), weights(1, 6)], 0),
+            lambda x=X: tensor.concat([rows(x, 0, 1), weights(3, 6)], 0),
+            lambda x=X: tensor.concat([rows(-x, 0, 3), weights(1, 6)], 0),
         ],
     ),
     movement.transpose_as_reshape: (

@@ -264,6 +264,11 @@ def scatter(x: Value, indices: Value, updates: Value, combine: str | None = None
     return apply(ops.Scatter(combine), x, indices, conformed(updates, indices.shape + x.shape[1:]))
 
 
+def update_slice(x: Value, update: Value, starts: Sequence[Liftable]) -> Value:
+    """`x` with `update` written from `starts` on. The caller knows that it fits there."""
+    return apply(ops.UpdateSlice(), x, update, *(lift(start, I64) for start in starts))
+
+
 def argsort(x: Value, axis: int = -1, descending: bool = False) -> Value:
     """A stable sort's positions."""
     return move_axis(apply(ops.ArgSort(descending), move_axis(x, axis, -1)), -1, axis)

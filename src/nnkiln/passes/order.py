@@ -34,6 +34,7 @@ from nnkiln.passes.simplify.folding import FOLDING, merge_common
 from nnkiln.passes.simplify.layout import LAYOUT
 from nnkiln.passes.simplify.legalize import decompose, guard_domain, halve_weights, widen_halves
 from nnkiln.passes.simplify.movement import MOVES, transpose_as_reshape
+from nnkiln.passes.simplify.updates import concat_as_update
 from nnkiln.passes.tiling.line_buffer import stream_for_cache, stream_for_memory
 from nnkiln.passes.tiling.tile_and_fuse import band_norms, band_products
 from nnkiln.targets import Target
@@ -49,11 +50,11 @@ def _pass(name: str, *rules: Rule, once: Sequence[Rule] = ()) -> tuple[str, Pass
     return name, partial(rewrite, rules=rules, once=once)
 
 
-def _general() -> Iterator[tuple[str, Pass]]:
+def _general(updates: Sequence[Rule] = ()) -> Iterator[tuple[str, Pass]]:
     yield _pass("widen", once=[widen_halves])
     yield _pass("dequantize", once=DEQUANTIZE)
     yield _pass("fold", *FOLDING)
-    yield _pass("simplify", *_SIMPLIFYING)
+    yield _pass("simplify", *_SIMPLIFYING, *updates)
     yield "merge", merge_common
     yield _pass("layout", *_SIMPLIFYING, once=LAYOUT)
     yield _pass("batch_norm", *_SIMPLIFYING, fold_into_weights)
@@ -93,7 +94,8 @@ def optimize(
     model: Model, target: Target, observe: Observer | None = None, options: CodeOptions = DEFAULT
 ) -> Model:
     """The model ready for `codegen`. `observe` sees it as it comes, and after each pass."""
-    return _run(model, [*_general(), *_specific(target, options)], observe)
+    general = _general([concat_as_update(read_only=model.graph.inputs[: len(model.inputs)])])
+    return _run(model, [*general, *_specific(target, options)], observe)
 
 
 def _run(model: Model, passes: Iterable[tuple[str, Pass]], observe: Observer | None) -> Model:

@@ -1,31 +1,27 @@
-"""Turns a graph into statements: gives each stored value its place, and each kernel its nest.
+"""Bufferization: turns a graph of values into statements that read and write buffers.
 
-Places are handed out from the outputs back. An output, a concatenation, a padded tensor or a
-loop's result offers each of its parts to the value that fills it, so that the kernel which makes
-the value writes it there and nothing is copied. What cannot take an offer is copied after all.
+Buffers are assigned from the outputs back, in destination-passing style. An output, a
+concatenation, a padded tensor or a loop's result offers a view of its buffer to the value that
+fills that part, so that the producing kernel writes there directly. A value that cannot take the
+offer gets a buffer of its own, and is copied.
+
+An update, a loop-carried value and a state are first given fresh buffers and explicit copies,
+which is always correct. `coalescing` then removes each copy whose two buffers can be one.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from nnkiln.backend.plan.buffers import BufferView, row_major, with_aligned_rows
+from nnkiln.backend.plan.coalescing import coalesce
 from nnkiln.backend.plan.expansion import Expansion
 from nnkiln.backend.plan.fusion import fuse
 from nnkiln.backend.plan.loop_nest import Buffer, LoopNest, Source, Space, Store
-from nnkiln.backend.plan.statements import (
-    Branch,
-    Call,
-    Guard,
-    Repeat,
-    RoutineCall,
-    Statement,
-    flattened,
-    reads,
-    writes,
-)
+from nnkiln.backend.plan.ordering import overwritten, schedule
+from nnkiln.backend.plan.statements import Branch, Call, Copy, Guard, Repeat, RoutineCall, Statement
 from nnkiln.ir import ops
 from nnkiln.ir.control import If, Loop
 from nnkiln.ir.elements import IterationSpace, Load, Operand, new_axes
@@ -34,8 +30,9 @@ from nnkiln.ir.sizes import flatten, stride, symbols_in
 from nnkiln.ir.types import Shape, replaced
 from nnkiln.ir.values import Node, Value, in_order, types_of
 
-_MAX_PLACES = 2
-"""How many places one kernel writes a value to. More would keep far-off buffers alive."""
+_MAX_DESTINATIONS = 2
+"""How many buffers one kernel writes its result to. Each is live from that kernel on, so more of
+them would enlarge the arena."""
 
 
 def bufferize(
@@ -44,154 +41,159 @@ def bufferize(
     outputs: Sequence[Sequence[BufferView]],
     carried: Sequence[tuple[int, BufferView]] = (),
 ) -> list[Statement]:
-    """Statements that write each output of the graph to all of its places.
+    """Statements that write each output of the graph to all of its views in `outputs`.
 
-    Each of `carried` numbers an output that replaces an input, and gives the place of both.
+    Each of `carried` is a state: the number of the output that is its next value, and the view
+    that holds it between runs.
     """
-    fresh = {number: row_major(graph.outputs[number].type) for number, _ in carried}
-    places = [[*given, *([fresh[n]] if n in fresh else [])] for n, given in enumerate(outputs)]
-    statements = _Bufferizer(graph, inputs).run(places)
-    copies = []
-    for number, place in carried:
-        value = graph.outputs[number]
-        if _can_replace(statements, place.buffer, fresh[number].buffer):
-            fresh[number].buffer.merged_into = place.buffer
-        else:
-            copies += _copy(value, Operand(value.type, fresh[number].load), [place])
-    return statements + copies
+    return coalesce(_Bufferizer(graph, inputs).run(outputs, carried))
 
 
-def _can_replace(statements: list[Statement], old: Buffer, new: Buffer) -> bool:
-    """Whether `old` is no longer read once the writing of `new` has begun."""
-    begun = False
-    for statement in statements:
-        inside = list(flattened([statement]))
-        begins = not begun and any(new in writes(step) for step in inside)
-        is_safe = begins and isinstance(statement, Call) and statement.can_overwrite(old, new)
-        if (begun or begins) and not is_safe and any(old in reads(step) for step in inside):
-            return False
-        begun |= begins
-    return True
-
-
-def _nest(space: IterationSpace, places: Sequence[BufferView]) -> LoopNest:
+def _nest(space: IterationSpace, views: Sequence[BufferView]) -> LoopNest:
     stores = (
-        Store(place.buffer, place.address(index), element)
+        Store(view.buffer, view.address(index), element)
         for index, element in space.points
-        for place in places
+        for view in views
     )
     return LoopNest(space.axes, tuple(stores), space.ordered)
 
 
-def _filling(source: Operand, shape: Shape, places: Sequence[BufferView]) -> list[LoopNest]:
-    if 0 in shape or not places:
+def _fill_nests(source: Operand, shape: Shape, views: Sequence[BufferView]) -> list[LoopNest]:
+    """The nest, if any is needed, that broadcasts `source` to `shape` and writes it to `views`."""
+    if 0 in shape or not views:
         return []
     axes, index = new_axes("i", shape)
-    return [_nest(IterationSpace(axes, ((index, source.stretched(index)),)), places)]
+    return [_nest(IterationSpace(axes, ((index, source.stretched(index)),)), views)]
 
 
-def _copy(value: Value, source: Operand, places: Sequence[BufferView]) -> list[Statement]:
-    if 0 in value.shape:
+def _copy(value: Value, source: Operand, views: Sequence[BufferView]) -> list[Statement]:
+    """Write `source` to each view. A whole buffer gets its own `Copy`, which may be coalesced."""
+    if 0 in value.shape or not views:
         return []
-    return [Call(partial(_filling, source, value.shape, places), value, None)] if places else []
+    index = new_axes("i", value.shape)[1]
+    element, fill = source[index], partial(_fill_nests, source, value.shape)
+    copies: list[Statement] = []
+    others = []
+    for view in views:
+        if (
+            isinstance(element, Load)
+            and element.address == view.address(index)
+            and element.buffer.length == view.buffer.length == value.type.size
+        ):
+            copies.append(Copy(partial(fill, [view]), value, element.buffer, view.buffer))
+        else:
+            others.append(view)
+    return [Call(partial(fill, others), value, None), *copies] if others else copies
 
 
 class _Bufferizer:
+    """Bufferizes one graph: a model's, or the body of a branch or a loop."""
+
     def __init__(self, graph: Graph, inputs: Sequence[Operand]) -> None:
         self.graph, self.fusion = graph, fuse(graph)
-        self.given = dict(zip(graph.inputs, inputs, strict=True))
-        self.places: defaultdict[Value, list[BufferView]] = defaultdict(list)
-        """Where each stored value is written. It is read from the first."""
-        self.reshaped = {node.args[0] for node in graph.nodes if isinstance(node.op, ops.Reshape)}
+        self.inputs = dict(zip(graph.inputs, inputs, strict=True))
+        self.views: defaultdict[Value, list[BufferView]] = defaultdict(list)
+        """Where the producer of each stored value writes it. Readers use the first view."""
         self.copies: defaultdict[Value, list[BufferView]] = defaultdict(list)
-        """Where each value is copied as soon as it is there, which frees its own place early."""
-        self.written: set[Value] = set()
-        """The stored views that need no kernel of their own."""
-        self.declined: dict[Node, list[tuple[Value, Shape, list[BufferView]]]] = {}
+        """Where each value is copied. That is done at once, so its own buffer is free early."""
+        self.written_by_loop: set[Value] = set()
+        """Stored transposes and reshapes that need no kernel, since a loop writes that layout."""
+        self.copied_pieces: dict[Node, list[tuple[Value, Shape, list[BufferView]]]] = {}
+        """For each assembly, its operands with the views that they still have to be copied to."""
+        self.contiguous = {x for node in graph.nodes for x in overwritten(node)}
+        """Values whose rows must not be padded: they are reshaped, or updated in place."""
+        self.contiguous.update(n.args[0] for n in graph.nodes if isinstance(n.op, ops.Reshape))
         self.statements: list[Statement] = []
 
-    def run(self, outputs: Sequence[Sequence[BufferView]]) -> list[Statement]:
-        for value, places in zip(self.graph.outputs, outputs, strict=True):
-            self.copies[value] += self._offer(value, places)
+    def run(
+        self,
+        outputs: Sequence[Sequence[BufferView]],
+        carried: Sequence[tuple[int, BufferView]] = (),
+    ) -> list[Statement]:
+        # The next values go to fresh buffers, since the old ones may be read until the end.
+        fresh = {number: row_major(self.graph.outputs[number].type) for number, _ in carried}
+        for number, (value, views) in enumerate(zip(self.graph.outputs, outputs, strict=True)):
+            destinations = [*views, fresh[number]] if number in fresh else views
+            self.copies[value] += self._offer(value, destinations)
         for node in reversed(self.graph.nodes):
-            self._place(node)
-        for node in self._views_first():
+            self._assign_buffers(node)
+        for node in schedule(self.graph, self.fusion.stored):
             self._emit(node)
             for value in node.results:
                 self.statements += _copy(value, self._operand(value), self.copies[value])
+        for number, view in carried:
+            value = self.graph.outputs[number]
+            self.statements += _copy(value, Operand(value.type, fresh[number].load), [view])
         return self.statements
 
-    def _views_first(self) -> list[Node]:
-        """The nodes, with each fixed view that needs no kernel right after what it is a view of."""
-        times: dict[Node, int] = {}
-        for now, node in enumerate(self.graph.nodes):
-            is_fixed_view = isinstance(node.op, ops.View) and not node.op.symbols
-            can_move = is_fixed_view and node.results[0] not in self.fusion.stored
-            times[node] = times[node.args[0].node] if can_move else now
-        return sorted(times, key=times.__getitem__)
+    # Assigning buffers, from the outputs back
 
-    def _offer(self, value: Value, places: Sequence[BufferView]) -> list[BufferView]:
-        """Have a value written straight to these places. Returns those that need a copy."""
-        return [place for place in places if not self._accepts(value, place)]
+    def _offer(self, value: Value, views: Sequence[BufferView]) -> list[BufferView]:
+        """Have the producer of `value` write to these views. Returns those that it cannot."""
+        return [view for view in views if not self._accepts(value, view)]
 
-    def _accepts(self, value: Value, place: BufferView) -> bool:
+    def _accepts(self, value: Value, view: BufferView) -> bool:
         op = value.op
         if value not in self.fusion.stored:
             return isinstance(op, ops.Reshape) and self._accepts(
-                value.args[0],
-                place.seen_through(lambda at: op.result_index(at, value.args[0].type)),
+                value.args[0], view.reindexed(partial(op.result_index, x=value.args[0].type))
             )
         is_written_once = isinstance(op, ops.Formulaic | ops.Assembly | If) or (
             isinstance(op, Loop) and value.number >= op.carried
         )
-        if is_written_once and len(self.places[value]) < _MAX_PLACES:
-            self.places[value].append(place)
+        if is_written_once and len(self.views[value]) < _MAX_DESTINATIONS:
+            self.views[value].append(view)
             return True
         return False
 
-    def _place(self, node: Node) -> None:
+    def _assign_buffers(self, node: Node) -> None:
+        """Allocate for the results that were offered nothing, and make offers to the operands."""
         for value in node.results:
-            if value in self.fusion.stored and value not in self.given and not self.places[value]:
-                self.places[value].append(place := self._own_place(value))
+            if value in self.fusion.stored and value not in self.inputs and not self.views[value]:
+                self.views[value].append(view := self._allocate(value))
                 if isinstance(node.op, Source):
-                    place.buffer.space, place.buffer.source = Space.WEIGHTS, node.op
+                    view.buffer.space, view.buffer.source = Space.WEIGHTS, node.op
         if isinstance(node.op, ops.Rearrangement) and node.results[0] in self.fusion.stored:
-            self._pass_to_loop(node.results[0])
+            self._offer_to_loop(node.results[0])
         if isinstance(node.op, Loop):
-            for initial, kept in zip(node.args[: node.op.carried], node.results, strict=False):
-                self.copies[initial] += self.places[kept]
+            for initial, last in zip(overwritten(node), node.results, strict=False):
+                self.copies[initial] += self.views[last]
         if isinstance(node.op, ops.Assembly):
-            self.declined[node] = []
+            self.copied_pieces[node] = []
             for number, start, shape in node.op.pieces(*types_of(node.args)):
                 part = node.args[number]
-                places = [place.from_corner(start) for place in self.places[node.results[0]]]
-                places = self._offer(part, places) if part.shape == shape else places
-                self.declined[node].append((part, shape, places))
+                views = [view.starting_at(start) for view in self.views[node.results[0]]]
+                views = self._offer(part, views) if part.shape == shape else views
+                self.copied_pieces[node].append((part, shape, views))
 
-    def _pass_to_loop(self, view: Value) -> None:
-        """If a view is all that is wanted of a loop's parts, the loop writes them in its layout."""
-        value, places = view, self.places[view]
+    def _offer_to_loop(self, rearranged: Value) -> None:
+        """If a loop's result is only used transposed or reshaped, have it written that way."""
+        value, views = rearranged, self.views[rearranged]
         while isinstance(op := value.op, ops.Rearrangement):
             (value,) = value.args
-            places = [p.seen_through(partial(op.result_index, x=value.type)) for p in places]
+            views = [view.reindexed(partial(op.result_index, x=value.type)) for view in views]
             if self.graph.uses[value] > 1 or value in self.fusion.stored:
                 break
-        is_whole = isinstance(value.op, Loop) and value.number >= value.op.carried
-        if is_whole and self.graph.uses[value] == 1:
-            self.places[value] += places
-            self.written.add(view)
+        is_scan_output = isinstance(value.op, Loop) and value.number >= value.op.carried
+        if is_scan_output and self.graph.uses[value] == 1:
+            self.views[value] += views
+            self.written_by_loop.add(rearranged)
 
-    def _own_place(self, value: Value) -> BufferView:
-        """Rows have no gaps between them if a reshape will run across them."""
-        can_align = isinstance(value.op, ops.Formulaic) and value not in self.reshaped
+    def _allocate(self, value: Value) -> BufferView:
+        can_align = isinstance(value.op, ops.Formulaic) and value not in self.contiguous
         return with_aligned_rows(value.type) if can_align else row_major(value.type)
+
+    # Emitting statements, from the inputs on
+
+    def _is_in_memory(self, value: Value) -> bool:
+        return value in self.inputs or value in self.fusion.stored
 
     def _operand(self, value: Value, kernel: Expansion | None = None) -> Operand:
         """A value as a function of its index: a load if it is stored, else its expression."""
-        if value in self.given:
-            return self.given[value]
+        if value in self.inputs:
+            return self.inputs[value]
         if value in self.fusion.stored:
-            return Operand(value.type, self.places[value][0].load)
+            return Operand(value.type, self.views[value][0].load)
         return (kernel or Expansion(self._operand)).operand(value)
 
     def _emit(self, node: Node) -> None:
@@ -200,64 +202,64 @@ class _Bufferizer:
             case ops.Formulaic() if node.results[0] in self.fusion.stored:
                 self._emit_kernel(node.results[0])
             case ops.Assembly():
-                if any(places and 0 not in shape for _, shape, places in self.declined[node]):
-                    self._call(node, self._assembling)
+                self._emit_assembly(node)
             case ops.Update():
-                self._call(node, self._updating)
+                self._emit_update(node, node.op, operands)
             case ops.Routine():
-                pointers = tuple(map(self._in_memory, node.args))
+                pointers = tuple(map(self._pointer_to, node.args))
                 arguments = node.op.arguments(*types_of(node.args))
-                result_at = self._in_memory(node.results[0])
-                self.statements.append(RoutineCall(node, pointers, result_at, arguments))
+                result = self._pointer_to(node.results[0])
+                self.statements.append(RoutineCall(node, pointers, result, arguments))
             case ops.Effect():
-                operand = self._in_memory(node.args[0])
+                operand = self._pointer_to(node.args[0])
                 self.statements.append(Guard(node.op, operand))
             case If(bodies):
-                condition, outputs = self._in_memory(node.args[0]), self._places_of(node.results)
-                then, otherwise = (bufferize(body, operands[1:], outputs) for body in bodies)
+                condition = self._pointer_to(node.args[0])
+                outputs = [self.views[value] for value in node.results]
+                then, otherwise = (_Bufferizer(body, operands[1:]).run(outputs) for body in bodies)
                 self.statements.append(Branch(condition, then, otherwise))
             case Loop():
                 self._emit_loop(node, node.op, operands)
             case op:
                 assert isinstance(op, ops.Formulaic | ops.Input | Source), f"{op.name} is left"
 
-    def _places_of(self, values: Sequence[Value]) -> list[list[BufferView]]:
-        return [self.places[value] for value in values]
+    def _emit_assembly(self, node: Node) -> None:
+        """One kernel for all the pieces that their producers have not written already."""
+        (result,), pieces = node.results, self.copied_pieces[node]
 
-    def _call(self, node: Node, nests: Callable[[Node], list[LoopNest]]) -> None:
-        if node.results[0].type.max_size:
-            self.statements.append(Call(partial(nests, node), node.results[0], node, (node,)))
+        def nests() -> list[LoopNest]:
+            fills = (_fill_nests(self._operand(x), shape, views) for x, shape, views in pieces)
+            return [nest for fill in fills for nest in fill]
 
-    def _assembling(self, node: Node) -> list[LoopNest]:
-        return [
-            nest
-            for part, shape, places in self.declined[node]
-            for nest in _filling(self._operand(part), shape, places)
-        ]
+        if result.type.max_size and any(views and 0 not in shape for _, shape, views in pieces):
+            self.statements.append(Call(nests, result, node, (node,)))
 
-    def _updating(self, node: Node) -> list[LoopNest]:
-        assert isinstance(node.op, ops.Update)
-        (result,), (first, *others) = node.results, map(self._operand, node.args)
-        space, places = node.op.iteration_space(self._operand(result), *others), self.places[result]
-        return [*_filling(first, result.shape, places), _nest(space, places)]
+    def _emit_update(self, node: Node, op: ops.Update, operands: list[Operand]) -> None:
+        """A copy of the first operand, and then a kernel that changes the copy in place."""
+        (result,), (old, *others) = node.results, operands
+        views = self.views[result]
+
+        def nests() -> list[LoopNest]:
+            return [_nest(op.iteration_space(self._operand(result), *others), views)]
+
+        if result.type.max_size:
+            self.statements += [*_copy(result, old, views), Call(nests, result, node, (node,))]
 
     def _emit_kernel(self, root: Value) -> None:
-        if not root.type.max_size or root in self.written:
+        if not root.type.max_size or root in self.written_by_loop:
             return
 
         def is_outside(node: Node) -> bool:
-            return node is not root.node and self._is_loaded(node.results[0])
+            return node is not root.node and self._is_in_memory(node.results[0])
 
         nodes = tuple(sorted(in_order([root.node], is_outside), key=lambda node: node.serial))
         computing = [node for node in nodes if node.args and not isinstance(node.op, ops.View)]
         anchor, _ = self.fusion.anchors.get(root, (None, []))
         main = anchor.node if anchor is not None else computing[-1] if computing else None
-        self.statements.append(Call(partial(self._computing, root), root, main, nodes))
+        self.statements.append(Call(partial(self._kernel_nests, root), root, main, nodes))
 
-    def _is_loaded(self, value: Value) -> bool:
-        return value in self.given or value in self.fusion.stored
-
-    def _computing(self, root: Value) -> list[LoopNest]:
+    def _kernel_nests(self, root: Value) -> list[LoopNest]:
+        """The kernel iterates over the axes of its anchor, or else over those of its result."""
         kernel = Expansion(self._operand)
         anchor, route = self.fusion.anchors.get(root, (None, []))
         if anchor is None:
@@ -268,39 +270,37 @@ class _Bufferizer:
             own = anchor.op.iteration_space(
                 anchor.type, *(self._operand(x, kernel) for x in anchor.args)
             )
-            points = (kernel.finish(root, anchor, route, *point) for point in own.points)
+            points = (kernel.epilogue(root, anchor, route, *point) for point in own.points)
             space = IterationSpace(own.axes, tuple(points))
-        return [_nest(space, self.places[root])]
+        return [_nest(space, self.views[root])]
 
     def _emit_loop(self, node: Node, op: Loop, operands: list[Operand]) -> None:
+        """A carried value lives in the buffer of its result, which holds its initial value now."""
         (body,) = op.bodies
-        kept, wholes = node.results[: op.carried], node.results[op.carried :]
+        last_values, scan_outputs = node.results[: op.carried], node.results[op.carried :]
         carried = []
-        for number, value in enumerate(kept):
-            (place,) = self.places[value]
+        for number, value in enumerate(last_values):
+            (view,) = self.views[value]
             operands[number] = self._operand(value)
             if body.outputs[number] is not body.inputs[number]:
-                carried.append((number, place))
-        parts = [
-            [
-                p.from_corner(replaced((0,) * whole.rank, at.axis, at.start))
-                for p in self.places[whole]
-            ]
-            for whole, at in zip(wholes, op.placements, strict=True)
-        ]
-        statements = bufferize(body, operands, [*([] for _ in kept), *parts], carried)
-        condition = self._in_memory(kept[0]) if op.conditional else None
+                carried.append((number, view))
+        outputs: list[list[BufferView]] = [[] for _ in last_values]
+        for value, at in zip(scan_outputs, op.placements, strict=True):
+            start = replaced((0,) * value.rank, at.axis, at.start)
+            outputs.append([view.starting_at(start) for view in self.views[value]])
+        statements = _Bufferizer(body, operands).run(outputs, carried)
+        condition = self._pointer_to(last_values[0]) if op.conditional else None
         overlaps = any(stride(at.start, op.counter) is None for at in op.placements)
         self.statements.append(Repeat(op.counter, condition, statements, not op.carried, overlaps))
 
-    def _in_memory(self, value: Value) -> Load[Buffer]:
-        """The first element of the value, laid out row-major; a copy if it has to be."""
+    def _pointer_to(self, value: Value) -> Load[Buffer]:
+        """The first element of the value in row-major order. Emits a copy if it is not so now."""
         axes, index = new_axes("i", value.shape)
         element = self._operand(value)[index]
         if isinstance(element, Load):
             start = element.address - flatten(index, value.shape)
             if symbols_in(start).isdisjoint(axes):
                 return Load(element.dtype, element.buffer, start)
-        place = row_major(value.type)
-        self.statements += _copy(value, self._operand(value), [place])
-        return place.load((0,) * value.rank)
+        view = row_major(value.type)
+        self.statements += _copy(value, self._operand(value), [view])
+        return view.load((0,) * value.rank)

@@ -1,4 +1,4 @@
-"""Composes the ops of one kernel into expressions of its index."""
+"""Inlines the ops that are fused into one kernel, giving one expression of its loop indices."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ class Expansion:
         self.operand_of = operand_of
         self.built: dict[tuple[Value, Index], Element] = {}
         self.pinned: dict[Value, Element] = {}
+        """The anchor and its rearrangements. The kernel has one element of each at a time."""
 
     def operand(self, value: Value) -> Operand:
         return Operand(value.type, lambda index: self.expand(value, index))
@@ -29,10 +30,13 @@ class Expansion:
             self.built[value, index] = value.op.element(index, *operands)
         return self.built[value, index]
 
-    def finish(
+    def epilogue(
         self, root: Value, anchor: Value, route: Sequence[Node], index: Index, element: Element
     ) -> tuple[Index, Element]:
-        """Carry one element of the anchor, and its index, up through the epilogue to the root."""
+        """The index and the element of `root` that follow from one element of its anchor.
+
+        `route` has the transposes and reshapes between the two, starting at the anchor.
+        """
         self.pinned = {anchor: element}
         for node in route:
             assert isinstance(node.op, ops.Rearrangement)

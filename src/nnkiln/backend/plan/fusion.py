@@ -1,17 +1,20 @@
-"""Decides which values are written to memory. All others are computed where they are read.
+"""Operator fusion: decides which values are stored. All others are computed where they are read.
 
-A kernel is a stored value, its root, with everything under it down to other stored values. Going
-from the outputs back, each value learns how the kernels above would read it:
+A kernel computes one stored value, its root, and inlines every op between that and other stored
+values. The graph is visited from the outputs back, so each value knows how the kernels of its
+consumers would read it:
 
-- a view, a widening cast or a source that is a formula is free, and not stored for its own sake;
-- an elementwise value joins a kernel if no element of it would be computed twice;
-- an anchor joins a kernel that has none yet and reads each of its elements exactly once, so that
-  the kernel can run on the anchor's axes and finish each tile while it is in registers.
+- a view, a widening cast or a source with a formula, such as a literal, is always inlined;
+- an elementwise op is inlined into one kernel, if no element of it would be computed twice;
+- an anchor (a product or a reduction) is inlined into a kernel that has none yet and reads each of
+  its elements exactly once. The ops after the anchor are its epilogue: the kernel loops over the
+  anchor's axes, and applies them to each tile while it is still in registers.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from nnkiln.ir import ops
@@ -21,147 +24,174 @@ from nnkiln.ir.sizes import upper
 from nnkiln.ir.types import I8, U8
 from nnkiln.ir.values import Node, Value, types_of
 
-_DEEPEST = 48
-"""Ops in a row within one kernel. Longer chains gain nothing, and expressions are recursive."""
+_MAX_DEPTH = 48
+"""The longest chain of ops in a kernel. Longer ones gain nothing, and expressions are recursive."""
 _MAX_REGROUPINGS = 4
-"""Reshapes in a row that split or join axes. Each may double the length of an address."""
-_WORTH_A_COPY = 8
-"""Reads of each element from which it pays to lay an operand out afresh."""
+"""The most reshapes in a chain that split or join axes. Each may double an address's length."""
+_MIN_REUSE = 8
+"""How often each element of an operand has to be read for a copy in a better form to pay."""
+_MAX_SAVED_SHARE = 1 / 8
+"""The largest part of a tensor that is copied out so that the tensor can be updated in place."""
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One way in which the kernel of `root` reads a value."""
+class _Use:
+    """One way in which the kernel of `root` would read a value that is inlined into it."""
 
     root: Value
     count: int
     """How many elements it evaluates, at most."""
     route: tuple[tuple[Node, int], ...] = ()
-    """The ops that change the index on the way down from the root, each with the operand taken."""
-    is_exact: bool = True
-    """It reads every element once."""
+    """The ops that change the index between the root and the value, each with the number of the
+    operand that leads to the value."""
+    is_bijective: bool = True
+    """It reads every element exactly once."""
 
 
 @dataclass
 class Fusion:
     stored: set[Value] = field(default_factory=set)
     anchors: dict[Value, tuple[Value, list[Node]]] = field(default_factory=dict)
-    """For a root, its anchor and the rearrangements that lead from the anchor up to it."""
+    """For a root, its anchor and the transposes and reshapes that lead from the anchor to it."""
 
 
 def fuse(graph: Graph) -> Fusion:
     fusion = Fusion()
-    readings: defaultdict[Value, dict[Reading, int]] = defaultdict(dict)
-    wanted, laid_out = set(graph.outputs), set[Value]()
+    depths: defaultdict[Value, dict[_Use, int]] = defaultdict(dict)
+    # Outputs, and operands of ops that fuse nothing, cannot be inlined. A view of memory will do
+    # for them, though, unless they are also `materialized`: copied to a buffer of their own.
+    unfused, materialized = set(graph.outputs), set[Value]()
     epilogues = _epilogues(graph)
+    # A row that is read from a tensor before an update is saved, as in `x[i] = x[j]`. If it were
+    # read in a later kernel, the old tensor would be live, and the update could not be in place.
+    updated = {viewed(node.args[0]) for node in graph.nodes if isinstance(node.op, ops.Update)}
     for node in reversed(graph.nodes):
-        laid_out.update(
+        materialized.update(
             arg for at, arg in enumerate(node.args) if _needs_new_layout(node, at, epilogues)
         )
+        materialized.update(value for value in node.results if _is_small_part(value, updated))
         if not isinstance(node.op, ops.Formulaic):
             fusion.stored.update(node.results)
-            wanted.update(node.args)
+            unfused.update(node.args)
             continue
         (value,) = node.results
-        ways = readings.pop(value, {})
-        # If an anchor's kernel has to end here or sooner, it may as well end here.
-        # Where another anchor has taken the kernel above, bytes are the least to store.
-        is_outbid = value.dtype in (I8, U8) and any(x.root in fusion.anchors for x in ways)
-        ends_kernel = value in epilogues and (is_outbid or not all(x.is_exact for x in ways))
+        uses = depths.pop(value, {})
+        # An epilogue stops where its reader would not take each element once. It also stops at
+        # 8-bit values if the reader has an anchor already, since those are the cheapest to store.
+        is_narrowest = value.dtype in (I8, U8) and any(use.root in fusion.anchors for use in uses)
+        ends_kernel = value in epilogues and (is_narrowest or not all(x.is_bijective for x in uses))
         if (
-            value in wanted
-            or value in laid_out
-            or not _can_inline(value, ways, ends_kernel, fusion)
+            value in unfused
+            or value in materialized
+            or not _can_inline(value, uses, ends_kernel, fusion)
         ):
             fusion.stored.add(value)
-            ways = {Reading(value, value.type.max_size): 0}
-        for reading, depth in ways.items():
+            uses = {_Use(value, value.type.max_size): 0}
+        for use, depth in uses.items():
             if isinstance(node.op, ops.Anchor):
-                fusion.anchors[reading.root] = (value, [step for step, _ in reading.route[::-1]])
+                fusion.anchors[use.root] = (value, [step for step, _ in use.route[::-1]])
             for at, arg in enumerate(node.args):
-                below = _reading_of_operand(reading, node, at)
-                readings[arg][below] = max(readings[arg].get(below, 0), depth + 1)
+                below = _use_of_operand(use, node, at)
+                depths[arg][below] = max(depths[arg].get(below, 0), depth + 1)
 
-    # What was wanted in memory and is only a view of it after all needs no kernel.
+    # Only now is it known which of the unfused values are views of something stored.
     for node in graph.nodes:
-        for value in fusion.stored.intersection(node.results) & wanted - laid_out:
+        for value in fusion.stored.intersection(node.results) & unfused - materialized:
             if _needs_no_kernel(value, fusion.stored):
                 fusion.stored.remove(value)
     return fusion
 
 
+def viewed(value: Value, stored: Collection[Value] = ()) -> Value:
+    """What `value` is a view of, through any views that are not stored; else `value` itself."""
+    while isinstance(value.op, ops.View) and value not in stored:
+        (value,) = value.args
+    return value
+
+
 def _epilogues(graph: Graph) -> set[Value]:
-    """The values that follow an anchor by steps that its kernel could take, and by no others."""
+    """The values that an anchor's kernel could compute from its result, element by element."""
+    # For each value, the last of the elementwise ops, transposes and reshapes that follow it. That
+    # is the value itself if there are none, or if they lead to different ends.
     ends = {value: value for value in graph.outputs}
-    """Where such steps from each value end: at itself if they go different ways."""
     for node in reversed(graph.nodes):
-        is_alone = isinstance(node.op, ops.Rearrangement) and graph.uses[node.args[0]] == 1
-        is_step = is_alone or isinstance(node.op, ops.Elementwise)
+        is_sole_user = isinstance(node.op, ops.Rearrangement) and graph.uses[node.args[0]] == 1
+        continues = is_sole_user or isinstance(node.op, ops.Elementwise)
         for arg in node.args:
-            end = ends[node.results[0]] if is_step else arg
+            end = ends[node.results[0]] if continues else arg
             ends[arg] = end if ends.get(arg, end) is end else arg
     found: set[Value] = set()
     for node in graph.nodes:
-        steps = (
+        continued = (
             x for x in node.args if ends[x] is not x and x.type.size == node.results[0].type.size
         )
-        if any(isinstance(arg.op, ops.Anchor) or arg in found for arg in steps):
+        if any(isinstance(arg.op, ops.Anchor) or arg in found for arg in continued):
             found.update(node.results)
     return found
 
 
-def _can_inline(value: Value, ways: dict[Reading, int], ends_kernel: bool, fusion: Fusion) -> bool:
+def _can_inline(value: Value, uses: dict[_Use, int], ends_kernel: bool, fusion: Fusion) -> bool:
+    """`uses` has the depth of the value in the expression of each use."""
     if not value.args:
         return True
-    if max(ways.values()) > _DEEPEST:
+    if max(uses.values()) > _MAX_DEPTH:
         return False
-    regroupings = (sum(_regroups(node) for node, _ in reading.route) for reading in ways)
+    regroupings = (sum(_regroups(node) for node, _ in use.route) for use in uses)
     if _regroups(value.node) and max(regroupings) >= _MAX_REGROUPINGS:
         return False
     if isinstance(value.op, ops.View):
         return not ends_kernel
-    if value.node.is_free and not any(map(_is_splat, ways)):
+    if value.node.is_free and not any(map(_is_splat, uses)):
         return True
     if ends_kernel:
         return False
-    first = next(iter(ways))
+    first = next(iter(uses))
     if isinstance(value.op, ops.Anchor):
-        return len(ways) == 1 and first.is_exact and first.root not in fusion.anchors
-    in_one_kernel = all(reading.root is first.root for reading in ways)
-    return in_one_kernel and sum(reading.count for reading in ways) <= value.type.max_size
+        return len(uses) == 1 and first.is_bijective and first.root not in fusion.anchors
+    in_one_kernel = all(use.root is first.root for use in uses)
+    return in_one_kernel and sum(use.count for use in uses) <= value.type.max_size
 
 
 def _regroups(node: Node) -> bool:
+    """Whether it is a reshape that does more than add or drop axes of size 1."""
     if not isinstance(node.op, ops.Reshape):
         return False
     old, new = ([size for size in x.shape if size != 1] for x in (*node.args, *node.results))
     return old != new
 
 
-def _is_splat(reading: Reading) -> bool:
-    """Whether it is the data of a product, which goes from memory into every lane, one by one."""
+def _is_splat(use: _Use) -> bool:
+    """Whether it is the first operand of a product, which a kernel broadcasts one element at a
+    time from memory to all lanes. Any op on the way would run in scalar code."""
     return any(
-        isinstance(node.op, ops.Anchor) and node.op.multiplies and not at
-        for node, at in reading.route
+        isinstance(node.op, ops.Anchor) and node.op.multiplies and not at for node, at in use.route
     )
 
 
-def _reading_of_operand(reading: Reading, node: Node, at: int) -> Reading:
+def _use_of_operand(use: _Use, node: Node, at: int) -> _Use:
     (value,), arg = node.results, node.args[at]
     if isinstance(node.op, ops.Elementwise) and arg.shape == value.shape:
-        return reading
-    count = reading.count
+        return use
+    count = use.count
     if isinstance(node.op, ops.Anchor):
         count *= upper(node.op.terms(*types_of(node.args)))
-    is_exact = reading.is_exact and isinstance(node.op, ops.Rearrangement)
-    return replace(reading, count=count, route=(*reading.route, (node, at)), is_exact=is_exact)
+    is_bijective = use.is_bijective and isinstance(node.op, ops.Rearrangement)
+    return replace(use, count=count, route=(*use.route, (node, at)), is_bijective=is_bijective)
+
+
+def _is_small_part(value: Value, wholes: Collection[Value]) -> bool:
+    """Whether the value is a slice or a gather of a small part of one of `wholes`."""
+    if not isinstance(value.op, ops.Slice | ops.Gather):
+        return False
+    whole = viewed(value.args[0])
+    return whole in wholes and value.type.max_size <= _MAX_SAVED_SHARE * whole.type.max_size
 
 
 def _needs_new_layout(node: Node, at: int, epilogues: set[Value]) -> bool:
-    """Whether an operand is read so often, across the grain of its memory, that it is copied."""
+    """Whether the operand is transposed, and read so often that a contiguous copy is faster."""
     arg = node.args[at]
     perms = [
-        view.op.perm for view in _views_under(arg, epilogues) if isinstance(view.op, ops.Transpose)
+        view.op.perm for view in _view_chain(arg, epilogues) if isinstance(view.op, ops.Transpose)
     ]
     if not perms:
         return False
@@ -170,14 +200,14 @@ def _needs_new_layout(node: Node, at: int, epilogues: set[Value]) -> bool:
     if not isinstance(node.op, ops.Anchor):
         return False
     reads = node.results[0].type.max_size * upper(node.op.terms(*types_of(node.args)))
-    if reads < _WORTH_A_COPY * arg.type.max_size:
+    if reads < _MIN_REUSE * arg.type.max_size:
         return False
     moves_channels = any(perm[-1] != len(perm) - 1 for perm in perms)
     return at > 0 or (moves_channels and node.op.needs_channels_together(arg.type))
 
 
-def _views_under(value: Value, epilogues: set[Value]) -> list[Value]:
-    """Down to what will be in memory anyway."""
+def _view_chain(value: Value, epilogues: set[Value]) -> list[Value]:
+    """The views that lead to `value`, back to one whose operand will be stored in any case."""
     views = []
     while isinstance(value.op, ops.View):
         views.append(value)
@@ -188,9 +218,7 @@ def _views_under(value: Value, epilogues: set[Value]) -> list[Value]:
 
 
 def _needs_no_kernel(value: Value, stored: set[Value]) -> bool:
-    """Whether a value is a formula, or a view of one or of something stored."""
-    while isinstance(value.op, ops.View):
-        (value,) = value.args
-        if value in stored:
-            return True
-    return isinstance(value.op, ops.Formulaic) and not value.args
+    """Whether a value is a view of something stored, or a source with a formula or its view."""
+    source = viewed(value.args[0], stored) if isinstance(value.op, ops.View) else value
+    is_formula = isinstance(source.op, ops.Formulaic) and not source.args
+    return is_formula or (source is not value and source in stored)

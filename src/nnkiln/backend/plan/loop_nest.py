@@ -43,6 +43,8 @@ class Buffer:
     name: str = ""
     source: Source | None = None
     merged_into: Buffer | None = None
+    length: Size | None = None
+    """How many of its `size` elements are in use at run time."""
 
     @property
     def bytes(self) -> int:

@@ -1,4 +1,4 @@
-"""The inference sequence: calls, and the control flow around them."""
+"""The statements of a bufferized model: kernel calls, and the control flow around them."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from nnkiln.ir.values import Node, Value
 
 
 class Call:
-    """A generated kernel, which runs its nests one after the other.
+    """A call of a generated kernel, which runs its loop nests one after the other.
 
-    The nests of a deep model would take more memory than its weights, so a call keeps only what
-    planning needs to know of them, and the way to build them again.
+    The nests of a deep model would take more memory than its weights. So a call keeps only a
+    summary of them for planning, and `nests`, a function that builds them again.
     """
 
     def __init__(
@@ -28,7 +28,7 @@ class Call:
         main: Node | None,
         nodes: tuple[Node, ...] = (),
     ) -> None:
-        """`main` is the op it is named after, None for a copy; `nodes` are all that it runs."""
+        """`main` is the node it is named after, None for a copy. `nodes` are all that it fuses."""
         self.nests, self.result, self.main, self.nodes = nests, result, main, nodes
         built = nests()
         self.loaded = list(dict.fromkeys(load.buffer for nest in built for load in nest.loads))
@@ -37,14 +37,18 @@ class Call:
         self.quantizes = any(map(_quantizes, built))
         """Whether it computes integers from floats."""
         self.has_doubles = any(e.dtype == F64 for nest in built for e in nest.elements)
-        self._in_step = set(_in_step(*built)) if len(built) == 1 else set()
+        self._elementwise = set(_elementwise_pairs(*built)) if len(built) == 1 else set()
 
     @property
     def macs(self) -> int:
         return self.main.macs if self.main else 0
 
     def can_overwrite(self, source: Buffer, target: Buffer) -> bool:
-        """Whether each element of `source` is read only to make the same element of `target`."""
+        """Whether the kernel still works if `source` and `target` are the same memory.
+
+        That is so if it reads each element of `source` only to compute the same element of
+        `target`. A kernel overwrites one operand at most, and makes that store last.
+        """
         writes = [buffer for buffer in self.stored if buffer.memory is target]
         reads = [buffer for buffer in self.loaded if buffer.memory is source]
         loaded = {buffer.memory for buffer in self.loaded}
@@ -52,8 +56,18 @@ class Call:
             len(writes) == 1
             and source.dtype == target.dtype
             and loaded.isdisjoint(buffer.memory for buffer in self.stored)
-            and all((buffer, writes[0]) in self._in_step for buffer in reads)
+            and all((buffer, writes[0]) in self._elementwise for buffer in reads)
         )
+
+
+class Copy(Call):
+    """A kernel that copies all of one buffer to another of the same length and layout."""
+
+    def __init__(
+        self, nests: Callable[[], Sequence[LoopNest]], value: Value, source: Buffer, target: Buffer
+    ) -> None:
+        super().__init__(nests, value, None)
+        self.source, self.target = source, target
 
 
 def _quantizes(nest: LoopNest) -> bool:
@@ -61,8 +75,8 @@ def _quantizes(nest: LoopNest) -> bool:
     return any(e.dtype.kind in "iu" and e.args[-1].dtype.kind == "f" for e in conversions)
 
 
-def _in_step(nest: LoopNest) -> Iterator[tuple[Buffer, Buffer]]:
-    """A buffer that is only read, outside the fold, at the address where another is written."""
+def _elementwise_pairs(nest: LoopNest) -> Iterator[tuple[Buffer, Buffer]]:
+    """Each (x, y) where x is read only at the address of a store to y, and not in a reduction."""
     addresses: defaultdict[Buffer, set[Size | None]] = defaultdict(set)
     for load in nest.loads:
         addresses[load.buffer].add(None if load in nest.reduction_loads else load.address)
@@ -72,7 +86,7 @@ def _in_step(nest: LoopNest) -> Iterator[tuple[Buffer, Buffer]]:
 
 @dataclass(frozen=True, eq=False)
 class RoutineCall:
-    """A function of the C library. Each pointer is the first element of a row-major tensor."""
+    """A call of a hand-written C helper. Each load is the first element of a row-major tensor."""
 
     node: Node
     operands: tuple[Load[Buffer], ...]
@@ -82,7 +96,7 @@ class RoutineCall:
 
 @dataclass(frozen=True, eq=False)
 class Guard:
-    """An effect, on a scalar in memory."""
+    """A run-time check or measurement of a scalar in memory. It may end the run with an error."""
 
     effect: ops.Effect
     operand: Load[Buffer]
@@ -97,13 +111,15 @@ class Branch:
 
 @dataclass(frozen=True, eq=False)
 class Repeat:
+    """A loop over `counter`, which ends early if there is a `condition` and it is false."""
+
     counter: Symbol
     condition: Load[Buffer] | None
     body: list[Statement]
     is_independent: bool
-    """No trip reads what another wrote."""
+    """No iteration reads what another wrote, so they can run in parallel."""
     overlaps: bool
-    """The last trip may write again some of what the one before it did."""
+    """The last iteration may write some of the same elements as the one before it."""
 
 
 Statement = Call | RoutineCall | Guard | Branch | Repeat
@@ -125,7 +141,7 @@ def flattened(statements: Iterable[Statement]) -> Iterator[Statement]:
 
 
 def reads(statement: Statement) -> list[Buffer]:
-    """What the statement itself reads, not counting those inside it."""
+    """The memory that the statement itself reads, not counting the statements inside it."""
     match statement:
         case Call(loaded=buffers):
             pass

@@ -12,6 +12,7 @@ from nnkiln.ir.graph import Graph
 from nnkiln.ir.scalars import identity
 from nnkiln.ir.types import I32, limits
 from nnkiln.ir.values import Value, apply, elementwise
+from nnkiln.nn.indexing import flat
 from nnkiln.passes.rewriting import Uses, rewrite
 
 _NATIVE = ("and", "or", "xor", "not", "shl", "shr")
@@ -19,7 +20,9 @@ _NATIVE = ("and", "or", "xor", "not", "shl", "shr")
 
 
 def expanded(graph: Graph) -> Graph:
-    return rewrite(graph, (scalar, unrolled_pool, cumulation, widened), once=[saturated])
+    return rewrite(
+        graph, (scalar, unrolled_pool, cumulation, box_update, widened), once=[saturated]
+    )
 
 
 def scalar(value: Value, uses: Uses) -> Value | None:
@@ -61,6 +64,18 @@ def cumulation(value: Value, uses: Uses) -> Value | None:
             earlier = tensor.positions(copies, axis + 1) <= tensor.positions(places, axis)
             terms = tensor.where(earlier, copies, identity(function, x.dtype))
             return tensor.reduce(function, terms, [axis + 1])
+    return None
+
+
+def box_update(value: Value, uses: Uses) -> Value | None:
+    """ONNX has no update of a slice, so each of its elements is scattered."""
+    match value:
+        case Value(ops.UpdateSlice(), (x, update, *starts)) if starts:
+            coordinates = [tensor.positions(update, axis) + at for axis, at in enumerate(starts)]
+            positions = tensor.flat_positions(x.shape, coordinates)
+            return tensor.scatter(flat(x), flat(positions), flat(update)).reshape(x.shape)
+        case Value(ops.UpdateSlice(), (_, number)):
+            return number
     return None
 
 

@@ -4,7 +4,7 @@ from nnkiln.ir.ops.base import Anchor, Formulaic, Op, Routine, Update, op
 from nnkiln.ir.ops.contractions import Conv, MatMul, Pool
 from nnkiln.ir.ops.effects import Check, Effect, Fault, Measure
 from nnkiln.ir.ops.elementwise import Bitcast, Cast, Elementwise, Map, Recode
-from nnkiln.ir.ops.indexing import ArgSort, Gather, Scatter, Suppress
+from nnkiln.ir.ops.indexing import ArgSort, Gather, Scatter, Suppress, UpdateSlice
 from nnkiln.ir.ops.movement import (
     Assembly,
     Broadcast,
@@ -24,5 +24,5 @@ __all__ = [
     "Conv", "Cumulate", "Derived", "Effect", "Elementwise", "Fault", "Formulaic", "Gather", "Input",
     "Iota", "Literal", "Map", "MatMul", "Measure", "Op", "Pad", "Pool", "Rearrangement",
     "Recode", "Reduce", "Reshape", "Routine", "Scatter", "SizeOf", "Slice", "Suppress", "Transpose",
-    "Update", "View", "op",
+    "Update", "UpdateSlice", "View", "op",
 ]  # fmt: skip

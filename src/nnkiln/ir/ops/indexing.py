@@ -6,10 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.ir.elements import Apply, Element, Index, IterationSpace, Lookup, Operand, new_axes
+from nnkiln.ir.elements import (
+    Apply,
+    Count,
+    Element,
+    Index,
+    IterationSpace,
+    Lookup,
+    Number,
+    Operand,
+    new_axes,
+)
 from nnkiln.ir.ops.base import Formulaic, Routine, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS
-from nnkiln.ir.sizes import Size, product, upper
+from nnkiln.ir.sizes import Size, at_most, product, upper
 from nnkiln.ir.types import BOOL, I64, Array, TensorType
 from nnkiln.support.errors import require
 
@@ -22,7 +32,7 @@ def _check_indices(indices: Array, size: int) -> None:
 
 @op
 class Gather(Formulaic):
-    """`numpy.take`. Whoever builds it sees to it that the indices are in `0..size - 1`."""
+    """`numpy.take`. The indices must be in `0..size - 1`; see `tensor.checked_indices`."""
 
     axis: int
 
@@ -75,6 +85,42 @@ class Scatter(Update):
         if self.combine:
             new = Apply(new.dtype, self.combine, (result[target], new))
         return IterationSpace(axes, ((target, new),), axes[:1] if index[0] != 0 else ())
+
+
+@op
+class UpdateSlice(Update):
+    """`x` with a box replaced by `update`, as in XLA's DynamicUpdateSlice.
+
+    The further operands are int64 scalars: where the box starts on each axis. It must fit there.
+    """
+
+    def infer(self, x: TensorType, update: TensorType, *starts: TensorType) -> TensorType:
+        fits = x.dtype == update.dtype and x.rank == update.rank == len(starts)
+        fits = fits and not any(map(at_most, (size + 1 for size in x.shape), update.shape))
+        require(fits and set(starts) <= {TensorType(I64, ())}, f"{update} does not fit into {x}")
+        return x
+
+    def evaluate(self, x: Array, update: Array, *starts: Array) -> Array:
+        result = x.copy()
+        box = (slice(start, start + n) for start, n in zip(starts, update.shape, strict=True))
+        result[tuple(box)] = update
+        return result
+
+    def iteration_space(self, result: Operand, update: Operand, *starts: Operand) -> IterationSpace:
+        axes, index = new_axes("i", update.type.shape)
+        along = zip(index, starts, result.type.shape, strict=True)
+        target = tuple(_position(start[()], upper(size)) + at for at, start, size in along)
+        return IterationSpace(axes, ((target, update[index]),))
+
+
+def _position(element: Element, high: int) -> Size:
+    """An integer in `0..high` as part of an address. It is loaded only if the data decides it."""
+    match element:
+        case Number(_, value):
+            return int(value)
+        case Count(_, size):
+            return size
+    return Lookup(element, high).size
 
 
 @op

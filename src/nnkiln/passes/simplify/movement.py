@@ -101,8 +101,10 @@ def _is_view_of_memory(value: Value) -> bool:
 
 
 def gather_as_slice(value: Value, uses: Uses) -> Value | None:
-    """Evenly spaced constant indices -> a slice."""
+    """Evenly spaced constant indices -> a slice. So are 0..n-1, the filled part of a cache."""
     match value:
+        case Value(ops.Gather(axis), (x, Value(ops.Iota(count)))):
+            return tensor.narrow(x, axis, 0, count)
         case Value(ops.Gather(axis), (x, indices)) if (found := known(indices)) is not None:
             flat = found.ravel().astype(np.int64)
             step = int(flat[1] - flat[0]) if flat.size > 1 else 1

@@ -155,6 +155,10 @@ class _Lowering:
             case ops.Gather() if args[1].node.is_static:
                 found = self._gather(args[:1], lambda x: [op.evaluate(x, self._constant(args[1]))])
                 return found.tap(0), found.inner
+            case ops.UpdateSlice() if all(start.node.is_static for start in args[2:]):
+                starts = map(self._constant, args[2:])
+                found = self._gather(args[:2], lambda x, box: [op.evaluate(x, box, *starts)])
+                return found.tap(0), found.inner
             case ops.Map() | ops.Cast():
                 return self._elementwise(value)
             case ops.Reduce(function, axes):

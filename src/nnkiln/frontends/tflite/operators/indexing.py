@@ -84,16 +84,15 @@ def strided_slice(
 def dynamic_update_slice(x: Value, update: Value, begin: Value) -> Value:
     """The start moves so that the update fits."""
     require_rank(update, x.rank)
-    inside = tensor.full((), True, BOOL)
-    for axis, start in enumerate(_entries(begin, x.rank)):
-        size, count = x.shape[axis], update.shape[axis]
+    starts = []
+    for start, size, count in zip(_entries(begin, x.rank), x.shape, update.shape, strict=True):
         require(at_most(count, size), f"{update.type} does not fit into {x.type}")
-        if count != size:
-            sources = tensor.positions(x, axis) - tensor.clip(lift(start, I64), 0, size - count)
-            inside = inside & (sources >= 0) & (sources < count)
-            if count not in (0, 1):
-                update = tensor.take(update, tensor.clip(flat(sources), 0, count - 1), axis)
-    return x if update.type.size == 0 else tensor.where(inside, update, x)
+        if isinstance(start, Value) and count != size:
+            starts.append(tensor.clip(start, 0, size - count))
+        else:
+            inside = 0 if isinstance(start, Value) else sizes.maximum(start, 0)
+            starts.append(lift(sizes.minimum(inside, size - count), I64))
+    return x if update.type.size == 0 else tensor.update_slice(x, update, starts)
 
 
 def _entries(vector: Value, count: int) -> list[Size | Value]:
