@@ -9,21 +9,19 @@ import os
 import struct
 import subprocess
 import tempfile
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from backend import simde
 
 from nnkiln import targets
-from nnkiln.backend.c.lower import lower
-from nnkiln.backend.c.variants import lower_variants
 from nnkiln.backend.package import unit, writing
+from nnkiln.driver.pipeline import compile_model
 from nnkiln.frontends.builder import Declared, Result, build_model
 from nnkiln.frontends.options import ModelOptions
 from nnkiln.ir.sizes import Formula, substitute, upper
 from nnkiln.passes.options import CodeOptions
-from nnkiln.passes.order import optimize
 
 SSE2 = "x86-64"
 """Without `with_variants`, this target is the least of its variants."""
@@ -51,16 +49,15 @@ def model_of(function, *inputs, dims=None):
     return build_model(declared, ModelOptions(dims=dims or {}), compute)
 
 
-def compiled(model, target_name, **choices):
-    target, options = targets.find(target_name), CodeOptions(**choices)
-    return lower(optimize(model, target, options=options), target, options)
+def compiled(model, target, **choices):
+    """`target` is a `Target` or its name. Of one with variants, only the least is compiled."""
+    target = targets.find(target) if isinstance(target, str) else target
+    return compile_model(model, replace(target, variants=()), CodeOptions(**choices))
 
 
 def with_variants(model, **choices):
     """The model for `x86-64`, as users get it."""
-    options = CodeOptions(**choices)
-    optimized = partial(optimize, model, options=options)
-    return lower_variants(optimized, targets.find("x86-64"), options)
+    return compile_model(model, targets.find("x86-64"), CodeOptions(**choices))
 
 
 def write(program, folder):

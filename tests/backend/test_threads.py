@@ -6,7 +6,8 @@ import numpy as np
 from backend import harness
 
 from nnkiln import targets
-from nnkiln.backend.c.lower import lower
+from nnkiln.backend.emit import emit
+from nnkiln.backend.plan.plan import plan
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import constant
 from nnkiln.nn import activations, windows
@@ -37,7 +38,9 @@ def test_shares_race_for_nothing_and_give_the_bits_of_one_thread():
     runs = [[x] for x in np.random.default_rng(1).normal(size=(3, 1, 37, 31, 32)).astype(F32)]
     model = harness.model_of(network, *runs[0])
     optimized = optimize(model, TARGET)
-    alone, shared = (lower(optimized, TARGET, CodeOptions(threads=threads)) for threads in (1, 3))
+    alone, shared = (
+        emit(plan(lambda _: optimized, TARGET, CodeOptions(threads=threads))) for threads in (1, 3)
+    )
     assert "share = nk_next_share" in shared.code
     assert re.search(r"for \(ptrdiff_t t\d+ = share", shared.code), "no loop is shared"
 

@@ -78,11 +78,10 @@ def test_the_hash_covers_what_the_code_assumes_and_nothing_else():
     assert model_hash() == model_hash(weights=bytes(255)) == model_hash(layer="another\nname")
     others = [
         model_hash(weights=bytes(256)),
-        model_hash(code=handmade.CODE.replace("1000", "999")),
         model_hash(scale=0.75),
         model_hash(longest=6),
     ]
-    assert len({model_hash(), *others}) == 5
+    assert len({model_hash(), *others}) == 4
 
 
 def test_every_truncation_and_every_changed_byte_is_refused():

@@ -6,7 +6,10 @@ It adds the sum of `x` to a state that starts at 10, counts its runs in a second
 
 import numpy as np
 
-from nnkiln.backend.plan.plan import Argument, Block, Program, Region, Step
+from nnkiln.backend.emit import Argument, Program
+from nnkiln.backend.plan.plan import Region
+from nnkiln.backend.plan.schedule import Step
+from nnkiln.backend.plan.weights import Block
 from nnkiln.frontends.builder import Declared, Result, build_model
 from nnkiln.frontends.options import ModelOptions
 from nnkiln.ir import tensor
@@ -54,7 +57,7 @@ def model(scale=0.5, longest=5):
     return build_model(declared, ModelOptions(dims={"n": (1, longest)}), compute)
 
 
-def program(weights=bytes(range(1, 256)), layer="layer", code=CODE, **model_options):
+def program(weights=bytes(range(1, 256)), layer="layer", **model_options):
     initial = Block(0, 4, lambda: np.array([10], F32))
     block = Block(64, len(weights), lambda: np.frombuffer(weights, np.uint8))
     vector = TensorType(I8, (2,))
@@ -68,16 +71,16 @@ def program(weights=bytes(range(1, 256)), layer="layer", code=CODE, **model_opti
         "size_kept": "size_t *",
     }
     return Program(
-        model(**model_options),
-        find("generic"),
-        code % layer,
-        tuple(Argument(c_type, name) for name, c_type in arguments.items()),
-        (
+        model=model(**model_options),
+        target=find("generic"),
+        code=CODE % layer,
+        arguments=tuple(Argument(c_type, name) for name, c_type in arguments.items()),
+        steps=(
             Step(
                 "add", "add_i8", (layer,), (vector,), vector, (1, 2), (0, 1, 2, 3), (block,), 7, 68
             ),
         ),
-        (initial, block),
+        blocks=(initial, block),
         weights_bytes=64 + len(weights),
         arena_bytes=68,
         states=(Region(0, 4, initial), Region(64, 4, None)),
@@ -119,14 +122,9 @@ def threaded_program():
         Argument("size_t", "size_n"),
     )
     return Program(
-        squaring,
-        find("generic"),
-        THREADED_CODE,
-        arguments,
-        (),
-        (),
-        0,
-        0,
-        (),
-        CodeOptions(threads=3),
+        model=squaring,
+        target=find("generic"),
+        options=CodeOptions(threads=3),
+        code=THREADED_CODE,
+        arguments=arguments,
     )

@@ -7,8 +7,6 @@ import pytest
 from backend import harness
 from targets import emulated, networks
 
-from nnkiln.backend.c import sharing
-from nnkiln.backend.plan.kernels import Kernel
 from nnkiln.ir import ops
 from nnkiln.toolchain.compilers import ZIG
 
@@ -66,23 +64,3 @@ def test_without_dsp_instructions_the_same_file_is_plain_c():
     model, runs = networks.residual_int8(6, (4, 8))
     found = harness.executed(harness.compiled(model, "cortex-m4"), runs, harness.SANITIZED)
     assert harness.differences(found, harness.interpreted(model, runs)) == {}
-
-
-def shared(*bodies):
-    kernels = (Kernel(f"f{at}", [], ["float *y"], [body], 1) for at, body in enumerate(bodies))
-    return "\n".join(sharing.shared(kernels))
-
-
-def test_kernels_share_all_but_the_numbers_that_differ():
-    code = shared("y[3] = y[7] + y[3] * 2;", "y[4] = y[8] + y[4] * 2;")
-    assert code.count("NK_KERNEL") == 1
-    assert "y[table[0]] = y[table[1]] + y[table[0]] * 2;" in code
-    assert re.findall(r"table\[\] = {(.*)}", code) == ["3, 7", "4, 8"]
-
-
-@pytest.mark.parametrize(
-    "line",
-    ["y[0] = 1.{}f;", "y[0] = 1e-{};", "y[0] = {}000000000;", "float sums[{}];", "y[k0 * {}] = 0;"],
-)
-def test_numbers_that_have_to_be_literals_keep_kernels_apart(line):
-    assert shared(line.format(3), line.format(4)).count("NK_KERNEL") == 2

@@ -82,4 +82,5 @@ def test_weights_are_stored_once_for_each_layout():
 def test_a_variant_has_the_very_code_of_its_own_target(mixed, name):
     own = harness.compiled(networks.mixed()[0], name).code
     kernels = own[: own.index("NK_KERNEL int run_steps")]
-    assert kernels in mixed[0].code.replace(f"{name.replace('-', '_')}_", "")
+    unprefixed = mixed[0].code.replace(f"{name.replace('-', '_')}_", "")
+    assert " ".join(kernels.split()) in " ".join(unprefixed.split())

@@ -1,4 +1,4 @@
-"""The compiler's stages in order: import, optimise, lower."""
+"""The compiler's stages in order: import, optimise, plan, emit."""
 
 from __future__ import annotations
 
@@ -8,13 +8,16 @@ from contextlib import contextmanager
 from functools import partial
 
 from nnkiln import targets
-from nnkiln.backend.c.lower import lower
-from nnkiln.backend.c.variants import lower_variants
-from nnkiln.backend.plan.plan import Program
+from nnkiln.backend.emit import Program, emit
+from nnkiln.backend.plan.plan import plan
+from nnkiln.driver.dumps import Observer
 from nnkiln.driver.options import Options
 from nnkiln.frontends.detect import Source
-from nnkiln.passes.order import Observer, optimize
+from nnkiln.ir.model import Model
+from nnkiln.passes.options import DEFAULT, CodeOptions
+from nnkiln.passes.order import optimize
 from nnkiln.support import progress
+from nnkiln.targets import Target
 
 _YOUNG_OBJECTS = 20_000
 
@@ -24,11 +27,16 @@ def compile_program(source: Source, options: Options, observe: Observer | None =
     with _collecting_seldom():
         model = source.load(options)
         with source.limited(options), progress.stage(f"compiling for {target.name}"):
-            optimized = partial(optimize, model, observe=observe, options=options)
-            # Each variant has steps of its own, so only one can be timed.
-            if target.variants and not options.timed:
-                return lower_variants(optimized, target, options)
-            return lower(optimized(target), target, options)
+            return compile_model(model, target, options, observe)
+
+
+def compile_model(
+    model: Model, target: Target, options: CodeOptions = DEFAULT, observe: Observer | None = None
+) -> Program:
+    planned = plan(partial(optimize, model, observe=observe, options=options), target, options)
+    if observe:
+        observe("plan", planned)
+    return emit(planned, observe)
 
 
 @contextmanager

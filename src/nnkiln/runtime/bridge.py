@@ -22,7 +22,7 @@ from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import TensorInfo
 
 if TYPE_CHECKING:
-    from nnkiln.backend.plan.plan import Program
+    from nnkiln.backend.emit import Program
 
 HEADER_WORDS = object.__basicsize__ // ctypes.sizeof(ctypes.c_void_p)
 AXES = None

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nnkiln.backend.emit import Program
 from nnkiln.backend.package.status import MEANINGS, Status
 from nnkiln.backend.package.templating import template
 from nnkiln.backend.package.unit import Unit
 from nnkiln.backend.package.writing import write
-from nnkiln.backend.plan.plan import Program
 from nnkiln.formats import saved_state
 from nnkiln.ir.sizes import fixed, substitute
 from nnkiln.ir.types import Array

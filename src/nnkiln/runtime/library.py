@@ -16,7 +16,7 @@ from nnkiln.support.errors import NnkilnError, require
 from nnkiln.toolchain.compilers import Compiler
 
 if TYPE_CHECKING:
-    from nnkiln.backend.plan.plan import Program
+    from nnkiln.backend.emit import Program
 
 _LIBRARY, _SEAL, _WARNINGS = "net.so", "net.so.sha256", "warnings.json"
 

@@ -5,7 +5,6 @@ import pytest
 from backend import harness
 
 from nnkiln import targets
-from nnkiln.backend.c.lower import lower
 from nnkiln.ir import graph, tensor
 from nnkiln.ir.types import F32, F64
 from nnkiln.ir.values import constant, elementwise
@@ -94,7 +93,7 @@ def test_ordinary_data_takes_the_fast_way(bias, pad, monkeypatch):
 
 def paired_product(w, x):
     target = targets.find("avx2").with_machine(spare_adders=True)
-    program = lower(optimize(harness.model_of(lambda x: [x @ constant(w)], x), target), target)
+    program = harness.compiled(harness.model_of(lambda x: [x @ constant(w)], x), target)
     assert "paired_product" in [step.operation for step in program.steps]
     return harness.executed(program, [[x]])[0]["0"]
 

@@ -7,13 +7,10 @@ import pytest
 from backend import harness
 
 from nnkiln import targets
-from nnkiln.backend.c.lower import lower
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, F64, I8, I32, U8
 from nnkiln.ir.values import apply, constant
 from nnkiln.nn import activations, windows
-from nnkiln.passes.options import CodeOptions
-from nnkiln.passes.order import optimize
 
 PAIRING = targets.find("avx2").with_machine(spare_adders=True)
 """The passes of `zen4`, on vectors that are quick to build and to run on any x86 machine."""
@@ -21,8 +18,7 @@ ROWS, DEPTH, COLUMNS = 61, 256, 150
 
 
 def paired(model, target=PAIRING, **choices):
-    options = CodeOptions(**choices)
-    return lower(optimize(model, target, options=options), target, options)
+    return harness.compiled(model, target, **choices)
 
 
 def count(program, operation):

@@ -5,7 +5,6 @@ import pytest
 from backend import harness
 
 from nnkiln import targets
-from nnkiln.backend.c.lower import lower
 from nnkiln.ir import tensor
 from nnkiln.ir.control import Loop
 from nnkiln.ir.types import F16, F32
@@ -44,8 +43,7 @@ def random_chain(rng, x):
 
 
 def optimized(model, **choices):
-    options = CodeOptions(**choices)
-    return lower(optimize(model, TINY_CACHE, options=options), TINY_CACHE, options)
+    return harness.compiled(model, TINY_CACHE, **choices)
 
 
 def loops(program):

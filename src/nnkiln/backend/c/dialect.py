@@ -1,11 +1,17 @@
-"""The text of a program: includes, macros, and the helpers that its functions use."""
+"""What goes before the functions: includes, and macros that absorb the differences of compilers.
+
+The preprocessor makes every choice here, so that one file serves all compilers.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Set
 
-from nnkiln.backend.c import helpers, libc
-from nnkiln.targets import Target
+from nnkiln.backend.c.intrinsics import libm_name
+from nnkiln.backend.c.syntax import comment
+from nnkiln.ir.scalars import FUNCTIONS
+from nnkiln.ir.types import F32, F64
+from nnkiln.targets import InstructionSet, Target
 
 _INTRINSICS = """\
 /* Some versions of g++ warn about the undefined vectors in their own intrinsics. */
@@ -55,38 +61,56 @@ _WIDE_DOUBLES = """\
 #error "the model computes in float64, and this compiler's double is narrower"
 #endif"""
 
-
-def source(target: Target, functions: list[str], quantizes: bool, has_doubles: bool) -> str:
-    """`quantizes` says whether the functions turn floats into integers."""
-    used = helpers.needed_by("\n".join(functions), target)
-    library_c = (
-        libc.stand_ins("\n".join((used, *functions))) if target.toolchain.freestanding else ""
-    )
-    parts = (
-        _included(("stddef.h", "stdint.h")),
-        library_c or _included(("math.h", "string.h")),
-        _INTRINSICS.format(_included(target.isa.includes)) if target.isa.includes else "",
-        _ON_LINUX.format(_included(target.isa.linux_includes)) if target.isa.linux_includes else "",
-        f"{_target_attribute(target)}\n{_PRELUDE}",
-        _EXACT_ROUNDING if quantizes else "",
-        _WIDE_DOUBLES if has_doubles else "",
-        used,
-        *functions,
-    )
-    return "\n\n".join(filter(None, parts)) + "\n"
+_USED_BY_THE_PACKAGE = {"memcmp", "memcpy", "memset", "roundf"}
+_BUILT_IN = {"frexp", "ldexp", "lrintf", "signbit"} | {
+    libm_name(name, dtype) for name in FUNCTIONS for dtype in (F32, F64)
+}
+_CONSTANTS = {"INFINITY": "__builtin_inff()", "NAN": '__builtin_nanf("")'}
 
 
-def _target_attribute(target: Target) -> str:
+def preamble(target: Target, names: Set[str], quantizes: bool, has_doubles: bool) -> Iterator[str]:
+    """Paragraphs of C, for code that refers to `names`. The flags are those of a `Schedule`."""
+    isa, c_library = target.isa, _included(("math.h", "string.h"))
+    yield _included(("stddef.h", "stdint.h"))
+    if target.toolchain.freestanding:
+        yield f"#if __STDC_HOSTED__\n{c_library}\n#else\n{_built_ins(names)}\n#endif"
+    else:
+        yield c_library
+    if isa.includes:
+        yield _INTRINSICS.format(_included(isa.includes))
+    if isa.linux_includes:
+        yield _ON_LINUX.format(_included(isa.linux_includes))
+    yield f"{_target_attribute(isa)}\n{_PRELUDE}"
+    if quantizes:
+        yield _EXACT_ROUNDING
+    if has_doubles:
+        yield _WIDE_DOUBLES
+
+
+def variant(target: Target, code: str) -> str:
+    """The code for one of several targets in a file. The next defines these macros anew."""
+    heading = comment(f"---- For {target.name} ----")
+    return f"{heading}\n\n{code}\n#undef NK_INLINE\n#undef NK_KERNEL\n#undef NK_TARGET\n"
+
+
+def _built_ins(names: Set[str]) -> str:
+    """Without the C library's headers, the compiler's own forms of its functions stand in."""
+    called = sorted(_USED_BY_THE_PACKAGE | _BUILT_IN.intersection(names))
+    macros = {name: f"__builtin_{name}" for name in called} | _CONSTANTS
+    return "\n".join(f"#define {name} {text}" for name, text in macros.items())
+
+
+def _target_attribute(isa: InstructionSet) -> str:
     """Each function names the instructions that it needs, so that the build needs no flags."""
 
     def definition(attributes: str) -> str:
         return f'#define NK_TARGET , target("{attributes}")' if attributes else "#define NK_TARGET"
 
-    usual = definition(target.isa.attributes)
-    if target.isa.attributes_if is None:
+    usual = definition(isa.attributes)
+    if isa.attributes_if is None:
         return usual
-    condition, spelling = target.isa.attributes_if
-    special = definition(spelling.format(target.isa.attributes))
+    condition, spelling = isa.attributes_if
+    special = definition(spelling.format(isa.attributes))
     return f"#if {condition}\n{special}\n#else\n{usual}\n#endif"
 
 

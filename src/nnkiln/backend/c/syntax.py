@@ -1,16 +1,18 @@
-"""C as text: types, numbers, names, comments, and a writer for function bodies."""
+"""The smallest pieces of C: types, numbers, comments, operators and line breaks."""
 
 from __future__ import annotations
 
+import enum
 import math
 import re
-from collections import ChainMap, Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
 from nnkiln.ir.types import BOOL, DTYPES, F16, F32, F64, DType
+
+MAX_LINE_LENGTH = 120
 
 C_TYPES: dict[DType, str] = {dtype: f"{dtype.name}_t" for dtype in DTYPES} | {
     BOOL: "uint8_t",
@@ -18,6 +20,11 @@ C_TYPES: dict[DType, str] = {dtype: f"{dtype.name}_t" for dtype in DTYPES} | {
     F32: "float",
     F64: "double",
 }
+
+_LAYOUT_TOKEN = re.compile(
+    r'"(?:\\.|[^"\\])*"|[(){}\[\]]|(?<=[,;]) |(?<= =) | (?=(?:[-+*/?:]|&&|\|\|) )'
+)
+"""A string literal, a bracket, or a space at which a line may break."""
 
 
 def comment(text: str) -> str:
@@ -27,18 +34,8 @@ def comment(text: str) -> str:
     return "/* " + re.sub(r"(?<=\*)/|(?<=/)\*|(?<=\?)\?", r" \g<0>", plain) + " */"
 
 
-def identifier(text: str) -> str:
-    """Letters, digits and single underscores. It needs a prefix to be safe, and is not unique."""
-    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:48].rstrip("_")
-
-
 def declaration(c_type: str, name: str) -> str:
     return c_type + name if c_type.endswith("*") else f"{c_type} {name}"
-
-
-def words_in(code: str) -> dict[str, None]:
-    """The identifiers outside comments, in order."""
-    return dict.fromkeys(re.findall(r"\b[A-Za-z_]\w*", re.sub(r"/\*.*?\*/", "", code)))
 
 
 def number(value: float, dtype: DType) -> str:
@@ -55,62 +52,81 @@ def number(value: float, dtype: DType) -> str:
     return f"{int(value)}{'u' if dtype.kind == 'u' and bits >= 32 else ''}"
 
 
-def bare(expression: str) -> str:
-    """The expression without parentheses around the whole of it."""
-    depth = 0
-    for at, character in enumerate(expression):
-        depth += (character == "(") - (character == ")")
-        if depth == 0:
-            return expression[1:-1] if 0 < at == len(expression) - 1 else expression
-    return expression
+class Precedence(enum.IntEnum):
+    """Coarser than C's own, which gives parentheses wherever `-Wall` or a reader wants them."""
+
+    LOOSE = enum.auto()
+    COMPARISON = enum.auto()
+    SUM = enum.auto()
+    PRODUCT = enum.auto()
+    UNARY = enum.auto()
+    PRIMARY = enum.auto()
 
 
-class Writer:
-    """The statements of one function. It names values, and knows them while in scope."""
+class Text(NamedTuple):
+    """A printed expression, and the precedence of its outermost operator."""
 
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self._named: ChainMap[str, str] = ChainMap()
-        self._counts: Counter[str] = Counter()
-        self._constants: dict[int, str] = {}
-        """The lines that name a constant."""
+    text: str
+    precedence: Precedence = Precedence.PRIMARY
 
-    def line(self, text: str) -> None:
-        self.lines.append("    " * len(self._named.maps) + text)
+    def at(self, precedence: Precedence) -> str:
+        """As an operand that has to bind at least so tightly."""
+        return self.text if self.precedence >= precedence else f"({self.text})"
 
-    def fresh(self, stem: str) -> str:
-        """A name that nothing in scope has."""
-        self._counts[stem] += 1
-        return f"{stem}{self._counts[stem] - 1}"
 
-    def let(self, c_type: str, stem: str, expression: str) -> str:
-        """The name of a constant with this value; one that is in scope already, if there is one."""
-        key = f"{c_type} {expression}"
-        if key not in self._named:
-            name = self._named[key] = self._constants[len(self.lines)] = self.fresh(stem)
-            declared = f"{c_type}{name}" if c_type.endswith("*") else f"const {c_type} {name}"
-            self.line(f"{declared} = {bare(expression)};")
-        return self._named[key]
+_BINARY = {
+    **dict.fromkeys("*/", (Precedence.PRODUCT, Precedence.PRODUCT, Precedence.UNARY)),
+    **dict.fromkeys("+-", (Precedence.SUM, Precedence.SUM, Precedence.PRODUCT)),
+    **dict.fromkeys(("==", "!=", "<", "<="), (Precedence.COMPARISON, *[Precedence.SUM] * 2)),
+    **dict.fromkeys("&|^", (Precedence.LOOSE, *[Precedence.UNARY] * 2)),
+    **dict.fromkeys(("&&", "||"), (Precedence.LOOSE, *[Precedence.COMPARISON] * 2)),
+}
+"""The precedence of each operator, and the least that its left and right operands need."""
 
-    def drop_unused(self) -> None:
-        """Remove the constants that were named ahead of a use which never came."""
-        read: set[str] = set()
-        for at in reversed(range(len(self.lines))):
-            name = self._constants.pop(at, "")
-            if name and name not in read:
-                del self.lines[at]
-            else:
-                read.update(re.findall(r"\w+", self.lines[at]))
-                read.discard(name)
 
-    def forget(self) -> None:
-        """Drop what this block has named, since what it was computed from is about to change."""
-        self._named.maps[0].clear()
+def binary(operator: str, a: Text, b: Text) -> Text:
+    own, left, right = _BINARY[operator]
+    return Text(f"{a.at(left)} {operator} {b.at(right)}", own)
 
-    @contextmanager
-    def block(self, header: str = "") -> Iterator[None]:
-        self.line(f"{header} {{".lstrip())
-        counts, self._named = self._counts.copy(), self._named.new_child()
-        yield
-        self._counts, self._named = counts, self._named.parents
-        self.line("}")
+
+def unary(operator: str, operand: Text) -> Text:
+    """The operator may be a cast, such as `(float)`. Two minus signs must not meet."""
+    needed = Precedence.PRIMARY if operator == "-" else Precedence.UNARY
+    return Text(operator + operand.at(needed), Precedence.UNARY)
+
+
+def call(function: str, *args: Text) -> Text:
+    return Text(f"{function}({', '.join(arg.text for arg in args)})")
+
+
+def wrapped(line: str) -> list[str]:
+    """Breaks a long line of code, where it can within the fewest brackets, and aligns the rest."""
+    if len(line) <= MAX_LINE_LENGTH or line.startswith(("#", "/*")):
+        return [line]
+    aligned, hanging = (list(_broken(line, limit)) for limit in (MAX_LINE_LENGTH // 2, 0))
+    is_as_short = len(aligned) <= len(hanging) and max(map(len, aligned)) <= MAX_LINE_LENGTH
+    return aligned if is_as_short else hanging
+
+
+def _broken(line: str, max_alignment: int) -> Iterator[str]:
+    """Each continuation starts under its open bracket, or one level in if that is too far."""
+    hanging = len(line) - len(line.lstrip()) + 4
+    start, indent, columns = 0, 0, list[int]()
+    while indent + len(line) - start > MAX_LINE_LENGTH:
+        # Each break is ranked by filling half the line, then by its depth, then by its position.
+        breaks: list[tuple[bool, int, int, list[int]]] = []
+        for token in _LAYOUT_TOKEN.finditer(line, start):
+            column = indent + token.start() - start
+            if column > MAX_LINE_LENGTH and breaks:
+                break
+            if token[0] == " ":
+                breaks.append((column > MAX_LINE_LENGTH // 2, -len(columns), token.end(), columns))
+            elif len(token[0]) == 1:
+                columns = [*columns, column + 1] if token[0] in "({[" else columns[:-1]
+        if not breaks:
+            break
+        *_, end, columns = max(breaks)
+        yield " " * indent + line[start : end - 1]
+        is_aligned = columns and columns[-1] <= max_alignment
+        start, indent = end, columns[-1] if is_aligned else hanging
+    yield " " * indent + line[start:]

@@ -39,8 +39,6 @@ SYSTEM_FAMILIES = re.compile(r"(IOPOL|PTHREAD|SYS|TARGET_OS|pthread)_\w+")
 """Global names of the system that share a prefix. system_names.txt lists the others."""
 
 _CLASS_NAMES = ("Index", "MAX_DIMS", "NNModel", "Shape", "Tensor", "TensorOf")
-_DEFINITION = re.compile(r"(?m)^(?:typedef .*\b(\w+);|#define (\w+)|\w[^(=\[\n]*\b(\w+) *[(=\[])")
-"""A type, a macro, or a function or table at file scope."""
 
 
 def check(name: str, is_cpp: bool, has_cmake: bool) -> None:
@@ -74,7 +72,7 @@ def check_code(unit: Unit, is_cpp: bool) -> None:
     is_hidden = any(argument.name == f"{name}_status" for argument in unit.program.arguments)
     _refuse_if(is_hidden, name, f"would give a type and a tensor the one name {name}_status")
     if is_cpp:
-        is_defined = any(name in names for names in _DEFINITION.findall(unit.program.code))
+        is_defined = name in unit.program.names
         _refuse_if(is_defined, name, "is taken in this model's code, so it cannot name a namespace")
 
 

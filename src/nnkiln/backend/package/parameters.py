@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from nnkiln.backend.plan.plan import Program, Step
+from nnkiln.backend.plan.plan import Plan
+from nnkiln.backend.plan.schedule import Step
 from nnkiln.formats.nnmp.description import (
     Block,
     Description,
@@ -23,31 +23,31 @@ from nnkiln.formats.nnmp.params import Layout
 from nnkiln.ir.sizes import round_up
 
 
-def layout_of(program: Program) -> Layout:
-    description = describe(program)
-    return Layout.of(description, _model_hash(program, description), program.weights_bytes)
+def layout_of(plan: Plan) -> Layout:
+    description = describe(plan)
+    return Layout.of(description, _model_hash(plan, description), plan.weights_bytes)
 
 
-def describe(program: Program) -> Description:
-    model, alignment = program.model, program.target.isa.alignment
+def describe(plan: Plan) -> Description:
+    model, alignment = plan.model, plan.target.isa.alignment
     inputs = tuple(map(Endpoint.of, model.inputs))
     outputs = tuple(map(Endpoint.of, model.outputs))
     states = (
         StateRegion(state.name, state.initial.dtype.name, state.initial.shape, at.offset, at.size)
-        for state, at in zip(model.states, program.states, strict=True)
+        for state, at in zip(model.states, plan.states, strict=True)
     )
     return Description(
         alignment,
         # C has no arrays of no bytes, and `aligned_alloc` takes whole multiples.
-        round_up(max(program.arena_bytes, 1), alignment),
+        round_up(max(plan.arena_bytes, 1), alignment),
         sum(endpoint.bytes for endpoint in inputs),
         sum(endpoint.bytes for endpoint in outputs),
-        program.target.name,
+        plan.target.name,
         inputs,
         outputs,
         given_sizes(model),
         tuple(states),
-        tuple(map(_record, program.steps)),
+        tuple(map(_record, plan.steps)),
         model.identity,
     )
 
@@ -67,10 +67,10 @@ def _record(step: Step) -> StepRecord:
     )
 
 
-def weights(program: Program, layout: Layout) -> Iterator[memoryview]:
+def weights(plan: Plan, layout: Layout) -> Iterator[memoryview]:
     """The packed weights with the padding between them, a block at a time."""
     end = 0
-    for block in program.blocks:
+    for block in plan.blocks:
         data = np.ascontiguousarray(block.data())
         assert data.nbytes == block.size, f"{data.nbytes} bytes were packed for {block}"
         yield memoryview(bytes(block.offset - end))
@@ -79,16 +79,15 @@ def weights(program: Program, layout: Layout) -> Iterator[memoryview]:
     yield memoryview(bytes(layout.preamble.weights_bytes - end))
 
 
-def _model_hash(program: Program, description: Description) -> int:
+def _model_hash(plan: Plan, description: Description) -> int:
     """Of all that the code assumes. Names of layers and values of weights are no part of it."""
-    code = re.sub(r"/\*.*?\*/", " ", program.code, flags=re.DOTALL).split()
     unnamed = (dataclasses.replace(state, name="") for state in description.states)
     assumed = (
         dataclasses.replace(description, states=tuple(unnamed), steps=(), identity=0),
-        [(block.offset, block.size) for block in program.blocks],
-        [region.initial and region.initial.offset for region in program.states],
-        program.weights_bytes,
+        [(block.offset, block.size) for block in plan.blocks],
+        [region.initial and region.initial.offset for region in plan.states],
+        plan.weights_bytes,
     )
-    digest = hashlib.sha256(f"{' '.join(code)}{assumed!a}".encode()).digest()
+    digest = hashlib.sha256(f"{plan.digest}{assumed!a}".encode()).digest()
     # nnc writes 0 for every model.
     return int.from_bytes(digest[:4], "little") or 1

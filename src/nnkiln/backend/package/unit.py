@@ -9,9 +9,10 @@ from typing import Any
 
 import nnkiln
 from nnkiln.backend.c.syntax import C_TYPES, declaration
+from nnkiln.backend.emit import Program
 from nnkiln.backend.package.parameters import layout_of
 from nnkiln.backend.package.status import MEANINGS, Status
-from nnkiln.backend.plan.plan import Program, Region
+from nnkiln.backend.plan.plan import Region
 from nnkiln.formats import saved_state
 from nnkiln.formats.nnmp.description import Endpoint
 from nnkiln.formats.nnmp.params import Layout

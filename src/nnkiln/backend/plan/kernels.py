@@ -1,22 +1,21 @@
-"""Turns calls into C functions. Calls that differ only in their buffers share one."""
+"""Plans a kernel for each call. Calls that differ only in their buffers share one kernel."""
 
 from __future__ import annotations
 
-import textwrap
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from nnkiln.backend.c.expressions import Pointer
-from nnkiln.backend.c.loops import emit_nest
-from nnkiln.backend.c.syntax import C_TYPES, Writer, comment, words_in
-from nnkiln.backend.plan.cost_model import choose_tiling
+from nnkiln.backend.plan import threads
 from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Space, Store, normalized
-from nnkiln.backend.plan.loop_order import order_loops
-from nnkiln.backend.plan.packing import Packing, can_pack, packed
+from nnkiln.backend.plan.loop_order import LoopOrder, order_loops
+from nnkiln.backend.plan.roles import role
 from nnkiln.backend.plan.statements import Call, reads, writes
-from nnkiln.backend.plan.threads import WORTH_KEEPING_SHARED, WORTH_SHARING, shares_for
+from nnkiln.backend.plan.tile_search import choose_tiling
+from nnkiln.backend.plan.tiling import Tiling
+from nnkiln.backend.plan.unrolling import Unrolling, choose_unrolling
+from nnkiln.backend.plan.weights import Packing, can_pack, packed
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import (
     Apply,
@@ -30,81 +29,99 @@ from nnkiln.ir.elements import (
     lookups,
 )
 from nnkiln.ir.sizes import Atom, Size, Symbol
+from nnkiln.ir.types import DType
 from nnkiln.targets import Target
-
-_MAX_CALLERS_NAMED = 6
 
 
 class Parameter(NamedTuple):
+    """A pointer that a kernel takes."""
+
     name: str
-    source: int
+    dtype: DType
+    is_written: bool
+    buffer: int
     """Which of a call's buffers it points into."""
     packing: Packing | None = None
     start: int = 0
     """Where in that buffer the weights to be packed begin."""
 
 
-@dataclass
+class Pointer(NamedTuple):
+    """How a kernel reaches one load or store: a parameter, and an offset in elements from there."""
+
+    parameter: Parameter
+    offset: Size
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether whole vectors can be read, even at the end of an axis."""
+        return self.parameter.packing is not None and self.parameter.packing.lanes > 1
+
+
+@dataclass(frozen=True, eq=False)
+class NestPlan:
+    tiling: Tiling
+    order: LoopOrder
+    unrolling: Unrolling
+    pointers: Mapping[Access, Pointer]
+
+
+@dataclass(frozen=True, eq=False)
 class Kernel:
     name: str
-    parameters: list[Parameter]
-    declarations: list[str]
-    body: list[str]
+    parameters: tuple[Parameter, ...]
+    sizes: tuple[Symbol, ...]
+    """The dynamic sizes and outer loop counters that it takes after its pointers."""
+    nests: tuple[NestPlan, ...]
     shares: int
-    """If more than one, its last parameter says which share of the work to do."""
-    callers: list[str] = field(default_factory=list)
-
-    def __str__(self) -> str:
-        notes = list(dict.fromkeys(self.callers))
-        if len(notes) > _MAX_CALLERS_NAMED:
-            notes[_MAX_CALLERS_NAMED:] = [f"and {len(notes) - _MAX_CALLERS_NAMED} more"]
-        head = f"NK_KERNEL void {self.name}("
-        joined = ", ".join(d.replace(" ", "\0") for d in self.declarations)
-        wrapped = textwrap.wrap(f"{joined})", 100 - len(head), break_long_words=False)
-        signature = head + f"\n{' ' * len(head)}".join(wrapped).replace("\0", " ")
-        return "\n".join((*map(comment, notes), signature, "{", *self.body, "}"))
+    """Into how many parts its work is cut for threads. One call does one part."""
+    signature: str
+    """All that it computes, literals included, and no name from the model."""
 
 
 class Binding(NamedTuple):
-    """What one call passes to its kernel."""
+    """A kernel, and what one call passes to it."""
 
     kernel: Kernel
     buffers: list[tuple[Buffer, Size]]
     """Each with the offset that the kernel counts from."""
-    sizes: list[Symbol]
+    sizes: tuple[Symbol, ...]
 
 
 class KernelTable:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.kernels: dict[str, Kernel] = {}
+        self.kernels: dict[tuple[str, int, int], Kernel] = {}
         self._names: Counter[str] = Counter()
-        self._spread: set[Buffer] = set()
-        """The buffers that several threads have written."""
+        self._written_in_parallel: set[Buffer] = set()
 
-    def bind(self, call: Call, name: str, description: str, threads: int) -> Binding:
-        frame = _Frame([normalized(nest) for nest in call.nests()])
+    def bind(self, call: Call, name: str, thread_count: int) -> Binding:
+        """`name` is for a kernel that has to be planned anew."""
+        body = _Body([normalized(nest) for nest in call.nests()])
         if call.main and isinstance(call.main.op, ops.Update):
-            threads = 1
-        is_spread = threads > 1 and not self._spread.isdisjoint(reads(call))
-        worth = WORTH_KEEPING_SHARED if is_spread else WORTH_SHARING
-        key = f"{threads} {worth} {frame.fingerprint()}"
+            thread_count = 1  # Its second nest overwrites parts of what its first has written.
+        is_spread = not self._written_in_parallel.isdisjoint(reads(call)) and thread_count > 1
+        limit = threads.MIN_CYCLES_TO_STAY_PARALLEL if is_spread else threads.MIN_PARALLEL_CYCLES
+        key = (body.signature, thread_count, limit)
         if key not in self.kernels:
-            self._names[name] += 1
-            name += f"_v{self._names[name]}" if self._names[name] > 1 else ""
-            self.kernels[key] = frame.emit(name, self.target, threads, worth)
+            self.kernels[key] = body.plan(_numbered(name, self._names, "_v"), self.target, *key[1:])
         if self.kernels[key].shares > 1:
-            self._spread.update(writes(call))
-        self.kernels[key].callers.append(description)
-        return Binding(self.kernels[key], list(frame.bases.items()), frame.sizes)
+            self._written_in_parallel.update(writes(call))
+        return Binding(self.kernels[key], list(body.bases.items()), body.sizes)
 
 
-class _Frame:
+def _numbered(name: str, counts: Counter[str], separator: str = "") -> str:
+    """The name itself the first time, and then with 2, 3 and so on."""
+    counts[name] += 1
+    return name if counts[name] == 1 else f"{name}{separator}{counts[name]}"
+
+
+class _Body:
     """A call's nests, seen from inside the kernel: buffers and outer sizes become parameters."""
 
     def __init__(self, nests: Sequence[LoopNest]) -> None:
         self.nests = nests
-        self.axes = [axis for nest in nests for axis in nest.all_axes]
+        self.axes = tuple(axis for nest in nests for axis in nest.all_axes)
         starts: dict[Buffer, list[Size]] = {}
         for nest in nests:
             for access in nest.accesses:
@@ -112,31 +129,25 @@ class _Frame:
                 start = sizes.substitute(access.address, zeros)
                 starts.setdefault(access.buffer.memory, []).append(start)
         self.bases = {buffer: _common_start(found) for buffer, found in starts.items()}
-        self.sources = {buffer: number for number, buffer in enumerate(self.bases)}
+        """Where in each buffer the caller's pointer points."""
+        self.numbers = {buffer: number for number, buffer in enumerate(self.bases)}
         free = {
             atom
             for nest in nests
-            for size in (*map(self._address, nest.accesses), *self._counts(nest))
+            for size in (*map(self._offset, nest.accesses), *_counts(nest))
             for atom in sizes.atoms_in(size)
             if isinstance(atom, Symbol) and not isinstance(atom, Lookup)
         }
-        self.sizes = sorted(free.difference(self.axes), key=lambda symbol: symbol.key)
+        self.sizes = tuple(sorted(free.difference(self.axes), key=lambda symbol: symbol.key))
+        self.signature = self._signature()
 
-    def _counts(self, nest: LoopNest) -> list[Size]:
-        return [
-            *map(extent, nest.all_axes),
-            *(e.size for e in nest.elements if isinstance(e, Count)),
-        ]
-
-    def _address(self, access: Access) -> Size:
+    def _offset(self, access: Access) -> Size:
         return access.address - self.bases[access.buffer.memory]
 
-    def fingerprint(self) -> str:
-        """A text that is equal for two calls if one kernel can serve both."""
+    def _signature(self) -> str:
+        """Equal for two calls if one kernel can serve both: symbols and elements go by number."""
         numbers: dict[Element, int] = {}
-        symbols = {
-            symbol: f"s{at}{symbol.bounds}" for at, symbol in enumerate(self.sizes + self.axes)
-        }
+        symbols = {x: f"s{at}{x.bounds}" for at, x in enumerate(self.sizes + self.axes)}
 
         def name_of(atom: Atom) -> str:
             if isinstance(atom, Lookup):
@@ -146,27 +157,17 @@ class _Frame:
         def described(item: Element | Store, nest: LoopNest) -> object:
             match item:
                 case Load() | Store():
-                    buffer = item.buffer.memory
-                    is_packed = (
-                        item in nest.reduction_loads
-                        and isinstance(item, Load)
-                        and can_pack(item, nest)
-                    )
-                    stored = numbers[item.value] if isinstance(item, Store) else is_packed
-                    return (
-                        self.sources[buffer],
-                        buffer.dtype.str,
-                        sizes.text(self._address(item), name_of),
-                        stored,
-                    )
+                    buffer, offset = item.buffer.memory, sizes.text(self._offset(item), name_of)
+                    what = numbers[item.value] if isinstance(item, Store) else can_pack(item, nest)
+                    return self.numbers[buffer], buffer.dtype.name, offset, what
                 case Apply(dtype, function, args):
-                    return dtype.str, function, [numbers[arg] for arg in args]
+                    return dtype.name, function, [numbers[arg] for arg in args]
                 case Reduction(_, function, axes, term):
                     return function, len(axes), numbers[term]
                 case Count(dtype, size):
-                    return dtype.str, sizes.text(size, name_of)
+                    return dtype.name, sizes.text(size, name_of)
             assert isinstance(item, Number)
-            return item.dtype.str, item.value
+            return item.dtype.name, item.value
 
         parts: list[object] = []
         for nest in self.nests:
@@ -176,64 +177,50 @@ class _Frame:
             parts += (described(item, nest) for item in items)
         return repr(parts)
 
-    def emit(self, name: str, target: Target, threads: int, worth: int) -> Kernel:
-        """From `worth` cycles on, the threads share it."""
-        c, parameters = Writer(), dict[object, Parameter]()
-        written = {store.buffer.memory for nest in self.nests for store in nest.stores}
-        stems: Counter[str] = Counter()
-
-        def parameter(buffer: Buffer, packing: Packing | None = None, start: int = 0) -> str:
-            if (buffer, packing, start) not in parameters:
-                stem = "y" if buffer in written else "w" if buffer.space is Space.WEIGHTS else "x"
-                stems[stem] += 1
-                label = stem + (str(stems[stem]) if stems[stem] > 1 else "")
-                parameters[buffer, packing, start] = Parameter(
-                    label, self.sources[buffer], packing, start
-                )
-            return parameters[buffer, packing, start].name
-
-        names = {symbol: f"n{at}" for at, symbol in enumerate(self.sizes)}
+    def plan(self, name: str, target: Target, thread_count: int, min_cycles: int) -> Kernel:
+        """The kernel is split among the threads if it takes at least `min_cycles`."""
         tilings = [choose_tiling(nest, target) for nest in self.nests]
         cycles = sum(tiling.cycles for tiling in tilings)
-        threads = threads if cycles >= worth else 1
-        orders, shares = order_loops(tilings, target, threads, shares_for(cycles, threads))
-        for tiling, order in zip(tilings, orders, strict=True):
-            nest, lanes = tiling.nest, tiling.vector.lanes
-            pointers: dict[Access, Pointer] = {}
-            for access in nest.accesses:
-                buffer, address = access.buffer.memory, self._address(access)
-                if (
-                    isinstance(access, Load)
-                    and access in nest.reduction_loads
-                    and can_pack(access, nest)
-                ):
-                    depth = tiling.dot.depth if tiling.dot else 1
-                    packing, new = packed(
-                        access, nest, tiling.along, tiling.vectors * lanes, lanes, depth
-                    )
-                    label = parameter(buffer, packing, sizes.constant_term(address))
-                    pointers[access] = Pointer(label, new, is_padded=packing.lanes > 1)
-                else:
-                    pointers[access] = Pointer(parameter(buffer), address)
-            emit_nest(c, tiling, order, target, pointers, names, shares)
+        thread_count = thread_count if cycles >= min_cycles else 1
+        max_shares = threads.shares_for(cycles, thread_count)
+        orders, shares = order_loops(tilings, target.machine, thread_count, max_shares)
+        parameters, pointers = self._pointers(tilings)
+        nests = (
+            NestPlan(tiling, order, choose_unrolling(tiling, target.machine), pointers)
+            for tiling, order in zip(tilings, orders, strict=True)
+        )
+        return Kernel(name, parameters, self.sizes, tuple(nests), shares, self.signature)
 
-        c.drop_unused()
-        buffers = list(self.bases)
-        ordered = sorted(parameters.values(), key=lambda p: "xwy".index(p.name[0]))
-        declarations = [
-            f"{'' if buffers[p.source] in written else 'const '}"
-            f"{C_TYPES[buffers[p.source].dtype]} *NK_RESTRICT {p.name}"
-            for p in ordered
-        ]
-        declarations += (f"ptrdiff_t {label}" for label in names.values())
-        declarations += ["ptrdiff_t share"] if shares > 1 else []
-        words = words_in("\n".join(c.lines))
-        unused = [f"    (void){d.split()[-1]};" for d in declarations if d.split()[-1] not in words]
-        return Kernel(name, ordered, declarations, unused + c.lines, shares)
+    def _pointers(
+        self, tilings: Sequence[Tiling]
+    ) -> tuple[tuple[Parameter, ...], dict[Access, Pointer]]:
+        """One parameter for each buffer in each layout: data first, then weights, then results."""
+        written = {store.buffer.memory for nest in self.nests for store in nest.stores}
+        parameters, pointers, names = dict[object, Parameter](), {}, Counter[str]()
+        for tiling in tilings:
+            for access in tiling.nest.accesses:
+                buffer, offset, packing, start = access.buffer.memory, self._offset(access), None, 0
+                if isinstance(access, Load) and can_pack(access, tiling.nest):
+                    start = sizes.constant_term(offset)
+                    packing, offset = packed(access, tiling)
+                if (key := (buffer, packing, start)) not in parameters:
+                    is_written = buffer in written
+                    name = _numbered("y" if is_written else role(access, tiling.nest), names)
+                    number = self.numbers[buffer]
+                    parameters[key] = Parameter(name, buffer.dtype, is_written, number, *key[1:])
+                pointers[access] = Pointer(parameters[key], offset)
+        are_weights = [buffer.space is Space.WEIGHTS for buffer in self.bases]
+        ordered = sorted(parameters.values(), key=lambda x: (x.is_written, are_weights[x.buffer]))
+        return tuple(ordered), pointers
+
+
+def _counts(nest: LoopNest) -> list[Size]:
+    """The formulas of a nest that are not addresses."""
+    return [*map(extent, nest.all_axes), *(e.size for e in nest.elements if isinstance(e, Count))]
 
 
 def _common_start(starts: Sequence[Size]) -> Size:
-    """The lowest of the starts, if they are fixed distances apart."""
+    """The lowest of the starts, if they are fixed distances apart; otherwise 0."""
     distances = [start - starts[0] for start in starts]
     fixed = [distance for distance in distances if isinstance(distance, int)]
     return starts[0] + min(fixed) if len(fixed) == len(starts) else 0

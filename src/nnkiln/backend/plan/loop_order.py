@@ -1,4 +1,4 @@
-"""The order of the loops around a tile: what stays in the cache, and what the threads share."""
+"""Orders the loops around a tile: cache blocking, prefetching, and the loop that threads split."""
 
 from __future__ import annotations
 
@@ -7,124 +7,119 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nnkiln.backend.plan.loop_nest import Access, Buffer, Space
-from nnkiln.backend.plan.packing import can_pack
+from nnkiln.backend.plan.threads import FAIR_UTILIZATION, utilization
 from nnkiln.backend.plan.tiling import Tiling
+from nnkiln.backend.plan.weights import can_pack
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Load, extent
 from nnkiln.ir.sizes import Minimum, Symbol, upper
-from nnkiln.targets import Target
+from nnkiln.targets import Machine
 
-_MAX_PASSES = 64
-"""With more passes over a group of weights, waiting for it in the first costs next to nothing."""
-_WELL_SHARED = 0.9
-"""The share of the threads' time that has to be work for a loop to be split without looking on."""
-FAIRLY_SHARED = 0.8
-"""The same, for a loop that lets each thread keep to its own data."""
+_MAX_PREFETCHED_PASSES = 64
+"""If weights are reused more often than this, the cache misses of the first use hardly matter."""
+_GOOD_UTILIZATION = 0.9
+"""A loop that keeps the threads this busy is split, even if one further in would do better."""
 
 
 @dataclass(frozen=True)
 class TileLoop:
-    """A loop that covers an axis `runs` runs of `width` at a time, and then covers what is left."""
+    """A loop along an axis, by `runs` unrolled runs of `width` points, and then its remainder."""
 
     axis: Symbol
     runs: int = 1
     width: int = 1
     shares: int = 1
-    """Into how many the loop is split. Share 0 also takes what is left."""
+    """Into how many the loop is split for threads. Share 0 also does the remainder."""
 
 
 class Prefetch(NamedTuple):
-    """A place that starts `distance` bytes into each of `loads`, and moves `step` a term."""
+    """A cursor that starts `distance` bytes into each of `loads`, and moves `step` bytes a step."""
 
     loads: list[Load[Buffer]]
     distance: int
     step: int
     trip_bytes: int = 0
-    """If each thread has weights of its own, how much of them a trip of the split loop reads."""
+    """If threads split the weights, how many bytes of them one trip of the split loop reads."""
 
 
 @dataclass(frozen=True)
 class LoopOrder:
     loops: list[TileLoop]
+    """Outermost first."""
     prefetch: Prefetch | None = None
+    warmed: Sequence[Access] = ()
+    """Accesses of the epilogue whose cache lines are prefetched before each tile's reduction."""
+    line_bytes: int = 0
 
 
 def order_loops(
-    tilings: Sequence[Tiling], target: Target, threads: int, wanted: int
+    tilings: Sequence[Tiling], machine: Machine, threads: int, max_shares: int
 ) -> tuple[list[LoopOrder], int]:
-    """Those of one kernel, and its number of shares: from one for each thread up to `wanted`."""
-    orders = [_in_cache(tiling, target) for tiling in tilings]
+    """The order for each nest of a kernel, and the number of shares into which all are split."""
+    orders = [
+        LoopOrder(*_blocked(tiling, machine), _cold(tiling, machine), machine.line_bytes)
+        for tiling in tilings
+    ]
     pairs = enumerate(zip(orders, tilings, strict=True)) if threads > 1 else ()
-    splits = {at: split for at, pair in pairs if (split := _split(*pair, threads))}
+    splits = {at: split for at, pair in pairs if (split := _choose_split(*pair, threads))}
     if not splits:
         return orders, 1
-    shares = max(threads, min(wanted, *(split.most for split in splits.values())))
+    shares = max(threads, min(max_shares, *(split.max_shares for split in splits.values())))
     for at, split in splits.items():
-        orders[at] = _shared(orders[at], tilings[at], split.loop, shares)
+        orders[at] = _with_split(orders[at], split.loop, shares)
     return orders, shares
 
 
-def _in_cache(tiling: Tiling, target: Target) -> LoopOrder:
+def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch | None]:
     nest, columns, across = tiling.nest, tiling.columns, tiling.across
     others = [TileLoop(axis) for axis in nest.axes if axis not in (columns, across)]
     rows = [TileLoop(across, tiling.rows)] if across else []
     if columns is None:
-        return LoopOrder([*others, *rows])
+        return [*others, *rows], None
     vectors = TileLoop(columns, tiling.vectors, tiling.vector.lanes)
     if nest.reduction is None:
-        inside = [loop for loop in others if _uses_up_lines(tiling, loop.axis)][-1:]
-        return LoopOrder([*(loop for loop in others if loop not in inside), vectors, *inside])
+        inside = [loop for loop in others if _continues_lines(tiling, loop.axis)][-1:]
+        return [*(loop for loop in others if loop not in inside), vectors, *inside], None
 
-    # The operand that all rows share is read in groups of panels that stay in the cache.
+    # The operand that all rows share, usually the weights, is cut into groups of panels. Each
+    # group stays in the cache while all rows pass over it.
     shared = [x for x in nest.reduction_loads if columns in x.symbols and across not in x.symbols]
     if not shared or across is None:
-        return LoopOrder([*others, *rows, vectors])
+        return [*others, *rows, vectors], None
     panels = shared[0]
     streams = [load for load in shared if load.buffer is panels.buffer]
     batch = [loop for loop in others if loop.axis in panels.symbols]
     repeats = [loop for loop in others if loop not in batch]
     passes = upper(sizes.product(extent(loop.axis) for loop in repeats))
     passes *= -(-upper(extent(across)) // tiling.rows)
-    # Large weights come from memory: the next group is fetched while this one is being used. The
-    # first has to be waited for, so groups are then small.
-    fetches = (
-        panels.buffer.bytes > target.machine.cache_bytes // 5
-        and passes <= _MAX_PASSES
+    # Large weights come from memory, so the next group is prefetched during the passes over this
+    # one. Nothing hides the wait for the first group, so groups are then small.
+    prefetches = (
+        panels.buffer.bytes > machine.cache_bytes // 5
+        and passes <= _MAX_PREFETCHED_PASSES
         and vectors.width > 1
         and all(can_pack(load, nest) for load in streams)
     )
     length, panel = extent(columns), vectors.runs * vectors.width
     column_bytes = upper(sizes.product(map(extent, nest.reduction.axes))) * panels.dtype.itemsize
-    room = target.machine.cache_bytes // (16 if fetches else 4)
+    room = machine.cache_bytes // (16 if prefetches else 4)
     fitting = max(room // (len(streams) * column_bytes * panel), 1)
     groups = []
     if upper(length) > fitting * panel:
         full = length // panel if isinstance(length, int) else 1
-        groups = [
-            TileLoop(columns, 1, panel * max(n for n in range(1, fitting + 1) if not full % n))
-        ]
-    loops = [*batch, *groups, *repeats, *rows, vectors]
-    step = panel * panels.dtype.itemsize * (tiling.dot.depth if tiling.dot else 1)
+        in_group = max(count for count in range(1, fitting + 1) if full % count == 0)
+        groups = [TileLoop(columns, 1, panel * in_group)]
+    step = panel * panels.dtype.itemsize * tiling.depth
     distance = (groups[0].width if groups else upper(length)) * column_bytes
-    return LoopOrder(loops, Prefetch(streams, distance, -(-step // passes)) if fetches else None)
+    prefetch = Prefetch(streams, distance, -(-step // passes)) if prefetches else None
+    return [*batch, *groups, *repeats, *rows, vectors], prefetch
 
 
-def cold_accesses(tiling: Tiling, target: Target) -> list[Access]:
-    """What the epilogue of a product touches that is too large to be in the cache by itself."""
-    nest, columns = tiling.nest, tiling.columns
-    if not (columns and tiling.across and tiling.vector.lanes > 1) or tiling.slides:
-        return []
-    return [
-        access
-        for access in nest.accesses
-        if access not in nest.reduction_loads
-        and access.buffer.bytes > target.machine.cache_bytes // 2
-        and sizes.stride(access.address, columns) == 1
-    ]
+def _continues_lines(tiling: Tiling, axis: Symbol) -> bool:
+    """Whether each lane is in a cache line of its own, along which `axis` moves, as in a transpose.
 
-
-def _uses_up_lines(tiling: Tiling, axis: Symbol) -> bool:
-    """Whether lanes come from separate cache lines, the rest of which steps of `axis` use."""
+    That loop then goes inside the vectorised one, so that each line is used up while it is cached.
+    """
     assert tiling.columns is not None
     return not tiling.nest.ordered and any(
         sizes.stride(access.address, axis) == 1 and sizes.stride(access.address, tiling.columns)
@@ -132,64 +127,71 @@ def _uses_up_lines(tiling: Tiling, axis: Symbol) -> bool:
     )
 
 
-def busy_share(trips: int, threads: int, rest: float = 0) -> float:
-    """How much of the threads' time is work, when the first also takes `rest` of a trip."""
-    longest = max(-(-trips // threads), trips // threads + rest)
-    return (trips + rest) / (longest * threads) if longest else 0
-
-
-def _data_loops(loops: list[TileLoop], tiling: Tiling) -> list[int]:
-    """The loops that split a product's data and not its weights, unless those are much more.
-
-    If layer after layer is split so, each thread reads what it has written itself. Reading from
-    another core's cache is slower than sharing weights, which no one writes.
-    """
-    accesses = tiling.nest.accesses
-    weights = [load for load in tiling.nest.reduction_loads if load.buffer.space is Space.WEIGHTS]
-    data = [access for access in accesses if access.buffer.space is not Space.WEIGHTS]
-    if not weights or _bytes_under(weights) > 2 * _bytes_under(data):
+def _cold(tiling: Tiling, machine: Machine) -> list[Access]:
+    """The accesses of a product's epilogue whose tensors are too large to be in the cache."""
+    nest, columns = tiling.nest, tiling.columns
+    if not (columns and tiling.across and tiling.vector.lanes > 1) or tiling.slides:
         return []
-    return [at for at, x in enumerate(loops) if all(x.axis not in w.symbols for w in weights)]
-
-
-def _bytes_under(accesses: Iterable[Access]) -> int:
-    return sum(buffer.bytes for buffer in {access.buffer for access in accesses})
+    return [
+        access
+        for access in nest.accesses
+        if access not in nest.reduction_loads
+        and access.buffer.bytes > machine.cache_bytes // 2
+        and sizes.stride(access.address, columns) == 1
+    ]
 
 
 class _Split(NamedTuple):
     loop: int
-    most: int
-    """Shares."""
+    max_shares: int
 
 
-def _split(order: LoopOrder, tiling: Tiling, threads: int) -> _Split | None:
+def _choose_split(order: LoopOrder, tiling: Tiling, threads: int) -> _Split | None:
     """A loop over the data, else the outermost that splits well, else the one that splits best."""
-    loops, lengths, busy, most = order.loops, dict[Symbol, int](), [], []
+    lengths, busy, max_shares = dict[Symbol, int](), [], []
     stored = (atom for store in tiling.nest.stores for atom in sizes.atoms_in(store.address))
     clamped = {symbol for atom in stored if isinstance(atom, Minimum) for symbol in atom.symbols}
-    for loop in loops:
+    for loop in order.loops:
         step = loop.runs * loop.width
         trips, rest = divmod(lengths.get(loop.axis, upper(extent(loop.axis))), step)
         lengths[loop.axis] = step
-        # Where the last trip overlaps the one before it, one share has to have both.
-        most.append(trips - (loop.axis in clamped))
+        # Along a clamped axis the last trip overlaps the one before, so one share has to do both.
+        max_shares.append(trips - (loop.axis in clamped))
         can_split = loop.axis not in clamped or (trips > threads and step == 1)
-        busy.append(min(busy_share(trips, threads, rest / step), _WELL_SHARED) if can_split else 0)
+        busy.append(min(utilization(trips, threads, rest / step), _GOOD_UTILIZATION) * can_split)
     if not any(busy):
         return None
-    data_loops = _data_loops(loops, tiling)
-    at = next((n for n in data_loops if busy[n] >= FAIRLY_SHARED), busy.index(max(busy)))
-    return _Split(at, most[at])
+    preferred = (at for at in _data_loops(order.loops, tiling) if busy[at] >= FAIR_UTILIZATION)
+    at = next(preferred, busy.index(max(busy)))
+    return _Split(at, max_shares[at])
 
 
-def _shared(order: LoopOrder, tiling: Tiling, at: int, shares: int) -> LoopOrder:
-    loops, prefetch = order.loops, order.prefetch
-    loops = [*loops[:at], replace(loops[at], shares=shares), *loops[at + 1 :]]
-    if prefetch and loops[at].axis in prefetch.loads[0].symbols:
-        # A share's own weights are one stretch only if the outermost loop is the split one.
-        if at:
-            return LoopOrder(loops)
+def _data_loops(loops: list[TileLoop], tiling: Tiling) -> list[int]:
+    """The loops that split a product's data and not its weights; none if the weights dominate.
+
+    If layer after layer is split so, each thread reads what it has written itself. Reading from
+    another core's cache is slower than sharing weights, which no one writes.
+    """
+    weights = [load for load in tiling.nest.reduction_loads if load.buffer.space is Space.WEIGHTS]
+    data = [access for access in tiling.nest.accesses if access.buffer.space is not Space.WEIGHTS]
+    if not weights or _buffer_bytes(weights) > 2 * _buffer_bytes(data):
+        return []
+    return [at for at, x in enumerate(loops) if all(x.axis not in w.symbols for w in weights)]
+
+
+def _buffer_bytes(accesses: Iterable[Access]) -> int:
+    return sum(buffer.bytes for buffer in {access.buffer for access in accesses})
+
+
+def _with_split(order: LoopOrder, at: int, shares: int) -> LoopOrder:
+    loops, prefetch = list(order.loops), order.prefetch
+    loops[at] = split = replace(loops[at], shares=shares)
+    if prefetch and split.axis not in prefetch.loads[0].symbols:
+        # Each share makes fewer passes over the weights, so its cursor has to move faster.
+        prefetch = prefetch._replace(step=prefetch.step * shares)
+    elif prefetch and at == 0:
         total = prefetch.loads[0].buffer.bytes // len(prefetch.loads)
-        trip_bytes = total * loops[0].width // upper(extent(loops[0].axis))
-        return LoopOrder(loops, prefetch._replace(trip_bytes=trip_bytes))
-    return LoopOrder(loops, prefetch and prefetch._replace(step=prefetch.step * shares))
+        prefetch = prefetch._replace(trip_bytes=total * split.width // upper(extent(split.axis)))
+    else:  # One cursor cannot follow a share whose weights are not contiguous.
+        prefetch = None
+    return replace(order, loops=loops, prefetch=prefetch)

@@ -1,25 +1,52 @@
-"""A compiled model before it is written out: its kernels, its steps and its memory."""
+"""Makes every decision about a model's code, and gives the result as plain data.
+
+The order is: bufferization, the memory plan, and then a kernel and its weights for each call.
+Nothing here knows C. `backend/emit.py` turns a plan into code, and decides nothing.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from nnkiln.backend.plan import dump, summary
+from nnkiln.backend.plan.bufferize import bufferize
+from nnkiln.backend.plan.buffers import row_major
+from nnkiln.backend.plan.kernels import KernelTable
+from nnkiln.backend.plan.loop_nest import Buffer, Space
+from nnkiln.backend.plan.memory import plan_memory
+from nnkiln.backend.plan.schedule import (
+    Action,
+    Check,
+    Conditional,
+    Iteration,
+    Launch,
+    Location,
+    Measure,
+    Schedule,
+    Step,
+)
+from nnkiln.backend.plan.statements import (
+    Branch,
+    Call,
+    Guard,
+    Repeat,
+    RoutineCall,
+    Statement,
+    flattened,
+)
+from nnkiln.backend.plan.threads import parallel_loops
+from nnkiln.backend.plan.weights import Block, Packing, Weights
+from nnkiln.ir import ops
+from nnkiln.ir.elements import Load, Operand, extent
 from nnkiln.ir.model import Model
-from nnkiln.ir.types import Array, TensorType
+from nnkiln.ir.sizes import Size, fixed, upper
+from nnkiln.ir.types import short_name
+from nnkiln.ir.values import types_of
 from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.targets import Target
-
-
-@dataclass(frozen=True)
-class Block:
-    """Weights in the order in which a kernel reads them."""
-
-    offset: int
-    """From the start of the weights; a multiple of the target's alignment."""
-    size: int
-    data: Callable[[], Array]
-    """Packs them, into a contiguous array of `size` bytes. One block at a time is in memory."""
 
 
 @dataclass(frozen=True)
@@ -32,67 +59,190 @@ class Region:
     """Its value after a reset; None for zeros."""
 
 
-@dataclass(frozen=True)
-class Step:
-    """One kernel call. The steps of a loop or a branch are listed once, in place."""
-
-    operation: str
-    """The main op, such as `conv`."""
-    kernel: str
-    """The C function."""
-    layers: tuple[str, ...]
-    operands: tuple[TensorType, ...]
-    result: TensorType
-    strides: tuple[int, ...]
-    pads: tuple[int, ...]
-    """Before each spatial axis, then after each; at their upper bound if they vary."""
-    blocks: tuple[Block, ...]
-    macs: int
-    """The multiply-accumulates that it stands for in one run, at the sizes' upper bounds."""
-    live_bytes: int
-    """How much of the arena holds something while it runs."""
-    occupied: tuple[tuple[int, int], ...] = ()
-    """Where in the arena each of those buffers starts and ends, less the states."""
-
-
-@dataclass(frozen=True)
-class Argument:
-    """A parameter of `run_steps`, named so that it can clash with nothing."""
-
-    c_type: str
-    """Such as `const float *`."""
-    name: str
-
-
-@dataclass(frozen=True)
-class Program:
+@dataclass(frozen=True, kw_only=True)
+class Plan:
     model: Model
     target: Target
-    code: str
-    """Includes, helpers and kernels, all static, ending in the function
-
-        static int run_steps(const unsigned char *weights, unsigned char *arena, <arguments>)
-
-    It gives 0, or `NK_` and the name of an `ops.Fault`; the file that holds it defines those.
-    The caller has checked the given sizes against their bounds.
-
-    With more than one thread, `nk_threads *threads` follows `arena`, and the file also defines
-
-        void nk_parallel_for(nk_threads *, void (*task)(void *, int part), void *frame, int parts)
-
-    which returns once `task` has run for each part. There are at most `tuning.threads` parts.
-    """
-    arguments: tuple[Argument, ...]
-    """Inputs, outputs, `model.given_sizes` (`size_t`), then `model.measured_sizes` (`size_t *`)."""
-    steps: tuple[Step, ...]
-    blocks: tuple[Block, ...]
-    """In rising order of offset."""
-    weights_bytes: int
-    arena_bytes: int
-    states: tuple[Region, ...]
     options: CodeOptions = DEFAULT
-    spelled_for: Callable[[Target], str] | None = None
-    """`code`, with the helpers of another target whose vectors have the same widths."""
-    variants: tuple[Target, ...] = ()
-    """The targets that `code` holds, if several; `steps` are then those of the first.
-    `run_steps` takes the number of one as its first argument."""
+    schedules: tuple[Schedule, ...] = ()
+    """One, or one for each family of the target's variants. They share the weights and states."""
+    steps: tuple[Step, ...] = ()
+    """Those of the first schedule."""
+    blocks: tuple[Block, ...] = ()
+    """In rising order of offset."""
+    weights_bytes: int = 0
+    arena_bytes: int = 0
+    states: tuple[Region, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        """Of what each kernel computes and where each buffer is, but of no name or weight."""
+        digest = hashlib.sha256()
+        for schedule in self.schedules:
+            for line in dump.anonymous(schedule):
+                digest.update(f"{line}\n".encode())
+        return digest.hexdigest()
+
+
+def plan(
+    optimized: Callable[[Target], Model], target: Target, options: CodeOptions = DEFAULT
+) -> Plan:
+    """`optimized` gives the model as it is after the passes for a target."""
+    # Each family has steps of its own, so only one can be timed.
+    families = target.variants if target.variants and not options.timed else ((target,),)
+    weights = Weights(target.isa.alignment)
+    parts = [_Planner(optimized(each[0]), each, options, weights).plan() for each in families]
+    assert all(part.states == parts[0].states for part in parts)
+    return replace(
+        parts[0],
+        target=target,
+        schedules=tuple(schedule for part in parts for schedule in part.schedules),
+        blocks=tuple(weights.blocks.values()),
+        weights_bytes=weights.size,
+        arena_bytes=max(part.arena_bytes for part in parts),
+    )
+
+
+class _Planner:
+    """Plans a model for one family of targets, and adds its weights to `weights`."""
+
+    def __init__(
+        self, model: Model, family: tuple[Target, ...], options: CodeOptions, weights: Weights
+    ) -> None:
+        self.model, self.family, self.options, self.weights = model, family, options, weights
+        graph = model.graph
+        inputs = [row_major(port.type, Space.ARGUMENT) for port in model.inputs]
+        outputs = [row_major(port.type, Space.ARGUMENT) for port in model.outputs]
+        states = [row_major(value.type, Space.STATE) for value in graph.inputs[len(inputs) :]]
+        sources = zip(graph.inputs, inputs + states, strict=True)
+        self.statements = bufferize(
+            graph,
+            [Operand(value.type, view.load) for value, view in sources],
+            [*([view] for view in outputs), *([] for _ in states)],
+            list(enumerate(states, len(outputs))),
+        )
+        self.arguments = {view.buffer: number for number, view in enumerate(inputs + outputs)}
+        self.states = [view.buffer for view in states]
+        self.shares = dict(parallel_loops(self.statements, options.threads))
+        parallel = dict.fromkeys(self.shares, options.threads)
+        self.memory = plan_memory(self.statements, self.states, weights.alignment, parallel)
+        self.table, self.steps = KernelTable(family[0]), list[Step]()
+
+    def plan(self) -> Plan:
+        actions = self._actions(self.statements, 1, self.options.threads)
+        calls = [step for step in flattened(self.statements) if isinstance(step, Call)]
+        schedule = Schedule(
+            self.family,
+            actions,
+            tuple(self.table.kernels.values()),
+            quantizes=any(call.quantizes for call in calls),
+            has_doubles=any(call.has_doubles for call in calls),
+        )
+        regions = []
+        for state, buffer in zip(self.model.states, self.states, strict=True):
+            is_zero = not any(state.initial.tobytes())
+            initial = None if is_zero else self.weights.add(ops.Constant(state.initial))
+            regions.append(Region(self.memory.offsets[buffer], state.initial.nbytes, initial))
+        return Plan(
+            model=self.model,
+            target=self.family[0],
+            options=self.options,
+            schedules=(schedule,),
+            steps=tuple(self.steps),
+            arena_bytes=self.memory.size,
+            states=tuple(regions),
+        )
+
+    def _actions(
+        self, statements: Iterable[Statement], repeats: int, threads: int
+    ) -> tuple[Action, ...]:
+        """The statements run `repeats` times in all, and each kernel may use `threads`."""
+        return tuple(self._action(statement, repeats, threads) for statement in statements)
+
+    def _action(self, statement: Statement, repeats: int, threads: int) -> Action:
+        match statement:
+            case Call():
+                return self._kernel_call(statement, repeats, threads)
+            case RoutineCall():
+                return self._routine_call(statement)
+            case Guard(ops.Check(fault), operand):
+                return Check(self._at(operand), fault)
+            case Guard(ops.Measure(symbol), operand):
+                return Measure(self._at(operand), symbol)
+            case Branch(condition, then, otherwise):
+                test = self._at(condition)
+                return Conditional(
+                    test, *(self._actions(arm, repeats, threads) for arm in (then, otherwise))
+                )
+        assert isinstance(statement, Repeat)
+        shares = self.shares.get(statement, 1)
+        goes_on = self._at(statement.condition) if statement.condition else None
+        trips = 1 if goes_on else upper(extent(statement.counter))
+        body = self._actions(statement.body, repeats * trips, threads if shares == 1 else 1)
+        return Iteration(statement.counter, goes_on, body, shares)
+
+    def _kernel_call(self, call: Call, repeats: int, threads: int) -> Launch:
+        kinds = self.model.layer_kinds
+        kernel, buffers, sizes = self.table.bind(call, summary.kernel_name(call, kinds), threads)
+        pointers, blocks = [], list[Block]()
+        for parameter in kernel.parameters:
+            (buffer, offset), start = buffers[parameter.buffer], 0
+            if parameter.packing:
+                offset, start = 0, fixed(offset) + parameter.start
+            pointers.append(self._locate(buffer, offset, blocks, parameter.packing, start))
+        step = Step(
+            summary.operation(call),
+            kernel.name,
+            summary.layers(call),
+            types_of(summary.operands(call)),
+            call.result.type,
+            *summary.window(call),
+            macs=call.macs * repeats,
+        )
+        return Launch(
+            self._add_step(call, step, blocks),
+            kernel,
+            tuple(pointers),
+            tuple(symbol.size for symbol in sizes),
+            call.macs + call.result.type.max_size,
+            summary.short_layer(call.main.origin if call.main else (), step.layers),
+            summary.description(call, kinds),
+        )
+
+    def _routine_call(self, call: RoutineCall) -> Launch:
+        node, operands, blocks = call.node, types_of(call.node.args), list[Block]()
+        name = f"{short_name(operands[0].dtype)}_{node.op.name}"
+        loads = (*call.operands, call.result)
+        pointers = tuple(self._locate(x.buffer.memory, x.address, blocks) for x in loads)
+        step = Step(node.op.name, name, node.origin, operands, node.results[0].type)
+        number, layer = self._add_step(call, step, blocks), summary.short_layer(node.origin)
+        return Launch(number, name, pointers, call.arguments, operands[0].max_size, layer, name)
+
+    def _add_step(self, call: Statement, step: Step, blocks: Sequence[Block]) -> int:
+        live, occupied = self.memory.live_bytes[call], tuple(self.memory.occupied[call])
+        self.steps.append(replace(step, blocks=tuple(blocks), live_bytes=live, occupied=occupied))
+        return len(self.steps) - 1
+
+    def _at(self, load: Load[Buffer]) -> Location:
+        return self._locate(load.buffer.memory, load.address, [])
+
+    def _locate(
+        self,
+        buffer: Buffer,
+        offset: Size,
+        blocks: list[Block],
+        packing: Packing | None = None,
+        start: int = 0,
+    ) -> Location:
+        """If the buffer holds weights, their block is added to `blocks`."""
+        if buffer.space is Space.ARGUMENT:
+            return Location(buffer.space, self.arguments[buffer], buffer.dtype, offset)
+        if buffer.source is None:
+            position = self.memory.offsets[buffer]
+        else:
+            blocks.append(self.weights.add(buffer.source, packing, start))
+            position = blocks[-1].offset
+        if isinstance(offset, int):
+            position, offset = position + offset * buffer.dtype.itemsize, 0
+        stride = self.memory.private.get(buffer, 0)
+        return Location(buffer.space, position, buffer.dtype, offset, stride)

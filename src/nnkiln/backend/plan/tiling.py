@@ -1,4 +1,4 @@
-"""How a nest runs: which axis fills the lanes, and what tile stays in registers."""
+"""A register tiling of a loop nest, and the patterns of reduction that tilings make use of."""
 
 from __future__ import annotations
 
@@ -15,39 +15,60 @@ from nnkiln.targets import Dot, Vector
 
 @dataclass(frozen=True, eq=False)
 class Tiling:
+    """A tile is `rows` points `across` one axis, by `vectors` vectors `along` another.
+
+    Each of its cells has an accumulator in a register. For a matrix product, `across` is the rows
+    of the result and `along` its columns.
+    """
+
     nest: LoopNest
     vector: Vector
     along: Symbol | None
-    """The axis that fills the lanes. If the fold has it, the lanes are combined at the end."""
+    """The vectorised axis. If it is the reduction's, the lanes are combined at the end."""
     vectors: int = 1
     across: Symbol | None = None
     rows: int = 1
-    """A tile is `rows` points `across` one axis, by `vectors` vectors `along` another."""
     ways: int = 1
-    """Separate sums along the fold's last axis, where a small tile would wait on its own."""
+    """Accumulators for each cell. A small tile needs several to hide the latency of an addition."""
     slides: int = 0
-    """If the rows read overlapping windows along the fold's last axis, how many taps apart they
-    start. That axis is then unrolled, so that each vector is loaded once."""
-    dot: Dot | None = None
-    cycles: float = 0
+    """For a sliding window, how many taps apart neighbouring rows start; otherwise 0.
 
-    @property
-    def columns(self) -> Symbol | None:
-        """`along`, unless the fold has it."""
-        return None if self.is_horizontal else self.along
+    The reduction's last axis is then unrolled, so that rows share the loads where they overlap.
+    """
+    dot: Dot | None = None
+    """The dot-product instruction that makes the terms, if one does."""
+    cycles: float = 0
+    """What the cost model expects the whole nest to take."""
 
     @property
     def is_horizontal(self) -> bool:
+        """Whether the lanes lie along the reduction."""
         return self.along is not None and self.along not in self.nest.axes
 
+    @property
+    def columns(self) -> Symbol | None:
+        """The vectorised axis, if it is one of the result's."""
+        return None if self.is_horizontal else self.along
 
-def remainder_rows(runs: int, width: int) -> int:
-    """What tall tiles leave of a length that varies goes to tiles of this height; 0 for none."""
-    return 4 if width == 1 and runs >= 8 else 0
+    @property
+    def depth(self) -> int:
+        """How many terms one instruction adds to each lane."""
+        return self.dot.depth if self.dot else 1
+
+
+def remainder_rows(rows: int, width: int) -> int:
+    """Rows in the remainder tile of a dynamic axis: 4 after tiles of 8 or more rows.
+
+    Otherwise 0, which means one at a time. So it is along the lanes, where `width` is above 1.
+    """
+    return 4 if width == 1 and rows >= 8 else 0
 
 
 def cases(reduction: Reduction) -> tuple[Element | None, list[Reduction]]:
-    """A test that is the same for all terms, if there is one, and the fold for each outcome."""
+    """Loop unswitching: `sum(a if test else b)` becomes the test, and `[sum(a), sum(b)]`.
+
+    The test has to be the same throughout the nest. Without one, the only case is the reduction.
+    """
     match reduction.term:
         case Apply(_, "select", (test, *terms)) if not test.symbols:
             return test, [replace(reduction, term=term) for term in terms]
@@ -55,7 +76,10 @@ def cases(reduction: Reduction) -> tuple[Element | None, list[Reduction]]:
 
 
 def filtered(reduction: Reduction) -> tuple[Element | None, Reduction]:
-    """A test by the fold's own axes that picks the terms of a sum, if any, and the sum of all."""
+    """`sum(a if test else 0)` becomes the test and `sum(a)`, so that a tile can skip whole steps.
+
+    The test has to depend on the reduction's axes alone. Otherwise there is none.
+    """
     match reduction:
         case Reduction(_, "add", axes, Apply(_, "select", (test, term, Number(value=0)))):
             if test.symbols and test.symbols <= set(axes):
@@ -64,7 +88,7 @@ def filtered(reduction: Reduction) -> tuple[Element | None, Reduction]:
 
 
 def products(reduction: Reduction) -> list[tuple[Element, Element]]:
-    """The factors of each product in a term, if the fold is a sum of products."""
+    """The factors of a sum of products: `sum(a * b + c * d)` gives `[(a, b), (c, d)]`."""
     match reduction:
         case Reduction(_, "add", _, Apply(_, "mul", (a, b))):
             return [(a, b)]
@@ -75,7 +99,7 @@ def products(reduction: Reduction) -> list[tuple[Element, Element]]:
 
 
 def dot_operands(reduction: Reduction) -> tuple[Load[Buffer], Load[Buffer]] | None:
-    """The data and the weights, if the fold sums products of integers that it widens."""
+    """The data and the weights, if the reduction sums products of two loads that it widens."""
     match products(reduction):
         case [(Apply(_, "cast", (Load() as data,)), Apply(_, "cast", (Load() as weights,)))]:
             return data, weights
@@ -83,7 +107,10 @@ def dot_operands(reduction: Reduction) -> tuple[Load[Buffer], Load[Buffer]] | No
 
 
 def multiplies_halves(reduction: Reduction, vector: Vector) -> bool:
-    """Whether an int16 dot product, with one half of each lane zeroed, can make its terms."""
+    """Whether the factors fit int16, so that a dot product of pairs can multiply them.
+
+    With the other half of each lane zeroed, that is faster than a 32-bit multiplication.
+    """
     operands = dot_operands(reduction)
     is_narrow = operands is not None and all(np.can_cast(x.dtype, I16) for x in operands)
     return is_narrow and any(dot.depth == 2 for dot in vector.dots)

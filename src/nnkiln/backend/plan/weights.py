@@ -1,18 +1,128 @@
-"""The weights of the parameter file, in the order in which they are first read."""
+"""Weight packing, and the layout of the parameter file.
+
+A kernel reads its weights from first byte to last, because they are stored in the order of its
+loops. That order follows from the strides of the load alone, so no op has packing code of its own.
+"""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
 
-from nnkiln.backend.plan.loop_nest import Source
-from nnkiln.backend.plan.packing import Packing
-from nnkiln.backend.plan.plan import Block
-from nnkiln.ir import ops
-from nnkiln.ir.sizes import round_up
+from nnkiln.backend.plan.loop_nest import Buffer, LoopNest, Source, Space
+from nnkiln.backend.plan.tiling import Tiling
+from nnkiln.ir import ops, sizes
+from nnkiln.ir.elements import Load, extent
+from nnkiln.ir.sizes import Size, Symbol, round_up
 from nnkiln.ir.types import Array
+
+PANEL_START = Symbol("panel_start", 0, 2**31)
+PANEL_WIDTH = Symbol("panel_width", 0, 2**31)
+"""The first column of the current tile, and its number of columns, in a packed load's address.
+
+A panel is the weights of one tile's columns. The last one may be narrower than the others.
+"""
+
+
+@dataclass(frozen=True)
+class Packing:
+    """The layout `[outer, panel, inner, column, depth]`, with zeros up to whole vectors of columns.
+
+    `outer`, `inner` and `columns` give axes of the unpacked weights, each as (extent, stride).
+    The inner ones are those of the reduction.
+    """
+
+    outer: tuple[tuple[int, int], ...]
+    inner: tuple[tuple[int, int], ...]
+    columns: tuple[int, int]
+    panel: int
+    """How many columns a whole panel has."""
+    lanes: int
+    depth: int
+    """How many neighbours along the last inner axis share a lane, for a dot-product instruction."""
+
+    @property
+    def size(self) -> int:
+        return _count(self.outer) * _count(self.inner) * round_up(self.columns[0], self.lanes)
+
+    def pack(self, data: Array, start: int) -> Array:
+        flat = np.ascontiguousarray(data).reshape(-1)[start:]
+        extents, strides = zip(*self.outer, *self.inner, self.columns, strict=True)
+        seen = np.lib.stride_tricks.as_strided(flat, extents, [s * flat.itemsize for s in strides])
+        outer, rows = _count(self.outer), _count(self.inner) // self.depth
+        table = seen.reshape(outer, rows, self.depth, -1).swapaxes(2, 3)
+        packed = np.zeros((outer, self.size // outer), data.dtype)
+        for first in range(0, self.columns[0], self.panel):
+            part = table[:, :, first : first + self.panel]
+            width = round_up(part.shape[2], self.lanes)
+            panel = packed[:, first * rows * self.depth :][:, : width * rows * self.depth]
+            panel.reshape(outer, rows, width, self.depth)[:, :, : part.shape[2]] = part
+        return packed.reshape(-1)
+
+
+def _count(axes: tuple[tuple[int, int], ...]) -> int:
+    return math.prod(size for size, _ in axes)
+
+
+def can_pack(load: Load[Buffer], nest: LoopNest) -> bool:
+    """Whether a reduction reads these weights at fixed strides, and packing won't grow them."""
+    axes = sizes.symbols_in(load.address)
+    return (
+        load in nest.reduction_loads
+        and load.buffer.space is Space.WEIGHTS
+        and axes <= set(nest.all_axes)
+        and all(isinstance(extent(axis), int) for axis in axes)
+        and all(isinstance(sizes.stride(load.address, axis), int) for axis in axes)
+        and math.prod(sizes.fixed(extent(axis)) for axis in axes) <= load.buffer.size
+    )
+
+
+def packed(load: Load[Buffer], tiling: Tiling) -> tuple[Packing, Size]:
+    """The layout in which the tiles read a load that `can_pack`, and its address in that layout."""
+    nest, lanes, used = tiling.nest, tiling.vector.lanes, sizes.symbols_in(load.address)
+    assert nest.reduction is not None
+    along = tiling.columns if tiling.columns in used else None
+    outer = [axis for axis in nest.axes if axis in used and axis is not along]
+    inner = [axis for axis in nest.reduction.axes if axis in used]
+
+    def described(axis: Symbol) -> tuple[int, int]:
+        step = sizes.stride(load.address, axis)
+        assert step is not None
+        return sizes.fixed(extent(axis)), sizes.fixed(step)
+
+    def position(axes: list[Symbol]) -> Size:
+        return sizes.flatten([axis.size for axis in axes], list(map(extent, axes)))
+
+    spans = tuple(map(described, outer)), tuple(map(described, inner))
+    if along is None:
+        return Packing(*spans, (1, 0), 1, 1, 1), position(outer + inner)
+    packing = Packing(*spans, described(along), tiling.vectors * lanes, lanes, tiling.depth)
+    address = (
+        position(outer) * (packing.size // _count(packing.outer))
+        + PANEL_START.size * _count(packing.inner)
+        + position(inner) * PANEL_WIDTH.size
+        + (along.size - PANEL_START.size) * tiling.depth
+    )
+    return packing, address
+
+
+@dataclass(frozen=True)
+class Block:
+    """One tensor of weights in the parameter file, in one layout."""
+
+    offset: int
+    """From the start of the weights; a multiple of the target's alignment."""
+    size: int
+    data: Callable[[], Array]
+    """Packs the block into `size` bytes. It is lazy, so that one block at a time is in memory."""
 
 
 class Weights:
+    """Lays out blocks one after the other, in the order in which the model first reads them."""
+
     def __init__(self, alignment: int) -> None:
         self.alignment, self.size = alignment, 0
         self.blocks: dict[object, Block] = {}
@@ -24,7 +134,7 @@ class Weights:
             data = source.evaluate()
             return packing.pack(data, start) if packing else np.ascontiguousarray(data)
 
-        # Constants may share an array, which the block keeps alive.
+        # Constants may share an array. Its id stays unique, since the block keeps it alive.
         key = (id(source.data) if isinstance(source, ops.Constant) else source, packing, start)
         if key not in self.blocks:
             type = source.infer()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln.ir import ops, tensor
+from nnkiln.ir import ops
 from nnkiln.ir.composites import Composite
 from nnkiln.ir.control import Control
 from nnkiln.ir.types import F16, F32
@@ -14,13 +14,6 @@ from nnkiln.passes.rewriting import Uses
 
 def decompose(value: Value, uses: Uses) -> Value | None:
     return value.op.decompose(*value.args) if isinstance(value.op, Composite) else None
-
-
-def guard_domain(value: Value, uses: Uses) -> Value | None:
-    """musl's acosh can give a number below -1, where there is none."""
-    if value.op == ops.Map("acosh"):
-        return tensor.where(value.args[0] < 1, np.nan, value)
-    return None
 
 
 @ops.op

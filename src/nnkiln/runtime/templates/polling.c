@@ -26,7 +26,7 @@ __attribute__((noinline)) static int bridge_is_interrupted(int64_t *since)
     return is_due && bridge_handle_signals();
 }
 
-#define NK_START_POLLING int64_t polled_work = 0, polled_since = 0
+#define NK_START_POLLING() int64_t polled_work = 0, polled_since = 0
 #define NK_POLL(work) \
     if ((polled_work += work) > BRIDGE_WORK_A_LOOK) { \
         polled_work = 0; \

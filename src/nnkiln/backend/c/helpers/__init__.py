@@ -1,126 +1,66 @@
-"""The static helpers that kernels call, instantiated from `scalar.h` and `vector.h` on demand."""
+"""The static C functions that kernels call. A program gets only those that it uses."""
 
 from __future__ import annotations
 
-import re
+import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
-from importlib import resources
 
-from nnkiln.backend.c.syntax import C_TYPES, words_in
-from nnkiln.ir.types import DTYPES, I8, I16, U8, U16, DType, short_name
-from nnkiln.targets import Target, Vector
-
-_FAMILIES = {
-    "FLOAT": [dtype for dtype in DTYPES if dtype.kind == "f" and dtype.itemsize > 2],
-    "SIGNED": [dtype for dtype in DTYPES if dtype.kind == "i"],
-    "UNSIGNED": [dtype for dtype in DTYPES if dtype.kind == "u"],
-    "INTEGER": [dtype for dtype in DTYPES if dtype.kind in "iu"],
-    "NARROW": [I8, U8, I16, U16],
-    "ANY": list(DTYPES),
-}
-_FUNCTION = re.compile(
-    r"^(?P<comment>/\* [^-\n][^\n]*\*/\n)?(?P<signature>\w+ (?P<name>\w+)\([^\n]*\))"
-    r"(?:;|\n\{\n(?P<body>.*?)\n\})$",
-    re.MULTILINE | re.DOTALL,
-)
+from nnkiln.backend.c.helpers.library import IDENTIFIER, library
+from nnkiln.backend.c.syntax import MAX_LINE_LENGTH, wrapped
+from nnkiln.targets import InstructionSet
 
 
-@dataclass(frozen=True)
-class _Helper:
-    comment: str
-    signature: str
-    body: str | None
+class Helpers:
+    """Keeps track of the helpers and vector types that printed code uses."""
 
-    def __str__(self) -> str:
-        assert self.body is not None
-        if "\n" in self.body:
-            return f"{self.comment}NK_INLINE {self.signature}\n{{\n{self.body}\n}}"
-        return f"{self.comment}NK_INLINE {self.signature} {{ {self.body.strip()} }}"
+    def __init__(self, isa: InstructionSet, prefix: str = "") -> None:
+        """`prefix` goes on each of their names, so that one file can hold several variants."""
+        self._library, self.prefix = library(isa), prefix
+        self.used: dict[str, None] = {}
+        """The names that the code has used, also those of functions that are no helpers."""
 
+    def has(self, name: str) -> bool:
+        return name in self._library
 
-def has(target: Target, name: str) -> bool:
-    return name in _definitions(target)
+    def use(self, name: str) -> str:
+        """Notes that the code needs a function or a type, and gives its name in the code."""
+        self.used[name] = None
+        return self._prefixed(name)
 
+    def needed(self) -> list[str]:
+        """The helpers that are used, directly or not, each after those that it uses itself."""
+        ordered: dict[str, None] = {}
 
-def needed_by(code: str, target: Target) -> str:
-    """The types and helpers that `code` mentions, and those that they do, in a valid order."""
-    definitions = _definitions(target)
-    used: dict[str, str] = {}
-    seen = set()
+        def visit(name: str) -> None:
+            if name in self._library and name not in ordered:
+                for word in self._library[name].words:
+                    visit(word)
+                ordered[name] = None
 
-    def visit(text: str) -> None:
-        for word in words_in(text):
-            if word in definitions and word not in seen:
-                seen.add(word)
-                visit(definitions[word])
-                used[word] = definitions[word]
+        for name in self.used:
+            visit(name)
+        return sorted(ordered, key=lambda name: not self._library[name].is_type)
 
-    visit(code)
-    texts = sorted(used.values(), key=lambda text: not text.startswith("typedef"))
-    spaced = "\n".join(f"\n{text}\n" if "\n" in text else text for text in texts)
-    return re.sub(r"\n{3,}", "\n\n", spaced).strip()
+    def sources(self) -> list[str | None]:
+        """The C of each needed helper, without the prefix. None if the instruction set lacks it."""
+        return [self._library[name].text for name in self.needed()]
 
+    def words(self) -> set[str]:
+        """All that the code and its helpers refer to by name."""
+        return set(self.used).union(*(self._library[name].words for name in self.needed()))
 
-@cache
-def _definitions(target: Target) -> dict[str, str]:
-    return {
-        _for_lanes(name, vector.lanes): _for_lanes(text, vector.lanes)
-        for vector in target.isa.vectors
-        for name, text in _vector_definitions(vector)
-    }
+    def definitions(self) -> Iterator[str]:
+        """Paragraphs of C. Helpers of one line stand together, and longer ones apart."""
+        texts = []
+        for name, source in zip(self.needed(), self.sources(), strict=True):
+            assert source is not None, f"the target does not define {name}"
+            lines = IDENTIFIER.sub(lambda word: self._prefixed(word[0]), source).splitlines()
+            if lines[-3:-2] == ["{"]:  # a body of one line joins its signature, if there is room
+                joined = " ".join(line.strip() for line in lines[-4:])
+                lines = [*lines[:-4], joined] if len(joined) <= MAX_LINE_LENGTH else lines
+            texts.append("\n".join(itertools.chain(*map(wrapped, lines))))
+        for is_long, run in itertools.groupby(texts, key=lambda text: "\n" in text):
+            yield ("\n\n" if is_long else "\n").join(run)
 
-
-def _vector_definitions(vector: Vector) -> Iterator[tuple[str, str]]:
-    for name, c_type in vector.types.items():
-        yield name, f"typedef {c_type} {name};"
-    for name, helper in _helpers("vector.h" if vector.lanes > 1 else "scalar.h"):
-        body = vector.intrinsics.get(name)
-        if body is not None:
-            if ";" not in body:
-                body = f"{body};" if helper.signature.startswith("void") else f"return {body};"
-            lines = (line.strip() for line in body.splitlines())
-            body = "\n".join(line if line.startswith("#") else f"    {line}" for line in lines)
-            yield name, str(_Helper(helper.comment, helper.signature, body))
-        elif helper.body is not None:
-            yield name, str(helper)
-
-
-def _for_lanes(text: str, lanes: int) -> str:
-    def each(match: re.Match[str]) -> str:
-        return (", " if len(match[1]) < 16 else ",\n        ").join(
-            match[1].replace("LANE", str(lane)) for lane in range(lanes)
-        )
-
-    text = re.sub(r"(?<=[2l])xN", f"x{lanes}", text).replace("LANES", str(lanes))
-    return re.sub(r"EACH\((.*)\)(?=})", each, text)
-
-
-@cache
-def _helpers(file: str) -> list[tuple[str, _Helper]]:
-    source = resources.files(__name__).joinpath(file).read_text("utf-8")
-    helpers = []
-    for match in _FUNCTION.finditer(source):
-        family = next((word for word in match["name"].split("_") if word in _FAMILIES), None)
-        texts = (
-            [_for_type(match[0], family, t) for t in _FAMILIES[family]] if family else [match[0]]
-        )
-        for found in filter(None, map(_FUNCTION.match, texts)):
-            helper = _Helper(found["comment"] or "", found["signature"], found["body"])
-            helpers.append((found["name"], helper))
-    return helpers
-
-
-def _for_type(text: str, family: str, dtype: DType) -> str:
-    bits = dtype.itemsize * 8
-    limit = f"{'U' if dtype.kind == 'u' else ''}INT{bits}"
-    for suffix, spelled in {
-        "_t": C_TYPES[dtype],
-        "_wrap": f"uint{max(bits, 32)}_t",
-        "_BITS": str(bits),
-        "_MIN": "0" if dtype.kind == "u" else f"{limit}_MIN",
-        "_MAX": f"{limit}_MAX",
-    }.items():
-        text = re.sub(rf"\b{family}{suffix}\b", spelled, text)
-    return text.replace(family, short_name(dtype))
+    def _prefixed(self, name: str) -> str:
+        return self.prefix + name if name in self._library else name

@@ -17,6 +17,29 @@ ptrdiff_t size_div(ptrdiff_t a, ptrdiff_t b)
     return b <= 0 ? a : a >= 0 ? a / b : -((b - 1 - a) / b);
 }
 
+/* ---- Work stealing. `taken` has a counter for each thread, 16 ints (a cache line) apart. ---- */
+
+void nk_reset_shares(int *taken, int threads)
+{
+    memset(taken, 0, (size_t)threads * 16 * sizeof *taken);
+}
+
+/* The next share for thread `part` to do: one of its own, else one of three neighbours', else -1. */
+int nk_next_share(int *taken, int part, int shares, int threads)
+{
+#if defined(__GCC_ATOMIC_INT_LOCK_FREE) && __GCC_ATOMIC_INT_LOCK_FREE == 2
+    for (int next = 0; next < (threads < 4 ? threads : 4); next++) {
+        const int owner = (part + next) % threads;
+        const int share = owner * shares / threads + __atomic_fetch_add(taken + 16 * owner, 1, __ATOMIC_RELAXED);
+        if (share < (owner + 1) * shares / threads) return share;
+    }
+    return -1;
+#else
+    const int share = part * shares / threads + taken[16 * part]++;
+    return share < (part + 1) * shares / threads ? share : -1;
+#endif
+}
+
 /* ---- Floats ---- */
 
 int FLOAT_is_nan(FLOAT_t a)
@@ -60,6 +83,17 @@ float f32_sigmoid(float x)
 double f64_sigmoid(double x)
 {
     return 1 / (1 + exp(-x));
+}
+
+/* musl's acoshf gives a number for some x below -1, where there is none. */
+float f32_acosh(float x)
+{
+    return x < 1 ? NK_NAN : acoshf(x);
+}
+
+double f64_acosh(double x)
+{
+    return x < 1 ? (double)NK_NAN : acosh(x);
 }
 
 float f32_from_f16(uint16_t half)
@@ -256,7 +290,7 @@ int32_t i32_clz(int32_t a)
     return zeros;
 }
 
-/* ---- Dot products in one register, which a target spells if it has them ---- */
+/* ---- Dot products in one register, which a target defines if it has them ---- */
 
 int32_t i32_splat_word(const void *p);
 int32_t i32_load_words(const void *p);

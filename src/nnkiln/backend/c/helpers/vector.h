@@ -1,5 +1,5 @@
 /* The vector helpers, written once for every width. `xN` becomes the number of lanes, as does
- * LANES. A target spells each prototype, and may replace any definition. Generated code gets the
+ * LANES. A target defines each prototype, and may replace any definition. Generated code gets the
  * helpers that it uses, each with the comment right above it.
  *
  * An i32xN also holds narrower integers, extended. An `n` is a number of lanes, 0..LANES.

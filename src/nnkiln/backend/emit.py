@@ -1,0 +1,127 @@
+"""Turns a plan into C: lowers it to the kernel IR, runs that IR's passes, and prints it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+from nnkiln.backend.c import dialect
+from nnkiln.backend.c.helpers import Helpers
+from nnkiln.backend.c.printer import Printer
+from nnkiln.backend.kernel.lower_program import ENTRY, arguments_of, lower_entry, lower_kernels
+from nnkiln.backend.kernel.nodes import Module
+from nnkiln.backend.kernel.passes.dead_code import remove_dead_code
+from nnkiln.backend.kernel.passes.merge import merge_alike
+from nnkiln.backend.kernel.passes.multiversion import dispatcher, prefixed
+from nnkiln.backend.kernel.passes.outline import outline_tasks
+from nnkiln.backend.kernel.verifier import verify
+from nnkiln.backend.plan.plan import Plan
+from nnkiln.backend.plan.schedule import Schedule
+from nnkiln.targets import Target
+
+
+class Argument(NamedTuple):
+    """A parameter of `run_steps`, and of the public function around it."""
+
+    c_type: str
+    """Such as `const float *`."""
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program(Plan):
+    """A plan with its code: all that a package is made from."""
+
+    code: str
+    """Includes, helpers and kernels, all static, ending in the function
+
+        static int run_steps(const unsigned char *weights, unsigned char *arena, <arguments>)
+
+    It gives 0, or `NK_` and the name of an `ops.Fault`; the file that holds it defines those.
+    The caller has checked the given sizes against their bounds.
+
+    With more than one thread, `nk_threads *threads` follows `arena`, and the file also defines
+
+        void nk_parallel_for(nk_threads *, void (*task)(void *, int part), void *frame, int parts)
+
+    which returns once `task` has run for each part. There are at most `options.threads` parts.
+    """
+    arguments: tuple[Argument, ...]
+    """Inputs, outputs, `model.given_sizes` (`size_t`), then `model.measured_sizes` (`size_t *`)."""
+    names: frozenset[str] = frozenset()
+    """The functions and types that `code` defines."""
+    variants: tuple[Target, ...] = ()
+    """The targets that `code` holds, if it picks one at run time. `run_steps` then takes the number
+    of one as its first argument."""
+
+
+class _Variant(NamedTuple):
+    target: Target
+    module: Module
+    helpers: Helpers
+    code: str
+
+
+def emit(plan: Plan, observe: Callable[[str, Module], None] | None = None) -> Program:
+    """`observe` sees each module as it is lowered, and after the passes."""
+    has_variants, variants = len(plan.schedules[0].targets) > 1, list[_Variant]()
+    for schedule in plan.schedules:
+        module = _optimized(schedule, plan, observe or (lambda name, module: None))
+        if has_variants:
+            variants += _worth_keeping(schedule, module)
+        else:
+            variants.append(_printed(schedule, module, plan.target))
+    printer, code = Printer(Helpers(plan.target.isa)), variants[0].code
+    if has_variants:
+        assert not variants[-1].target.isa.features, "the last variant has to run everywhere"
+        choice = dispatcher(ENTRY, [variant.module.functions[-1] for variant in variants])
+        parts = [dialect.variant(variant.target, variant.code) for variant in variants]
+        code = "\n".join((*parts, printer.function(choice, "static"), ""))
+    return Program(
+        **{field.name: getattr(plan, field.name) for field in fields(plan)},
+        code=code,
+        arguments=tuple(
+            Argument(printer.print.type(x.type), x.name) for x in arguments_of(plan.model)
+        ),
+        names=frozenset((ENTRY, *(name for variant in variants for name in _names(variant)))),
+        variants=tuple(variant.target for variant in variants) if has_variants else (),
+    )
+
+
+def _optimized(schedule: Schedule, plan: Plan, observe: Callable[[str, Module], None]) -> Module:
+    kernels, entry = tuple(lower_kernels(schedule)), lower_entry(schedule, plan.model, plan.options)
+    observe("lowered", Module((*kernels, entry)))
+    kernels = tuple(map(remove_dead_code, kernels))
+    if schedule.targets[0].machine.small_code:
+        kernels = tuple(merge_alike(kernels))
+    module = outline_tasks(Module((*kernels, entry)), plan.options.threads)
+    observe("kernels", module)
+    verify(module)
+    return module
+
+
+def _printed(schedule: Schedule, module: Module, target: Target, prefix: str = "") -> _Variant:
+    """Its code is empty if the target lacks an instruction that the module uses."""
+    module, helpers = prefixed(module, prefix) if prefix else module, Helpers(target.isa, prefix)
+    functions = list(Printer(helpers).module(module))
+    if prefix and None in helpers.sources():
+        return _Variant(target, module, helpers, "")
+    preamble = dialect.preamble(target, helpers.words(), schedule.quantizes, schedule.has_doubles)
+    code = "\n\n".join((*preamble, *helpers.definitions(), *functions)) + "\n"
+    return _Variant(target, module, helpers, code)
+
+
+def _worth_keeping(schedule: Schedule, module: Module) -> Iterator[_Variant]:
+    """The targets that can run the module, less any that does it just as a later one does."""
+    printed = (
+        _printed(schedule, module, x, f"{x.name.replace('-', '_')}_") for x in schedule.targets
+    )
+    able = [variant for variant in printed if variant.code]
+    sources = [variant.helpers.sources() for variant in able]
+    return (variant for at, variant in enumerate(able) if sources[at] not in sources[at + 1 :])
+
+
+def _names(variant: _Variant) -> Iterator[str]:
+    yield from (function.name for function in variant.module.functions)
+    yield from (variant.helpers.prefix + name for name in variant.helpers.needed())

@@ -1,0 +1,174 @@
+"""Lowers the reduction of one tile: its inner loops, with an accumulator for each cell."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import TypeAlias
+
+from nnkiln.backend.kernel import nodes
+from nnkiln.backend.kernel.context import INNER, Context, Run, Tile
+from nnkiln.backend.kernel.nodes import Assign, Const, Expr, Intrinsic, Op, Var, arithmetic, cast
+from nnkiln.backend.kernel.types import ArrayType, Builtin, VectorType
+from nnkiln.backend.kernel.vectorize import Cell
+from nnkiln.backend.plan.loop_order import TileLoop
+from nnkiln.backend.plan.tiling import cases, dot_operands, filtered, multiplies_halves, products
+from nnkiln.ir import sizes
+from nnkiln.ir.elements import Element, Number, Reduction, extent, lookups
+from nnkiln.ir.scalars import identity
+from nnkiln.ir.sizes import Symbol
+from nnkiln.ir.types import BOOL, U8
+from nnkiln.targets import Dot
+
+Position: TypeAlias = tuple[int, int]
+"""The row and the vector of a cell within its tile."""
+
+AHEAD = Var(Builtin.ADDRESS, "ahead")
+"""How many bytes into the weights the prefetching has got."""
+_TESTED_AT_ONCE = 256
+"""In a sum that skips terms: how many are tested before those that pass are added."""
+
+
+class ReductionLowering:
+    def __init__(self, context: Context, reduction: Reduction) -> None:
+        self.context, self.code, self.reduction = context, context.code, reduction
+        self.tiling, self.last = context.tiling, reduction.axes[-1]
+
+    def lower(self, tile: Tile, cells: Sequence[Position]) -> dict[Position, Expr]:
+        """Gives the value of the reduction in each cell."""
+        context, code, reduction = self.context, self.code, self.reduction
+        ways = self.tiling.vectors if self.tiling.is_horizontal else self.tiling.ways
+        neutral = Number(reduction.dtype, identity(reduction.function, reduction.dtype))
+        start = Cell.of(context, tile, 0, 0, step=0).value(neutral)
+        start = start if isinstance(start, Const) else code.let("start", start)
+        sums = {
+            (row, vector): [Var(start.type, f"acc{row}_{vector * ways + n}") for n in range(ways)]
+            for row, vector in cells
+        }
+        for _, in_row in itertools.groupby(cells, key=lambda cell: cell[0]):
+            code.add(nodes.Declare(tuple(var for cell in in_row for var in sums[cell]), start))
+        # Naming the operands' pointers here keeps their arithmetic out of the inner loops.
+        for (row, vector), load in itertools.product(cells, context.nest.reduction_loads):
+            if not lookups(load.address):
+                Cell.of(context, tile, row, vector, step=0).address(load)
+
+        test, (first, *others) = cases(reduction)
+        if test is None:
+            self._add_terms(first, tile, sums)
+        else:
+            with code.inside(nodes.If(Cell(context, {}).value(test))):
+                self._add_terms(first, tile, sums)
+            with code.otherwise():
+                self._add_terms(others[0], tile, sums)
+        return {cell: self._total(accumulators) for cell, accumulators in sums.items()}
+
+    def _add_terms(self, case: Reduction, tile: Tile, sums: dict[Position, list[Var]]) -> None:
+        """The loops of the reduction. Its steps go to a cell's accumulators in turn."""
+        context, tiling, last, ways = self.context, self.tiling, self.last, len(sums[0, 0])
+        outer = [TileLoop(axis) for axis in case.axes[:-1]]
+        test, unfiltered = filtered(case)
+        steps: Iterator[Tile]
+        if tiling.slides:
+            steps = context.tiles(INNER, [*outer, TileLoop(last, sizes.fixed(extent(last)))], tile)
+        elif test and not tiling.is_horizontal:
+            blocks = context.tiles(INNER, [*outer, TileLoop(last, 1, _TESTED_AT_ONCE)], tile)
+            case, steps = unfiltered, (x for block in blocks for x in self._passing(test, block))
+        else:
+            depth = tiling.vector.lanes if tiling.is_horizontal else tiling.depth
+            runs = ways * context.plan.unrolling.steps
+            steps = context.tiles(INNER, [*outer, TileLoop(last, runs, depth)], tile)
+        for inner in steps:
+            self._prefetch(len(inner[last]))
+            for row, vector, step in self._updates(inner, list(sums)):
+                total = sums[row, vector][step % ways]
+                cell = Cell.of(context, inner, row, vector, step)
+                self.code.add(Assign(total, self._accumulated(case, cell, total)))
+
+    def _passing(self, test: Element, block: Tile) -> Iterator[Tile]:
+        """Opens a loop over the steps of a block that pass the test, and yields one.
+
+        They are listed first, without branches, since a branch would be mispredicted half the time.
+        """
+        context, code, last = self.context, self.code, self.last
+        ((start, length),) = block[last]
+        steps = code.fresh(ArrayType(U8, _TESTED_AT_ONCE), "steps")
+        count = code.fresh(Builtin.INDEX, "count")
+        code.add(nodes.Declare((steps,)))
+        code.add(nodes.Declare((count,), context.index(0)))
+        with context.loop(INNER, length) as at:
+            bindings = {axis: runs[0].start for axis, runs in block.items()} | {last: start + at}
+            passes = Cell(context, bindings).value(test)
+            code.add(nodes.Store(nodes.address(steps, count), cast(context.index(at), U8)))
+            # A bool from the caller may be any byte.
+            is_true = Op(BOOL, "ne", (cast(passes, Builtin.INT), Const(Builtin.INT, 0)))
+            code.add(Assign(count, cast(is_true, count.type), is_increment=True))
+        listed, step = Symbol(count.name, 0, _TESTED_AT_ONCE), Symbol("at", 0, length - 1)
+        context.values[listed] = count
+        with context.loop(INNER, listed.size) as at:
+            found = cast(nodes.subscript(steps, context.index(at)), Builtin.INDEX)
+            context.values[step] = code.let("at", found)
+            context.inner.add(step)
+            yield block | {last: [Run(start + step.size, 1)]}
+
+    def _prefetch(self, steps: int) -> None:
+        context, prefetch = self.context, self.context.plan.order.prefetch
+        if prefetch is None:
+            return
+        offsets = range(0, prefetch.step * steps, context.plan.order.line_bytes)
+        for load, offset in itertools.product(prefetch.loads, offsets):
+            weights = context.parameters[context.plan.pointers[load].parameter]
+            place = arithmetic("add", cast(weights, Builtin.ADDRESS), AHEAD)
+            self.code.add(nodes.Prefetch(arithmetic("add", place, offset) if offset else place))
+        self.code.add(Assign(AHEAD, Const(AHEAD.type, prefetch.step * steps), is_increment=True))
+
+    def _updates(self, tile: Tile, cells: Sequence[Position]) -> list[tuple[int, int, int]]:
+        """Row, vector and step of each term, in an order that keeps few loads in registers."""
+        updates = [(*cell, step) for step in range(len(tile[self.last])) for cell in cells]
+        if self.tiling.slides:
+            updates.sort(key=lambda at: (at[1], at[0] * self.tiling.slides + at[2]))
+        return updates
+
+    def _accumulated(self, case: Reduction, cell: Cell, total: Expr) -> Expr:
+        """`total` with the cell's term combined into it."""
+        tiling, pairs = self.tiling, products(case)
+        if tiling.dot:
+            return self._dot(tiling.dot, case, cell, total)
+        is_partial = cell.lanes and cell.lanes.active != cell.lanes.width and tiling.is_horizontal
+        if pairs and cell.lanes and not is_partial:
+            function = "fma16" if multiplies_halves(case, tiling.vector) else "fma"
+            for pair in pairs:
+                total = Op(total.type, function, (*map(cell.value, pair), total))
+            return total
+        combined = Op(total.type, case.function, (cell.value(case.term), total))
+        if not is_partial:
+            return combined
+        mask = Intrinsic(cell.type_of(BOOL), "first", (cell.active_lanes(),))
+        return Op(total.type, "select", (mask, combined, total))
+
+    def _dot(self, dot: Dot, case: Reduction, cell: Cell, total: Expr) -> Expr:
+        operands = dot_operands(case)
+        assert operands is not None
+        data, weights = map(cell.address, operands)
+        lanes = self.tiling.vector.lanes * dot.depth
+        # Weights that are narrower than the data are widened as they are loaded.
+        wide = dot.data if dot.data.itemsize > dot.weights.itemsize else dot.weights
+        w = self.code.let("v", Intrinsic(VectorType(wide, lanes), dot.load, (weights,)))
+        x = self.code.let("v", Intrinsic(VectorType(dot.data, lanes), "splat_word", (data,)))
+        return Intrinsic(total.type, dot.helper, (x, w, total))
+
+    def _total(self, accumulators: list[Var]) -> Expr:
+        """Combines the accumulators of one cell, and their lanes if the tile is horizontal."""
+        total, width = accumulators[0], self.tiling.vector.lanes
+
+        def combine(a: Expr, b: Expr) -> Expr:
+            return Op(total.type, self.reduction.function, (a, b))
+
+        if len(accumulators) > 1:
+            self.code.add(Assign(total, reduce(combine, list[Expr](accumulators))))
+        if not self.tiling.is_horizontal:
+            return total
+        for halving in range(1, width.bit_length()):
+            swapped = Intrinsic(total.type, "swap", (total, Const(Builtin.INT, width >> halving)))
+            self.code.add(Assign(total, combine(total, swapped)))
+        return Intrinsic(self.reduction.dtype, "head", (total,))

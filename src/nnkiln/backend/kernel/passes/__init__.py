@@ -1,0 +1,1 @@
+"""Transformations of the kernel IR. `backend/emit.py` runs them."""

@@ -1,0 +1,31 @@
+"""What vectors can hold and compute, on every target that has vectors."""
+
+from __future__ import annotations
+
+from nnkiln.ir.elements import Apply
+from nnkiln.ir.types import BOOL, F16, F32, I8, I16, I32, U8, U16, DType
+
+LANE_TYPES: dict[DType, DType] = {F32: F32, F16: F32, BOOL: BOOL} | dict.fromkeys(
+    (I32, I16, U16, I8, U8), I32
+)
+"""For each element type that a vector can hold, the type of the lane that holds it."""
+
+VECTOR_FUNCTIONS = {
+    I32: frozenset(
+        ("add", "sub", "mul", "neg", "abs", "min", "max", "eq", "ne", "lt", "le", "select")
+    )
+    | {"and", "or", "xor", "not", "shl", "shr", "mul_shr", "mul_high", "mul_add_high", "shr_round"},
+    BOOL: frozenset(("and", "or", "xor", "not", "min", "max", "ne", "select")),
+}
+"""The functions of integer lanes and of masks. Float lanes have all, if only through libm."""
+
+
+def has_vector_form(element: Apply) -> bool:
+    if any(part.dtype not in LANE_TYPES for part in (element, *element.args)):
+        return False
+    source = element.args[-1].dtype
+    if F16 in (source, element.dtype):
+        return element.function == "cast"
+    if element.function in ("cast", "bitcast") or source == F32:
+        return True
+    return element.function in VECTOR_FUNCTIONS[LANE_TYPES[source]]

@@ -1,0 +1,138 @@
+"""Chooses the register tiling of a loop nest, by pricing every candidate with the cost model.
+
+There are no kinds of kernel here. The same search gives a convolution its outer-product tile, a
+matrix-vector product its long row of accumulators, and a depthwise filter its sliding window.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from nnkiln.backend.plan.cost_model import CostModel
+from nnkiln.backend.plan.lanes import LANE_TYPES
+from nnkiln.backend.plan.loop_nest import LoopNest
+from nnkiln.backend.plan.tiling import Tiling, dot_operands
+from nnkiln.backend.plan.weights import can_pack
+from nnkiln.ir import sizes
+from nnkiln.ir.elements import extent
+from nnkiln.ir.sizes import Symbol, upper
+from nnkiln.ir.types import BOOL
+from nnkiln.targets import Dot, Target, Vector
+
+_MAX_ROWS, _MAX_VECTORS, _MAX_HORIZONTAL_VECTORS, _MAX_WAYS = 16, 8, 4, 4
+_MAX_POINTERS = 7
+"""The most rows of a tile in which each row needs a register for its address."""
+_MAX_TAPS = 7
+"""The longest window that is unrolled to slide."""
+_MIN_SPLIT_TAPS = 16
+"""The shortest reduction that is worth several accumulators for each cell."""
+
+
+def choose_tiling(nest: LoopNest, target: Target) -> Tiling:
+    best = Tiling(nest, target.isa.vectors[-1], None, cycles=math.inf)
+    for variant, vector in itertools.product(list(_variants(nest)), target.isa.vectors):
+        for along in _lane_axes(variant, vector):
+            plain = Tiling(variant, vector, along, dot=_dot(variant, vector, along))
+            model = CostModel(plain, target.machine)
+            for tiling in _candidates(model) if model.lower_bound < best.cycles else ():
+                if (cycles := model.cycles(tiling)) < best.cycles:
+                    best = replace(tiling, cycles=cycles)
+    return best
+
+
+def _variants(nest: LoopNest) -> Iterator[LoopNest]:
+    """The nest, and the same with an image's rows end to end, so that short rows fill tiles."""
+    yield nest
+    if nest.reduction and len(nest.axes) >= 3 and isinstance(extent(nest.axes[-2]), int):
+        yield nest.merged(*nest.axes[-3:-1])
+
+
+def _lane_axes(nest: LoopNest, vector: Vector) -> list[Symbol | None]:
+    """The axes that may be vectorised, innermost first."""
+    axes, reduction = [axis for axis in nest.axes[::-1] if axis not in nest.ordered], nest.reduction
+    if vector.lanes == 1:
+        return [axes[0] if axes and reduction else None]
+    if reduction is None:
+        return [*axes]
+    would_not_wrap = reduction.dtype.itemsize < 4 and reduction.function in ("add", "mul")
+    if reduction.dtype not in LANE_TYPES or reduction.dtype == BOOL or would_not_wrap:
+        return []
+    return [*axes[:3], reduction.axes[-1]]
+
+
+def _dot(nest: LoopNest, vector: Vector, along: Symbol | None) -> Dot | None:
+    """The instruction for a sum of integer products, if the operands are laid out for one."""
+    operands = dot_operands(nest.reduction) if nest.reduction else None
+    if nest.reduction is None or operands is None or along not in nest.axes:
+        return None
+    (data, weights), last = operands, nest.reduction.axes[-1]
+    if along in data.symbols or sizes.stride(data.address, last) != 1:
+        return None
+    if not (can_pack(weights, nest) and {along, last} <= weights.symbols):
+        return None
+    fitting = (
+        dot
+        for dot in vector.dots
+        if (dot.data, dot.weights) == (data.dtype, weights.dtype) and extent(last) % dot.depth == 0
+    )
+    return next(fitting, None)
+
+
+def _candidates(model: CostModel) -> Iterator[Tiling]:
+    """Every shape of tile that fits in the registers, for the model's vector and axis."""
+    plain, machine = model.plain, model.machine
+    if plain.nest.reduction is None:
+        yield plain
+        return
+    others: list[Symbol | None] = [axis for axis in plain.nest.axes if axis is not plain.along]
+    for across in others[:-3:-1] or [None]:
+        slides = _slides(model, across)
+        shared = sum(read.in_lanes and across not in read.load.symbols for read in model.reads)
+        can_split = not (slides or plain.is_horizontal or machine.single_issue)
+        can_split = can_split and model.taps >= _MIN_SPLIT_TAPS
+        shapes = itertools.product(_row_counts(plain.nest, across), _vector_counts(model))
+        for rows, vectors in shapes:
+            # Beside the accumulators, registers hold the operands that all rows share.
+            cells, held = rows * vectors, model.taps if slides else vectors * shared * (rows > 1)
+            if cells + held + model.temporaries > plain.vector.registers and cells > 1:
+                continue
+            ways = min(_MAX_WAYS, max(1, 2 * machine.latency // cells)) if can_split else 1
+            yield replace(
+                plain, vectors=vectors, across=across, rows=rows, ways=ways, slides=slides
+            )
+
+
+def _row_counts(nest: LoopNest, across: Symbol | None) -> range:
+    if across is None:
+        return range(1, 2)
+    steps = [sizes.stride(load.address, across) for load in nest.reduction_loads]
+    # Rows need a register each unless they are a fixed distance apart, and rows that are a
+    # multiple of 2 KiB apart compete for the same few cache sets.
+    is_regular = all(isinstance(step, int) and (step % 512 or not step) for step in steps)
+    return range(1, min(upper(extent(across)), _MAX_ROWS if is_regular else _MAX_POINTERS) + 1)
+
+
+def _vector_counts(model: CostModel) -> range:
+    plain = model.plain
+    needed = -(-upper(extent(plain.along)) // plain.vector.lanes) if plain.along else 1
+    if model.is_paired:  # Each operand has to go from memory straight to its one use.
+        return range(1, 2)
+    if model.machine.small_code:  # With one width, all kernels of a layer share its packed weights.
+        return range(min(needed, 2), min(needed, 2) + 1)
+    most = _MAX_HORIZONTAL_VECTORS if plain.is_horizontal else _MAX_VECTORS
+    return range(1, min(needed, most) + 1)
+
+
+def _slides(model: CostModel, across: Symbol | None) -> int:
+    """The stride of a short window whose positions along `across` overlap; otherwise 0."""
+    plain, window, last = model.plain, model.window, model.reduction.axes[-1]
+    if across is None or window is None or plain.is_horizontal or plain.dot:
+        return 0
+    row, tap = (sizes.stride(window.load.address, axis) for axis in (across, last))
+    if not (isinstance(row, int) and isinstance(tap, int) and tap and row % tap == 0):
+        return 0
+    overlaps = 0 < row // tap <= model.taps <= _MAX_TAPS and extent(last) == model.taps
+    return row // tap if overlaps else 0
