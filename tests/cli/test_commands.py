@@ -67,7 +67,10 @@ def test_embed_and_dump_ir(nnkiln):
     nnkiln("compile dense.onnx -o out --embed --dump-ir ir")
     assert names_in("out") == ["net.c", "net.h"]
     texts, graphs = (sorted(Path("ir").glob(f"*.{suffix}")) for suffix in ("txt", "dot"))
-    assert len(texts) == len(graphs) > 1
+    assert len(texts) - 3 == len(graphs) > 1
+    assert [path.stem[3:] for path in texts[-3:]] == ["plan", "lowered", "kernels"]
+    assert "tile: " in texts[-3].read_text()
+    assert "function run_steps(weights: *const byte" in texts[-1].read_text()
     assert "matmul" in texts[0].read_text().replace("_", "")
     if shutil.which("dot"):
         assert b"<svg" in subprocess.check_output(["dot", "-Tsvg", *graphs])
