@@ -128,7 +128,8 @@ def test_bench(nnkiln):
     assert all(step["seconds"] >= 0 for step in report["steps"])
     X.tofile("x.dat")
     text = nnkiln("bench dense.onnx --target generic --seconds 0 --input-dir .")
-    assert all(word in text for word in ("p99", "GMAC/s", "product"))
+    assert all(word in text for word in ("p99", "GMAC/s", "MatMul 'product'"))
+    assert [layer["operator"] for layer in report["layers"]] == ["MatMul", "Relu"]
 
 
 def test_wrong_input_files(nnkiln):

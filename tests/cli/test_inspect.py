@@ -95,6 +95,57 @@ def test_the_page_has_the_graph_and_the_memory_plan(nnkiln):
     assert "Memory over time" in Page(Path("params.html").read_text("utf-8")).texts
 
 
+def save_classifier(path, product="product", reshapes=1):
+    steps = "".join(f"[flat{at}] p{at + 1} = Identity(p{at}) " for at in range(reshapes))
+    model = models.from_text(
+        f"""(float[2,4] x) => (float[2,3] y) {{
+            [before] a = Neg(x) [product] m = MatMul(a, w) [relu] p0 = Relu(m) {steps}
+            [softmax] y = Softmax(p{reshapes}) }}""",
+        w=models.dense_weights(),
+    )
+    model.graph.node[1].name = product
+    onnx.save(model, path)
+
+
+def table_of(text):
+    return text.partition("layers and their steps")[2].splitlines()[1:]
+
+
+def test_layers_come_first_with_their_steps_beneath(nnkiln):
+    save_classifier("m.onnx", "block/conv;" + "block/bias;" * 50)
+    rows = table_of(nnkiln("inspect m.onnx --target generic"))
+    layers = [" ".join(row.split()) for row in rows if not row.startswith(" ")]
+    assert [row.split()[0] for row in layers] == ["Neg", "MatMul", "Relu", "Identity", "Softmax"]
+    assert layers[1].startswith("MatMul 'block/conv;...' 24 ")
+    assert layers[2].startswith("Relu 'relu' (fused in step")
+    assert layers[3] == "Identity 'flat0' (no step of its own)"
+    assert "reduce_" in rows[[row[:7] for row in rows].index("Softmax") + 1]
+    assert max(map(len, rows)) <= 120
+
+    report = json.loads(nnkiln("inspect m.onnx --target generic --json"))
+    listed = sorted(at for layer in report["layers"] for at in layer["steps"])
+    assert listed == list(range(len(report["steps"])))
+    assert report["layers"][2]["fused_into"] == report["layers"][1]["steps"]
+
+    nnkiln("compile m.onnx --target generic -o .")
+    assert table_of(nnkiln("inspect net.params")) == [row for row in rows if "flat0" not in row]
+
+
+def test_many_layers_without_a_step_share_a_row_and_names_leave_the_hash_alone(nnkiln):
+    save_classifier("a.onnx")
+    save_classifier("b.onnx", "renamed", reshapes=40)
+    a, b = (nnkiln(f"inspect {name}.onnx --target generic").splitlines() for name in "ab")
+    assert (b[-1], len(b)) == ("(40 more layers need no step: Identity)", len(a))
+    assert a[1].startswith("model hash")
+    assert a[1] == b[1]
+
+
+def test_a_parameter_file_without_kinds_shows_the_names(nnkiln):
+    golden = Path(__file__).parents[1] / "robustness/golden/accumulator.params"
+    rows = table_of(nnkiln(f"inspect '{golden}'"))
+    assert [row.split()[0] for row in rows] == ["'h_next'", "0", "'y'", "1"]
+
+
 def rendered(path):
     browser = shutil.which("chromium") or pytest.skip("Chromium is not installed")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"

@@ -54,7 +54,7 @@ def test_the_layout_is_the_documented_one():
 
     total, start, size = at("QQQ", 24)
     assert at("4sI", 0) == (b"NNMP", 2)
-    assert at("IIHH", 12) == (zlib.crc32(data[16:start]), zlib.crc32(data[start:]), 156, 0)
+    assert at("IIHH", 12) == (zlib.crc32(data[16:start]), zlib.crc32(data[start:]), 168, 1)
     assert (total, start % 64, size) == (len(data), 0, 320)
     assert data[start:] == struct.pack("<f60x", 10) + bytes(range(1, 256)) + b"\0"
     assert (at("qqqq", 48), text(80)) == ((64, 128, 22, 30), "generic")
@@ -122,3 +122,12 @@ def test_fields_that_are_added_later_are_skipped():
     data = records.encode(new((new_item("a", 1), new_item("b", 2)), "more"), 0)
     decoded = records.decode(old, data, 0, records.size_of(new))
     assert decoded == old((old_item("a"), old_item("b")))
+
+
+def test_fields_that_an_older_file_lacks_take_their_defaults():
+    old = dataclasses.make_dataclass("Root", [("name", str)])
+    new = dataclasses.make_dataclass("Root", [("name", str), ("extra", int, 7)])
+    data = records.encode(old("long enough to be misread"), 0)
+    assert records.decode(new, data, 0, records.size_of(old)) == new(data[8:].decode(), 7)
+    with pytest.raises(NnkilnError, match="too short"):
+        records.decode(new, data, 0, records.size_of(old) - 1)

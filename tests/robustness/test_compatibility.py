@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import struct
 import subprocess
 from pathlib import Path
 
@@ -111,8 +112,18 @@ def test_retraining_changes_the_identity_but_not_the_code(tmp_path):
 def test_a_parameter_file_still_opens():
     data = (GOLDEN / "accumulator.params").read_bytes()
     layout = params.read(memoryview(data))
-    assert json.loads(json.dumps(dataclasses.asdict(layout.description))) == EXPECTED["params"]
+    found = json.loads(json.dumps(dataclasses.asdict(layout.description)))
+    assert found == EXPECTED["params"] | {"layers": []}
     assert np.frombuffer(data, "<f4", 3, layout.preamble.weights_offset).tolist() == [2, 2, 2]
+
+
+def test_a_parameter_file_with_layers_still_opens():
+    data = (GOLDEN / "accumulator-2.1.params").read_bytes()
+    layers = params.read(memoryview(data)).description.layers
+    assert [(x.name, x.kind) for x in layers] == [("h_next", "Add"), ("y", "Mul")]
+    assert struct.unpack_from("<HH", data, 20) + struct.unpack_from("<II", data, 160) == (
+        (168, 1, 2, 16)
+    )
 
 
 @pytest.mark.parametrize("version", ["1.1", "2.7"])

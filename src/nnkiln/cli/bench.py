@@ -25,7 +25,7 @@ def bench(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time a model, and each of its steps.
+    """Time a model, and each of its layers and steps.
 
     Example: nnkiln bench model.onnx --threads 2
     """

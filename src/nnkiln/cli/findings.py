@@ -9,6 +9,7 @@ from nnkiln.backend.package.parameters import layout_of
 from nnkiln.driver.options import Options
 from nnkiln.driver.pipeline import compile_program
 from nnkiln.formats.nnmp import params
+from nnkiln.formats.nnmp.layers import Layer, layers_of
 from nnkiln.frontends.detect import Source
 from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
@@ -22,6 +23,7 @@ class Findings:
     format: str | None = None
     outline: Outline | None = None
     layout: params.Layout | None = None
+    layers: Sequence[Layer] = ()
     occupied: Sequence[Sequence[tuple[int, int]]] = ()
     """For each step, where in the arena its live buffers start and end."""
     problem: str | None = None
@@ -31,7 +33,8 @@ def examine(source: Source, options: Options) -> Findings:
     """A file that cannot be read at all is an error, and so is an option that does not fit it."""
     if source.data.startswith(params.MAGIC):
         with located(source.label):
-            return Findings(layout=params.read(memoryview(source.data)))
+            layout = params.read(memoryview(source.data))
+        return Findings(layout=layout, layers=layers_of(layout.description))
     outline, format = source.outline(options), source.format.title
     try:
         program = compile_program(source, options)
@@ -39,8 +42,9 @@ def examine(source: Source, options: Options) -> Findings:
         if _is_due_to_options(error, source, options):
             raise
         return Findings(format, outline, problem=str(error).removeprefix(f"{source.label}: "))
-    occupied = [step.occupied for step in program.steps]
-    return Findings(format, outline, layout_of(program), occupied)
+    layout = layout_of(program)
+    layers = layers_of(layout.description, program.model.layer_kinds)
+    return Findings(format, outline, layout, layers, [step.occupied for step in program.steps])
 
 
 def _is_due_to_options(error: NnkilnError, source: Source, options: ModelOptions) -> bool:

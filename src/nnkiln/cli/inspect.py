@@ -28,7 +28,7 @@ def inspect(
         Path | None, option("OUT", "Write a page with the graph, the memory plan and the cost.")
     ] = None,
 ) -> None:
-    """Show a model's inputs, outputs, state, memory and steps.
+    """Show a model's inputs, outputs, state, memory and layers.
 
     Of a model that cannot be compiled, it shows what the file lists, and what is missing.
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from nnkiln.cli import layer_table
 from nnkiln.cli.feedback import printable
 from nnkiln.cli.findings import Findings
-from nnkiln.formats.nnmp.description import Endpoint, StepRecord, Tensor
+from nnkiln.formats.nnmp.description import Endpoint
 from nnkiln.formats.nnmp.params import Layout
 from nnkiln.frontends.outline import Listed, Outline
 from nnkiln.runtime.inputs import spelled
@@ -18,6 +19,7 @@ from nnkiln.runtime.inputs import spelled
 class Table(NamedTuple):
     rows: Sequence[Sequence[str]]
     alignments: str
+    """`<` or `>` for each column."""
 
 
 def as_text(found: Findings) -> str:
@@ -29,16 +31,37 @@ def as_text(found: Findings) -> str:
 
 
 def tables(found: Findings) -> tuple[Table, Table, Table]:
-    """A summary, the interface, and the steps or else the operators. The last has a heading."""
+    """A summary, the interface, and the layers or else the operators. The last has a heading."""
     if found.layout:
-        return _layout_tables(found.layout)
+        heading = ("layers and their steps", "MACs", "weights", "at", "live")
+        layers = Table([heading, *(row.cells for row in layer_rows(found))], "<>>>>")
+        return *_layout_tables(found.layout), layers
     assert found.outline and found.format
     return _outline_tables(found.format, found.outline)
 
 
+def layer_rows(found: Findings) -> Iterator[layer_table.Row]:
+    assert found.layout
+    steps = found.layout.description.steps
+
+    def figures(numbers: Sequence[int]) -> Sequence[str]:
+        chosen = [steps[at] for at in numbers]
+        blocks = {block for step in chosen for block in step.parameters}  # Steps may share some.
+        amounts = (
+            sum(step.macs for step in chosen) or None,
+            sum(block.bytes for block in blocks) or None,
+            min((block.offset for block in blocks), default=None),
+            max((step.live_bytes for step in chosen), default=None),
+        )
+        return ["" if amount is None else f"{amount:,}" for amount in amounts]
+
+    return layer_table.rows(found.layers, steps, figures)
+
+
 def as_data(found: Findings) -> dict[str, Any]:
     if found.layout:
-        return {"problem": None, **_layout_data(found.layout)}
+        layers = list(map(dataclasses.asdict, found.layers))
+        return {"problem": None, **_layout_data(found.layout), "layers": layers}
     assert found.outline
     return {
         "problem": found.problem,
@@ -94,7 +117,7 @@ def _endpoint_data(endpoint: Endpoint) -> dict[str, Any]:
     }
 
 
-def _layout_tables(layout: Layout) -> tuple[Table, Table, Table]:
+def _layout_tables(layout: Layout) -> tuple[Table, Table]:
     preamble, about = layout.preamble, layout.description
     summary = (
         ("target", about.target),
@@ -112,11 +135,7 @@ def _layout_tables(layout: Layout) -> tuple[Table, Table, Table]:
         ),
         *(("size", s.name, f"{s.low}..{s.high}", "", "") for s in about.given_sizes),
     )
-    steps = (
-        ("step", "operation", "operands", "result", "MACs", "weights", "at", "live", "layers"),
-        *(_step_row(number, step) for number, step in enumerate(about.steps)),
-    )
-    return Table(summary, "<<"), Table(interface, "<<<><"), Table(steps, "><<<>>>><")
+    return Table(summary, "<<"), Table(interface, "<<<><")
 
 
 def _endpoint_row(kind: str, endpoint: Endpoint) -> tuple[str, ...]:
@@ -127,25 +146,6 @@ def _endpoint_row(kind: str, endpoint: Endpoint) -> tuple[str, ...]:
         f"{endpoint.bytes:,} bytes",
         f"scale {endpoint.scale:.9g}, zero point {endpoint.zero_point}" if endpoint.scale else "",
     )
-
-
-def _step_row(number: int, step: StepRecord) -> tuple[str, ...]:
-    blocks = step.parameters
-    return (
-        str(number),
-        step.operation,
-        tensors(step.operands[:2]) + ", ..." * (len(step.operands) > 2),
-        tensors(step.results),
-        f"{step.macs:,}" if step.macs else "",
-        f"{sum(block.bytes for block in blocks):,}" if blocks else "",
-        f"{min(block.offset for block in blocks):,}" if blocks else "",
-        f"{step.live_bytes:,}",
-        ", ".join(step.layers),
-    )
-
-
-def tensors(types: Iterable[Tensor]) -> str:
-    return ", ".join(spelled(tensor.dtype, tensor.shape) for tensor in types)
 
 
 def table(rows: Iterable[Sequence[str]], alignments: str) -> str:

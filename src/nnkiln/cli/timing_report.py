@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from nnkiln.cli.report import table, tensors
+from collections.abc import Sequence
+
+from nnkiln.cli import layer_table
+from nnkiln.cli.report import table
 from nnkiln.driver.measurement import Measurement
 
 
@@ -14,6 +17,11 @@ def as_text(result: Measurement) -> str:
         rate = macs / seconds if seconds else 0
         return (f"{rate / 1e9:.1f}", f"{rate / peak:.0%}") if rate else ("", "")
 
+    def figures(numbers: Sequence[int]) -> Sequence[str]:
+        seconds = sum(steps[at].seconds for at in numbers)
+        time = (duration(seconds), f"{seconds / (total or 1):.1%}") if numbers else ("", "")
+        return (*time, *rates(sum(steps[at].macs for at in numbers), seconds))
+
     latency = ", ".join(f"{name} {duration(t)}" for name, t in result.latency_seconds.items())
     rate, share = rates(sum(step.macs for step in steps), result.latency_seconds["p50"])
     summary = (
@@ -22,12 +30,11 @@ def as_text(result: Measurement) -> str:
         ("peak", f"{peak / 1e9:.1f} GMAC/s in float"),
         ("reached", f"{rate} GMAC/s, {share} of the peak" if rate else "no multiply-accumulates"),
     )
-    rows = [("step", "operation", "result", "time", "share", "GMAC/s", "of peak", "layers")]
-    for number, step in enumerate(steps):
-        what = (str(number), step.operation, tensors(step.results))
-        time = (duration(step.seconds), f"{step.seconds / (total or 1):.1%}")
-        rows.append((*what, *time, *rates(step.macs, step.seconds), ", ".join(step.layers)))
-    return f"{table(summary, '<<')}\n\n{table(rows, '><<>>>><')}"
+    rows = [
+        ("layers and their steps", "time", "share", "GMAC/s", "of peak"),
+        *(row.cells for row in layer_table.rows(result.layers, steps, figures)),
+    ]
+    return f"{table(summary, '<<')}\n\n{table(rows, '<>>>>')}"
 
 
 def duration(seconds: float) -> str:

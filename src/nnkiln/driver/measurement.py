@@ -12,6 +12,7 @@ from nnkiln import targets
 from nnkiln.driver import engines
 from nnkiln.driver.options import Options
 from nnkiln.formats.nnmp.description import StepRecord
+from nnkiln.formats.nnmp.layers import Layer, layers_of
 from nnkiln.ir.types import Array
 from nnkiln.runtime import profiling
 from nnkiln.runtime.inputs import TensorInfo
@@ -35,6 +36,7 @@ class Measurement:
     peak_macs_per_second: float
     """Of as many cores as there are threads."""
     steps: list[TimedStep]
+    layers: list[Layer]
 
 
 def measure(
@@ -51,18 +53,16 @@ def measure(
     samples = [
         _step_seconds(clocked.library) for _ in profiling.timed_runs(clocked, inputs, seconds / 2)
     ]
+    description = clocked.library.layout.description
+    timed = zip(description.steps, np.median(samples, axis=0), strict=True)
     return Measurement(
         target.name,
         options.threads,
         len(latencies),
         {name: float(np.percentile(latencies, rank)) for name, rank in _PERCENTILES.items()},
         profiling.peak_macs(target) * options.threads,
-        [
-            TimedStep(**vars(step), seconds=float(taken))
-            for step, taken in zip(
-                clocked.library.layout.description.steps, np.median(samples, axis=0), strict=True
-            )
-        ],
+        [TimedStep(**vars(step), seconds=float(taken)) for step, taken in timed],
+        layers_of(description),
     )
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from nnkiln.formats.nnmp.description import Description
+from nnkiln.formats.nnmp.layers import layers_of
 from nnkiln.support.errors import NnkilnError
-
-_MAX_LAYERS = 4
 
 
 def ram_bytes(about: Description) -> int:
@@ -26,14 +25,11 @@ def check_ram(about: Description, limit: int, is_frugal: bool) -> None:
     hints = []
     if about.steps:
         number, peak = max(enumerate(about.steps), key=lambda entry: entry[1].live_bytes)
-        layers = [
-            *map(repr, peak.layers[:_MAX_LAYERS]),
-            *["..."] * (len(peak.layers) > _MAX_LAYERS),
-        ]
+        owner = next(layer for layer in layers_of(about) if number in layer.steps)
         results = ", ".join(f"{tensor.dtype}{list(tensor.shape)}" for tensor in peak.results)
         hints.append(
             f"step {number} sets the peak, with {peak.live_bytes:,} bytes live: {peak.operation} "
-            f"to {results}{' from ' * bool(layers)}{', '.join(layers)}"
+            f"to {results}{f', in {owner.title}' if peak.layers else ''}"
         )
     ways = "smaller inputs or a smaller model; `nnkiln inspect` shows every step"
     hints.append(f"try {'' if is_frugal else '--optimize memory, '}{ways}")

@@ -14,6 +14,7 @@ from nnkiln.formats.nnmp.description import (
     Block,
     Description,
     Endpoint,
+    LayerRecord,
     StateRegion,
     StepRecord,
     Tensor,
@@ -36,6 +37,7 @@ def describe(plan: Plan) -> Description:
         StateRegion(state.name, state.initial.dtype.name, state.initial.shape, at.offset, at.size)
         for state, at in zip(model.states, plan.states, strict=True)
     )
+    named = {name for step in program.steps for name in step.layers}
     return Description(
         alignment,
         # C has no arrays of no bytes, and `aligned_alloc` takes whole multiples.
@@ -49,6 +51,7 @@ def describe(plan: Plan) -> Description:
         tuple(states),
         tuple(map(_record, plan.steps)),
         model.identity,
+        tuple(LayerRecord(*layer) for layer in model.layer_kinds.items() if layer[0] in named),
     )
 
 

@@ -42,6 +42,7 @@ def layers(call: Call) -> tuple[str, ...]:
     Views count only if there is nothing else, since passes add them for the sake of other layers.
     """
     nodes = _computing(call) or call.nodes or (call.result.node,)
+    nodes = (call.main, *nodes) if call.main and call.macs else nodes  # A product's layer leads.
     return tuple(dict.fromkeys(layer for node in nodes if node.args for layer in node.origin))
 
 

@@ -2,93 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from importlib import resources
-from xml.etree.ElementTree import Element, tostring
+from collections.abc import Iterator, Sequence
 
-from nnkiln.cli import report
+import jinja2
+
+from nnkiln.cli import layer_table, report
+from nnkiln.cli.feedback import printable
 from nnkiln.cli.findings import Findings
 from nnkiln.cli.page import charts
-from nnkiln.cli.page.graph import graph
-from nnkiln.cli.page.markup import bar, tag
-from nnkiln.formats.nnmp.description import Description
+from nnkiln.cli.page.graph import lay_out
+from nnkiln.formats.nnmp.description import StepRecord
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_COSTLIEST = 8
-_GRAPH_LEGEND = (
-    "Fused layers share a step. A bar is the work of a layer's steps. A shape is what the last of "
-    "them stores, which has its channels last and may be a band of rows."
-)
+_MAX_COSTLIEST = 8
 
 
 def as_html(title: str, found: Findings) -> bytes:
-    style = tag("style")
-    style.text = resources.files(__name__).joinpath("style.css").read_text("ascii")
-    head = (
-        tag("meta", charset="utf-8"),
-        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
-        tag("meta", name="viewport", content="width=device-width"),
-        tag("title", f"{title}: nnkiln"),
-        style,
-    )
-    body = tag("body", tag("h1", title), *_sections(found))
-    page = tostring(tag("html", tag("head", *head), body, lang="en"), "unicode", method="html")
-    return f"<!doctype html>\n{page}\n".encode()
-
-
-def _sections(found: Findings) -> Iterator[Element]:
-    summary, interface, details = report.tables(found)
-    yield tag("div", _table(summary), _table(interface), kind="columns")
-    if found.problem:
-        yield tag("h2", "Why it cannot be compiled")
-        yield tag("div", *(tag("div", line) for line in found.problem.splitlines()), kind="problem")
+    *facts, details = report.tables(found)
     about = found.layout.description if found.layout else None
-    if about and about.steps:
-        yield from _cost(about)
-        peak = max(range(len(about.steps)), key=lambda at: about.steps[at].live_bytes)
-        yield tag("h2", "Memory over time")
-        yield tag(
-            "p",
-            "Each box is a buffer, at its offset in the arena. " * bool(found.occupied),
-            f"The line is the bytes that are live: at most {about.steps[peak].live_bytes:,}, in ",
-            tag("a", f"step {peak}", href=f"#step{peak}"),
-            ".",
-        )
-        yield charts.memory_plan(about, found.occupied)
-    if found.outline:
-        yield tag("h2", "Graph")
-        if about:
-            yield tag("p", _GRAPH_LEGEND)
-        yield graph(found.outline, about.steps if about else ())
-    yield tag("h2", "Steps" if about else "Operators")
-    yield _table(details, anchor="step" if about else "operator")
+    steps = about.steps if about else ()
+    layers = {layer.name: layer for layer in found.layers}
+    macs = {name: sum(steps[at].macs for at in layer.steps) for name, layer in layers.items()}
+    ranked = sorted(filter(macs.get, macs), key=lambda name: -macs[name])[:_MAX_COSTLIEST]
+    page = _template().render(
+        title=title,
+        found=found,
+        facts=facts,
+        details=details,
+        rows=report.layer_rows(found) if about else map(layer_table.Row, details.rows[1:]),
+        steps=steps,
+        layers=layers,
+        macs=macs,
+        most_macs=max(macs.values(), default=0) or 1,
+        costliest=[(macs[name] / sum(macs.values()), layers[name]) for name in ranked],
+        cost_charts=_cost_charts(steps),
+        memory_chart=about and charts.memory_plan(about, found.occupied),
+        graph=found.outline and lay_out(found.outline),
+    )
+    return page.encode()
 
 
-def _cost(about: Description) -> Iterator[Element]:
-    steps = about.steps
-    macs = [step.macs for step in steps]
-    weights = [sum(block.bytes for block in step.parameters) for step in steps]
-    yield tag("h2", "Where the cost is")
-    rows, total = [], sum(macs)
-    for at in sorted(range(len(steps)), key=lambda at: -macs[at])[:_COSTLIEST]:
-        if macs[at]:
-            link, share = tag("a", f"step {at}", href=f"#step{at}"), macs[at] / total
-            layers = tag("div", ", ".join(steps[at].layers))
-            cells = (link, steps[at].operation, bar(share), f"{share:.1%}", layers)
-            rows.append(tag("tr", *(tag("td", cell) for cell in cells)))
-    yield tag("table", *rows, kind="costliest")
-    for amounts, unit in ((macs, "Multiply-accumulates"), (weights, "Bytes of weights")):
+def _cost_charts(steps: Sequence[StepRecord]) -> Iterator[charts.Chart]:
+    for amounts, unit in (
+        ([step.macs for step in steps], "Multiply-accumulates"),
+        ([step.weights_bytes for step in steps], "Bytes of weights"),
+    ):
         if any(amounts):
-            yield from (tag("h3", unit), charts.cost(steps, amounts, unit.lower()))
+            yield charts.cost(steps, amounts, unit)
 
 
-def _table(table: report.Table, anchor: str | None = None) -> Element:
-    """With `anchor`, the first row is a heading, and links can go to the others."""
-    rows = []
-    for number, texts in enumerate(table.rows):
-        cells = (
-            tag("th" if anchor and not number else "td", text, kind="right" * (side == ">"))
-            for text, side in zip(texts, table.alignments, strict=True)
-        )
-        rows.append(tag("tr", *cells, **({"id": f"{anchor}{number - 1}"} if anchor else {})))
-    return tag("div", tag("table", *rows), kind="details" if anchor else "facts")
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__),
+        undefined=jinja2.StrictUndefined,
+        autoescape=True,
+        finalize=_displayed,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {
+        "count": "{:,}".format,
+        "percent": "{:.1%}".format,
+        "tensors": layer_table.tensors,
+    }
+    return environment.get_template("page.html.j2")
+
+
+def _displayed(value: object) -> object:
+    """Applied to each value before it is escaped. A macro's result is a subclass of `str`."""
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return printable(value) if type(value) is str else value

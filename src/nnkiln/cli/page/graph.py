@@ -1,53 +1,50 @@
-"""Draws a model's graph: a row for each layer, and a lane for each tensor that is on its way."""
+"""Lays out a model's graph as `git log --graph` does: a row for each layer, and a vertical lane
+for each tensor from its producer to its last reader."""
 
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from xml.etree.ElementTree import Element
+from typing import NamedTuple
 
-from nnkiln.cli.page.markup import bar, tag
-from nnkiln.cli.report import tensors
-from nnkiln.formats.nnmp.description import StepRecord
 from nnkiln.frontends.outline import Layer, Outline
 
-_ROW, _LANE = 24, 14
-"""In pixels. The style sheet gives a row this height."""
-_COLOURS = 6
+_ROW_HEIGHT, _LANE_WIDTH = 24, 14
+"""In pixels. The style sheet gives the table's rows the same height."""
+_COLORS = 6
 
 
-@dataclass(frozen=True)
-class _Row:
+class _Row(NamedTuple):
     layer: Layer
     sources: tuple[int, ...]
+    """The rows that it reads from."""
     is_port: bool
 
 
-def graph(outline: Outline, steps: Sequence[StepRecord]) -> Element:
+class Node(NamedTuple):
+    layer: Layer
+    is_port: bool
+    x: int
+    y: int
+    color: int
+
+
+class Drawing(NamedTuple):
+    width: int
+    height: int
+    nodes: list[Node]
+    edges: list[tuple[int, str]]
+    """The colour and the SVG path of each."""
+
+
+def lay_out(outline: Outline) -> Drawing:
     rows = _rows(outline)
-    lanes, steps_of = _lanes(rows), defaultdict(list)
-    for number, step in enumerate(steps):
-        for name in step.layers:
-            steps_of[name].append(number)
-    macs = {name: sum(steps[at].macs for at in numbers) for name, numbers in steps_of.items()}
-    most = max(macs.values(), default=0) or 1
-
-    def cells(row: _Row) -> Iterator[Element]:
-        name, numbers = row.layer.name, [] if row.is_port else steps_of[row.layer.name]
-        yield tag("td", row.layer.operator, kind="port" if row.is_port else "operator")
-        yield tag("td", tag("div", name), title=ascii(name)[1:-1])
-        if numbers:
-            more = f" and {len(numbers) - 1} more" * (len(numbers) > 1)
-            yield tag("td", tag("a", f"step {numbers[0]}", href=f"#step{numbers[0]}"), more)
-            yield tag("td", tensors(steps[numbers[-1]].results))
-            yield tag("td", bar(macs[name] / most))
-
-    size = {"width": (max(lanes, default=0) + 1) * _LANE, "height": len(rows) * _ROW}
-    drawing = tag("svg", *_marks(rows, lanes), role="img", aria_label="The graph", **size)
-    table = tag("table", *(tag("tr", *cells(row)) for row in rows))
-    return tag("div", drawing, table, kind="graph")
+    lanes, nodes = _lanes(rows), []
+    for at, (row, lane) in enumerate(zip(rows, lanes, strict=True)):
+        x, y = lane * _LANE_WIDTH + _LANE_WIDTH // 2, at * _ROW_HEIGHT + _ROW_HEIGHT // 2
+        nodes.append(Node(row.layer, row.is_port, x, y, lane % _COLORS))
+    width = (max(lanes, default=0) + 1) * _LANE_WIDTH
+    return Drawing(width, len(rows) * _ROW_HEIGHT, nodes, list(_edges(rows, nodes)))
 
 
 def _rows(outline: Outline) -> list[_Row]:
@@ -78,12 +75,10 @@ def _lanes(rows: Sequence[_Row]) -> list[int]:
     return lanes
 
 
-def _marks(rows: Sequence[_Row], lanes: Sequence[int]) -> Iterator[Element]:
-    points = [(lane * _LANE + _LANE // 2, at * _ROW + _ROW // 2) for at, lane in enumerate(lanes)]
-    for row, (x, y) in zip(rows, points, strict=True):
-        for source in row.sources:
-            (left, top), bend = points[source], y - _ROW // 2
-            path = f"M{left} {top}V{y - _ROW}C{left} {bend} {x} {bend} {x} {y}"
-            yield tag("path", d=path, kind=f"c{lanes[source] % _COLOURS}")
-    for row, lane, (x, y) in zip(rows, lanes, points, strict=True):
-        yield tag("circle", cx=x, cy=y, r=4, kind=f"c{lane % _COLOURS}{' port' * row.is_port}")
+def _edges(rows: Sequence[_Row], nodes: Sequence[Node]) -> Iterator[tuple[int, str]]:
+    """Each runs down its source's lane, and curves over to its reader within the last row."""
+    for row, end in zip(rows, nodes, strict=True):
+        above, bend = end.y - _ROW_HEIGHT, end.y - _ROW_HEIGHT // 2
+        for start in map(nodes.__getitem__, row.sources):
+            curve = f"C{start.x} {bend} {end.x} {bend} {end.x} {end.y}"
+            yield start.color, f"M{start.x} {start.y}V{above}{curve}"

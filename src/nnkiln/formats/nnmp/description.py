@@ -1,12 +1,13 @@
 """What a parameter file says about its model.
 
 These classes are the file's records: `records` lays their fields out in the order written here.
-Files live for ever, so a field may be added at the end of a record, and nothing else may change.
+Released files have to stay readable, so the only change allowed is a new field at the end of a
+record. It needs a default, which stands in for it in older files, and a new minor version.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nnkiln.ir.model import Model, Port
 from nnkiln.ir.sizes import upper
@@ -99,6 +100,17 @@ class StepRecord:
     macs: int
     live_bytes: int
 
+    @property
+    def weights_bytes(self) -> int:
+        return sum(block.bytes for block in self.parameters)
+
+
+@dataclass(frozen=True)
+class LayerRecord:
+    name: str
+    kind: str
+    """As the source model's format calls it, such as `Softmax` or `CONV_2D`."""
+
 
 @dataclass(frozen=True)
 class Description:
@@ -113,6 +125,9 @@ class Description:
     states: tuple[StateRegion, ...]
     steps: tuple[StepRecord, ...]
     identity: int
+    layers: tuple[LayerRecord, ...] = field(default=(), repr=False)
+    """Since version 2.1: the layers that `steps` name, in the source model's order. They are
+    left out of the repr, which goes into the model hash."""
 
 
 def given_sizes(model: Model) -> tuple[VaryingSize, ...]:

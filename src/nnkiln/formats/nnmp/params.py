@@ -14,7 +14,7 @@ from nnkiln.ir.sizes import round_up
 from nnkiln.support.errors import require
 
 MAGIC = b"NNMP"
-VERSION, MINOR_VERSION = 2, 0
+VERSION, MINOR_VERSION = 2, 1
 _PREAMBLE = struct.Struct("<4sIIIIHHQQQ")
 _CHECKED_FROM = 16
 _COPY_AGAIN = "copy the file again, or make it anew with `nnkiln compile`"

@@ -2,11 +2,13 @@
 
 A field is an `int` (i64), a `float` (f64), a `str` (u32 offset and length of UTF-8 text) or a
 `tuple` (a table: u32 offset, count and record size). Offsets count from the start of the file.
-Since a table states its record size, a reader skips the fields that were added after its time.
+A table states its record size, so a reader skips the fields of a newer file, and gives those that
+an older file lacks their defaults.
 """
 
 from __future__ import annotations
 
+import dataclasses
 import struct
 from functools import cache
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -64,9 +66,9 @@ def decode(kind: type[T], data: bytes, offset: int, size: int) -> T:
     unread = len(data)
 
     def table(item: Any, start: int, count: int, size: int) -> tuple[Any, ...]:
-        require(size >= size_of(item), f"the records at byte {start} are too short")
+        require(size >= _min_size(item), f"the records at byte {start} are too short")
         claim(start, count * size)
-        return tuple(get(item, start + number * size) for number in range(count))
+        return tuple(get(item, start + number * size, size) for number in range(count))
 
     def claim(start: int, size: int) -> None:
         # Nothing is pointed to twice, which bounds the work that a damaged file can cause.
@@ -75,11 +77,12 @@ def decode(kind: type[T], data: bytes, offset: int, size: int) -> T:
         fits = start + size <= len(data) and unread >= 0
         require(fits, f"{size:,} bytes at byte {start:,} do not fit the description")
 
-    def get(kind: Any, at: int) -> Any:
+    def get(kind: Any, at: int, size: int) -> Any:
         if _is_record(kind):
-            values = []
+            values, end = [], at + size
             for member in _members(kind).values():
-                values.append(get(member, at))
+                if at + size_of(member) <= end:
+                    values.append(get(member, at, size_of(member)))
                 at += size_of(member)
             return kind(*values)
         field = _FIELDS[get_origin(kind) or kind].unpack_from(data, at)
@@ -96,6 +99,15 @@ def decode(kind: type[T], data: bytes, offset: int, size: int) -> T:
 
     record: T = table(kind, offset, 1, size)[0]
     return record
+
+
+@cache
+def _min_size(kind: Any) -> int:
+    """Without the fields that have defaults."""
+    if not _is_record(kind):
+        return size_of(kind)
+    required = (x.name for x in dataclasses.fields(kind) if x.default is dataclasses.MISSING)
+    return sum(size_of(_members(kind)[name]) for name in required)
 
 
 def _is_record(kind: Any) -> bool:
