@@ -37,7 +37,7 @@ def describe(plan: Plan) -> Description:
         StateRegion(state.name, state.initial.dtype.name, state.initial.shape, at.offset, at.size)
         for state, at in zip(model.states, plan.states, strict=True)
     )
-    named = {name for step in program.steps for name in step.layers}
+    named = {name for step in plan.steps for name in step.layers}
     return Description(
         alignment,
         # C has no arrays of no bytes, and `aligned_alloc` takes whole multiples.
