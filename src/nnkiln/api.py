@@ -16,7 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _listing(groups: tuple[type, ...]) -> Callable[[F], F]:
-    """Adds the options to a function's docstring."""
+    """A decorator that lists the options of `groups` at the end of a function's docstring."""
 
     def add(function: F) -> F:
         lines = (

@@ -25,7 +25,7 @@ __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device
 
 
 class _Input(NamedTuple):
-    """What compiled code assumes of an input."""
+    """An input that a build is specialised for. `pinned` has its bytes if it is a constant."""
 
     name: str
     dtype: DType
@@ -45,7 +45,7 @@ class _Prepared(base.BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, a dict by name, or the only input."""
         arrays = self._by_name(inputs)
-        self._pinned |= arrays.keys() - self._names  # these replace initialisers
+        self._pinned |= arrays.keys() - self._names  # inputs that override initialisers
         while True:
             assumed = tuple(
                 _Input(name, x.dtype, x.shape, x.tobytes() if name in self._pinned else None)

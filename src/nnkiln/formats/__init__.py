@@ -1,1 +1,1 @@
-"""The files that nnkiln reads or writes, apart from importing a model."""
+"""File formats: parameter files, saved state, GNAM, Kaldi archives, tensors and ONNX output."""

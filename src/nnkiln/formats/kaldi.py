@@ -37,7 +37,7 @@ _QUANTILE_CODES = np.array([0, 64, 192, 255])
 
 
 class _Cursor:
-    """A position in an archive. Nothing is allocated for a size before the file proves it."""
+    """Reads an archive in order. It checks each size against the file before it allocates."""
 
     def __init__(self, data: bytes) -> None:
         self.data, self.at = data, 0
@@ -65,7 +65,7 @@ class _Cursor:
 
 
 def is_archive(data: bytes) -> bool:
-    """Whether it starts like one."""
+    """Whether `data` starts like a Kaldi archive."""
     cursor = _Cursor(data)
     return bool(cursor.match(_GAP) and cursor.match(_ENTRY))
 
@@ -89,7 +89,7 @@ def read_archive(data: bytes) -> list[tuple[str, Array]]:
 
 
 def write_archive(matrices: Mapping[str, Array]) -> bytes:
-    """As binary matrices of float32, which every reader of the format takes."""
+    """Encode an archive of binary float32 matrices, which every Kaldi reader accepts."""
     parts = []
     for key, matrix in matrices.items():
         encoded = key.encode(errors="surrogateescape")
@@ -159,7 +159,7 @@ def _read_vector(dtype: str, cursor: _Cursor) -> Array:
 
 
 def _read_evenly_coded(dtype: str, cursor: _Cursor) -> Array:
-    """The codes divide the range of the whole matrix into equal steps."""
+    """CM2 and CM3: the codes divide the range of the whole matrix into equal steps."""
     minimum, span = cursor.array("<f4", 2)
     codes = cursor.array(dtype, *cursor.array("<i4", 2).tolist())
     step = np.float32(float(span) / np.iinfo(dtype).max)
@@ -167,7 +167,7 @@ def _read_evenly_coded(dtype: str, cursor: _Cursor) -> Array:
 
 
 def _read_coded_by_column(cursor: _Cursor) -> Array:
-    """The codes interpolate linearly between their column's quantiles."""
+    """CM: the codes interpolate linearly between their column's quantiles."""
     minimum, span = cursor.array("<f4", 2)
     rows, columns = cursor.array("<i4", 2).tolist()
     quantiles = minimum + span * np.float32(1 / 65535) * cursor.array("<u2", columns, 4)

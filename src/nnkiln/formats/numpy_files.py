@@ -16,11 +16,11 @@ _DAMAGE = (
     *(ValueError, TypeError, SyntaxError, OverflowError, MemoryError, EOFError, RuntimeError),
     *(OSError, tokenize.TokenError, zipfile.BadZipFile, zlib.error),
 )
-"""What NumPy and `zipfile` raise for a file that is not whole."""
+"""What NumPy and `zipfile` raise for a truncated or corrupt file."""
 
 
 def read_arrays(content: bytes, suffix: str = "npz") -> dict[str, Array]:
-    """The one array of an `.npy` file has an empty name."""
+    """The arrays by name. The single array of an `.npy` file gets the name ""."""
     try:
         loaded = np.load(io.BytesIO(content), allow_pickle=False)
         if isinstance(loaded, np.ndarray):

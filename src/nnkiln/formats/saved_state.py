@@ -10,7 +10,7 @@ from nnkiln.support.errors import require
 MAGIC = b"NNMS"
 VERSION = 1
 HEADER = struct.Struct("<4sIqI")
-"""The magic, the version, the model's identity, and the CRC-32 of the states, which follow."""
+"""The magic, the version, the model's identity, and the CRC-32 of the state bytes that follow."""
 
 
 def pack(identity: int, states: bytes) -> bytes:
@@ -18,7 +18,7 @@ def pack(identity: int, states: bytes) -> bytes:
 
 
 def unpack(saved: bytes, identity: int, size: int) -> bytes:
-    """The `size` bytes of state that `pack` was given."""
+    """Validate a saved state against the model's `identity`, and return its `size` bytes."""
     is_state = len(saved) >= HEADER.size and saved.startswith(MAGIC)
     require(is_state, "this is not a saved state", "give the bytes that save_state() returned")
     _, version, owner, crc = HEADER.unpack_from(saved)

@@ -1,4 +1,4 @@
-"""The kinds of file that hold tensors."""
+"""Reads and writes files of tensors: NumPy, HDF5, ONNX protobuf, Kaldi and raw bytes."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError, located, require
 
 _SEAL = b"written by nnkiln, CRC-32 %08x"
-"""Ends our HDF5 and .npz files, where their readers ignore it. It sums all the bytes before it."""
+"""A trailer that marks HDF5 and .npz files as ours. Its CRC covers all the bytes before it."""
 _SEAL_BYTES = len(_SEAL % 0)
 
 
@@ -49,7 +49,7 @@ def read_one(path: Path) -> Array:
 
 
 def encode(arrays: Mapping[str, Array], format: str) -> bytes:
-    """With a seal, if the format has room for one."""
+    """The bytes of a file. HDF5 and .npz get the `_SEAL` trailer, which their readers ignore."""
     data = ENCODERS[format](arrays)
     if format == "npz":
         # The seal is the archive's comment, whose length is the archive's last field.
@@ -71,7 +71,7 @@ def is_sealed(path: Path) -> bool:
 
 
 def _from_hdf5(data: bytes) -> dict[str, Array]:
-    """Datasets at any depth. Those whose elements are in other files are passed over."""
+    """Read the datasets at any depth. External and virtual ones live in other files: skip them."""
     import h5py
 
     arrays = {}
@@ -112,7 +112,7 @@ def _as_hdf5(arrays: Mapping[str, Array]) -> bytes:
 
 
 def _as_npz(arrays: Mapping[str, Array]) -> bytes:
-    """Not through `np.savez`, to which a tensor named `file` is an argument."""
+    """Avoids `np.savez`, which would mistake a tensor named `file` for its own parameter."""
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, array in arrays.items():
             is_text = name == name.encode(errors="replace").decode()

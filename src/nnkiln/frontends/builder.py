@@ -42,23 +42,23 @@ class Result:
 
 
 class Inner(Result):
-    """A tensor that a layer computes. It is an output only if `output_tensors` asks for it."""
+    """An intermediate tensor. It becomes an output only if `output_tensors` asks for it."""
 
 
 class Variables:
-    """The state that a model keeps inside itself."""
+    """State that the file itself defines, as opposed to the pairs given with `--state`."""
 
     def __init__(self) -> None:
         self.entries: dict[Value, tuple[State, Value]] = {}
 
     def declare(self, name: str, initial: Array) -> Value:
-        """The value that a variable has when a run starts."""
+        """Add a state variable, and return its value at the start of a run."""
         start = apply(ops.Input(name, TensorType(initial.dtype, initial.shape)))
         self.entries[start] = (State(name, initial), start)
         return start
 
     def assign(self, start: Value, end: Value) -> None:
-        """Say what the variable that `declare` gave as `start` holds when the run ends."""
+        """Set the value at the end of a run of the variable that `declare` gave as `start`."""
         state = self.entries[start][0]
         fits = end.dtype == start.dtype and end.rank == start.rank
         fits = fits and (end.shape == start.shape or not end.type.is_fixed)
@@ -123,7 +123,7 @@ def build_model(
 def _exposed(
     wanted: Sequence[str], outputs: dict[str, Result], computed: Sequence[Result]
 ) -> dict[str, Result]:
-    """An output keeps its name; of inner tensors that share one, the last has it."""
+    """The tensors that `wanted` names. On a clash an output wins, else the last inner tensor."""
     offered = {result.name: result for result in computed if result.name} | outputs
     exposed = {}
     for name in wanted:
@@ -142,7 +142,7 @@ def _exposed(
 
 
 def unique_names(names: Iterable[str], kind: str) -> list[str]:
-    """The names as they are, with `input0` and so on for empty ones, and `_1` for repeats."""
+    """Make names unique: an empty one becomes `input0` or the like, and a repeat gets `_1`."""
     given = list(names)
     taken, unique = set(given), dict[str, None]()
     for position, name in enumerate(given):
@@ -158,7 +158,7 @@ def unique_names(names: Iterable[str], kind: str) -> list[str]:
 
 
 def pinned_array(entry: Declared, options: ModelOptions) -> Array:
-    """The constant for an input, in its type and shape."""
+    """The `--constant` value for an input, checked and converted to the input's type and shape."""
     name = entry.name
     with located(f"the constant for input '{name}'"), np.errstate(all="ignore"):
         try:

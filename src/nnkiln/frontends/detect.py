@@ -44,7 +44,7 @@ class Format:
     package: str
     suffix: str
     looks_beside: bool = False
-    """Whether it takes a file from beside the model just because that is there."""
+    """Whether it reads a file next to the model unasked, as Caffe does the prototxt."""
     has_aliases: bool = False
     """Whether its inputs and outputs may have a second name."""
 
@@ -70,7 +70,7 @@ _STAND_INS = (
         "download the file itself, through the site's 'raw' or 'download' link",
     ),
 )
-"""What a download gives in place of the file."""
+"""What a failed download gives instead of the file: its first bytes, what it is, and a hint."""
 _FOREIGN = (
     *_STAND_INS,
     (rb"PK\x03\x04.{26,200}data\.pkl|\x80[\x02-\x05]", "a PyTorch or pickle file", _FROM_TORCH),
@@ -88,12 +88,12 @@ _FOREIGN = (
         "give the .caffemodel, and this file with --prototxt",
     ),
 )
-"""How other files start that people mistake for a model, what they are, and what to do."""
+"""Other files that people mistake for a model: their first bytes, what they are, and a hint."""
 
 
 @dataclass(frozen=True)
 class Source:
-    """A model's bytes, and the file that they come from. Those without a file are ONNX."""
+    """A model's bytes, and the file that they come from. A model without a file is ONNX."""
 
     data: bytes
     path: Path | None
@@ -122,14 +122,14 @@ class Source:
 
     @contextmanager
     def limited(self, options: ModelOptions) -> Iterator[None]:
-        """For work on this model: its errors name the file, and its appetite is bounded."""
+        """A scope for work on this model: errors name the file, and memory limits apply."""
         others = (path.stat().st_size for path in self.companions(options) if path.is_file())
         stored = len(self.data) + sum(others)
         with located(self.label), within_memory(), folding_allowance(stored):
             yield
 
     def load(self, options: ModelOptions) -> Model:
-        # It brings NumPy, which `nnkiln --help` should not wait for.
+        # Imported late: these load NumPy, which `nnkiln --help` should not wait for.
         from nnkiln.frontends.identity import identity
         from nnkiln.ir.tracing import collecting_warnings
 
@@ -155,7 +155,7 @@ class Source:
             warn(f"{self.label}: {message}")
 
     def canonical(self, options: AnyOptions) -> AnyOptions:
-        """The options with each tensor under its own name, where they gave it by an alias."""
+        """The options, with any alias of an input or an output replaced by the tensor's name."""
         with located(self.label):
             if not (options.names_tensors and self.format.has_aliases):
                 return options

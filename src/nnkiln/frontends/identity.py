@@ -1,7 +1,7 @@
-"""The number that marks a model's saved states.
+"""A model's identity: the hash that ties a saved state to the model that saved it.
 
-A saved state has to open in every later release, with any engine and target. So nothing that the
-compiler decides goes into the number, and its recipe, in `docs/generated-c.md`, may never change.
+A saved state has to open in every later release, with any engine and target. So no decision of the
+compiler enters the hash, and its definition in `docs/generated-c.md` may never change.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 def identity(
     data: bytes, companions: Iterable[Path], options: ModelOptions, states: Iterable[State]
 ) -> int:
-    """Shapes and signatures count only through the `states` that they lead to."""
+    """Hash the files and options. Shapes and signatures count only through the `states`."""
     pinned = {name: np.asarray(value, "<f8").tobytes() for name, value in options.constants.items()}
     facts = [
         hashlib.sha256(data).hexdigest(),
@@ -39,7 +39,7 @@ def identity(
 
 
 def _recipe_name(name: str, data: bytes) -> str:
-    r"""Frontends spell a byte that is not UTF-8 like `\xe4`, and the recipe has U+FFFD for it."""
+    r"""Frontends escape a non-UTF-8 byte like `\xe4`, but the hash is defined with U+FFFD there."""
 
     def replaced(escapes: re.Match[str]) -> str:
         return bytes.fromhex(escapes[0].replace("\\x", "")).decode(errors="replace")

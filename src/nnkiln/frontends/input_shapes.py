@@ -15,7 +15,7 @@ from nnkiln.ir.types import DType, Shape
 from nnkiln.support.errors import NnkilnError, require
 
 DeclaredShape: TypeAlias = Sequence[int | str | None] | None
-"""A shape as a file has it: each size a number, a name or unknown; or no rank at all."""
+"""A shape as a file declares it. A size is a number, a name or None. None is an unknown rank."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Declared:
     scale: float | None = None
     zero_point: int | None = None
     placeholders: Mapping[str, int] = field(default_factory=dict)
-    """What the file offers for named sizes of `shape`, in case `dims` does not give them."""
+    """The file's default for each named size in `shape`, used if `dims` does not give one."""
 
 
 def input_shapes(inputs: Sequence[Declared], options: ModelOptions) -> dict[str, Shape]:
@@ -44,8 +44,8 @@ def input_shapes(inputs: Sequence[Declared], options: ModelOptions) -> dict[str,
     inputs = [entry for entry in inputs if entry.name not in options.constants]
     shapes = {entry.name: _resolved(entry, options, given) for entry in inputs}
 
-    # A run takes its sizes from the inputs' shapes. Where those do not tell the sizes that a
-    # formula reads, as with `n//2` alone, the formula is a size of its own, within its bounds.
+    # A run solves for the dynamic sizes from the inputs' shapes. If that is impossible, as when an
+    # axis is `n//2` and no axis is `n`, the formula itself becomes a dynamic size with its bounds.
     solved = {solution.symbol for solution in solve(list(shapes.values()))}
     for entry in inputs:
         for text, size in zip(_shape(entry, options) or (), shapes[entry.name], strict=True):
@@ -74,7 +74,7 @@ def _shape(entry: Declared, options: ModelOptions) -> DeclaredShape:
 
 
 def _names(text: str) -> list[str]:
-    """What `dims` may name to size an axis: the parts of a formula, or all of it."""
+    """The names by which `dims` can size an axis: each variable of a formula, or its whole text."""
     return [*size_parser.names_in(text), text]
 
 
@@ -153,5 +153,5 @@ def _warn_of_placeholders(entry: Declared, options: ModelOptions, taken: Shape) 
 
 
 def _flag(flag: str, name: str, value: str) -> str:
-    """As it has to be typed into a shell."""
+    """A flag with its `name=value`, quoted for a shell."""
     return f"{flag} {shlex.quote(f'{name}={value}')}"

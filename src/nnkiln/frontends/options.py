@@ -1,4 +1,4 @@
-"""What a user can say about a model, whatever its format."""
+"""The import options, which are the same for every format."""
 
 from __future__ import annotations
 
@@ -92,7 +92,7 @@ class ModelOptions:
         return bool(self.input_shapes or self.constants or self.state or self.output_tensors)
 
     def renamed(self, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> Self:
-        """With these names of inputs and of outputs replaced wherever an option has them."""
+        """A copy with inputs and outputs renamed by these maps, in every option that names them."""
 
         def by_input(flag: str, given: Mapping[str, T]) -> dict[str, T]:
             entries: dict[str, T] = {}

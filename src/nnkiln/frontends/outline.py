@@ -1,4 +1,4 @@
-"""A model as its file lists it. That much can be told of one that cannot be imported."""
+"""A model's inputs, outputs and layers as its file lists them, even if it cannot be imported."""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ class Listed:
 @dataclass(frozen=True)
 class Layer:
     name: str
-    """As the nodes and the steps that come from it have it."""
+    """The name that `Node.origin` and the plan's steps use for this layer."""
     operator: str
     reads: tuple[str, ...]
     writes: tuple[str, ...]
-    """A name that is written again stands for the later tensor from then on."""
+    """A layer may write a name again, which from then on means the newer tensor."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Outline:
     inputs: tuple[Listed, ...]
     outputs: tuple[Listed, ...]
     layers: tuple[Layer, ...]
-    """Those of the main graph, in the file's order."""
+    """The layers of the main graph, in the file's order."""
     input_aliases: Mapping[str, str] = field(default_factory=dict)
     """Other names that options may give inputs, such as a TFLite signature's."""
     output_aliases: Mapping[str, str] = field(default_factory=dict)

@@ -20,7 +20,7 @@ from nnkiln.support.errors import require
 
 @ops.op
 class Composite(ops.Op):
-    """`evaluate` is written apart from `decompose`, so that the interpreter checks it."""
+    """An op defined by `decompose`. `evaluate` is independent of that, and so can check it."""
 
     def decompose(self, *operands: Any, **_: Any) -> Value:
         raise NotImplementedError
@@ -46,7 +46,7 @@ class Softmax(Composite):
 
 @ops.op
 class ConvTranspose(Composite):
-    """Each element of `x` adds a scaled window to the result. Nothing is cropped.
+    """Transposed convolution, uncropped: each element of `x` adds a scaled window to the result.
 
     Operands are laid out as `Conv`'s: `x[batch, *space, channels]` and
     `w[*window, channels / groups, filters]`.
@@ -74,10 +74,12 @@ class ConvTranspose(Composite):
         return result
 
     def decompose(self, x: Value, w: Value) -> Value:
-        """Ordinary convolutions give the phases of the stride as further channels.
+        """Polyphase (sub-pixel) decomposition into ordinary convolutions.
 
-        Phases that have fewer taps get a convolution of their own. Filling them up with zero
-        weights would waste products, and would spread a NaN to results that never see it.
+        Output position `q * stride + phase` belongs to `phase`. Each phase is a convolution of
+        stride 1, computed as extra output channels and then interleaved. Phases with fewer taps get
+        a convolution of their own: padding them with zero weights would waste multiplications, and
+        would spread a NaN to outputs that do not depend on it.
         """
         rank, whole = len(self.strides), self.infer(x.type, w.type)
         along = list(zip(fixed_all(w.shape[:-2]), self.strides, self.dilations, strict=True))
@@ -116,7 +118,7 @@ class ConvTranspose(Composite):
         return y
 
     def _weights(self, w: Value, chosen: Sequence[_Phases]) -> Value:
-        """`[*taps, depth, groups * phases * filters]` for the chosen phases."""
+        """The weights of the chosen phases, as `[*taps, depth, groups * phases * filters]`."""
         depth, filters = w.shape[-2], w.shape[-1] // self.groups
         for axis, run in enumerate(chosen):
             taken = tensor.take(w, constant(np.transpose(run.taps), I64), axis)

@@ -1,4 +1,4 @@
-"""A graph as text and as Graphviz, for people."""
+"""Prints a graph as text and as Graphviz, for `--dump-ir`."""
 
 from __future__ import annotations
 

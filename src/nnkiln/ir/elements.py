@@ -40,7 +40,7 @@ class Element:
 
     @cached_property
     def reduction(self) -> Reduction | None:
-        """The fold that the element is, or is computed from."""
+        """The `Reduction` that this element is, or is computed from, if there is one."""
         if isinstance(self, Reduction):
             return self
         return next((part.reduction for part in self.parts if part.reduction), None)
@@ -53,7 +53,7 @@ class Number(Element):
 
 @dataclass(frozen=True, eq=False)
 class Count(Element):
-    """A size or a position, as data."""
+    """The value of a size or of an index expression, used as an element."""
 
     size: Size
 
@@ -64,7 +64,7 @@ class Count(Element):
 
 @dataclass(frozen=True, eq=False)
 class Load(Element, Generic[Memory]):
-    """What `buffer` holds at `address`, which counts elements."""
+    """A load from `buffer` at `address`, which is in elements, not bytes."""
 
     buffer: Memory
     address: Size
@@ -104,7 +104,7 @@ class Reduction(Element):
 
 
 class Lookup(Symbol):
-    """A position that is read from data, and was checked to be in `0..high`."""
+    """An indirect index: a symbol whose value is `element`, already checked to be in `0..high`."""
 
     def __init__(self, element: Element, high: Size) -> None:
         super().__init__("lookup", 0, high)
@@ -119,7 +119,7 @@ class Lookup(Symbol):
 
 @dataclass(frozen=True)
 class Operand:
-    """A tensor as the op that reads it sees it."""
+    """An operand during lowering: its type, and a function from an index to the element there."""
 
     type: TensorType
     at: Callable[[Index], Element]
@@ -128,27 +128,28 @@ class Operand:
         return self.at(tuple(index))
 
     def stretched(self, index: Sequence[Size]) -> Element:
-        """The element at `index` of a tensor that this one is broadcast to."""
+        """The element at `index` after NumPy broadcasting to the rank of `index`."""
         own = index[len(index) - self.type.rank :]
         return self[(0 if size == 1 else at for at, size in zip(own, self.type.shape, strict=True))]
 
 
 @dataclass(frozen=True)
 class IterationSpace:
-    """Elements of a result: at each point of `axes`, each index in `points` takes its element."""
+    """A loop nest over `axes`. Each iteration stores every `(index, element)` pair in `points`."""
 
     axes: tuple[Symbol, ...]
     points: tuple[tuple[Index, Element], ...]
     ordered: tuple[Symbol, ...] = ()
-    """The axes along which a point may depend on what earlier points wrote."""
+    """The axes with a loop-carried dependence: an iteration may read what earlier ones wrote."""
 
 
 def extent(axis: Symbol) -> Size:
+    """The trip count of a loop variable."""
     return axis.high + 1
 
 
 def new_axes(name: str, shape: Iterable[Size]) -> tuple[tuple[Symbol, ...], Index]:
-    """Axes that span `shape`, and the index that they form. A size of 1 needs no axis."""
+    """New loop variables over `shape`, and the index that they form. A size of 1 gets none."""
     axes = [None if size == 1 else Symbol(name, 0, size - 1) for size in shape]
     return tuple(axis for axis in axes if axis), tuple(axis.size if axis else 0 for axis in axes)
 
@@ -170,7 +171,7 @@ def lookups(size: Size) -> list[Lookup]:
 
 
 def walk(*roots: Element, into_reductions: bool = True) -> list[Element]:
-    """Every element under the roots once, parts first, those inside addresses included."""
+    """The elements reachable from `roots` in post-order, including those in indirect addresses."""
     seen: dict[Element, None] = {}
 
     def visit(element: Element) -> None:
@@ -206,7 +207,7 @@ def rewriting(rule: Callable[[Element], Element]) -> Callable[[Element], Element
 
 
 def substitution(bindings: Bindings) -> Callable[[Element], Element]:
-    """A function that puts formulas in the place of symbols."""
+    """A function that substitutes `bindings` for the symbols in an element."""
 
     def rule(element: Element) -> Element:
         match element:

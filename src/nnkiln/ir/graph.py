@@ -17,7 +17,7 @@ from nnkiln.support.errors import NnkilnError, located
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """What it takes to run `effects` and compute `outputs` from `inputs`; the rest is dead code."""
+    """A dataflow graph: the nodes that `outputs` and `effects` reach. Any other node is dead."""
 
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
@@ -25,7 +25,7 @@ class Graph:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """In the order in which they run: each effect before anything that was made after it."""
+        """In topological order, with each effect before any node that was created after it."""
         first = (value.node for value in self.inputs)
         return in_order((*first, *self.effects, *(value.node for value in self.outputs)))
 
@@ -35,7 +35,7 @@ class Graph:
         return Counter((*(arg for node in self.nodes for arg in node.args), *self.outputs))
 
     def run(self, inputs: Sequence[Array], sizes: dict[Symbol, int]) -> list[Array]:
-        """The outputs, which may be views of inputs. Sizes measured on the way enter `sizes`."""
+        """Interpret the graph. Outputs may alias inputs. Measured sizes are added to `sizes`."""
         arrays = dict(zip(self.inputs, inputs, strict=True))
         left = self.uses.copy()
         for node in self.nodes[len(self.inputs) :]:

@@ -39,22 +39,22 @@ class Model:
     outputs: tuple[Port, ...]
     states: tuple[State, ...] = ()
     identity: int = 0
-    """Tells the user's model from any other, however it is compiled. It marks saved states."""
+    """A hash of the source model, whatever its target. A saved state must carry the same one."""
     layer_kinds: Mapping[str, str] = field(default_factory=dict)
     """The source model's layers in order: each name that a `Node.origin` may hold, with the kind
     of layer as its format calls it, such as `Softmax`, `CONV_2D` or `InnerProduct`."""
     warnings: tuple[str, ...] = ()
-    """What its user was told on import, and has to be told again for a cached build."""
+    """The warnings from import, kept so that a cached build can repeat them."""
 
     @property
     def given_sizes(self) -> tuple[Symbol, ...]:
-        """The sizes that the caller chooses on each run. The inputs' shapes decide each."""
+        """The dynamic sizes that the caller chooses on each run, through the inputs' shapes."""
         found = symbols_in(*(size for port in self.inputs for size in port.type.shape))
         return tuple(sorted(found, key=lambda symbol: symbol.key))
 
     @property
     def measured_sizes(self) -> tuple[Symbol, ...]:
-        """The sizes that the data decides, and that the caller needs for the outputs' shapes."""
+        """The data-dependent sizes that appear in the outputs' shapes."""
         needed = symbols_in(*(size for port in self.outputs for size in port.type.shape))
         measured = (n.op.symbol for n in self.graph.effects if isinstance(n.op, ops.Measure))
         return tuple(symbol for symbol in measured if symbol in needed)

@@ -38,10 +38,10 @@ def _undecided(*_: Size) -> Size:
 class Function:
     arity: int
     dtypes: frozenset[DType]
-    """The operands all have one of these types."""
+    """The element types that it accepts. All operands have the same one."""
     evaluate: Callable[..., Any]
     on_sizes: Callable[..., Size] = _undecided
-    """The same function over formulas, for folding shape arithmetic."""
+    """The same function on symbolic sizes, for constant folding of shape arithmetic."""
     result: DType | None = None
     """The type of the result, where it is not that of the operands."""
     cost: int = 1
@@ -49,7 +49,7 @@ class Function:
 
 
 def convert(x: Array, dtype: DType) -> Array:
-    """The meaning of a cast."""
+    """Cast `x` to `dtype`. From float to integer it truncates and saturates, and NaN gives 0."""
     if x.dtype.kind != "f" or dtype not in INTEGER:
         return x.astype(dtype)
     low, high = limits(dtype)
@@ -128,8 +128,8 @@ FUNCTIONS: dict[str, Function] = {
     "pow": Function(2, NUMBER, _power, cost=100),
     "neg": Function(1, NUMBER, np.negative, operator.neg),
     "abs": Function(1, NUMBER, np.abs, lambda a: sizes.maximum(a, -a)),
-    # `min` and `max` give NaN if either operand is NaN. `greatest` may then give either operand,
-    # which is one instruction; it serves where a NaN reaches the result by another way.
+    # `min` and `max` give NaN if either operand is NaN. `greatest` is a `max` that may then give
+    # either operand, which takes one instruction. Use it where a NaN reaches the result anyway.
     "min": Function(2, ANY, np.minimum, sizes.minimum),
     "max": Function(2, ANY, np.maximum, sizes.maximum),
     "greatest": Function(2, FLOAT, np.maximum),
@@ -151,7 +151,7 @@ FUNCTIONS: dict[str, Function] = {
     "mul_add_high": Function(4, WORD, _mul_add_high, cost=6),
     "shr_round": Function(2, WORD, _shr_round, cost=5),
     "clz": Function(1, WORD, lambda x: 32 - np.frexp(x.astype(np.uint32).astype(F64))[1], cost=20),
-    # The first operand of `select` is a bool of its own.
+    # `select(condition, a, b)`: the condition is bool, whatever the type of `a` and `b`.
     "select": Function(3, ANY, np.where, lambda test, a, b: a if test else b),
     "floor": Function(1, FLOAT, np.floor, lambda a: a),
     "ceil": Function(1, FLOAT, np.ceil, lambda a: a),

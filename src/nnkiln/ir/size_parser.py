@@ -26,7 +26,7 @@ class _UnreadableError(Exception):
 class _Fraction(NamedTuple):
     numerator: Size
     denominator: Size = 1
-    """Positive."""
+    """Always positive."""
 
     @property
     def floor(self) -> Size:
@@ -75,7 +75,7 @@ def _value(node: ast.expr | None, known: Mapping[str, Size]) -> _Fraction:
 
 
 def _binary(operator: str, left: _Fraction, right: _Fraction) -> _Fraction:
-    """`operator` is the name of a class of `ast`."""
+    """Fraction arithmetic. `operator` is the name of an `ast` class, such as "Add"."""
     (a, b), (c, d) = left, right
     match operator:
         case "Add":

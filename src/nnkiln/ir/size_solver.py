@@ -1,4 +1,4 @@
-"""Finds how the sizes that vary follow from the shapes of a model's inputs."""
+"""Solves for a model's dynamic sizes, given the shapes of its inputs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Solution:
     axis: int
     factor: int
     offset: Size
-    """It reads only the symbols of earlier solutions."""
+    """A formula of the symbols that earlier solutions define."""
 
     def value(self, shapes: Sequence[Sequence[int]], earlier: Mapping[Symbol, int]) -> int:
         """The symbol's value for inputs of these shapes, rounded down if none fits exactly."""
@@ -26,7 +26,7 @@ class Solution:
 
 
 def solve(shapes: Sequence[Sequence[Size]]) -> list[Solution]:
-    """A solution for each symbol that is a whole axis, or the only unknown of a linear one."""
+    """Solve for each symbol that is a whole axis, or the only unknown of an axis linear in it."""
     axes = [
         (number, axis, size)
         for number, shape in enumerate(shapes)

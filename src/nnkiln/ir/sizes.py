@@ -1,4 +1,4 @@
-"""Integers that are known only within bounds: sizes that vary, loop counters and addresses.
+"""Symbolic integers with bounds: dynamic sizes, loop counters and addresses.
 
 A `Size` is an `int` or a `Formula`: a polynomial over symbols, floor quotients and minima, kept in
 a normal form so that `==` is a useful test of equality. A remainder is written `a - a // b * b`,
@@ -23,10 +23,10 @@ _serials = itertools.count()
 
 
 class Atom(ABC):
-    """A factor that polynomial arithmetic cannot look into."""
+    """A variable of the polynomials: a symbol, a floor quotient or a minimum."""
 
     key: tuple[Any, ...]
-    """Orders atoms, and tells equal ones."""
+    """The sort key. Two atoms are equal exactly if their keys are."""
     symbols: frozenset[Symbol]
     bounds: tuple[int, int]
 
@@ -35,7 +35,7 @@ class Atom(ABC):
 
     @abstractmethod
     def spell(self, name_of: Callable[[Atom], str]) -> str:
-        """The atom as a factor of a product, with `name_of` spelling the atoms inside it."""
+        """The atom as text that is safe inside a product. `name_of` formats the atoms inside it."""
 
     @cached_property
     def size(self) -> Formula:
@@ -125,7 +125,7 @@ class Formula:
 
     @cached_property
     def all_atoms(self) -> tuple[Atom, ...]:
-        """Each after those inside it."""
+        """All atoms, including those nested in quotients and minima, innermost first."""
         found: list[Atom] = []
         for atom in self.atoms:
             match atom:
@@ -258,13 +258,13 @@ def at_most(a: Size, b: Size) -> bool:
     gap = b - a
     if isinstance(gap, int) or lower(gap) >= 0:
         return lower(gap) >= 0
-    # Bounds forget that `i < n` or `min(n, 8) <= n`. Where the gap only falls as an atom grows,
-    # try again with a formula that the atom cannot exceed.
+    # Interval bounds lose relations such as `i < n` or `min(n, 8) <= n`. If the gap decreases as an
+    # atom grows, substitute a symbolic upper bound for that atom and try again.
     for atom in reversed(gap.atoms):
         slope, rest = _linear_in(gap, atom)
         if slope is not None and upper(slope) <= 0 and (ceilings := _ceilings(atom)):
             return any(at_most(0, rest + slope * ceiling) for ceiling in ceilings)
-    # Else use that `min(a, b)` is one of the two, or that `n // d` is at most `n / d`.
+    # Otherwise use that `min(a, b)` is `a` or `b`, or that `n // d` is at most `n / d`.
     for atom in reversed(gap.atoms):
         match atom, _linear_in(gap, atom):
             case Minimum(a=first, b=second), (int(factor), rest):
@@ -298,7 +298,7 @@ def substitute(size: Size, bindings: Bindings) -> Size:
 
 
 def fixed(size: Size) -> int:
-    """A size that the caller knows to be a number."""
+    """`size` as an int. The caller guarantees that it is not symbolic."""
     assert isinstance(size, int), f"{size} is not fixed"
     return size
 
@@ -308,7 +308,7 @@ def fixed_all(sizes: Iterable[Size]) -> tuple[int, ...]:
 
 
 def stride(size: Size, symbol: Symbol) -> Size | None:
-    """How far `size` moves with each step of `symbol`, or None if that is not constant."""
+    """The coefficient of `symbol` in `size`, or None if `size` is not linear in it."""
     if not isinstance(size, Formula) or symbol not in size.symbols:
         return 0
     if any(atom is not symbol and symbol in atom.symbols for atom in size.atoms):
@@ -342,7 +342,7 @@ def unflatten(position: Size, shape: Sequence[Size]) -> tuple[Size, ...]:
 
 
 def text(size: Size, name_of: Callable[[Atom], str]) -> str:
-    """The formula in infix notation, with `name_of` spelling each atom."""
+    """The formula in infix notation, with `name_of` formatting each atom."""
     spelled = ""
     for monomial, factor in sorted(terms(size), key=lambda term: term[1] < 0):
         factors = [name_of(atom) for atom in monomial]
@@ -375,6 +375,7 @@ def _linear_in(size: Formula, atom: Atom) -> tuple[Size | None, Size]:
 
 
 def _ceilings(atom: Atom) -> tuple[Size, ...]:
+    """Symbolic upper bounds of an atom, such as `n` and `8` for `min(n, 8)`."""
     match atom:
         case Symbol(high=Formula() as high):
             return (high,)
@@ -404,7 +405,7 @@ def _divide(numerator: Size, denominator: Size) -> Size:
         whole, rest = _split_multiples(numerator, (), denominator)
         carry = constant_term(rest) // denominator
         return whole + carry + _divide_by_number(rest - carry * denominator, denominator)
-    # Long division by the leading term; what it leaves may be small enough to vanish.
+    # Polynomial division by the leading term. Its quotient is exact if `0 <= rest < denominator`.
     leading = max(denominator.terms, key=lambda term: len(term[0]))
     whole = _split_multiples(numerator, *leading)[0]
     rest = numerator - whole * denominator

@@ -1,4 +1,4 @@
-"""What is known of a value at compile time: its numbers, or formulas of the sizes that vary."""
+"""Compile-time evaluation of values: to constants, or to formulas of the dynamic sizes."""
 
 from __future__ import annotations
 
@@ -17,13 +17,13 @@ from nnkiln.ir.values import Node, Value, in_order
 from nnkiln.support.limits import MAX_EVALUATED_BYTES, count_folded
 
 _MAX_FORMULAS = 256
-"""Formulas are for shape arithmetic; a larger tensor of them is data, and left to run time."""
+"""The largest tensor that is evaluated symbolically. Shapes are small; data is left to run time."""
 
 _evaluated: WeakKeyDictionary[Node, Array | None] = WeakKeyDictionary()
 
 
 def known(value: Value) -> Array | None:
-    """The numbers that `value` holds, if they are the same in every run."""
+    """The contents of `value` if it is a compile-time constant, else None."""
     array = _evaluate(value)
     return None if array is None or array.dtype == object else array
 
@@ -66,7 +66,7 @@ def _evaluate_node(node: Node, operands: Sequence[Array]) -> Array | None:
         formulas = np.asarray(_on_formulas(node, operands), object)
     except UndecidedError:
         return None
-    if result.dtype.kind in "iu":  # a formula does not wrap
+    if result.dtype.kind in "iu":  # formulas do not model overflow, so prove there is none
         low, high = limits(result.dtype)
         if not all(low <= lower(n) and upper(n) <= high for n in map(_as_size, formulas.flat)):
             return None
@@ -75,7 +75,7 @@ def _evaluate_node(node: Node, operands: Sequence[Array]) -> Array | None:
 
 
 def _on_formulas(node: Node, operands: Sequence[Array]) -> Any:
-    """Floats pass through only where they hold whole numbers and stay whole."""
+    """Evaluate a node on arrays of formulas. Floats qualify only while they are whole numbers."""
     dtype = node.results[0].dtype
     boxed = [operand.astype(object) for operand in operands]
     match node.op:

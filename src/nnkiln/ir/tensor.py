@@ -37,7 +37,7 @@ def iota(size: Size) -> Value:
 
 
 def positions(x: Value, axis: int) -> Value:
-    """Each element's index on `axis`, in a shape that broadcasts against `x`."""
+    """The indices along `axis` of `x`, shaped to broadcast against `x`."""
     axis = x.axis(axis)
     return iota(x.shape[axis]).reshape(replaced((1,) * x.rank, axis, x.shape[axis]))
 
@@ -102,7 +102,7 @@ def squeeze(x: Value, *axes: int) -> Value:
 
 
 def narrow(x: Value, axis: int, start: Size, count: Size, step: int = 1) -> Value:
-    """`count` elements of one axis from `start` on. The caller knows that they are there."""
+    """Slice `count` elements of one axis from `start` on. The caller ensures they are in bounds."""
     axis = x.axis(axis)
     if (start, count, step) == (0, x.shape[axis], 1):
         return x
@@ -112,7 +112,7 @@ def narrow(x: Value, axis: int, start: Size, count: Size, step: int = 1) -> Valu
 
 
 def select(x: Value, axis: int, position: Size) -> Value:
-    """One position of an axis, which is dropped. The caller knows that it is there."""
+    """Index one axis at `position` and drop that axis. The caller ensures it is in bounds."""
     return squeeze(narrow(x, axis, position, 1), axis)
 
 
@@ -141,7 +141,7 @@ def flip(x: Value, axis: int) -> Value:
 
 
 def split(x: Value, axis: int, counts: int | Sequence[Size]) -> list[Value]:
-    """Parts of these sizes, or this many equal parts."""
+    """Split into parts of the sizes `counts`, or into `counts` equal parts if that is an int."""
     axis = x.axis(axis)
     if isinstance(counts, int):
         require(counts > 0, f"{x.type} cannot be split into {counts} parts")
@@ -171,7 +171,7 @@ def tile(x: Value, repeats: Sequence[Size]) -> Value:
 
 
 def pad(x: Value, before: Sequence[Size], after: Sequence[Size], fill: Liftable = 0) -> Value:
-    """Surround with a scalar. A negative amount crops."""
+    """Pad with the scalar `fill`. A negative amount crops."""
     require(len(before) == len(after) == x.rank, f"{len(before)} pads do not fit {x.type}")
     grown = [tuple(sizes.maximum(amount, 0) for amount in side) for side in (before, after)]
     wanted = list(map(sizes.total, zip(before, x.shape, after, strict=True)))
@@ -186,7 +186,7 @@ def pad(x: Value, before: Sequence[Size], after: Sequence[Size], fill: Liftable 
 
 
 def check(holds: Value, fault: ops.Fault) -> None:
-    """Stop a run with `fault` unless every element is true; refuse the model if none can pass."""
+    """Assert that all of `holds` is true: now if it is constant, else at run time with `fault`."""
     holds = reduce("min", holds)
     decided = known(holds)
     if decided is None:
@@ -198,14 +198,14 @@ def check(holds: Value, fault: ops.Fault) -> None:
 def require_at_most(
     low: Size, high: Size, message: str, fault: ops.Fault = ops.Fault.BAD_SIZE
 ) -> None:
-    """Refuse sizes that cannot be in this order, and check at run time those that might not be."""
+    """Assert `low <= high`: refuse the model if provably false, check at run time if unproved."""
     if not at_most(low, high):
         require(not at_most(high + 1, low), message)
         check(size_value(low) <= size_value(high), fault)
 
 
 def measure(count: Value, name: str, low: int, high: int) -> Size:
-    """A scalar from the data as a size in `low..high`. A run stops if it is outside them."""
+    """Turn a scalar into a data-dependent size in `low..high`. A run fails if it is outside."""
     if (decided := known(count)) is not None:
         return int(decided.item())
     symbol = Symbol(name, low, high)
@@ -232,7 +232,7 @@ def take(x: Value, indices: Value, axis: int) -> Value:
 
 
 def flat_positions(shape: Shape, coordinates: Sequence[Value]) -> Value:
-    """The row-major positions in `shape` of one value of coordinates per axis."""
+    """Like `numpy.ravel_multi_index`: the row-major positions of `coordinates` in `shape`."""
     flat = coordinates[0]
     for size, coordinate in zip(shape[1:], coordinates[1:], strict=True):
         flat = flat * size + coordinate
@@ -247,7 +247,7 @@ def take_along(x: Value, indices: Value, axis: int) -> Value:
 
 
 def along(x: Value, indices: Value, axis: int) -> Value:
-    """The flat positions in `x` that `indices` on `axis`, and their own other axes, point to."""
+    """The row-major positions in `x` of the elements that `take_along(x, indices, axis)` reads."""
     axis = x.axis(axis)
     pairs = [
         pair for at, pair in enumerate(zip(indices.shape, x.shape, strict=False)) if at != axis
@@ -260,7 +260,7 @@ def along(x: Value, indices: Value, axis: int) -> Value:
 
 
 def scatter(x: Value, indices: Value, updates: Value, combine: str | None = None) -> Value:
-    """`x` with rows `indices[n]`, in range, replaced by or combined with `updates[n, ...]`."""
+    """`x` with row `indices[n]` replaced by, or combined with, `updates[n]`. No bounds check."""
     return apply(ops.Scatter(combine), x, indices, conformed(updates, indices.shape + x.shape[1:]))
 
 
@@ -270,12 +270,12 @@ def update_slice(x: Value, update: Value, starts: Sequence[Liftable]) -> Value:
 
 
 def argsort(x: Value, axis: int = -1, descending: bool = False) -> Value:
-    """A stable sort's positions."""
+    """The indices that sort `x` along `axis`. The sort is stable."""
     return move_axis(apply(ops.ArgSort(descending), move_axis(x, axis, -1)), -1, axis)
 
 
 def nonzero(flags: Value, name: str) -> Value:
-    """The positions of the true elements of a bool vector. Their number is a new size, `name`."""
+    """The indices of a vector's true elements. Their count is a data-dependent size, `name`."""
     (size,) = flags.shape
     ones = flags.astype(I64)
     count = measure(reduce("add", ones), name, 0, sizes.upper(size))
@@ -287,7 +287,7 @@ def nonzero(flags: Value, name: str) -> Value:
 
 
 def reduce(function: str, x: Value, axes: Iterable[int] | None = None, keep: bool = False) -> Value:
-    """One of `scalars.REDUCTIONS` over `axes`, or over all. With `keep` they stay, with size 1."""
+    """Reduce over `axes`, or all, by one of `scalars.REDUCTIONS`. `keep` is NumPy's `keepdims`."""
     chosen = tuple(sorted(set(map(x.axis, range(x.rank) if axes is None else axes))))
     result = apply(ops.Reduce(function, chosen), x) if chosen else x
     return result if keep else squeeze(result, *chosen)

@@ -1,4 +1,4 @@
-"""What is noted while a graph is being built: where each node comes from, effects and warnings."""
+"""Context that is collected while a graph is built: source layers, effects and warnings."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def collecting_effects() -> Iterator[list[Node]]:
 
 @contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
-    """Gather the warnings given inside. An error takes them along, since they may be its cause."""
+    """Collect the warnings given in the block. An error lists them as notes: one may explain it."""
     warnings: list[str] = []
     with _setting(_current_warnings, warnings):
         try:
@@ -79,6 +79,6 @@ def collecting_warnings() -> Iterator[list[str]]:
 
 
 def warn(message: str, *hints: str) -> None:
-    """Tell the user something about the layer being built. The parts are as in an error."""
+    """Warn about the layer being imported. `message` and `hints` are as for `NnkilnError`."""
     place = "".join(f"node '{layer}': " for layer in current_origin.get())
     _current_warnings.get([]).append("\n  ".join((place + message, *hints)))

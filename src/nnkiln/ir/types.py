@@ -26,7 +26,7 @@ DTYPES = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64)
 
 
 def short_name(dtype: DType) -> str:
-    """`f32`, `u8`, `bool`."""
+    """The name of a type in dumps and messages, such as `f32`, `u8` or `bool`."""
     return "bool" if dtype == BOOL else f"{dtype.kind}{dtype.itemsize * 8}"
 
 
@@ -87,5 +87,5 @@ class TensorType:
 
 
 def replaced(shape: Iterable[Size], axis: int, size: Size) -> Shape:
-    """`shape`, or an index, with another entry on one axis."""
+    """A copy of a shape or an index, with `size` as its entry at `axis`."""
     return tuple(size if at == axis else old for at, old in enumerate(shape))

@@ -37,14 +37,14 @@ class Node:
 
     @property
     def macs(self) -> int:
-        """Its multiply-accumulates, at the upper bounds of the sizes."""
+        """The number of multiply-accumulates, with dynamic sizes at their upper bounds."""
         if not (isinstance(self.op, ops.Anchor) and self.op.multiplies):
             return 0
         return self.results[0].type.max_size * upper(self.op.terms(*types_of(self.args)))
 
     @property
     def is_free(self) -> bool:
-        """Whether it is an elementwise op that each reader had better repeat than have stored."""
+        """Whether this elementwise op is cheaper to recompute in each reader than to store."""
         return isinstance(self.op, ops.Elementwise) and self.op.is_free(*types_of(self.args))
 
     def with_args(self, args: Iterable[Value]) -> Node:
@@ -76,7 +76,7 @@ class Value:
         return f"<{self.op.name} {self.type}>"
 
     def with_args(self, *args: Value) -> Value:
-        """The same op, from the same layer, on other operands."""
+        """The result of the same op on other operands, attributed to the same source layer."""
         return self.node.with_args(args).results[self.number]
 
     __add__, __radd__ = _operator("add"), _operator("add", flipped=True)
@@ -113,7 +113,7 @@ class Value:
         return self.transpose((*range(self.rank - 2), -1, -2))
 
     def reshape(self, shape: Iterable[Size]) -> Value:
-        """One size may be -1, for whatever is left."""
+        """As in NumPy, one size may be -1, and is then inferred."""
         shape = tuple(size if isinstance(size, Formula) else int(size) for size in shape)
         if -1 in shape:
             rest = product(size for size in shape if size != -1)
@@ -128,7 +128,7 @@ class Value:
         return result
 
     def axis(self, axis: int) -> int:
-        """An axis of this value, counted from the end if negative."""
+        """Check an axis number, which counts from the end if negative, and make it non-negative."""
         if not -self.rank <= axis < self.rank:
             require(False, f"axis {axis} does not fit {self.type}")
         return int(axis) % self.rank
@@ -145,7 +145,7 @@ def perform(effect: ops.Effect, *args: Value) -> None:
 
 
 def constant(data: Any, dtype: DType | None = None) -> Value:
-    """Data for the parameter file. A scalar that is not a float is a literal instead."""
+    """A constant, stored in the parameter file. An integer or bool scalar becomes a literal."""
     array = np.asarray(data, dtype)
     if array.ndim == 0 and array.dtype.kind != "f":
         return literal(array.item(), array.dtype)
@@ -153,7 +153,7 @@ def constant(data: Any, dtype: DType | None = None) -> Value:
 
 
 def literal(number: float, dtype: DType) -> Value:
-    """A scalar that is written into the code, and that passes may look at."""
+    """A scalar that is compiled into the code. Unlike weights, passes may depend on its value."""
     with np.errstate(all="ignore"):
         return apply(ops.Literal(np.asarray(number).astype(dtype).item(), dtype))
 
@@ -164,20 +164,21 @@ def size_value(size: Size) -> Value:
 
 
 def lift(x: Liftable, dtype: DType) -> Value:
+    """`x` as a value. A number or a size becomes a scalar of `dtype`."""
     if isinstance(x, Value):
         return x
     return size_value(x).astype(dtype) if isinstance(x, Formula) else literal(x, dtype)
 
 
 def require_equal(a: Size, b: Size, what: str) -> None:
-    """Refuse sizes that cannot be equal, and check at run time those that might not be."""
+    """Assert `a == b`: refuse the model if provably false, check at run time if unproved."""
     if a != b:
         require(not (at_most(a + 1, b) or at_most(b + 1, a)), f"{what}: size {a} is not {b}")
         perform(ops.Check(ops.Fault.BAD_SIZE), elementwise("eq", size_value(a), size_value(b)))
 
 
 def conformed(x: Value, shape: Shape) -> Value:
-    """`x` typed with `shape`, which has to equal its own although the formulas may differ."""
+    """`x` retyped to `shape`. Sizes that are not provably equal are compared at run time."""
     if x.shape == shape:
         return x
     what = f"{x.type} has to be {x.type.with_shape(shape)}"
@@ -188,7 +189,10 @@ def conformed(x: Value, shape: Shape) -> Value:
 
 
 def common_shape(*shapes: Shape) -> Shape:
-    """NumPy's broadcast shape. Of sizes that differ it takes a fixed one; see `aligned`."""
+    """NumPy's broadcast shape. Of dynamic sizes that differ, it takes the highest lower bound.
+
+    So a fixed size wins over a dynamic one. `aligned` checks at run time that they are equal.
+    """
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     common = []
@@ -202,7 +206,7 @@ def common_shape(*shapes: Shape) -> Shape:
 
 
 def aligned(x: Value, shape: Shape) -> Value:
-    """`x` at the rank of `shape`, each of its sizes 1 or that of `shape`."""
+    """Prepare `x` to broadcast to `shape`: add leading axes, and match each size that is not 1."""
     require(x.rank <= len(shape), f"{x.type} cannot be broadcast to {list(shape)}")
     x = x.reshape((1,) * (len(shape) - x.rank) + x.shape)
     return conformed(x, tuple(1 if a == 1 else b for a, b in zip(x.shape, shape, strict=True)))
@@ -232,14 +236,14 @@ def matmul(a: Value, b: Value, dtype: DType | None = None) -> Value:
 
 
 def in_order(roots: Iterable[Node], skip: Callable[[Node], bool] = lambda _: False) -> list[Node]:
-    """The nodes under `roots`, operands first, without those that `skip` names or lead to alone."""
+    """Topologically sort the nodes that `roots` reach. The search stops where `skip` is true."""
     return sources_first(roots, lambda node: [arg.node for arg in node.args], skip)
 
 
 def sources_first(
     roots: Iterable[T], sources: Callable[[T], Sequence[T]], skip: Callable[[T], bool]
 ) -> list[T]:
-    """`in_order`, for a graph of any kind. It uses no recursion, since graphs can be deep."""
+    """`in_order` for any DAG. It is iterative, since graphs can be deeper than Python's stack."""
     done: dict[T, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:

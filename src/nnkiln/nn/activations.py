@@ -44,7 +44,7 @@ def softplus(x: Value) -> Value:
 
 
 def gelu(x: Value, approximate: bool = False) -> Value:
-    if approximate:  # (1 + tanh(u)) / 2 as sigmoid(2 u), which does not cancel below zero
+    if approximate:  # (1 + tanh(u)) / 2 equals sigmoid(2 u), which has no cancellation for u < 0
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x)))
     return 0.5 * x * (1 + elementwise("erf", x * math.sqrt(0.5)))
 
@@ -59,9 +59,9 @@ def log_softmax(x: Value, axis: int) -> Value:
 
 
 def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    """Of an `x` whose powers do not overflow. The axes stay, with size 1.
+    """`log(sum(exp(x)))` over `axes`, which are kept. The caller ensures that exp cannot overflow.
 
-    Powers that are exactly 1 are counted apart, or they would swamp small ones.
+    Terms that are exactly 1 are counted separately, so that `log1p` keeps the small terms' bits.
     """
     is_one = tensor.equal(x, 0)
     ones = tensor.reduce("add", is_one.astype(x.dtype), axes, keep=True)

@@ -14,14 +14,14 @@ from nnkiln.support.errors import require
 
 
 class Multiplier(NamedTuple):
-    """`mantissa / 2**31 * 2**exponent`: one number, or one for each position of the last axis."""
+    """The factor `mantissa / 2**31 * 2**exponent`: a scalar, or one per channel (the last axis)."""
 
     mantissa: Array
     exponent: Array
 
     @classmethod
     def of(cls, real: Any) -> Multiplier:
-        """The nearest to `real`. What is below 2**-32 becomes 0."""
+        """The multiplier nearest to `real`. Anything below 2**-32 becomes 0."""
         real = np.asarray(real, F64)
         require((abs(real) < 2**31 - 1).all(), f"its scales have the ratio {real.max():.3g}")
         fraction, exponent = np.frexp(real)
@@ -32,13 +32,13 @@ class Multiplier(NamedTuple):
 
 
 def round_array(x: Any) -> Any:
-    """To whole numbers, with ties away from zero."""
+    """Round a NumPy array to whole numbers, with ties away from zero."""
     whole = np.trunc(x)
     return whole + np.where(abs(x - whole) >= 0.5, np.sign(x), 0)
 
 
 def round_away(x: Value) -> Value:
-    """To whole numbers, with ties away from zero. Adding a full half would lift 0.49999997."""
+    """Round with ties away from zero. It adds just under 0.5, or 0.49999997 would round to 1."""
     half = float(np.nextafter(x.dtype.type(0.5), x.dtype.type(0)))
     return elementwise("trunc", tensor.where(x < 0, x - half, x + half))
 
@@ -49,7 +49,7 @@ def shift_rounding(x: Value, amount: Liftable) -> Value:
 
 
 def rescale(x: Value, multiplier: Multiplier) -> Value:
-    """The product of int32 `x`, rounded after the mantissa and again after the exponent."""
+    """Multiply int32 `x` with double rounding: after the mantissa, and again after the shift."""
     left, right = np.maximum(multiplier.exponent, 0), np.maximum(-multiplier.exponent, 0)
     x = x << constant(left, I32) if left.any() else x
     x = elementwise("mul_high", x, constant(multiplier.mantissa, I32))
@@ -57,12 +57,12 @@ def rescale(x: Value, multiplier: Multiplier) -> Value:
 
 
 def rescale_by(x: Value, mantissa: Value, right: Value) -> Value:
-    """`rescale` by a multiplier of at most 1 that the data decides."""
+    """`rescale` by a run-time multiplier of at most 1: `mantissa / 2**31 / 2**right`."""
     return shift_rounding(elementwise("mul_high", x, mantissa), right)
 
 
 def rescale_wide(x: Value, multiplier: Multiplier) -> Value:
-    """The int32 product of an int64 sum, rounded once. The mantissa is cut to 16 bits first."""
+    """Rescale a 64-bit accumulator to int32, rounding once. The mantissa is cut to 16 bits."""
     mantissa = np.minimum((multiplier.mantissa + 2**15) >> 16, 2**15 - 1)
     shift = 15 - multiplier.exponent.astype(I64)
     require((shift > 0).all(), "the ratio of its scales is too large")
@@ -73,9 +73,10 @@ def rescale_wide(x: Value, multiplier: Multiplier) -> Value:
 
 
 def rescale_real(x: Value, real: Array, low: int, high: int) -> Value:
-    """`round(x * real)` as float64 gives it, as int32. It is exact within `low..high`.
+    """`round(x * real)` as computed in float64, as int32. Only results in `low..high` are exact.
 
-    Integer arithmetic serves if some mantissa steps to each result at the very same `x`.
+    It avoids float64 if some fixed-point mantissa gives the same results. Both functions are
+    monotonic, so it is enough to compare them around each `x` at which the result changes.
     """
     mantissa, exponent = Multiplier.of(real)
     shift = 31 - exponent.astype(I64)
@@ -94,19 +95,20 @@ def rescale_real(x: Value, real: Array, low: int, high: int) -> Value:
 
 
 class Fixed(NamedTuple):
-    """Functions of signed numbers of 16 or 32 `bits`, which are held in int32 either way.
+    """gemmlowp's functions on signed fixed-point numbers of 16 or 32 `bits`, held in int32.
 
-    `whole` is how many of an argument's bits lie before the point. Results have none there.
+    An argument has `whole` integer bits. Results have none: they are in Q15 or Q31.
     """
 
     bits: int
 
     @property
     def one(self) -> int:
-        """The nearest that a result comes to it."""
+        """The largest representable number, which stands in for 1.0."""
         return int(2 ** (self.bits - 1) - 1)
 
     def number(self, real: float, whole: int = 0) -> int:
+        """The integer that represents `real` in a format with `whole` integer bits."""
         return int(round_array(round(real * 2 ** (31 - whole)) / 2 ** (32 - self.bits)))
 
     def times(self, a: Value, b: Liftable) -> Value:
@@ -120,7 +122,7 @@ class Fixed(NamedTuple):
         return tensor.where(x > most, self.one, tensor.maximum(x, ~most) << amount)
 
     def exp(self, x: Value, whole: int) -> Value:
-        """Of `x <= 0`: a series for the part below 1/4, and a factor for each higher bit."""
+        """`exp(x)` for `x <= 0`: a series for `x` mod 1/4, times a factor for each higher bit."""
         point = self.bits - 1 - whole
         quarter = 1 << (point - 2)
         part = (x & (quarter - 1)) - quarter
@@ -133,7 +135,7 @@ class Fixed(NamedTuple):
         return tensor.where(tensor.equal(x, 0), self.one, result)
 
     def _exp_of_part(self, x: Value) -> Value:
-        """Taylor's series of degree 4 around -1/8."""
+        """`exp(x)` for `-1/4 <= x < 0`, by the Taylor series of degree 4 around -1/8."""
         x = x + self.number(1 / 8)
         square = self.times(x, x)
         higher = shift_rounding(self.times(square, square), 2) + self.times(square, x)
@@ -146,7 +148,7 @@ class Fixed(NamedTuple):
         return self.shift_up(self._twice_reciprocal(x), 1)
 
     def _twice_reciprocal(self, x: Value) -> Value:
-        """By Newton's method; the result has two whole bits."""
+        """`2 / (1 + x)` by Newton's method. The result has two integer bits."""
         half = (x >> 1) + self.number(1 / 2)
         guess = self.times(half, self.number(-32 / 17, 2)) + self.number(48 / 17, 2)
         for _ in range(3):
@@ -175,9 +177,10 @@ def reciprocal(x: Value) -> tuple[Value, Value]:
 
 
 def log(x: Value, whole: int, result_whole: int) -> Value:
-    """Of int32 `x >= 1`, which has `whole` bits before the point.
+    """The natural logarithm of a fixed-point `x >= 1`, with `result_whole` integer bits.
 
-    Half-powers of two bring it near 2**-0.25, where a rational function serves.
+    Range reduction by powers of sqrt(2) brings `x` near 2**-0.25, where a rational function is
+    accurate. `x` is int32, with `whole` integer bits.
     """
     times, number, root = Q31.times, Q31.number, 2**0.25
     point, half_root = 30 - result_whole, number(math.sqrt(0.5))

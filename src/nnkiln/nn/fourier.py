@@ -14,7 +14,7 @@ from nnkiln.ir.values import Value, constant
 from nnkiln.support.errors import require
 
 _LONGEST_DIRECT = 64
-"""A longer transform is split in two, if its length has factors."""
+"""The longest DFT that is one matrix product. A longer one is factored, unless it is prime."""
 _LONGEST_PRIME = 4096
 
 
@@ -36,14 +36,14 @@ class Complex(NamedTuple):
 
 
 def _roots(rows: int, columns: int, length: int, sign: int) -> Array:
-    """`exp(sign * 2j * pi * row * column / length)`, exact on the axes."""
+    """The twiddle factors `exp(sign * 2j * pi * row * column / length)`, exact at 1, i, -1, -i."""
     turns = np.outer(np.arange(rows), np.arange(columns)) % length
     roots = np.exp(sign * 2j * np.pi * turns / length)
     return np.asarray(np.where(4 * turns % length == 0, roots.round(), roots))
 
 
 def transform(x: Complex, length: int, sign: int) -> Complex:
-    """The transform of the last axis, by Cooley and Tukey's factoring."""
+    """The DFT of the last axis, by Cooley-Tukey. `sign` is -1, or 1 for the unscaled inverse."""
     rows = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
     if length <= _LONGEST_DIRECT or rows == 1:
         require(
@@ -60,6 +60,6 @@ def transform(x: Complex, length: int, sign: int) -> Complex:
 
 
 def fitted(x: Value, length: int) -> Value:
-    """The last axis cut, or filled with zeros, to `length`."""
+    """Truncate or zero-pad the last axis to `length`."""
     none = (0,) * x.rank
     return tensor.pad(x, none, replaced(none, x.rank - 1, length - x.shape[-1]))

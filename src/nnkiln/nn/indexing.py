@@ -10,7 +10,7 @@ from nnkiln.support.errors import NnkilnError, require
 
 
 def fixed_size(x: Value, axis: int) -> int:
-    """The size of an axis that may not vary."""
+    """The size of an axis of `x`. The model is refused if that size is dynamic."""
     size = x.shape[x.axis(axis)]
     if not isinstance(size, int):
         raise NnkilnError(
@@ -21,7 +21,7 @@ def fixed_size(x: Value, axis: int) -> int:
 
 
 def as_rows(x: Value, depth: int) -> Value:
-    """`x` with its first `depth` axes as one."""
+    """`x` with its first `depth` axes merged into one."""
     return x.reshape((sizes.product(x.shape[:depth]), *x.shape[depth:]))
 
 
@@ -38,9 +38,10 @@ def coordinates_of(positions: Value, shape: Shape) -> list[Value]:
 
 
 def row_numbers(indices: Value, shape: Shape, from_end: bool, batch: int = 0) -> tuple[Value, int]:
-    """The rows of `shape` that the coordinates on the last axis point to, and a row's depth.
+    """Linearise the coordinates on the last axis of `indices`, for GatherND and ScatterND.
 
-    The first `batch` axes are shared, and have no coordinates. One out of range stops the run.
+    Returns row numbers into `as_rows(x, depth)` for an `x` of `shape`, and that `depth`. The first
+    `batch` axes are shared by `x` and `indices`. A coordinate out of range fails the run.
     """
     depth = batch + fixed_size(indices, -1)
     fits = 0 <= batch < indices.rank and depth <= len(shape)
@@ -56,14 +57,14 @@ def row_numbers(indices: Value, shape: Shape, from_end: bool, batch: int = 0) ->
 
 
 def one_hot(indices: Value, count: Size, on: Value, off: Value, axis: int) -> Value:
-    """With a new `axis` of `count` classes. An index that is none of them leaves all off."""
+    """One-hot encode along a new `axis` of `count` classes. An index out of range gives all off."""
     indices = tensor.unsqueeze(indices.astype(I64), axis)
     classes = tensor.iota(count).reshape(replaced((1,) * indices.rank, indices.axis(axis), count))
     return tensor.where(tensor.equal(indices, classes), on, off)
 
 
 def squeeze_ones(x: Value) -> Value:
-    """Drop every axis of size 1. A rank is fixed, so a run stops if an axis that varies is 1."""
+    """Drop every axis of size 1. Ranks are static, so a run fails if a dynamic axis is 1."""
     for axis, size in enumerate(x.shape):
         if size != 1 and not (at_most(2, size) or at_most(size, 0)):
             tensor.check(elementwise("ne", size_value(size), 1), ops.Fault.BAD_SIZE)

@@ -16,7 +16,7 @@ def rsqrt(x: Value) -> Value:
 
 
 def lp_norm(x: Value, p: int, total: Callable[[Value], Value]) -> Value:
-    """The norm of the elements that `total` sums."""
+    """The Lp norm. `total` does the summing, over axes or over a pooling window."""
     if p == 1:
         return total(elementwise("abs", x))
     if p == 2:
@@ -38,7 +38,7 @@ def affine(x: Value, scale: Value | None = None, bias: Value | None = None) -> V
 
 
 def layer_norm(x: Value, axes: Sequence[int], epsilon: float) -> Value:
-    """`x` with mean 0 and variance 1 over `axes`; instance and group norms are this too."""
+    """Normalise to mean 0 and variance 1 over `axes`. Instance and group norms use this too."""
     return rms_norm(x - tensor.mean(x, axes, keep=True), axes, epsilon)
 
 
@@ -54,7 +54,7 @@ def batch_norm(
     scale: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    """One product and one sum per element; the rest is arithmetic on the parameters."""
+    """Written as `x * factor + shift`, so that the rest is constant-folded on the parameters."""
     factor = affine(rsqrt(variance + epsilon), scale).astype(x.dtype)
     shift = -(mean.astype(x.dtype) * factor)
     return x * factor + (shift if bias is None else shift + bias.astype(x.dtype))

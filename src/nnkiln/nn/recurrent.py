@@ -1,7 +1,7 @@
 """Recurrent layers over `x[time, batch, features]`, each as one loop.
 
-A cell is given its step's share of `x @ w + bias`, which is computed for all steps ahead of the
-loop. The gates lie side by side on the last axis of that, and of the `recurrent[state, gates]`
+The input projection `x @ w + bias` is hoisted out of the loop, and a cell gets one time step of it.
+The gates are concatenated on the last axis, both there and in the `recurrent[units, gates]`
 weights. States are `[batch, units]`, and a cell's first state is its output.
 """
 
@@ -19,7 +19,7 @@ from nnkiln.nn.activations import sigmoid, tanh
 
 Activation: TypeAlias = Callable[[Value], Value]
 Cell: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
-"""From one step's projected input and the states, the next states."""
+"""Maps one step's projected input and the current states to the next states."""
 
 
 def scan(
@@ -29,9 +29,10 @@ def scan(
     reverse: bool = False,
     lengths: Value | None = None,
 ) -> tuple[Value, list[Value]]:
-    """The outputs `[time, batch, units]`, in the order of the inputs, and the last states.
+    """Run `cell` over time. Returns the outputs `[time, batch, units]`, and the final states.
 
-    Past its entry in `lengths[batch]`, a sequence keeps its states and its outputs are zero.
+    The outputs are in input order even with `reverse`. After `lengths[b]` steps, sequence `b` keeps
+    its states and outputs zeros.
     """
     steps = projected.shape[0]
 
@@ -66,9 +67,9 @@ class Gru:
 
     recurrent: Value
     reset_after: bool = True
-    """Whether the reset gate scales the state's product with the weights, or the state itself."""
+    """Whether the reset gate applies after the recurrent product (ONNX's `linear_before_reset`)."""
     candidate_bias: Value | None = None
-    """Added to that product."""
+    """The bias of the candidate's recurrent product, for when it cannot be hoisted."""
     gate: Activation = sigmoid
     activation: Activation = tanh
 
@@ -92,16 +93,16 @@ class Gru:
 
 @dataclass(frozen=True)
 class Lstm:
-    """The states are the output and the cell."""
+    """The states are the output `h` and the cell state `c`."""
 
     recurrent: Value | Activation
-    """The weights, or a function that gives the output's product with them."""
+    """The recurrent weights, or a function that multiplies `h` by them (for hybrid layers)."""
     order: str = "ifco"
-    """Of the input, forget, cell and output gates. Without `i` or `f`, it is 1 minus the other."""
+    """The gates' order: input, forget, cell, output. A missing `i` or `f` is 1 minus the other."""
     peepholes: dict[str, Value] | None = None
-    """By letter, the weights with which gates see the cell."""
+    """The peephole weights on the cell state, by the letter of their gate."""
     adjust: Callable[[str, Value], Value] = lambda _, gate: gate
-    """Given a gate's letter and its sum just before the activation, to normalise or to clip it."""
+    """A hook to normalise or clip a gate's pre-activation. It also gets the gate's letter."""
     cell_clip: float | None = None
     project: Activation = lambda output: output
     gate: Activation = sigmoid

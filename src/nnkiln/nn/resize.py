@@ -1,7 +1,7 @@
 """Resampling along one axis, and moving elements between space and channels.
 
-A format works out its own `coordinates`: a float vector that says, for each position of the
-result, where it lies on the axis of the source. They are values, so that sizes may vary.
+Each frontend computes its own `coordinates`: a float vector with the source position of each output
+position. They are graph values rather than arrays, so that sizes may be dynamic.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from nnkiln.support.errors import require
 
 
 def nearest(x: Value, axis: int, coordinates: Value) -> Value:
-    """The elements at `coordinates`, which are rounded already. The edges repeat outwards."""
+    """Gather along `axis` at `coordinates`, which are truncated and then clamped to the edges."""
     axis = x.axis(axis)
     size, count = x.shape[axis], coordinates.shape[0]
     empty = f"axis {axis} of {x.type} is empty, and cannot be resized"
@@ -36,7 +36,7 @@ def nearest(x: Value, axis: int, coordinates: Value) -> Value:
 
 
 def repeat(x: Value, axis: int, times: Size) -> Value:
-    """Each element of an axis, `times` times in a row."""
+    """`numpy.repeat`: each element of an axis, `times` times in a row."""
     axis = x.axis(axis)
     if times == 1:
         return x
@@ -46,11 +46,11 @@ def repeat(x: Value, axis: int, times: Size) -> Value:
 
 
 Tap: TypeAlias = tuple[Value, Value]
-"""For each position of a result, one position of the source and its weight."""
+"""One tap of an interpolation filter: a source position and a weight for each output position."""
 
 
 def linear(x: Value, axis: int, coordinates: Value) -> Value:
-    """Linear interpolation. Outside the axis the edges repeat."""
+    """Linear interpolation. Coordinates outside the axis are clamped to its edges."""
     return filtered(x, axis, filter_taps(x.shape[axis], coordinates, triangle, 1))
 
 
@@ -60,7 +60,7 @@ def triangle(distance: Value) -> Value:
 
 
 def keys(distance: Value, a: float = -0.75) -> Value:
-    """The weight of a sample in cubic interpolation."""
+    """The weight of a sample in cubic interpolation, by Keys' convolution kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)
     return tensor.where(distance <= 1, near, tensor.where(distance < 2, far, 0))
@@ -98,7 +98,7 @@ def filtered(x: Value, axis: int, taps: Sequence[Tap]) -> Value:
 
 
 def along(x: Value, axis: int, vector: Value) -> Value:
-    """A vector in the shape that broadcasts along one axis of `x`."""
+    """Reshape `vector` to broadcast along one axis of `x`."""
     return vector.reshape(replaced((1,) * x.rank, x.axis(axis), vector.shape[0]))
 
 

@@ -10,7 +10,7 @@ from nnkiln.support.errors import require
 
 
 def running(function: str, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
-    """Running sums or products. An `exclusive` one leaves out the element at its own position."""
+    """Cumulative sums or products. An `exclusive` scan leaves out each position's own element."""
     if reverse:
         return tensor.flip(running(function, tensor.flip(x, axis), axis, exclusive, False), axis)
     if exclusive:
@@ -20,7 +20,7 @@ def running(function: str, x: Value, axis: int, exclusive: bool, reverse: bool) 
 
 
 def reverse(x: Value, lengths: Value, batch_axis: int, time_axis: int) -> Value:
-    """Each sequence reversed up to its entry in `lengths`. One that is too long stops the run."""
+    """Reverse the first `lengths[b]` steps of sequence `b`. A length out of range fails the run."""
     require(x.axis(time_axis) != x.axis(batch_axis), "the sequence and the batch are one axis")
     lengths = tensor.checked_indices(lengths, x.shape[time_axis] + 1, from_end=False)
     lengths = lengths.reshape(tensor.positions(x, batch_axis).shape)

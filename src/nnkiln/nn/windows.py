@@ -31,7 +31,7 @@ def channels_first(x: Value) -> Value:
 def same_pads(
     x: Value, window: Sequence[Size], strides: Steps, dilations: Steps, odd_first: bool = False
 ) -> Pads:
-    """The pads that give `ceil(size / stride)` positions. An odd one goes last by default."""
+    """SAME padding, for `ceil(size / stride)` outputs. An odd pad goes last unless `odd_first`."""
     ops.Conv(tuple(strides), tuple(dilations)).check_window(x.rank, tuple(window))
     pads = []
     for n, k, s, d in zip(x.shape[1:-1], window, strides, dilations, strict=True):
@@ -47,7 +47,7 @@ def pad_space(x: Value, pads: Pads, fill: Liftable = 0) -> Value:
 
 
 def fitting(op: ops.Conv | ops.Pool, padded: Value, window: Sequence[Size]) -> Value:
-    """`padded`, which has to hold the window at least once.
+    """Check that the window fits into `padded` at least once, and return `padded`.
 
     Runtimes disagree on a larger window: some refuse it, some give one position, some none.
     """
@@ -81,7 +81,7 @@ def conv_transpose(
     groups: int = 1,
     dtype: DType | None = None,
 ) -> Value:
-    """`crops` come off the whole result; a negative one adds zeros."""
+    """`crops` are removed from the ends of the full result. A negative crop pads with zeros."""
     whole = apply(ConvTranspose(tuple(strides), tuple(dilations), groups, dtype), x, w)
     for size, (before, after) in zip(whole.shape[1:-1], crops, strict=False):
         message = f"its padding of {before} and {after} leaves nothing of a result of size {size}"

@@ -1,4 +1,4 @@
-"""The errors that are the input's fault. Any other exception is a bug in nnkiln."""
+"""Errors and warnings for the user. Any exception but `NnkilnError` is a bug in nnkiln."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from itertools import takewhile
 class NnkilnError(Exception):
     """A model, an option, a file or a tool that nnkiln cannot work with.
 
-    The first line of the message gives the place and the cause; indented lines give the way out.
+    The first line of the message gives the place and the cause; indented hints say how to fix it.
     """
 
     def __init__(self, message: str, *hints: str) -> None:
@@ -25,7 +25,7 @@ class NnkilnWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Issue an `NnkilnWarning` in the name of the code that called nnkiln."""
+    """Issue an `NnkilnWarning`, attributed to the first stack frame outside nnkiln."""
     modules = (
         frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
     )

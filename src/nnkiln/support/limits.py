@@ -1,4 +1,4 @@
-"""Bounds on what a model may ask for, well above what real ones do. Past them comes a refusal."""
+"""Resource limits, set well above what real models need. A model that exceeds one is refused."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ from contextvars import ContextVar
 from nnkiln.support.errors import NnkilnError
 
 MAX_ELEMENTS = 2**31 - 1
-"""Of one tensor, so that an index fits 32 bits on any target."""
+"""The most elements in one tensor, so that an index fits 32 bits on any target."""
 MAX_RANK = 32
 MAX_NODES = 100_000
-"""Nodes or layers in the file, with each call of a function or a subgraph expanded."""
+"""The most nodes or layers in a model, with each call of a function or a subgraph expanded."""
 MAX_NESTING = 32
-"""Of graphs, branches, loops and functions within each other."""
+"""The deepest nesting of graphs, branches, loops and functions."""
 MAX_EVALUATED_BYTES = 1 << 28
-"""That one op may create at compile time, beyond a few times the size of its operands."""
+"""Constant folding skips an op whose result exceeds 8 times its operands by more than this."""
 MAX_FOLDED_BYTES = 1 << 31
-"""That all ops together may create at compile time, beyond `FOLDED_PER_STORED_BYTE`."""
+"""The budget for all constant folding. Each byte of the model adds `FOLDED_PER_STORED_BYTE`."""
 FOLDED_PER_STORED_BYTE = 64
-"""Four-bit weights grow eightfold as floats, and several passes each make a copy."""
+"""Generous, since 4-bit weights grow eightfold as floats and several passes each copy them."""
 
 _left_to_fold: ContextVar[int] = ContextVar("left_to_fold")
 
@@ -42,7 +42,7 @@ def check_nesting(depth: int) -> None:
 
 @contextmanager
 def folding_allowance(stored_bytes: int) -> Iterator[None]:
-    """Bound the constants computed inside, for a model whose files have this size."""
+    """Limit constant folding within the block, for a model whose files total `stored_bytes`."""
     token = _left_to_fold.set(MAX_FOLDED_BYTES + FOLDED_PER_STORED_BYTE * stored_bytes)
     try:
         yield
@@ -51,6 +51,7 @@ def folding_allowance(stored_bytes: int) -> Iterator[None]:
 
 
 def count_folded(size: int) -> None:
+    """Charge `size` bytes of new constants to the folding budget, if one is in force."""
     if (left := _left_to_fold.get(None)) is None:
         return
     if size > left:
@@ -70,7 +71,7 @@ def out_of_memory() -> NnkilnError:
 
 @contextmanager
 def within_memory() -> Iterator[None]:
-    """Report an allocation that fails inside as a model too large for this machine."""
+    """Turn a `MemoryError` in the block into an error that says that the model is too large."""
     try:
         yield
     except MemoryError as error:

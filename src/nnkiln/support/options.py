@@ -11,18 +11,18 @@ class Option(NamedTuple):
     help: str
     metavar: str | None
     flag: str | None
-    """On the command line, if that is not the field's name with hyphens."""
+    """The command-line flag, if it is not the field's name with hyphens."""
     convert: Callable[[Any], Any]
-    """Puts what a Python caller gives into the field's form, or raises TypeError or ValueError."""
+    """Converts a Python argument to the field's type, or raises TypeError or ValueError."""
     example: str
-    """Of what a Python caller gives."""
+    """A sample argument in Python syntax, for help and error messages."""
     name: str = ""
     default: Any = None
     type: Any = None
 
     @property
     def choices(self) -> tuple[str, ...]:
-        """Those of a `Literal` type."""
+        """The allowed values, if the option's type is a `Literal`."""
         kinds = (self.type, *get_args(self.type))
         return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
 

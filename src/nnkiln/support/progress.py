@@ -13,5 +13,5 @@ display: ContextVar[Callable[[str], Stage]] = ContextVar("display", default=null
 
 
 def stage(title: str) -> Stage:
-    """The work inside is `title`, such as "importing model.onnx". It must print nothing."""
+    """Show `title`, such as "importing model.onnx", while the block runs. It must not print."""
     return display.get()(title)

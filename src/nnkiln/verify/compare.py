@@ -1,4 +1,4 @@
-"""Runs one model on the same samples in several engines, and finds where they part."""
+"""Differential testing: runs a model in several engines, and finds where they first differ."""
 
 from __future__ import annotations
 
@@ -36,34 +36,35 @@ from nnkiln.verify.oracles import NoAnswerError, Oracle, Question, oracle_for
 from nnkiln.verify.rounding import Replay, rounds_sums
 
 Exposed: TypeAlias = tuple[str, ...]
-"""The inner tensors that are outputs too."""
+"""The names of the inner tensors that are made outputs too."""
 Engine: TypeAlias = Callable[[Exposed, int], list[Tensors]]
-"""Gives the outputs of so many samples, from the first on."""
+"""Runs the first `count` samples with some inner tensors exposed, and returns the outputs."""
 
 _MAX_LAYER_BYTES = 1 << 27
-"""Of inner tensors. Layers are compared on as many samples as fit in this, and on one at least."""
+"""The memory for inner tensors. Layers are compared on as many samples as fit, at least one."""
 _MIN_GOOD_SHARE = 0.5
-"""Of the inner tensors, for them to make up for outputs that show little."""
+"""The share of inner tensors that must be informative, if the outputs are not."""
 
 
 @dataclass(frozen=True)
 class Culprit:
     layers: Sequence[Layer]
-    """The one that writes the tensor, then any that change it in place."""
+    """The layer that writes the tensor, then any that modify it in place."""
     tensor: str
     difference: Difference
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """On the compiled code, by one reference."""
+    """The result of comparing the compiled code with one reference engine."""
 
     reference: str
     outputs: Differences = dataclasses.field(default_factory=dict)
     layers: Differences | None = None
-    """Of each tensor from the same operands, where the outputs alone prove too little.
+    """The layer-by-layer differences, if the outputs alone prove too little.
 
-    It has those with numbers to compare, and is empty if the engine does not show any.
+    Both sides compute each tensor from the same operands. Tensors with nothing to compare are left
+    out, and it is empty if the engine exposes no inner tensors.
     """
     culprit: Culprit | None = None
     skipped: str | None = None
@@ -71,7 +72,7 @@ class Verdict:
     flaws: Mapping[str, str] = dataclasses.field(default_factory=dict)
     """For each output whose agreement proves little or nothing, why."""
     is_conclusive: bool = True
-    """Whether enough was compared. If an output has a flaw, that takes the inner tensors."""
+    """Whether enough was compared. If an output has a flaw, inner tensors must make up for it."""
 
     @property
     def differs(self) -> bool:
@@ -103,7 +104,7 @@ class Comparison:
                 yield Verdict(oracle.name, skipped=str(error))
 
     def _verdict(self, name: str, reference: Engine, followed: Engine) -> Verdict:
-        """`followed` is the engine whose layers the interpreter repeats, if it comes to that."""
+        """Compare with `reference`. A layer-by-layer check takes its tensors from `followed`."""
         outputs, is_close = self._differences(reference, ())
         shown = assess(self._model, self._samples, self._compiled((), len(self._samples)))
         flaws = {output: each.flaw for output, each in shown.items() if each.flaw}
@@ -126,7 +127,7 @@ class Comparison:
         return Verdict(name, outputs, layers, culprit, flaws=flaws, is_conclusive=is_conclusive)
 
     def _differences(self, reference: Engine, exposed: Exposed) -> tuple[Differences, bool]:
-        """And whether they are small even with no allowance for roundings."""
+        """The outputs' differences, and whether they pass with no allowance for rounding noise."""
         count = len(self._samples)
         right = reference(exposed, count)
         found = gaps(self._compiled(exposed, count), right, self._tolerance)
@@ -139,9 +140,9 @@ class Comparison:
             return replay.differences(found, self._tolerance), False
 
     def _layer_by_layer(self, engine: Engine) -> tuple[Differences, list[Evidence]]:
-        """Each tensor of the engine's, against the interpreter's from the engine's operands.
+        """Compare each of the engine's tensors with what the interpreter makes of its operands.
 
-        Also gives what each of the tensors shows.
+        Also returns how informative each tensor is.
         """
         try:
             whole = self._loaded((EVERY_TENSOR,))
@@ -170,6 +171,7 @@ class Comparison:
         return None
 
     def _culprit(self, reference: Engine, outputs: Differences) -> Culprit | None:
+        """Find the first layer that differs: with all tensors exposed, or else by bisection."""
         def probe(name: str) -> Differences:
             try:
                 return self._differences(reference, (name,))[0]

@@ -1,4 +1,4 @@
-"""How far apart two engines' tensors are, and how far they may be."""
+"""Measures the differences between two engines' tensors, and judges them against a tolerance."""
 
 from __future__ import annotations
 
@@ -18,16 +18,16 @@ Tensors: TypeAlias = dict[str, Array]
 
 _FLOAT32, _FLOAT16 = 1e-4, 2e-2
 _MARGIN = 2
-"""Over the worst of the honest gaps, which are only a few."""
+"""A safety factor on the measured rounding noise, since only a few runs sample it."""
 
 
 class Tolerance(NamedTuple):
-    """As shares of a tensor's largest magnitude."""
+    """The errors allowed, relative to a tensor's largest magnitude."""
 
     floats: float
     integers: float = 0
     is_given: bool = False
-    """Whether the user chose it. If not, small floats are also held to their own magnitudes."""
+    """Whether the user chose it. If not, small floats also get a limit relative to themselves."""
 
     @staticmethod
     def of(graph: Graph, tuning: CodeOptions) -> Tolerance:
@@ -40,15 +40,15 @@ DEFAULT = Tolerance(_FLOAT32)
 
 @dataclass(frozen=True)
 class Difference:
-    """Of one tensor: the largest error, or the average one if that alone is too large."""
+    """One tensor's largest error, or its average error if only that exceeds the allowance."""
 
     error: float
     allowed: float
     place: str
-    """Of the largest error."""
+    """Describes where the largest error is."""
     is_average: bool = False
     is_loose: bool = False
-    """Whether it is small only because the allowance is as large as the tensor's values."""
+    """Whether the allowance is as large as the tensor's values, so that passing proves nothing."""
 
     @property
     def is_small(self) -> bool:
@@ -60,22 +60,22 @@ Differences: TypeAlias = Mapping[str, Difference]
 
 @dataclass(frozen=True)
 class Gap:
-    """Between two versions of one tensor, over all samples."""
+    """The raw errors between two versions of one tensor, over all samples."""
 
     largest: float
     average: float
     place: str
-    """Of the largest error."""
+    """Describes where the largest error is."""
     magnitude: float
     is_float: bool
     overlooked: Difference | None = None
-    """The worst error that is too large for its element, if that is far below `magnitude`."""
+    """The worst error that is small beside `magnitude`, but too large for its own element."""
 
 
 def gaps(
     found: Sequence[Tensors], right: Sequence[Tensors], tolerance: Tolerance = DEFAULT
 ) -> dict[str, Gap]:
-    """Of the tensors that both have. Each has those of every sample."""
+    """The gap for each tensor that both sides have. Each side has one dict for each sample."""
     return {
         name: _gap([x[name] for x in found], [y[name] for y in right], tolerance)
         for name in found[0]
@@ -88,16 +88,17 @@ def are_small(found: Differences) -> bool:
 
 
 def _largest_magnitude(x: Array) -> float:
-    """Of the finite elements."""
+    """The largest absolute value among the finite elements."""
     return float(np.abs(x[np.isfinite(x)].astype(F64)).max(initial=0))
 
 
 def difference(
     gap: Gap, tolerance: Tolerance, honest: Sequence[Gap] = (), noise: float = 0
 ) -> Difference:
-    """`honest` has gaps between right results, which add to the tolerance.
+    """Judge a gap against the tolerance.
 
-    `noise` is the rounding error of small elements. It adds only to what those are allowed.
+    `benign` has gaps between runs that differ only in rounding, which widen the tolerance. `noise`
+    is the measured rounding error of small elements, and widens only their limit.
     """
     floor = gap.magnitude * (tolerance.floats if gap.is_float else tolerance.integers)
     spread = _MARGIN * max((each.largest for each in honest), default=0)
@@ -147,7 +148,7 @@ def _place(sample: int, x: Array, y: Array, position: int) -> str:
 
 
 def _errors(x: Array, y: Array) -> Array:
-    """Equal infinities agree, and so do NaNs."""
+    """The absolute error of each element. Equal infinities agree, and so do NaNs."""
     with np.errstate(all="ignore"):
         errors = np.abs(x.astype(F64) - y.astype(F64))
     if x.dtype.kind != "f":

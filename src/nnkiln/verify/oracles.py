@@ -1,4 +1,4 @@
-"""Asks the format's own runtime for tensors by name, in a process of its own: it may crash."""
+"""Runs a model in its format's own runtime. That may crash, so it gets a process of its own."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from nnkiln.verify import runtimes
 from nnkiln.verify.differences import Tensors
 
 Run: TypeAlias = Callable[[Tensors], Tensors]
-"""From all the inputs that the file declares to those wanted tensors that the runtime shows."""
+"""Maps all of the file's inputs to the wanted tensors, as far as the runtime exposes them."""
 
 
 class NoAnswerError(NnkilnError):
@@ -39,7 +39,7 @@ class Question:
     options: ModelOptions
     outline: Outline
     start: Tensors
-    """The inputs that samples lack: the constants, and the state at first."""
+    """The inputs that are not in the samples: pinned constants, and the initial state."""
     samples: Sequence[Mapping[str, Array]]
     wanted: Sequence[str]
 
@@ -52,7 +52,7 @@ class Oracle:
     open: Callable[[Question, Sequence[str]], Run]
 
     def answer(self, question: Question) -> list[Tensors]:
-        """The tensors of each sample in turn."""
+        """Run the samples in order, and return the wanted tensors for each."""
         if not importlib.util.find_spec(self.module):
             raise NoAnswerError(f"it is not installed; `pip install {self.package}` brings it")
         context = multiprocessing.get_context("spawn")
@@ -91,7 +91,7 @@ def _onnxruntime(question: Question, wanted: Sequence[str]) -> Run:
     import onnx
 
     model = onnx.load(question.path, "protobuf", load_external_data=False)
-    # Shapes may have been overridden, and the runtime would hold the data to the file's.
+    # The options may override shapes, so drop the file's: the runtime would enforce them.
     del model.graph.value_info[:], model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
     for entry in model.graph.input:

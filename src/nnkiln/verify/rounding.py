@@ -1,9 +1,10 @@
-"""Measures how far apart right engines can be, by disturbing the interpreter's arithmetic.
+"""Estimates how far correct engines can differ, by perturbing the interpreter's arithmetic.
 
-In a model that rounds float sums to integers, the order of a sum's terms decides which way a near
-tie goes. That costs a whole step, and each later layer spreads it. No fixed tolerance fits all
-such models, so the interpreter is run with its roundings nudged, to see what that does to each
-tensor. In any model, a run with jitter in its sums shows the small elements that are only noise.
+When a model rounds float sums to integers, the order of summation decides which way a near tie
+goes. That changes the result by a whole quantisation step, which later layers spread. No fixed
+tolerance fits all such models, so the interpreter runs with the operand of each rounding nudged,
+and the change in each tensor is measured. In any model, a run with jitter in its sums finds the
+small elements that are mostly cancellation error.
 """
 
 from __future__ import annotations
@@ -38,13 +39,17 @@ from nnkiln.verify.differences import (
 )
 
 Disturbance: TypeAlias = Callable[[Execution], Sequence[Array]]
-"""Gives slightly different results for a step."""
+"""Returns perturbed results for one execution of a node."""
 
 _ROUNDINGS = tuple(map(ops.Map, ("rint", "trunc", "floor", "ceil")))
 _LAST_DIGITS = 0.1
-"""What a sum is nudged by, as a share of the error that a float may have."""
+"""The size of a perturbation, relative to the tolerance for floats."""
 _WHOLE_MODEL_REACH = 1 / 128
-"""In steps. By its last layers, a model's near ties are decided by the steps lost before them."""
+"""The smallest nudge when whole models are compared, in quantisation steps.
+
+It is far above float error, since by the last layers it is the steps that earlier layers lost that
+decide near ties.
+"""
 _MAX_PAIRS = 6
 
 
@@ -53,15 +58,16 @@ def rounds_sums(graph: Graph) -> bool:
 
 
 class Replay:
-    """The interpreter on a sequence of samples, in a form whose roundings can be nudged."""
+    """Runs the interpreter on a sequence of samples, both exactly and with perturbations."""
 
     def __init__(
         self, model: Model, samples: Sequence[Mapping[str, Array]], followed: Sequence[Tensors] = ()
     ) -> None:
         """`followed` has another engine's outputs for each sample.
 
-        Each is computed here too, but what reads it gets the other engine's. So if inner tensors
-        are outputs, no layer is blamed for those before it.
+        Each of them is computed here too, but its readers get the other engine's value. With inner
+        tensors exposed, errors therefore do not accumulate, and no layer is blamed for earlier
+        ones.
         """
         self._model, self._followed = model, followed
         self._samples = [as_sample(model, inputs) for inputs in samples]
@@ -72,7 +78,7 @@ class Replay:
         self.results = self._run(lambda step: step.results)
 
     def differences(self, found: Mapping[str, Gap], tolerance: Tolerance) -> Differences:
-        """Allows for what disturbed runs do to each tensor. They go on until all gaps are small."""
+        """Judge the gaps, adding perturbed runs to the allowance until all pass or none is left."""
         judged = {name: difference(gap, tolerance) for name, gap in found.items()}
         honest: dict[str, list[Gap]] = {name: [] for name in found if not judged[name].is_small}
         noise = self._noise([name for name in honest if found[name].overlooked], tolerance)
@@ -96,7 +102,7 @@ class Replay:
         return gaps(doubted, self.results, tolerance)
 
     def _noise(self, names: Collection[str], tolerance: Tolerance) -> dict[str, float]:
-        """For the tensors whose small elements jitter takes out of the tolerance: by how much."""
+        """The error that jitter causes in each tensor's small elements, if beyond the tolerance."""
         random, size = np.random.default_rng(0), _LAST_DIGITS * tolerance.floats
         with suppress(NnkilnError):  # A disturbed index may be out of range.
             if names:
@@ -106,7 +112,7 @@ class Replay:
         return {}
 
     def _nudged(self, tolerance: Tolerance) -> Iterator[list[Tensors]]:
-        """In opposite pairs, so that every near tie goes the other way in one of them."""
+        """Yield nudged runs in pairs of opposite sign, so that each near tie flips in one."""
         if tolerance.is_given or not any(self._roundings.values()):
             return
         least = 0 if self._followed else _WHOLE_MODEL_REACH
@@ -145,7 +151,7 @@ class Replay:
 
 
 def _roundings(graph: Graph) -> dict[Node, bool]:
-    """The nodes that can be nudged, and whether each rounds what comes of a float sum."""
+    """The rounding nodes to nudge, and for each whether its operand depends on a float sum."""
     found: dict[Node, bool] = {}
     inexact: set[Value] = set()
     for node in (node for node in graph.nodes if not node.is_static):

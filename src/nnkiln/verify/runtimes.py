@@ -13,7 +13,7 @@ from nnkiln.ir.types import Array
 def onnxruntime_session(
     model: Path | bytes, threads: int = 1, *, precise: bool, as_written: bool = False, **config: str
 ) -> Any:
-    """`precise` keeps 8-bit products from saturating. `as_written` turns its rewrites off."""
+    """`precise` keeps 8-bit products from saturating. `as_written` disables graph optimisation."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -40,7 +40,7 @@ def litert_interpreter(path: Path, threads: int = 1, *, as_written: bool = False
 
 
 def feed_litert(interpreter: Any, inputs: Iterable[Array]) -> None:
-    """Set the main graph's inputs, in order, and resize it if they ask for that."""
+    """Set the main graph's inputs in order, resizing any whose shape differs."""
     pairs = list(zip(interpreter.get_input_details(), inputs, strict=True))
     for details, x in pairs:
         if tuple(details["shape"]) != x.shape:

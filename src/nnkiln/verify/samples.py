@@ -31,7 +31,7 @@ def seeded_samples(options: Options, seeds: range) -> Seeded:
 
 
 def _sized(inputs: Sequence[TensorInfo], model: Model, seeds: range) -> Iterator[list[TensorInfo]]:
-    """Sizes that vary are at their highest, then at their lowest, then anywhere between."""
+    """Input shapes for each seed: dynamic sizes at their maximum, their minimum, then random."""
     for number, seed in enumerate(seeds):
         random = np.random.default_rng(seed)
         sizes = {}

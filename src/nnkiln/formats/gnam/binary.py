@@ -1,4 +1,4 @@
-"""What the versions share at the level of bytes: the start of the header, and a checked reader."""
+"""Byte-level parts that all versions share: the start of the header, and a checked reader."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Preamble(NamedTuple):
         return _PREAMBLE.pack(MAGIC, self.header_bytes, *self.version, *counts, *self.rotation[:2])
 
     def grouped(self, count: int) -> tuple[int, int]:
-        """The shape of an endpoint that only says how many elements it has."""
+        """The shape `[vectors, width]` for an endpoint whose record has only an element count."""
         fits = self.grouping and count % self.grouping == 0
         require(fits, f"its {count} elements do not make {self.grouping} vectors", DAMAGED)
         return self.grouping, count // self.grouping

@@ -1,4 +1,4 @@
-"""Checks that a network's shapes agree, and that all that it points to is inside its image."""
+"""Validates a network: its shapes agree, and every offset lies inside the memory image."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def check_header(header: Header) -> None:
 
 
 def check_network(network: Network) -> None:
-    """What `check_header` leaves."""
+    """Check the rotations, the layers and the states. `check_header` has checked the rest."""
     for endpoint in (*network.inputs, *network.outputs):
         covered = sum(fragment.rows * fragment.columns for fragment in endpoint.rotation)
         width = endpoint.tensor.size // endpoint.vectors

@@ -12,7 +12,7 @@ _WRITERS = {version1.WRITTEN: version1.write, version2.WRITTEN: version2.write}
 
 
 def read_header(data: bytes) -> Header:
-    """Needs only the bytes that come before the first layer."""
+    """Read the header alone. `data` may end where the first layer starts."""
     return _read_header(Cursor(data))
 
 
@@ -35,7 +35,7 @@ def read(data: bytes) -> Network:
 
 
 def write(network: Network, version: Version) -> bytes:
-    """Version 1.1 or 2.7. What the version cannot hold is refused."""
+    """Encode a network as version 1.1 or 2.7. What that version cannot express is refused."""
     return b"".join(_WRITERS[version](network))
 
 

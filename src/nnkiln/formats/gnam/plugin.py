@@ -1,4 +1,4 @@
-"""What Intel's plugin expects of a file's inputs and outputs, beyond what the format can hold."""
+"""Adapts a network's inputs and outputs to the quirks of Intel's GNA plugin."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from nnkiln.support.errors import require
 
 
 def conform(network: Network, version: Version) -> Network:
-    """The same computation, with endpoints that the plugin for `version` reads rightly."""
+    """An equivalent network, with endpoints that the plugin for `version` reads correctly."""
     if version.major == 1:
         # This version has one input and one output, and neither names nor shapes.
         is_narrow = any(output.tensor.dtype == I16 for output in network.outputs)
@@ -25,7 +25,7 @@ def conform(network: Network, version: Version) -> Network:
 
 
 def _conformed(endpoints: Iterable[Endpoint]) -> tuple[Endpoint, ...]:
-    """The plugin pairs the n-th input scale and the n-th output with the n-th name when sorted."""
+    """Sort by name, since the plugin matches input scales and outputs to the sorted names."""
     by_name = sorted(endpoints, key=lambda endpoint: endpoint.name)
     return tuple(_wholly_rotated(_reshaped(endpoint)) for endpoint in by_name)
 

@@ -11,16 +11,16 @@ import numpy as np
 from nnkiln.ir.types import DType
 
 COMPOUND_BIAS: DType = np.dtype([("bias", "<i4"), ("multiplier", "u1"), ("unused", "V3")])
-"""Goes with a row of int8 weights, which are multiplied by `multiplier`."""
+"""The bias record for a row of int8 weights. `multiplier` scales that whole row."""
 SEGMENT: DType = np.dtype([("x", "<i4"), ("y", "<i2"), ("slope", "<i2")])
-"""A piece of an activation. The low two bits of `x` choose the shift of `slope`."""
+"""A segment of a piecewise-linear activation. The low two bits of `x` encode `slope`'s shift."""
 
 ALIGNMENT = 64
-"""Of every tensor, in bytes."""
+"""The alignment of every tensor in the image, in bytes."""
 PAGE = 4096
 """The image is a multiple of this many bytes."""
 WIDTH_STEP = 8
-"""A layer's input count is a multiple of it."""
+"""A layer's number of inputs must be a multiple of this."""
 MAX_INPUTS = 65528
 MAX_VECTORS = 8
 MAX_SEGMENTS = 128
@@ -77,7 +77,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Weighted(Layer):
-    """Sums of products, as int32; or as int16, through the segments of `activation`."""
+    """A layer with weights. It outputs its int32 sums, or int16 if it has an `activation`."""
 
     weights: Tensor
     biases: Tensor
@@ -112,7 +112,7 @@ class Convolution(Weighted):
 
 
 def count_positions(inputs: int, coefficients: int, stride: int, pooling: Pooling | None) -> int:
-    """Of a convolution's output."""
+    """The number of output positions of a convolution, after its pooling."""
     last = (inputs - coefficients) // stride
     return last // (pooling.stride if pooling else 1) + 1
 
@@ -131,7 +131,7 @@ class Transpose(Layer):
 
 
 class Fragment(NamedTuple):
-    """A run of each vector's elements, seen as a matrix."""
+    """A run of each vector's elements, viewed as a matrix that the endpoint may transpose."""
 
     rows: int
     columns: int
@@ -139,7 +139,7 @@ class Fragment(NamedTuple):
 
 
 class Reordering(NamedTuple):
-    """An OpenVINO IR that moves elements about. It replaces the fragments from version 2.9 on."""
+    """An OpenVINO model that permutes an endpoint. It replaces fragments from version 2.9 on."""
 
     xml: str
     weights: bytes
@@ -152,9 +152,9 @@ class Endpoint:
     name: str
     scale: float
     tensor: Tensor
-    """In the shape that the user sees."""
+    """Its place in the image, with the shape that the user sees."""
     interleaved: bool
-    """Whether the image has element 0 of all vectors first, or all of vector 0."""
+    """Whether the image is element-major, `[width, vectors]`, rather than `[vectors, width]`."""
     rotation: tuple[Fragment, ...] = ()
     reordering: Reordering | None = None
 
@@ -176,7 +176,7 @@ class State:
 
 @dataclass(frozen=True)
 class Header:
-    """All that comes before the layers."""
+    """Everything in the file before the first layer."""
 
     version: Version
     image_bytes: int
@@ -186,7 +186,7 @@ class Header:
 
     @property
     def grouping(self) -> int:
-        """How many vectors one inference takes."""
+        """The batch size: how many vectors one inference takes."""
         return self.inputs[0].vectors
 
 

@@ -52,7 +52,7 @@ _STATE = Struct("<QI")
 _KINDS: dict[type[Layer], int] = {Affine: 0, Diagonal: 1, Convolution: 3}
 _POOLS = {"max": 1, "sum": 2}
 _WEIGHTS = {(2, 4): (I16, I32), (1, 8): (I8, COMPOUND_BIAS)}
-"""By the bytes of a weight and of a bias."""
+"""The element types of weights and biases, keyed by their sizes in bytes."""
 _WAY_OUT = "write version 2.7 instead, with --gnam-version 2.7"
 
 
@@ -60,7 +60,7 @@ _WAY_OUT = "write version 2.7 instead, with --gnam-version 2.7"
 
 
 def read_header(cursor: Cursor, preamble: Preamble) -> Header:
-    """Its endpoints are provisional: `oriented` settles them once the layers are known."""
+    """Read the header. Its endpoints' layouts are provisional until `oriented` sees the layers."""
     rotation = (preamble.rotation,) if all(preamble.rotation) else ()
     source = _read_endpoint(cursor, preamble, "input", rotation)
     result = _read_endpoint(cursor, preamble, "output", ())
@@ -79,7 +79,7 @@ def _read_endpoint(
 
 
 def oriented(network: Network) -> Network:
-    """The endpoints as this version implies them: flat beside a convolution, else interleaved."""
+    """Infer the endpoints' layouts, which are not stored: interleaved except at a convolution."""
     (source,), (result,) = network.inputs, network.outputs
     first, last = (isinstance(network.layers[end], Convolution) for end in (0, -1))
     rotation = source.rotation if first else ()
@@ -147,7 +147,7 @@ def read_states(cursor: Cursor, version: Version) -> Iterator[State]:
 
 
 def write(network: Network) -> Iterator[bytes]:
-    """The parts of the file. The image grows by a buffer for sums before their activation."""
+    """Yield the file in pieces. The image gains a scratch buffer for pre-activation sums."""
     layers = list(_held_layers(network))
     _check_endpoints(network)
     scratch_at = round_up(len(network.image), records.ALIGNMENT)

@@ -211,7 +211,7 @@ def read_states(cursor: Cursor, version: Version) -> Iterator[State]:
 
 
 def write(network: Network) -> Iterator[bytes]:
-    """The parts of the file."""
+    """Yield the file in pieces."""
     sides = (network.inputs, network.outputs)
     rotated = [[endpoint for endpoint in side if endpoint.rotation] for side in sides]
     rest = _FLAG.pack(False) + _COUNTS.pack(*map(len, sides)) + _OUTPUT_ROTATION.pack(0, 0, False)
@@ -250,7 +250,7 @@ def _pack_shape(shape: Sequence[int]) -> bytes:
 
 
 def _write_layer(layer: Layer) -> Iterator[bytes]:
-    """Absent operands and parameters are listed, as far as Intel's files list them."""
+    """Yield a layer's record, padded with absent operands and parameters as Intel's files are."""
     operands: list[Tensor | None] = list(layer.operands.values())
     parameters: list[_Parameter] = []
     if isinstance(layer, Weighted):

@@ -27,12 +27,12 @@ class Written(NamedTuple):
 
 
 def prepare(model: Model) -> Model:
-    """A simplified model in the form that it is written in, about one op to a node."""
+    """Convert a simplified model for `write`, so that most ops map to one ONNX node each."""
     return model.with_graph(expanded(raised(model.graph)))
 
 
 def write(model: Model, next_names: Mapping[str, str]) -> Written:
-    """A prepared model as ONNX. `next_names` has, for any state, a name for its next value."""
+    """Write a prepared model. `next_names` may name the output for each state's next value."""
     graph, count = model.graph, len(model.inputs)
     inputs = unique_names([x.name for x in model.inputs] + [x.name for x in model.states], "state")
     wanted = [port.name for port in model.outputs]
@@ -72,7 +72,7 @@ def _initializers(graph: GraphProto) -> Iterator[TensorProto]:
 
 
 def _offset(scope: Scope, kind: str, state: str, initial: Array) -> str:
-    """Outside the model, state is its difference from the initial value, so it starts at zero."""
+    """ONNX state starts at zero, so it is passed in and out as an offset from `initial`."""
     if not np.any(initial):
         return state
     return scope.add("Xor" if initial.dtype == BOOL else kind, state, scope.constant(initial))

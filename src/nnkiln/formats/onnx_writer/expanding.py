@@ -1,4 +1,4 @@
-"""Spells out, in other core ops, those that ONNX lacks or that its runtimes lack for a type."""
+"""Legalises ops for ONNX: expands those that it lacks, or that its runtimes lack for a type."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from nnkiln.nn.indexing import flat
 from nnkiln.passes.rewriting import Uses, rewrite
 
 _NATIVE = ("and", "or", "xor", "not", "shl", "shr")
-"""The functions that runtimes have for narrow types too."""
+"""The functions that ONNX runtimes also implement for bool and narrow integers."""
 
 
 def expanded(graph: Graph) -> Graph:
@@ -47,7 +47,7 @@ def scalar(value: Value, uses: Uses) -> Value | None:
 
 
 def unrolled_pool(value: Value, uses: Uses) -> Value | None:
-    """A pool that is no ONNX operator, as one slice for each place in its window."""
+    """Expand a pool that has no ONNX operator into one slice for each tap of its window."""
     match value:
         case Value(ops.Pool(strides, dilations, function, window), (x,)):
             corners = ((0, *map(int, np.multiply(tap, dilations)), 0) for tap in np.ndindex(window))
@@ -57,7 +57,7 @@ def unrolled_pool(value: Value, uses: Uses) -> Value | None:
 
 
 def cumulation(value: Value, uses: Uses) -> Value | None:
-    """ONNX cumulates only sums. Any other function reduces a triangle of copies."""
+    """ONNX has only CumSum. Any other scan becomes a reduction under a triangular mask."""
     match value:
         case Value(ops.Cumulate(function, axis), (x,)) if function != "add":
             copies, places = tensor.unsqueeze(x, axis), tensor.unsqueeze(x, axis + 1)
@@ -93,7 +93,7 @@ def widened(value: Value, uses: Uses) -> Value | None:
 
 
 def saturated(value: Value, uses: Uses) -> Value | None:
-    """A float that does not fit a narrow integer type saturates here, but is undefined in ONNX."""
+    """Clip before a cast from float to a narrow integer, since ONNX's Cast does not saturate."""
     match value:
         case Value(ops.Cast(dtype), (x,)) if x.type.is_float and dtype.kind in "iu":
             if dtype.itemsize < I32.itemsize:

@@ -20,7 +20,7 @@ _FLAG = TensorType(BOOL, ())
 
 
 def write_graph(scope: Scope, graph: Graph, inputs: Sequence[str]) -> list[str]:
-    """The tensors that hold the outputs. Checks are left out: ONNX has no way to stop a run."""
+    """Write the nodes, and return the outputs' names. Checks are dropped: ONNX has no assert."""
     measures = tuple(node for node in graph.effects if isinstance(node.op, ops.Measure))
     nodes = Graph(graph.inputs, graph.outputs, measures).nodes[len(inputs) :]
     names, around = dict(zip(graph.inputs, inputs, strict=True)), scope.layer
@@ -79,7 +79,7 @@ def _write_loop(scope: Scope, op: Loop, args: Sequence[str], results: Sequence[V
 
 
 def _placed(scope: Scope, op: Loop, stack: str, place: Placement, whole: Value) -> str:
-    """A result of a loop, from its parts in the order of the iterations that gave them."""
+    """Turn a Loop's scan output, stacked in iteration order, into the layout of `whole`."""
     axis, start, length = place
     trip = op.counter.size
     assert length == extent(op.counter) and start in (trip, length - 1 - trip)

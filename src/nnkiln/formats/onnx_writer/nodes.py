@@ -32,7 +32,7 @@ _SHIFTS = {"shl": "LEFT", "shr": "RIGHT"}
 
 
 def write_value(scope: Scope, value: Value, args: Sequence[str]) -> str:
-    """Compute `value` from the tensors named `args`."""
+    """Add the nodes that compute `value` from the tensors named `args`, and return its name."""
     match value.op:
         case Operator(kind, settings, keywords):
             return scope.add(kind, *args, *map(scope.constant, settings), **keywords)
@@ -110,7 +110,7 @@ def _indices(scope: Scope, indices: Value, name: str) -> str:
 
 
 def _slice(scope: Scope, op: ops.Slice, x: str, whole: Shape) -> str:
-    """Backwards is forwards and then flipped, since an end of -1 would count from the end."""
+    """Write a Slice. A negative step slices forwards and flips, since an end of -1 would wrap."""
     cuts: list[tuple[Size, Size, int, int]] = []
     for axis, (start, count, step) in enumerate(zip(op.starts, op.shape, op.steps, strict=True)):
         first = start if step > 0 else start + (count - 1) * step
@@ -125,7 +125,7 @@ def _slice(scope: Scope, op: ops.Slice, x: str, whole: Shape) -> str:
 def _suppress(
     scope: Scope, limit: int, shape: Shape, boxes: str, candidates: str, overlap: str
 ) -> str:
-    """NonMaxSuppression over scores that keep the order, scattered back into flags."""
+    """Write `Suppress` as NonMaxSuppression on descending dummy scores, scattered into a mask."""
     zero, one = scope.constant(0, F32), scope.constant(1, F32)
     order = scope.add("Range", *map(scope.scalar, (shape[1], 0, -1)))
     scores = scope.add("Where", candidates, scope.add("Cast", order, to=element_code(F32)), zero)

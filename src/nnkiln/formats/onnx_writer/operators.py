@@ -18,15 +18,15 @@ from nnkiln.ir.values import Value, apply, constant, types_of
 
 OPSET = 19
 WIDE_OPSET = 21
-"""The first that quantises to 16 bits. What is written means the same in both.
+"""The first opset with 16-bit quantisation. All else that is written means the same in both.
 
-It is used only then: from it on, onnxruntime fails on some models with 8-bit activations.
+It is used only when needed: from it on, onnxruntime fails on some 8-bit activations.
 """
 
 
 @dataclass(frozen=True, eq=False)
 class Operator(Unique):
-    """One ONNX node. It means what the ONNX frontend makes of it, so the two cannot disagree."""
+    """One ONNX node. The ONNX frontend's rule defines its meaning, so the two cannot disagree."""
 
     kind: str
     settings: tuple[Array, ...]
@@ -44,7 +44,7 @@ class Operator(Unique):
 
 
 def operator(kind: str, *inputs: Value | Array, **keywords: Any) -> Value:
-    """Apply an ONNX operator to operands, and then to any settings."""
+    """Apply an ONNX operator. `inputs` are its operands (values), then constant inputs (arrays)."""
     operands = [x for x in inputs if isinstance(x, Value)]
     settings = tuple(x for x in inputs if not isinstance(x, Value))
     formal = tuple(apply(ops.Input("operand", x.type)) for x in operands)

@@ -1,7 +1,7 @@
-"""Regroups core ops into the operators that ONNX runtimes expect and fuse.
+"""Raises patterns of core ops to the operators that ONNX runtimes expect and fuse.
 
-Windows become channels-first, with their padding and bias. The transposes that this takes are
-moved until they cancel, by the rules that made the data channels-last.
+Convolutions and pools become channels-first, and absorb their padding and bias. The layout pass
+then cancels the transposes that this introduces.
 """
 
 from __future__ import annotations
@@ -33,9 +33,10 @@ WEIGHTED = ("Conv", "ConvTranspose", "Gemm")
 
 
 def raised(graph: Graph) -> Graph:
-    """The graph with `Operator`s. It should have been through `simplify`."""
+    """Replace the patterns in a simplified graph with `Operator`s."""
     tidy = (*FOLDING, *MOVES)
-    # A rewrite sees operands first, so patterns that contain others need a round before them.
+    # Rewriting is bottom-up, so a pattern that contains another must be matched in an earlier
+    # round.
     for rules in ([average_pool, cropped_conv_transpose], [pool, conv_transpose], [conv], LAYOUT):
         graph = rewrite(graph, tidy, once=rules)
     graph = rewrite(merge_common(graph), (*tidy, transpose_as_reshape, gemm, sink_rows))
@@ -87,7 +88,7 @@ def _transposed(value: Value, whole: Value, crops: list[int]) -> Value | None:
 
 
 def _as_conv(whole: Value, crops: list[int]) -> Value:
-    """Without strides it is a convolution, which has a scale for each filter of each group."""
+    """Write a ConvTranspose of stride 1 as a Conv, whose weights get a scale for every filter."""
     op, (x, w) = whole.op, whole.args
     assert isinstance(op, ConvTranspose)
     pads = []
@@ -108,7 +109,7 @@ def pool(value: Value, uses: Uses) -> Value | None:
 
 
 def average_pool(value: Value, uses: Uses) -> Value | None:
-    """Sums over windows, divided by the window's size or by how much of it is not padding."""
+    """Match a sum pool divided by the window's size, or by its count of non-padding elements."""
     sums, divisor = _quotient(value)
     if not (isinstance(op := sums.op, ops.Pool) and _is_dense_sum(sums)):
         return None
@@ -126,7 +127,7 @@ def average_pool(value: Value, uses: Uses) -> Value | None:
 
 
 def _is_dense_sum(value: Value) -> bool:
-    """onnxruntime rejects a model in which it has fused a quantised AveragePool with dilations."""
+    """Whether it is an undilated sum pool. onnxruntime fails on quantised pools with dilations."""
     match value.op:
         case ops.Pool(dilations=dilations, function="add"):
             return value.dtype == F32 and set(dilations) == {1}
@@ -144,7 +145,7 @@ def _pooled(value: Value, kind: str, fill: float, **keywords: int) -> Value:
 def _sliding(
     value: Value, kind: str, x: Value, *w: Value, like: Sequence[Shape], **keywords: object
 ) -> Value:
-    """`value` by an operator on channels-first data. `like` has its strides and dilations."""
+    """Compute `value` with a channels-first operator. `like` is `(strides, dilations)`."""
     strides, dilations = like
     if w:
         keywords["kernel_shape"] = w[0].shape[2:]
@@ -155,7 +156,7 @@ def _sliding(
 
 
 def _unpadded(x: Value, fill: float, limits: Sequence[int] = ()) -> tuple[Value, list[int]]:
-    """`x` without its spatial padding, and that as ONNX lists it, if each is below its limit."""
+    """Split `x` into unpadded data and ONNX `pads`, provided that each pad is below its limit."""
     perm = x.op.perm if isinstance(x.op, ops.Transpose) else range(x.rank)
     match x.args[0] if isinstance(x.op, ops.Transpose) else x:
         case Value(ops.Pad(before, after), (inner, border)) if number_in(border) == fill:
@@ -166,14 +167,14 @@ def _unpadded(x: Value, fill: float, limits: Sequence[int] = ()) -> tuple[Value,
 
 
 def _spatial(before: Sequence[Size], after: Sequence[Size]) -> list[int] | None:
-    """Channels-last margins as ONNX lists them, if they are fixed and only in space."""
+    """Convert channels-last pads to ONNX's `pads`. None unless they are fixed and only spatial."""
     pads = [size for size in (*before[1:-1], *after[1:-1]) if isinstance(size, int)]
     outer = {before[0], before[-1], after[0], after[-1]}
     return pads if outer == {0} and len(pads) == 2 * (len(before) - 2) else None
 
 
 def gemm(value: Value, uses: Uses) -> Value | None:
-    """A product with one matrix of weights. Unlike MatMul, Gemm has a bias to quantise."""
+    """Write a product with a constant matrix as Gemm. Unlike MatMul, it has a bias to quantise."""
     match value:
         case Value(ops.MatMul(None), (x, w)) if value.dtype == F32:
             if _is_weights(w):
@@ -229,7 +230,7 @@ def mean(value: Value, uses: Uses) -> Value | None:
 
 
 def _quotient(value: Value) -> tuple[Value, Array | None]:
-    """A value as a dividend and a constant divisor; None if it is no such thing."""
+    """Split `x / c` or `x * (1 / c)` into `x` and the constant `c`. Otherwise `c` is None."""
     match value:
         case Value(ops.Map("div"), (x, divisor)):
             return x, known(divisor)
@@ -239,12 +240,12 @@ def _quotient(value: Value) -> tuple[Value, Array | None]:
 
 
 def clamp(value: Value, uses: Uses) -> Value | None:
-    """A lower bound is Relu or Clip, and an upper bound on that is Clip."""
+    """max(x, low) -> Relu or Clip, and min(that, high) -> Clip."""
     match value:
         case Value(ops.Map("max" | "min" as function), (x, bound)) if value.dtype == F32:
             limit = None if bound.rank else known(bound)
             if limit is not None and function == "max":
-                top = np.array(math.inf, F32)  # by default it is the largest finite number
+                top = np.array(math.inf, F32)  # Clip's default is the largest finite number
                 return operator("Relu", x) if limit == 0 else operator("Clip", x, limit, top)
             if limit is not None and (bounds := clamp_bounds(x)) and bounds[1] == math.inf:
                 return operator("Clip", x.args[0], np.array(bounds[0], F32), limit)

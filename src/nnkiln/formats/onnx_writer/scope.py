@@ -17,7 +17,7 @@ from nnkiln.ir.sizes import Atom, Formula, Minimum, Quotient, Size, Symbol, lowe
 from nnkiln.ir.types import I8, I64, Array, DType, TensorType
 
 _SMALL = 64
-"""Constants of up to this many elements are shared by their content."""
+"""Constants of up to this many elements are deduplicated by content."""
 
 
 class Names:
@@ -42,7 +42,7 @@ class Scope:
     """The layer of the user's model that is being written, after which nodes are named."""
     nodes: list[NodeProto] = field(default_factory=list)
     sizes: ChainMap[Size, str] = field(default_factory=ChainMap)
-    """The int64[1] tensors that hold sizes which vary, in this graph or one around it."""
+    """The names of the int64[1] tensors that hold dynamic sizes, here or in an outer graph."""
     stored: dict[object, tuple[str, Array]] = field(default_factory=dict)
     """Each graph has its own initialisers: onnxruntime's fusions look for weights nowhere else."""
 
@@ -114,7 +114,7 @@ class Scope:
     def finished(
         self, inputs: Sequence[ValueInfoProto], outputs: Sequence[tuple[str, ValueInfoProto]]
     ) -> GraphProto:
-        """The graph, in which each of `outputs` is a tensor under the name that it is given."""
+        """Build the graph. Each tensor in `outputs` is renamed as its declaration says."""
         unnamed = {name for node in self.nodes for name in node.output}
         renames = {}
         for tensor, info in outputs:
@@ -140,7 +140,7 @@ def described(name: str, type: TensorType) -> ValueInfoProto:
 
 
 def _dim_param(size: Formula) -> str:
-    """A name as it is, and a formula with `//` for the divisions, which round down."""
+    """The `dim_param` for a size: a symbol's name, or a formula with `//` for floor division."""
     is_name = isinstance(size.atoms[0], Symbol) and size == size.atoms[0].size
     return str(size) if is_name else str(size).replace("/", "//")
 

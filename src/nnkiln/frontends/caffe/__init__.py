@@ -34,7 +34,7 @@ def outline(data: bytes, path: Path | None, options: ModelOptions) -> Outline:
 
 @contextmanager
 def _definition(data: bytes, path: Path | None, options: ModelOptions) -> Iterator[reader.Net]:
-    """The net. Errors raised inside name the prototxt, if it comes from one."""
+    """Yield the net's definition. If that is a prototxt, errors in the block name its file."""
     match companions(data, path, options):
         case [prototxt]:
             text = files.read(prototxt)

@@ -34,7 +34,7 @@ def tested_layers(net: Net) -> list[Layer]:
 
 
 def deployed(net: Net, layers: Sequence[Layer], learned: Container[Layer]) -> Deployment:
-    """`layers` of `net` without the losses, with the data layers as inputs."""
+    """The inference net: `layers` without the losses, and with the data layers as inputs."""
     declared = dict(_net_inputs(net.fields))
     # A snapshot from training has no data layers but those of the TRAIN phase.
     for layer in filter(_is_source, (*layers, *net.layers)):
@@ -60,14 +60,14 @@ def deployed(net: Net, layers: Sequence[Layer], learned: Container[Layer]) -> De
             needed.update(step.bottoms)
             kept.append(step)
 
-    # Labels go; an input that the file declares and nothing reads stays.
+    # Drop the labels that data layers feed, but keep a declared input even if nothing reads it.
     fed = {top for layer in net.layers if layer.type.endswith("Data") for top in layer.tops}
     needed.update(blob for blob in inputs if blob not in read and blob.name not in fed)
     return Deployment({b: shape for b, shape in inputs.items() if b in needed}, kept[::-1], outputs)
 
 
 def _after_training(layer: Layer) -> Layer:
-    """A BatchNorm in a snapshot is set up to gather statistics. It is there to use them now."""
+    """Switch a training snapshot's BatchNorm from gathering statistics to using the stored ones."""
     if layer.type != "BatchNorm" or layer.fields.get("phase") != "TRAIN":
         return layer
     section = layer.fields.get("batch_norm_param", {}) | {"use_global_stats": True}

@@ -83,8 +83,8 @@ def _build(
     rule = RULES[layer.type]
     check_known(layer.unknown)
     if layer.line is None:
-        # As Caffe does, we pass over another type's section; but in a binary file it is more
-        # likely this type's own, under a number that a fork chose.
+        # Like Caffe, ignore another layer type's section in a prototxt. In a binary file, refuse
+        # it: it is more likely this type's own section, under a field number that a fork chose.
         sections = (name for name in layer.fields if name.endswith("_param"))
         check_known([f"what {name} means here" for name in sections if name != rule.section])
     offered = {"weights": weights, "tops": len(layer.tops), "variables": variables}

@@ -42,7 +42,7 @@ class Layer:
     tops: tuple[str, ...]
     fields: Record
     line: int | None
-    """Where it starts in the prototxt."""
+    """The line on which the layer starts, if it comes from a prototxt."""
     unknown: list[str]
     """A description of each field that is not in the schema."""
 
@@ -64,7 +64,7 @@ class Saved(NamedTuple):
 
 
 def is_caffemodel(data: bytes) -> bool:
-    """Whether it holds layers or, being damaged, at least starts as if it did."""
+    """Whether `data` parses as a net with layers, or is damaged but starts like one."""
     try:
         layers = _layers_of(_decoded("Weights", data))
     except NnkilnError:
@@ -174,7 +174,7 @@ def _plain(field: Any, item: Any) -> Any:
 
 
 def _text(data: bytes) -> str:
-    """Names are bytes in Caffe. Those that are not UTF-8 stay apart, as escapes such as \\xe4."""
+    """Decode a name. Bytes that are not UTF-8 become escapes like \\xe4, so names stay distinct."""
     return data.decode(errors="backslashreplace")
 
 
@@ -190,7 +190,7 @@ def _unknown_numbers(message: Any, where: str) -> Iterator[str]:
 
 
 def _survey(lines: list[str]) -> tuple[dict[int, int], dict[_Owner, list[str]]]:
-    """What the parser does not tell: the line of each layer, and the fields that it skipped."""
+    """Scan a prototxt for what protobuf does not report: each layer's line, and unknown fields."""
     starts: dict[int, int] = {}
     unknown: dict[_Owner, list[str]] = defaultdict(list)
     for path, line, opens in _field_paths(lines):
@@ -208,7 +208,7 @@ def _survey(lines: list[str]) -> tuple[dict[int, int], dict[_Owner, list[str]]]:
 
 
 def _field_paths(lines: list[str]) -> Iterator[tuple[list[str], int, bool]]:
-    """For well-formed text: the path and line of each field's name, and of each brace it opens."""
+    """Yield `(path, line, is_brace)` for each field name and opening brace of well-formed text."""
     tokens = text_format.Tokenizer(lines)
     path = [""]
     while not tokens.AtEnd():

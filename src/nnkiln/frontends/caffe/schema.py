@@ -188,14 +188,15 @@ _MESSAGES = {
     "Rule": """1 phase Phase, 2 min_level int32, 3 max_level int32, 4 stage bytes*,
         5 not_stage bytes*""",
     "Suppression": "1 nms_threshold float, 2 top_k int32, 3 eta float",
-    # A view of `Net` for when a prototxt defines the layers. No fork's numbering can upset it.
+    # `Net` with only names and weights, for when a prototxt defines the layers. It parses whatever
+    # field numbers a fork uses.
     "Weights": "2 layers OldLayerWeights*, 100 layer LayerWeights*",
     "LayerWeights": "1 name bytes, 2 type bytes, 7 blobs Blob*",
     "OldLayerWeights": "1 layer Oldest, 4 name bytes, 5 type OldType, 6 blobs Blob*",
 }
 
 PARTLY_READ = ("Filler", "Param")
-"""The messages whose other fields only steer training, so that unknown ones are passed over."""
+"""The messages whose other fields affect only training, so that unknown ones are ignored."""
 
 _FIRST_SPARE_NUMBER = 2**28
 
@@ -224,7 +225,7 @@ def _all_fields() -> dict[str, dict[str, Field]]:
 
 
 FIELDS = _all_fields()
-"""By message and by name."""
+"""Every field, by the name of its message and then by its own."""
 
 
 def new_message(name: str) -> Any:

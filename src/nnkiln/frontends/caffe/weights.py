@@ -30,11 +30,11 @@ class _Parameter:
     """One blob of weights. Layers that give it the same name in `param` share it."""
 
     owner: Layer
-    """The first layer that has it. Its filler is the one that counts."""
+    """The first layer that uses it. Only that layer's filler applies."""
     blob: Any = None
     """The message that was loaded last, if any was."""
     is_permissive: bool = False
-    """Whether layers may see it in different shapes."""
+    """Caffe's PERMISSIVE share mode: layers may use it in different shapes of the same size."""
     value: Value | None = None
 
 
@@ -56,14 +56,14 @@ class Weights:
         return any(parameter.blob is not None for parameter in self._parameters.values())
 
     def load(self, blobs: Blobs) -> None:
-        """From the caffemodel. The layers that share a blob get it too."""
+        """Load this layer's blobs from the caffemodel, also for the layers that share them."""
         self._load(blobs, replaces_shared=True)
 
     def take(self, *shape: Size, filler: Filler | None) -> Value:
         """The next blob, or the filler's weights if none is stored.
 
-        Without a filler, the blob has to be stored. That is for weights that Caffe would leave at
-        zero, so that the layer would ignore its input: only files that do not match lead there.
+        With `filler=None` the blob must be stored. That is for weights that Caffe would leave at
+        zero, making the layer ignore its input, which only happens when the two files do not match.
         """
         at, count = self._taken, self._loaded
         require(
@@ -118,7 +118,7 @@ class Weights:
 
 
 def load_weights(layers: Sequence[Layer], saved: Sequence[Saved]) -> dict[Layer, Weights]:
-    """The saved layers are loaded in their order. Layers of one name take that name's in turn."""
+    """Match saved weights to layers by name. Layers that share a name are matched in order."""
     shared: dict[str, _Parameter] = {}
     weights = {layer: Weights(layer, shared) for layer in layers}
     waiting: dict[str, deque[Layer]] = defaultdict(deque)

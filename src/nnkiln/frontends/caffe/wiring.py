@@ -1,8 +1,8 @@
-"""Connects layers through their blobs, in single-assignment form.
+"""Converts Caffe's mutable blobs to static single assignment (SSA) form.
 
-In Caffe a layer may overwrite its bottom, and a layer such as Flatten gives a view that shares
-its bottom's memory. A layer in place on one view therefore changes all the others. Here each
-value gets a `Blob` of its own, and a view that was changed in this way is read anew.
+In Caffe a layer may overwrite its bottom, and a layer such as Flatten gives a view that aliases its
+bottom. An in-place layer on one view therefore changes all the others. Here each value gets its own
+`Blob`, and a `Reread` step gives a stale view its new contents.
 """
 
 from __future__ import annotations
@@ -18,22 +18,22 @@ _RENAME = "give the top a name of its own"
 
 @dataclass(eq=False)
 class _Memory:
-    """What a blob and all its views share."""
+    """The storage that a blob and all its views alias."""
 
     writes: list[tuple[Layer, Blob]] = field(default_factory=list)
     """Each layer that worked in place on it, and the result."""
     invalid_write: int = -1
-    """The position of the last of those that Caffe itself would refuse."""
+    """The index in `writes` of the last write that Caffe itself would refuse, or -1."""
     holds_weights: bool = False
 
 
 @dataclass(eq=False)
 class Blob:
-    """One value of a blob. A layer that works in place makes another of the same name."""
+    """One SSA version of a blob. An in-place layer makes a new one with the same name."""
 
     name: str
     is_learned: bool = False
-    """Whether any weights lead to it. If none do, what a loss reads is a label."""
+    """Whether it depends on any weights. A loss's bottom that does not is a label."""
     memory: _Memory = field(default_factory=_Memory)
 
     def __post_init__(self) -> None:
@@ -55,7 +55,7 @@ class Reread(WiredLayer):
 
 
 class Wiring:
-    """Takes the layers in order, and makes steps of them."""
+    """Renames the layers' blobs to SSA form, one layer at a time, and collects the `steps`."""
 
     def __init__(self, inputs: Iterable[Blob], learned: Container[Layer]) -> None:
         self.steps: list[WiredLayer] = []
@@ -83,7 +83,7 @@ class Wiring:
         self._names_read.difference_update(layer.tops)
 
     def up_to_date(self, blob: Blob) -> Blob:
-        """The blob with what its memory holds after the layers so far."""
+        """The current version of `blob`, rereading it if an in-place layer wrote to an alias."""
         memory = blob.memory
         if blob.writes_seen == len(memory.writes):
             return blob
@@ -119,8 +119,9 @@ class Wiring:
 
         memory = bottoms[at].memory
         _check_in_place(layer, memory)
-        # Caffe gives each reader of a blob its own name for it, through a Split. This top is then
-        # no longer the same as the bottom, and Caffe stops at a name that two layers write.
+        # Caffe inserts a Split that renames a blob for each reader. If an earlier layer read this
+        # name, the bottom is renamed, the layer is no longer in place, and Caffe refuses the
+        # duplicate top.
         if name in self._names_read:
             memory.invalid_write = len(memory.writes)
         top = Blob(name, is_learned, memory)
@@ -159,5 +160,5 @@ def _is_for_training(layer: Layer) -> bool:
 
 
 def _is_inserted_split(layer: Layer) -> bool:
-    """Caffe puts one after each blob with several readers, and saves it with the weights."""
+    """Whether Caffe added this Split, as it does for a blob with several readers, and saved it."""
     return layer.type == "Split" and layer.name.endswith("_split") and len(layer.bottoms) == 1

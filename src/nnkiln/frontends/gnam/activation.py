@@ -17,14 +17,14 @@ from nnkiln.support.errors import require
 
 _LOWEST, _HIGHEST = -(2**15), 2**15 - 1
 _FEW_SEGMENTS = 4
-"""Up to so many, as in a ReLU, it is quicker to compare with each than to look in a table."""
+"""With up to this many segments, as in a ReLU, comparisons are faster than a binary search."""
 
 _Chooser: TypeAlias = Callable[[Array], Value]
-"""From a number for each segment, that of the last one that starts at or below each element."""
+"""Given a number per segment, selects for each element that of the segment that contains it."""
 
 
 def activate(x: Value, table: Value) -> Bounded:
-    """int32 to int16. `table` has the segments, as two int32 each."""
+    """Map int32 sums to int16. `table` has the segments, as two int32 each."""
     words = known(table)
     require(words is not None, "another layer writes over its activation, which is not supported")
     segments = np.ascontiguousarray(words, "<i4").view(SEGMENT).ravel()

@@ -17,7 +17,10 @@ from nnkiln.support.errors import located, require
 
 
 def import_network(network: Network, options: ModelOptions) -> Model:
-    """Whatever one run leaves for the next to read is state, whether the file lists it or not."""
+    """Import a network. Memory that a run reads before it overwrites it becomes state.
+
+    Files need not list all such memory, so the import repeats until it finds no more.
+    """
     states = list(network.states)
     while True:
         memory = Memory(network.image)
@@ -76,7 +79,7 @@ def _output(endpoint: Endpoint, memory: Memory) -> Result:
 
 
 def _rotated(endpoint: Endpoint, x: Value) -> Value:
-    """A row for each vector, with its fragments transposed."""
+    """Apply the endpoint's rotation: `x` with a row per vector, and its fragments transposed."""
     x, parts, start = x.reshape((endpoint.vectors, -1)), [], 0
     for rows, columns, transposed in endpoint.rotation:
         part = tensor.narrow(x, 1, start, rows * columns)

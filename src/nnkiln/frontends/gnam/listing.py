@@ -1,4 +1,4 @@
-"""Outlines a GNAM network, whose layers are joined by nothing but the memory that they share."""
+"""Outlines a GNAM network. Its layers have no edges, so overlapping memory defines them."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def _listed(endpoint: Endpoint) -> Listed:
 
 
 def _sources(tensor: Tensor, written: list[tuple[str, Tensor]]) -> list[str]:
-    """Those that wrote a part of it, back to the last that wrote all of it."""
+    """The layers that wrote part of `tensor`, latest first, up to one that wrote all of it."""
     found = []
     for name, place in reversed(written):
         if _overlap(tensor, place):

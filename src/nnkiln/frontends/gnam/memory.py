@@ -1,4 +1,4 @@
-"""Follows what each part of the image holds while the layers run, as values of a graph."""
+"""Executes the memory image symbolically: tracks which graph value each byte range holds."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from nnkiln.ir.values import Value, constant
 
 
 class Bounded(NamedTuple):
-    """Integers, none of which is further from zero than `peak`."""
+    """An integer tensor, with an upper bound `peak` on its absolute values."""
 
     value: Value
     peak: int
@@ -52,7 +52,7 @@ class Memory:
         self._is_written[offset:end] = True
 
     def read(self, place: Tensor) -> Bounded:
-        """Integers of any width, from whatever was written there or else from the file."""
+        """Load a tensor of any integer type: from earlier writes, or else from the file."""
         start, end = place.offset, place.end
         self._is_read_first[start:end] |= ~self._is_written[start:end]
         spans = [span for span in self._spans if span.start < end and start < span.end]
@@ -70,13 +70,13 @@ class Memory:
         return Bounded.of(tensor.narrow(elements, 0, 0, place.size).reshape(place.shape))
 
     def carried(self) -> list[tuple[int, int]]:
-        """The runs of bytes that were read before they were written. The next run sees them."""
+        """The byte ranges that were read and later written, and so carry over between runs."""
         marked = np.flatnonzero(self._is_read_first & self._is_written) // 2 * 2
         runs = np.split(marked, np.flatnonzero(np.diff(marked) > 2) + 1)
         return [(int(run[0]), int(run[-1]) + 2) for run in runs if run.size]
 
     def stored(self, place: Tensor) -> Array:
-        """What the file has there."""
+        """The initial contents of `place`, from the file."""
         return np.ndarray(place.shape, place.dtype, self._image, place.offset).copy()
 
     def _constant(self, start: int, shape: tuple[int, ...], dtype: DType) -> Bounded:

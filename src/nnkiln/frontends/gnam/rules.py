@@ -29,11 +29,14 @@ from nnkiln.ir.values import Value, constant, matmul
 from nnkiln.nn import windows
 
 _BUFFERED = (12288, 12288, 12096, 12288, 12000, 12096, 12096, 12288)
-"""For 1 to 8 vectors, how many inputs of all of them an affine layer sums before it saturates."""
+"""The input buffer's size in elements, for batches of 1 to 8 vectors.
+
+An affine layer saturates its sums to int32 after each full buffer.
+"""
 
 
 def run(layer: Layer, memory: Memory) -> Value:
-    """What a layer writes. All of its reads come before its writes."""
+    """Execute a layer on `memory` and return its output. It does all its reads before any write."""
     match layer:
         case Affine():
             return _store(layer, memory, _affine(layer, memory).mT)
@@ -54,7 +57,7 @@ def _affine(layer: Affine, memory: Memory) -> Value:
     weights = memory.read(layer.weights).value.mT
     width, vectors = layer.input.shape
     if (data := known(weights)) is not None:
-        # Columns of zeros pad the width. What they would multiply is left over from other layers.
+        # Skip the zero columns that pad the width: they would read other layers' stale data.
         width = int(np.flatnonzero(data.any(axis=1)).max(initial=0)) + 1
     x, peak = memory.read(dataclasses.replace(layer.input, shape=(width, vectors)))
     total, gains = _biases(layer, memory)

@@ -1,4 +1,4 @@
-"""Sums that are exact beyond 32 bits, from arithmetic that vectorises: int32 and float32."""
+"""Exact saturating sums wider than 32 bits, in arithmetic that vectorises: int32 and float32."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from nnkiln.ir.values import Value, constant
 
 _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 _FEW_PARTS = 3
-"""Splitting by rows adds a kernel for each part; splitting by bytes doubles the products."""
+"""Split by rows (a kernel each) up to this many parts. Past it, split by bytes: twice the work."""
 
 
 @dataclass(frozen=True)
 class Sum:
-    """Integers of up to 45 bits.
+    """Integers of up to 45 bits, as their wrapped low 32 bits and a float32 estimate.
 
-    Their low 32 bits are exact. The estimate is so close that, if it is more than 2**31 away from
-    those, the sum has left int32 in that direction. If `peak` rules that out, it is dead code.
+    If the estimate is more than 2**31 from the wrapped value, the sum has overflowed int32 in that
+    direction. If the bound `peak` rules overflow out, the estimate is dead code.
     """
 
     wrapped: Value
@@ -47,7 +47,7 @@ class Sum:
         )
 
     def mapped(self, linear: Callable[[Value], Value], gain: int) -> Sum:
-        """Through a linear function that makes no element more than `gain` times the peak."""
+        """Apply a linear function whose results are at most `gain` times `peak`."""
         return Sum(linear(self.wrapped), linear(self.estimate), self.peak * gain)
 
     def saturated(self) -> Bounded:
@@ -89,7 +89,7 @@ def contract(
 
 
 def _reaches(weights: Value, peak: int) -> Array:
-    """How far from zero each column's sum can get."""
+    """An upper bound on the absolute value of each column's sum."""
     data = known(weights)
     if data is None:
         return np.array(fixed(weights.shape[0]) * Bounded.of(weights).peak * peak)
@@ -97,7 +97,7 @@ def _reaches(weights: Value, peak: int) -> Array:
 
 
 def _settled(weights: Value) -> Value:
-    """As one constant of the narrowest type, unless a layer computes them."""
+    """The weights as one constant of the narrowest type, unless a layer computes them."""
     data = known(weights)
     if data is None:
         return weights

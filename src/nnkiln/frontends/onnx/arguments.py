@@ -1,4 +1,4 @@
-"""The types that rules annotate their parameters with, and how rules check and ready them.
+"""The parameter types of ONNX rules, and the helpers that check and convert their arguments.
 
 A `Value` parameter takes any tensor. The aliases here take an attribute as it is, or an input whose
 numbers are known at compile time; so one rule serves the opsets before and after an attribute
@@ -32,10 +32,11 @@ class NotConstantError(NnkilnError):
         """The model's inputs that the value is computed from."""
 
     def __reduce__(self) -> tuple[type[NnkilnError], tuple[str]]:
-        """Another process gets the message, without the graph."""
+        """Pickle as a plain `NnkilnError`: the message without the graph."""
         return NnkilnError, (str(self),)
 
     def blame(self, inputs: Mapping[str, Value]) -> None:
+        """Record which of the model's `inputs` the value depends on, and add a hint for them."""
         sources = set(in_order([self.value.node]))
         self.inputs = [
             name for name, x in inputs.items() if x.node in sources and not x.node.is_static
@@ -48,7 +49,7 @@ class NotConstantError(NnkilnError):
 
 
 def numbers(value: Value) -> Array:
-    """What a value holds, which has to be known."""
+    """The contents of a value that must be a compile-time constant."""
     array = known(value)
     if array is None:
         raise NotConstantError(value)
@@ -64,7 +65,7 @@ def sizes_in(value: Value) -> list[Size]:
 
 
 def bounded(value: Value, name: str, limit: Size) -> Size:
-    """One integer in `0..limit` as a size, which is measured at run time if it has to be."""
+    """A scalar in `0..limit` as a size, which is data-dependent unless it is a constant."""
     found = known_sizes(scalar(_integral(value)))
     return found[0] if found else tensor.measure(value, name, 0, upper(limit))
 
@@ -77,17 +78,17 @@ def scalar(value: Value) -> Value:
 
 
 def setting(value: Value) -> Value:
-    """A value that is part of an operator's meaning: `scalar` if it can be, else as it is."""
+    """A parameter such as a scale: through `scalar` if it has one element, else unchanged."""
     return scalar(value) if value.type.size == 1 else value
 
 
 def widened(x: Value) -> Value:
-    """Halves as floats: their sums overflow long before their means and norms do."""
+    """float16 as float32, since a float16 sum overflows long before its mean or norm would."""
     return x.astype(F32) if x.dtype == F16 else x
 
 
 def ranked(value: Value, name: str, low: int, high: int | None = None) -> Value:
-    """`value`, which has to have rank `low`, or one from there to `high`."""
+    """Check that `value` has rank `low`, or a rank in `low..high`, and return it."""
     high = low if high is None else high
     wanted = low if low == high else f"{low} or more" if high == MAX_RANK else f"{low} to {high}"
     require(low <= value.rank <= high, f"{name} is {value.type}, but needs rank {wanted}")
@@ -95,7 +96,7 @@ def ranked(value: Value, name: str, low: int, high: int | None = None) -> Value:
 
 
 def choice(name: str, given: str | int, options: Mapping[str, T] | Mapping[int, T]) -> T:
-    """The meaning of an attribute that has one of a few values."""
+    """Look up an enumerated attribute in `options`, and refuse any other value."""
     for option, meaning in options.items():
         if option == given:
             return meaning
@@ -121,7 +122,7 @@ Ints: TypeAlias = Annotated[Sequence[int], lambda x: numbers(_integral(x)).ravel
 Float: TypeAlias = Annotated[float, lambda x: float(numbers(scalar(x)).item())]
 Floats: TypeAlias = Annotated[Sequence[float], lambda x: numbers(x).ravel().tolist()]
 Sizes: TypeAlias = Annotated[Sequence[int | Formula], sizes_in]
-"""Integers that may be formulas of the sizes that vary."""
+"""Integers that may be formulas of the dynamic sizes."""
 Scalar: TypeAlias = Annotated[Value, scalar]
 Setting: TypeAlias = Annotated[Value, setting]
 
@@ -136,4 +137,4 @@ class Site:
     name: str
     opset: int
     outputs: int
-    """How many the node has, without omitted ones at the end."""
+    """The node's number of outputs, not counting omitted ones at the end."""

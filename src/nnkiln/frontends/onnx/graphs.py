@@ -1,7 +1,7 @@
 """The structure of ONNX graphs: what contains what, and what reads what.
 
-Protobuf gives a name that is not UTF-8 as `bytes`. Names stay so inside the frontend, which keeps
-them apart, and users see them through `str`.
+Protobuf gives a name that is not UTF-8 as `bytes`. The frontend keeps it so, to keep such names
+distinct, and applies `str` only for the user.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ def label(node: NodeProto) -> str:
 
 
 def domain(name: str) -> str:
-    """The default domain has two spellings."""
+    """Normalise a domain's name: "ai.onnx" is the default domain, ""."""
     return "" if name == "ai.onnx" else str(name)
 
 
@@ -66,7 +66,7 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
 
 
 def check_size(model: ModelProto) -> None:
-    """Count the nodes a level of nesting at a time, which is far quicker than expanding them."""
+    """Enforce the limits on nodes and nesting. It counts level by level, without inlining calls."""
     known, total, depth = functions(model), 0, 0
     level: list[tuple[GraphProto | FunctionProto, int]] = [(model.graph, 1)]
     while level:
@@ -83,7 +83,7 @@ def check_size(model: ModelProto) -> None:
 
 
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    """Initialisers and attributes, at any depth."""
+    """Every tensor stored in an initialiser or an attribute, in any subgraph or function."""
     bodies: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
     for body in bodies:
         attributes = [attribute for node in body.node for attribute in node.attribute]
@@ -97,7 +97,7 @@ def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
 
 
 def needed_nodes(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[NodeProto]:
-    """The nodes that `outputs` depend on, each after those that it reads from."""
+    """The nodes that `outputs` depend on, in topological order. A cycle is refused."""
     listed = list(nodes)
     producers = {name: at for at, node in enumerate(listed) for name in node.output if name}
     done: dict[int, None] = {}

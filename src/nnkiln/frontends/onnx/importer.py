@@ -40,10 +40,10 @@ class Scope:
     names: ChainMap[str, Value | onnx.TensorProto | onnx.SparseTensorProto | None]
     """An initialiser is read when it is first used. None is an omitted input of a function."""
     attributes: Mapping[str, Attribute]
-    """Those of the function being called."""
+    """The attributes of the function call that this scope is in."""
     caller: str = ""
     is_standard: bool = False
-    """Whether the nodes define a standard operator, and so are not layers of the user's model."""
+    """Whether this is the function body of a standard operator, and so has no user's layers."""
     depth: int = 0
     nodes_run: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 

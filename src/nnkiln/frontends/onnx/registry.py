@@ -28,7 +28,7 @@ class Rule:
     definition: Definition
     since: int
     limits: str
-    """What it refuses, for the documentation."""
+    """The rule's restrictions, for the table in `docs/operators.md`."""
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:

@@ -1,4 +1,4 @@
-"""What the frontend supports, and a scan that names all that it does not in one error."""
+"""Lists the supported operators, and reports all that a model lacks support for in one error."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _REASONS = {
     "Bernoulli": "a compiled model draws no random numbers",
     "Multinomial": "a compiled model draws no random numbers",
 }
-"""Why an operator that has no rule, and has this in its name, is refused."""
+"""The reason for refusing an operator without a rule, keyed by a part of its name."""
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
@@ -78,7 +78,7 @@ def _refusal(name: str, domain: str, opset: int) -> str | None:
 
 
 class _Scan:
-    """Yields each problem with its place."""
+    """Walks graphs and functions, and yields `(problem, place)` for each unsupported feature."""
 
     def __init__(self, model: ModelProto) -> None:
         self.functions = graphs.functions(model)

@@ -39,7 +39,7 @@ class Storage:
 
     @classmethod
     def beside(cls, model: Path | None) -> Storage:
-        """Download caches link a model and its data to two files in one other folder."""
+        """Also allows the folder of a link's target: download caches link both files into one."""
         return cls(() if model is None else (model.parent, model.resolve().parent))
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
@@ -58,7 +58,7 @@ class Storage:
         return array.view(np.uint8) != 0 if dtype.kind == "b" else array
 
     def file_of(self, tensor: TensorProto) -> Path:
-        """Where an external tensor is."""
+        """The file that holds an external tensor. It must lie in one of `folders`."""
         location = _external_entries(tensor).get("location", "")
         about = f"tensor '{tensor.name}' is stored in {location!r}"
         require(

@@ -22,23 +22,23 @@ def plus(x: Value, offset: int) -> Value:
 
 
 def centred(x: Operand) -> Value:
-    """The elements less the zero point."""
+    """The quantised elements minus their zero point, as int32."""
     require(x.dtype.kind in "iu", f"tensor '{x.name}' is {x.dtype}, and not quantised")
     return plus(x.value.astype(I32), -x.zero_point)
 
 
 def clamp(x: Value, dtype: DType) -> Value:
-    """Within the range of `dtype`, but still of its own type."""
+    """Clamp `x` to the range of `dtype`, without casting it."""
     return tensor.clip(x, *limits(dtype))
 
 
 def output_range(out: Encoding, activation: int = fused.NONE) -> tuple[int, int]:
-    """The elements that an activation lets through."""
+    """The lowest and the highest quantised output that a fused activation lets through."""
     return elements_between(out, fused.bounds(activation))
 
 
 def elements_between(out: Encoding, reals: tuple[float, float]) -> tuple[int, int]:
-    """The nearest elements to two real numbers."""
+    """Quantise two real bounds to `out`, saturating to its type."""
     require_type(out, I8, U8, I16, U16, I32)
     ends = round_array(np.array(reals, F32) / out.scale) + out.zero_point
     low, high = np.clip(ends.astype(float), *limits(out.dtype))
@@ -50,31 +50,33 @@ def saturate(y: Value, out: Encoding, activation: int = fused.NONE) -> Value:
 
 
 def encode(y: Value, out: Encoding, activation: int = fused.NONE) -> Value:
-    """`y` counts in steps of the output's scale."""
+    """Finish a result that is in the output's scale: add the zero point, activate and saturate."""
     return saturate(plus(y, out.zero_point), out, activation)
 
 
 def ratio(x: Encoding, out: Encoding) -> float:
+    """The requantisation factor from the scale of `x` to that of `out`."""
     return float(x.scale) / float(out.scale)
 
 
 def gain(a: Encoding, b: Encoding, out: Encoding) -> float:
-    """What takes a product of elements to the scale of `out`."""
+    """The requantisation factor for a product of `a` and `b`: `a.scale * b.scale / out.scale`."""
     return float(a.scale) * float(b.scale) / float(out.scale)
 
 
 def scaled(x: Value, real: Any) -> Value:
+    """Multiply int32 `x` by the factor `real` in fixed point, with gemmlowp's double rounding."""
     return rescale(x, Multiplier.of(real))
 
 
 def divide_rounding(sums: Value, counts: Value, most: int) -> Value:
-    """With ties away from zero. Where `most` bounds the sums enough, float32 divides exactly."""
+    """Divide with ties away from zero. Sums of at most `most` < 2**24 divide exactly in float32."""
     sums = tensor.where(sums > 0, sums + (counts >> 1), sums - (counts >> 1))
     return (sums.astype(F32) / counts.astype(F32)).astype(I32) if most < 2**24 else sums / counts
 
 
 def check_divisor(divisor: Value) -> Value:
-    """A run stops at an integer divisor of 0, as in the runtimes."""
+    """Return `divisor`. As in the runtimes, a run fails if an integer divisor is 0."""
     if not divisor.type.is_float:
         tensor.check(~tensor.equal(divisor, 0), ops.Fault.BAD_VALUE)
     return divisor
@@ -87,7 +89,7 @@ def check_radicand(x: Operand) -> None:
 
 
 def real_values(x: Operand) -> Value:
-    """The floats that the elements stand for."""
+    """Dequantise `x` to float32."""
     if x.scales.size == 0 or x.dtype.kind == "f":
         return x.value.astype(F32)
     if x.scales.size == 1:
@@ -97,7 +99,7 @@ def real_values(x: Operand) -> Value:
 
 
 def symmetric(w: Operand, x: Encoding) -> Operand:
-    """Weights for a kernel that takes their zero point to be 0. `x` is what they multiply."""
+    """Check and type the weights of a kernel that assumes a zero point of 0. `x` is its input."""
     if not w.is_quantized:
         return w
     require(
@@ -105,14 +107,15 @@ def symmetric(w: Operand, x: Encoding) -> Operand:
         f"the weights '{w.name}' have a zero point, which the runtimes ignore in this operator",
         "quantise the weights symmetrically",
     )
-    if w.dtype == U8 and x.dtype.kind == "f":  # early converters typed signed hybrid weights so
+    # early converters labelled int8 hybrid weights as uint8
+    if w.dtype == U8 and x.dtype.kind == "f":
         require(not w.tensor.packed_bits, f"the hybrid weights '{w.name}' cannot be uint4")
         return Operand.of(w.tensor, apply(ops.Bitcast(I8), w.value))
     return w
 
 
 def tabulated(x: Operand, function: Callable[[Operand], Value]) -> Value:
-    """`function(x)`, elementwise. Of 8 bits, it is computed ahead of time for all 256 elements."""
+    """Apply an elementwise `function`. For 8 bits, it becomes a lookup table of 256 entries."""
     if x.dtype.itemsize > 1:
         return function(x)
     low, high = map(int, limits(x.dtype))

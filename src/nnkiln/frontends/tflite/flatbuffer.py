@@ -64,13 +64,13 @@ class _Buffer:
         self.data, self.schema, self.entries_left = data, schema, len(data)
 
     def spend(self, entries: int) -> None:
-        """Tables may be shared, so without a budget a small file could describe an endless tree."""
+        """Charge reads to a budget. Tables can be shared, so a small file could take forever."""
         self.entries_left -= entries
         require(self.entries_left >= 0, "the file is damaged: it lists more than it holds")
 
 
 class Table:
-    """An offset that leaves the file raises `struct.error`, `TypeError` or `ValueError`."""
+    """A table. An offset outside the file raises `struct.error`, `TypeError` or `ValueError`."""
 
     def __init__(self, buffer: _Buffer, kind: str, position: int) -> None:
         self.kind = kind
@@ -120,7 +120,7 @@ class Table:
         return [slot for slot in slots if self._offset(slot)]
 
     def _offset(self, slot: int) -> int:
-        """Of a field within the table, or 0. A vtable has two entries ahead of its slots."""
+        """A field's offset in the table, or 0 if absent. A vtable has a header of two entries."""
         return int(self._raw.Offset(2 * (slot + 2)))
 
     def _child(self, kind: str, reference: int) -> Table:

@@ -1,4 +1,4 @@
-"""The activation that an operator carries in its options."""
+"""Fused activations: the `fused_activation_function` option of an operator."""
 
 from __future__ import annotations
 
@@ -37,5 +37,5 @@ def activate(x: Value, activation: int) -> Value:
 
 
 def activate_cell(x: Value, activation: int) -> Value:
-    """Only recurrent operators can have a tanh."""
+    """Like `activate`, but also allows tanh, which only recurrent operators can have."""
     return elementwise("tanh", x) if activation == TANH else activate(x, activation)

@@ -67,7 +67,7 @@ class Importer:
             return build_model(declared, self.options, compute)
 
     def _declared(self, tensor: Tensor, listed: Listed, graph: Subgraph) -> Declared:
-        """An input of unknown rank is a scalar, as in the runtime, unless the user says more."""
+        """Declare an input. As in LiteRT, one of unknown rank is a scalar unless it is resized."""
         name, shape = listed.name, listed.shape
         if not (tensor.shape or tensor.has_rank):
             if name in self.options.input_shapes or name in self.options.constants:
@@ -140,7 +140,7 @@ class Importer:
 
 
 def _within_type(value: Value, output: Tensor, operator: Operator) -> Value:
-    """A result of 2 or 4 bits is held in bytes, so conversions still have to saturate it."""
+    """Keep a 2-bit or 4-bit result in range: it is held in bytes, so casts do not saturate it."""
     if not output.packed_bits:
         return value
     if operator.name in ("QUANTIZE", "CAST"):
@@ -160,7 +160,7 @@ def _tensors(graph: Subgraph) -> Iterator[Tensor]:
 
 
 def _refuse_unsupported(subgraphs: Sequence[Subgraph], tensors: Iterable[Tensor]) -> None:
-    """Name everything that is missing, at once."""
+    """Refuse the model with one error that lists every unsupported operator and tensor type."""
     known = {name for rules in FORMS.values() for name in rules}
     operators = {
         f"{form_of(operator)} {operator.name}" if operator.name in known else operator.name

@@ -37,7 +37,7 @@ def outline_of(entry: Signature) -> Outline:
 
 
 def listed_inputs(entry: Signature) -> list[Listed]:
-    """With a name for each free axis: `tokens_axis1` for axis 1 of the input `tokens`.
+    """The inputs, with a name for each dynamic axis: `tokens_axis1` for axis 1 of `tokens`.
 
     The name is made from the signature's name of the input, or else from the tensor's.
     """

@@ -11,7 +11,7 @@ from nnkiln.support.errors import NnkilnError, require
 
 @dataclass(frozen=True)
 class LstmParts:
-    """Each dictionary goes by the letters of the input, forget, cell and output gates."""
+    """Each dictionary is keyed by gate: "i" (input), "f" (forget), "c" (cell), "o" (output)."""
 
     weights: dict[str, Operand]
     recurrent: dict[str, Operand]
@@ -25,7 +25,7 @@ class LstmParts:
 
     @classmethod
     def of(cls, inputs: Sequence[Operand | None]) -> LstmParts:
-        """From the 19 or 23 inputs that follow the data."""
+        """Sort the 19 or 23 inputs that follow the data input."""
         require(len(inputs) in (19, 23), f"it cannot take {len(inputs) + 1} inputs")
         weights, recurrent, biases, norms = (_by_gate("ifco", inputs[at:]) for at in (0, 4, 11, 19))
         peepholes = _by_gate("ifo", inputs[8:])
@@ -46,7 +46,7 @@ class LstmParts:
 
     @property
     def order(self) -> str:
-        """Without an input gate, that is 1 minus the forget gate."""
+        """The gates: "ifco", or "fco" if the input gate is 1 minus the forget gate (CIFG)."""
         return "".join(self.weights)
 
 

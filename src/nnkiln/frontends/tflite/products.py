@@ -27,7 +27,7 @@ from nnkiln.support.errors import require
 
 @dataclass(frozen=True)
 class Weights:
-    """With the filters on the last axis and no zero point. Floats have no `scales`."""
+    """Weights with the filters on the last axis and a zero point of 0. Floats have no `scales`."""
 
     value: Value
     scales: Array | None
@@ -64,7 +64,7 @@ class Weights:
 
     @classmethod
     def side_by_side(cls, matrices: Sequence[Operand], x: Encoding) -> Weights:
-        """Matrices `[filters, depth]` of one input, as one."""
+        """Join matrices `[filters, depth]` that multiply the same input, along the filters."""
         for matrix in matrices:
             require_rank(matrix.value, 2)
         parts = [cls.of(matrix, x, 0, lambda w: w.mT) for matrix in matrices]
@@ -78,10 +78,12 @@ class Weights:
 
 @dataclass(frozen=True)
 class Product:
+    """A kind of linear layer: a matrix product, a convolution or a transposed convolution."""
+
     compute: Callable[[Value, Value, int, DType | None], Value]
-    """From the activations, the weights, what to pad with, and the type to sum integers in."""
+    """Takes the activations, the weights, the padding value, and the integer accumulator type."""
     summed: Sequence[int] | None
-    """The axes of the weights that every sum covers in full, if there are such."""
+    """The weight axes that every output sums in full. None if outputs use different weights."""
     sample: Sequence[int]
     """The axes of the activations that share a scale in the hybrid form."""
 
@@ -90,7 +92,7 @@ MATRIX = Product(lambda x, w, _, dtype: matmul(x, w, dtype), [-2], [-1])
 
 
 def real_sums(x: Value, w: Weights, product: Product, asymmetric: bool) -> Value:
-    """Of float activations. `asymmetric` gives the hybrid form's activations a zero point."""
+    """The float or hybrid product. `asymmetric` quantises hybrid activations with a zero point."""
     if w.scales is None:
         return product.compute(x, w.value, 0, None)
     require_type(x, F32)
@@ -101,7 +103,7 @@ def real_sums(x: Value, w: Weights, product: Product, asymmetric: bool) -> Value
 
 
 def integer_sums(x: Operand, w: Weights, bias: Value | None, product: Product) -> Value:
-    """As int32 where that is sure to hold them, as it is taken to for 8 bits; else as int64."""
+    """The integer accumulators with their bias: int32, or int64 if int16 inputs could overflow."""
     require_type(x, I8, U8, I16)
     dtype = I32 if x.dtype != I16 or _fits_int32(w, bias) else I64
     if bias is not None:
@@ -119,13 +121,13 @@ def integer_sums(x: Operand, w: Weights, bias: Value | None, product: Product) -
 
 
 def gains(x: Encoding, w: Weights, out_scale: Any) -> Array:
-    """What takes the sums to a scale."""
+    """The requantisation factors from the accumulators to `out_scale`."""
     require(w.scales is not None, "its input is quantised, but its weights are not")
     return np.asarray(np.asarray(w.scales, F64) * float(x.scale) / np.asarray(out_scale, F64))
 
 
 def rescaled(sums: Value, real: Array, wide: bool = False) -> Value:
-    """By a fixed-point multiplier. `wide` says that the runtime holds the sums in int64."""
+    """Requantise accumulators in fixed point. `wide` says that the runtime holds them in int64."""
     if wide:
         return fixed_point.rescale_wide(sums, Multiplier.of(real))
     return fixed_point.rescale(sums.astype(I32), Multiplier.of(real))
@@ -178,7 +180,7 @@ def _quantize_symmetric(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
 
 
 def _quantize_asymmetric(x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
-    """The elements have their zero point taken off again, which takes 16 bits."""
+    """Quantise dynamically, then subtract the zero point again, which needs int16 elements."""
     low = tensor.minimum(tensor.reduce("min", x, axes, keep=True), 0).astype(F64)
     high = tensor.maximum(tensor.reduce("max", x, axes, keep=True), 0).astype(F64)
     scale = tensor.where(high > low, (high - low) / 255, 1)

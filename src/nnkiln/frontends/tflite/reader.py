@@ -131,7 +131,7 @@ def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
 
 
 def _unsupported(tensor: Table, kind: str) -> str | None:
-    """What nnkiln cannot hold about a tensor."""
+    """The features of a tensor that nnkiln does not support, or None."""
     quantization = tensor["quantization"]
     found = [] if kind in _DTYPES else [kind.lower()]
     if quantization and quantization["details"]:
@@ -144,7 +144,7 @@ def _unsupported(tensor: Table, kind: str) -> str | None:
 
 
 def _newer_fields(table: Table) -> list[str]:
-    """A file holds no names of fields, so those that we have no description of go by number."""
+    """Describe the set fields that our schema lacks. They go by number, as files store no names."""
     return [f"field {slot} of {table.kind}, of a newer schema" for slot in table.unknown_slots()]
 
 

@@ -3,6 +3,9 @@
 Positional parameters are the inputs, and the annotation says how each is wanted: as a `Value`, as
 an `Operand` with its quantisation, or as numbers that are known ahead of time. Keyword parameters
 are the options, by the schema's names; `site` is what else the file says about this operator.
+
+A rule is registered for the forms that it handles: `@plain` (floats and unquantised integers),
+`@quantized`, `@either` of those, `@complex_`, or `@any_form`.
 """
 
 from __future__ import annotations
@@ -28,13 +31,15 @@ R = TypeVar("R", bound=Rule)
 
 PLAIN: dict[str, Rule] = {}
 QUANTIZED: dict[str, Rule] = {}
-"""For operators that have a quantised input or output."""
+"""The rules for operators that have a quantised input or output."""
 COMPLEX: dict[str, Rule] = {}
 FORMS = {"plain": PLAIN, "quantised": QUANTIZED, "complex": COMPLEX}
 
 
 @dataclass(frozen=True, eq=False)
 class Operand(Encoding):
+    """An operator's input: its value in the graph, with its quantisation parameters."""
+
     value: Value
     tensor: Tensor
 
@@ -78,7 +83,7 @@ complex_, any_form = _registrar(COMPLEX), _registrar(*FORMS.values())
 
 
 def form_of(operator: Operator) -> str:
-    """Which of `FORMS` has to have its rule."""
+    """The key of `FORMS` under which to look for the operator's rule, from its tensors' types."""
     tensors = [tensor for tensor in (*operator.inputs, *operator.outputs) if tensor]
     if any(tensor.is_complex for tensor in tensors):
         return "complex"
@@ -102,7 +107,7 @@ def invoke(rule: Rule, operands: Sequence[Operand | None], site: Site) -> list[V
 
 
 def numbers(value: Value) -> Array:
-    """What a value holds, where an operator needs that ahead of time."""
+    """The contents of a value that must be a compile-time constant."""
     array = known(value)
     if array is None:
         raise _unknown()

@@ -22,7 +22,7 @@ class Encoding:
     name: str
     dtype: DType
     scales: Array
-    """One, one for each position on `axis`, or none."""
+    """One scale, or one for each position on `axis`. Empty if the tensor is not quantised."""
     zero_points: Array
     axis: int
 
@@ -70,7 +70,7 @@ class Encoding:
 class Tensor(Encoding):
     shape: tuple[int, ...]
     free_axes: tuple[int, ...]
-    """Those that the model takes at any size. `shape` has a placeholder there, usually 1."""
+    """The dynamic axes. `shape` has a placeholder for each, usually 1."""
     has_rank: bool
     """Tells a scalar from a tensor of unknown rank. Old files never set it."""
     data: Array | None
@@ -79,7 +79,7 @@ class Tensor(Encoding):
     is_variable: bool
     is_complex: bool
     unsupported: str | None
-    """What nnkiln cannot hold about it. The other fields mean nothing then."""
+    """The tensor's unsupported features, if any. The other fields are then meaningless."""
 
     @property
     def packed_limits(self) -> tuple[int, int]:
@@ -96,12 +96,12 @@ class Operator:
     outputs: tuple[Tensor, ...]
     intermediates: tuple[Tensor, ...]
     options: Mapping[str, Any]
-    """By the schema's names, defaults included."""
+    """The options by their names in the schema, defaults included."""
     changed: frozenset[str]
     """The options that differ from their defaults."""
 
     def label(self, position: int) -> str:
-        """Operators have no names of their own."""
+        """The name of the first output, or else `#position`: operators have no names."""
         return (self.outputs and self.outputs[0].name) or f"#{position}"
 
 
@@ -128,7 +128,7 @@ class File:
     signatures: Mapping[str, Signature]
 
     def entry(self, key: str | None) -> Signature:
-        """By default the first subgraph, with the names of its signature if it has one."""
+        """The signature `key`. For None, the first subgraph, with its signature if it has one."""
         if key is None:
             first = self.subgraphs[0]
             own = (entry for entry in self.signatures.values() if entry.subgraph is first)

@@ -25,7 +25,10 @@ def densify(
     order: Sequence[int],
     blocked: Sequence[int],
 ) -> Array:
-    """`levels` walk the axes in `order`. Axes past the rank lie within blocks of `blocked` ones."""
+    """Expand a sparse tensor, whose `levels` traverse the axes in `order`.
+
+    With block sparsity, the extra axis `rank + i` indexes within a block of axis `blocked[i]`.
+    """
     rank, count = len(shape), math.prod(shape)
     require(count * elements.itemsize <= MAX_EVALUATED_BYTES, f"it is too large: {list(shape)}")
     require(rank and len(levels) == len(order) == rank + len(blocked), _DAMAGED)

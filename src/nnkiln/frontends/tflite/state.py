@@ -34,7 +34,7 @@ class Store:
         self.starts[key] = self.values[key] = start
 
     def declare_blank(self, key: Key, like: Tensor, shape: Shape) -> None:
-        """As the runtimes reset a variable: int8 to its zero point, and all else to 0."""
+        """Declare a variable as the runtimes reset it: int8 to its zero point, all else to 0."""
         type = TensorType(like.dtype, shape)
         fits = type.is_fixed and type.max_bytes <= MAX_EVALUATED_BYTES
         require(fits, f"variable '{like.name}' cannot be {type}")

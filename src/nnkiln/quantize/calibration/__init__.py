@@ -1,1 +1,1 @@
-"""Calibration data, and what a model computes from it."""
+"""Calibration: reads sample data, and observes the ranges that it gives a model's tensors."""

@@ -18,7 +18,7 @@ from nnkiln.support.errors import NnkilnError, located, require
 
 
 class Sample(NamedTuple):
-    """What one run takes."""
+    """The inputs of one run, and the dynamic sizes that their shapes imply."""
 
     inputs: tuple[Array, ...]
     sizes: Mapping[Symbol, int]
@@ -43,7 +43,7 @@ def from_bytes(content: bytes, model: Model) -> Data:
 
 
 def from_arrays(arrays: Mapping[str, Array], model: Model) -> Data:
-    """From an array for each input, with a leading axis of samples.
+    """The samples in one array for each input, whose first axis counts the samples.
 
     For a model with state they form one sequence, or several if there are two such axes.
     """
@@ -73,7 +73,7 @@ def from_arrays(arrays: Mapping[str, Array], model: Model) -> Data:
 
 
 def _from_utterances(utterances: Sequence[tuple[str, Array]], model: Model) -> Data:
-    """From matrices whose rows are frames. A sample is as many frames as fill the one input.
+    """The samples in Kaldi matrices, whose rows are frames. A sample fills the model's input.
 
     Each utterance is a sequence. Its last frame is repeated to fill a short last sample.
     """
@@ -97,7 +97,7 @@ def _from_utterances(utterances: Sequence[tuple[str, Array]], model: Model) -> D
 
 
 def frames_per_run(shape: Sequence[int], width: int, about: str) -> int:
-    """A frame is an input's last axes, and those before count the frames. `about` names it."""
+    """How many frames of `width` values fill an input of `shape`. `about` names it in errors."""
     widths = {math.prod(shape[axis:]) for axis in range(len(shape) + 1)}
     require(width in widths and all(shape), f"its frames have {width} values, but {about}")
     return math.prod(shape) // width
@@ -117,7 +117,7 @@ def _leading_axes(shape: tuple[int, ...], port: Port, has_state: bool) -> tuple[
 
 
 def _sizes_of(shapes: Sequence[Sequence[int]], ports: Sequence[Port]) -> dict[Symbol, int]:
-    """The sizes that vary, as one sample of each input gives them."""
+    """Solve for the dynamic sizes, from the shape of one sample of each input."""
     sizes: dict[Symbol, int] = {}
     for solution in solve([port.type.shape for port in ports]):
         size, (low, high) = solution.value(shapes, sizes), solution.symbol.bounds
@@ -150,7 +150,7 @@ def _shape_hints(shape: tuple[int, ...], wanted: Sequence[Size]) -> list[str]:
 
 
 def _converted(array: Array, port: Port, unit: str) -> Array:
-    """The array in the input's type. `unit` is what its first axis counts."""
+    """Cast the array to the input's type. `unit` is what errors call a row: "sample" or "frame"."""
     dtype = port.type.dtype
     require(array.dtype.kind in "biuf", f"it holds {array.dtype}, not real numbers")
     with np.errstate(all="ignore"):

@@ -10,12 +10,11 @@ import numpy as np
 from nnkiln.ir.types import F64, Array
 
 _MIN_RMS_SHARE = 0.1
-"""A sample counts as at least this share of the median one in size, or silence would always be
-the worst."""
+"""A floor on a sample's RMS, as a share of the median's. Else silence always scores worst."""
 
 
 class Deviation:
-    """Each sample is judged against its own size, so that a loud one cannot hide the others."""
+    """Accumulates each sample's relative error, so that a loud sample cannot hide the others."""
 
     def __init__(self, name: str, kind: str = "output", is_float: bool = True) -> None:
         self.name, self.kind, self.is_float = name, kind, is_float
@@ -24,7 +23,7 @@ class Deviation:
         self._noise, self._signal = array("d"), array("d")
 
     def add(self, exact: Array, found: Array) -> None:
-        """The next sample. A result of another shape, such as more boxes, is wholly wrong."""
+        """Record one sample. A result of another shape, such as more boxes, is 100% wrong."""
         kept = np.isfinite(exact)
         wanted = exact[kept].astype(F64)
         signal = _rms(wanted) if self.is_float and wanted.size else 1.0

@@ -1,4 +1,4 @@
-"""Shows which results are mostly rounding error, as where the terms of a sum cancel."""
+"""Perturbs float sums, to find results that are mostly rounding error from cancellation."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _ADDITIONS = (ops.Map("add"), ops.Map("sub"))
 
 
 def jittered(step: Execution, size: float, random: np.random.Generator) -> Sequence[Array]:
-    """The step's results. A float sum is redone with each term off by up to `size` of itself."""
+    """The node's results. A float sum is redone with a relative noise of `size` on its terms."""
     op = step.node.op
     is_sum = isinstance(op, ops.Anchor | Composite) or op in _ADDITIONS
     if step.node.is_static or not (is_sum and step.node.results[0].type.is_float):

@@ -1,4 +1,4 @@
-"""Runs a model over calibration data in the interpreter, and watches what it computes."""
+"""Calibration observers: runs a model in the interpreter, with a callback on each node."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Execution(NamedTuple):
 
 
 Watcher: TypeAlias = Callable[[Execution], Sequence[Array] | None]
-"""It may give results to go on with, in place of the step's own."""
+"""Called after each execution of a node. If it returns arrays, they replace the node's results."""
 
 
 class Range(NamedTuple):
@@ -59,7 +59,7 @@ def run_over(
 
 
 def floats_in(step: Execution) -> Iterator[tuple[Value, Array]]:
-    """The float inputs that the step reads and the floats that it computes, unless empty."""
+    """The non-empty float results of a node, and those of its operands that are graph inputs."""
     read = zip(step.node.args, step.operands, strict=True)
     inputs = (pair for pair in read if isinstance(pair[0].op, ops.Input))
     for value, array in (*inputs, *zip(step.node.results, step.results, strict=True)):
@@ -70,7 +70,7 @@ def floats_in(step: Execution) -> Iterator[tuple[Value, Array]]:
 def observe_ranges(
     model: Model, samples: Iterable[Sample], watch: Watcher = lambda step: None
 ) -> dict[Value, Range]:
-    """The range of each float value that is computed or is an input, if it ever had elements.
+    """Min-max observer: the range of each float input or result that ever had elements.
 
     `watch` can gather more in the same run.
     """
@@ -89,7 +89,7 @@ def observe_ranges(
 
 @ops.op
 class _Watched(ops.Op):
-    """Does what `inner` does, and shows it to `watch` as the work of `node`."""
+    """Wraps the op `inner`, and reports each execution to `watch` as one of the original `node`."""
 
     is_pure = False
 

@@ -1,7 +1,7 @@
-"""Keeps a few freak samples from stretching the ranges until the others lose their precision.
+"""Drops outlier samples, which would stretch the ranges and cost the other samples precision.
 
-Whole samples are judged, never a share of each tensor's elements as a percentile would. So large
-values that recur, in one channel of every sample or in more than a few samples, keep their range.
+Unlike percentile clipping, this judges whole samples and not single elements. So large values that
+recur, in one channel of every sample or in more than a few samples, keep their range.
 """
 
 from __future__ import annotations
@@ -21,12 +21,12 @@ from nnkiln.quantize.calibration.deviation import Deviation
 from nnkiln.quantize.calibration.observing import Execution, floats_in, run_over
 
 Tracker: TypeAlias = Callable[[Data, str], Iterable[Sample]]
-"""Goes through the samples for a named stage, and may show how far it is."""
+"""Iterates over the samples for a named stage, and may show a progress bar."""
 
 _MIN_RATIO = 4
-"""Of an outlier's peak to the other samples': it costs them two bits or more."""
+"""An outlier's peak is at least this many times the others', so it costs them two bits or more."""
 _MAX_SPIKE_SHARE = 0.01
-"""Of the elements. A sample with more large ones may be a real event, like the start of speech."""
+"""A spike is at most this share of a sample. More may be a real event, like the start of speech."""
 _HARMLESS_ERROR = 0.01
 _MIN_GAIN = 1.5
 """The factor by which leaving outliers out has to lower the other samples' error."""
@@ -44,7 +44,7 @@ Report = TypeVar("Report", bound=Measured)
 class Calibrated(NamedTuple, Generic[Built, Report]):
     built: Built
     report: Report
-    """Over all the samples, outliers included."""
+    """The errors over all the samples, outliers included."""
     outliers: Sequence[int] = ()
     """The numbers of the samples that the ranges do not cover."""
 
@@ -57,7 +57,7 @@ def calibrate(
     track: Tracker,
     keep_outliers: bool = False,
 ) -> Calibrated[Built, Report]:
-    """Builds from all the data, or without its outliers if that measurably helps the rest."""
+    """Quantise with all the data, or without its outliers if that measurably helps the rest."""
     built = build(data)
     whole = Calibrated(built, measure(built, data))
     if keep_outliers:
@@ -74,7 +74,7 @@ def calibrate(
 
 
 def _spiked_samples(data: Data) -> set[int]:
-    """The few in which a lone element of an input, such as a no-data pixel, is far too large."""
+    """The few samples with isolated, far too large input elements, such as no-data pixels."""
     found = set()
     for column in zip(*(sample.inputs for sample in data), strict=True):
         if column[0].dtype.kind != "f":
@@ -90,7 +90,7 @@ def _spiked_samples(data: Data) -> set[int]:
 
 
 def _loud_samples(model: Model, samples: Iterable[Sample], count: int) -> set[int]:
-    """The very few of `count` in which any tensor, or any part of one, is far too large."""
+    """The very few samples, of `count`, in which the peak of any tensor is far above the usual."""
     limit = _max_loud(count)
     if not limit:
         return set()
@@ -122,14 +122,14 @@ def _loud_samples(model: Model, samples: Iterable[Sample], count: int) -> set[in
 
 
 def _max_loud(count: int) -> int:
-    """One of 8 samples, and one more each time that they double."""
+    """The most samples that may be outliers: one from 8 samples on, and one more per doubling."""
     return max(count.bit_length() - 3, 0)
 
 
 def _far_above(
     peaks: Iterable[tuple[float, int]], limit: int, ratio: float
 ) -> tuple[float, set[int]]:
-    """The highest peak after the first `limit`, and the samples with more than `ratio` times that.
+    """The usual peak (the highest but `limit`), and the samples above `ratio` times that.
 
     Silent samples are not among `peaks`, or the only events in silence would be outliers.
     """
@@ -143,7 +143,7 @@ def _peak(x: Array) -> float:
 
 
 def without(data: Data, numbers: Collection[int]) -> Data:
-    """If a sample that starts a sequence goes, the next one starts it."""
+    """The data without these samples. If one started a sequence, the next sample starts it."""
     kept, starts, dropped = [], False, set(numbers)
     for number, sample in enumerate(data):
         starts |= sample.starts_sequence

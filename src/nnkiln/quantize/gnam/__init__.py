@@ -1,5 +1,6 @@
 """Quantises a float model into GNAM layers.
 
-`lowering` turns the graph into `signals`, each of which is what one layer can compute in real
-numbers. `statistics` measures them on calibration data, and `emission` makes integers of them.
+`lowering` turns the graph into `signals`: vectors of real numbers that one layer can compute each.
+`statistics` measures their ranges on calibration data, `scales` picks their scale factors, and
+`emission` makes the integer layers. `assembly` runs these steps in order.
 """

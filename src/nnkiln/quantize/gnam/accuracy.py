@@ -18,7 +18,7 @@ from nnkiln.quantize.calibration.observing import run_over
 
 class Accuracy(NamedTuple):
     outputs: list[Deviation]
-    """In the order of the file."""
+    """The error of each output, in the file's order."""
 
 
 def compare(model: Model, written: bytes, data: Iterable[Sample]) -> Accuracy:

@@ -1,4 +1,4 @@
-"""What is not linear, and so needs new signals: curves, products and maxima of forms."""
+"""The non-linear operations on forms, which need new signals: activations, products, maxima."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from nnkiln.quantize.gnam.signals import Curve, Filtering, Form, Product, Signal
 
 
 def stored(form: Form, order: Array | None = None, curve: Curve | None = None) -> Signal:
-    """A signal with `curve(form[i])` at position `order[i]`, or else at `i`."""
+    """Materialise a form: a signal with `curve(form[i])` at position `order[i]`, or else at `i`."""
     order = np.arange(form.size) if order is None else order
     pick = form.selection
     if pick and curve is None and np.array_equal(pick.places, order):
@@ -20,7 +20,7 @@ def stored(form: Form, order: Array | None = None, curve: Curve | None = None) -
 
 
 def curved(form: Form, curve: Curve | None) -> Form:
-    """`curve(form)`, as a selection from one signal."""
+    """Apply an activation. The result is a form that only selects elements of one signal."""
     if (fused := into_convolution(form, curve)) is not None:
         return fused
     order = _cheapest_order(form)
@@ -37,7 +37,7 @@ def multiplied(a: Form, b: Form) -> Form:
 
 
 def maximum(a: Form, b: Form) -> Form:
-    """The operand with fewer weights is the one that is needed twice."""
+    """`a + relu(b - a)`. `a` is computed twice, so it is the operand with fewer matrices."""
     a, b = sorted((a, b), key=lambda form: len(form.matrices))
     return a + curved(b - a, lambda x: np.maximum(x, 0))
 
@@ -47,7 +47,7 @@ def minimum(a: Form, b: Form) -> Form:
 
 
 def into_convolution(form: Form, curve: Curve | None) -> Form | None:
-    """`curve(form)` from a convolution layer, if the form only scales and shifts its filters."""
+    """Fuse `curve(form)` into a convolution, if the form only scales and shifts each filter."""
     pick = form.lone_pick
     layer = pick.signal.recipe if pick and pick.signal.curve is None else None
     if not (pick and isinstance(layer, Filtering)):
@@ -63,7 +63,7 @@ def into_convolution(form: Form, curve: Curve | None) -> Form | None:
 
 
 def _cheapest_order(form: Form) -> Array:
-    """That of a signal which the form reads, since a diagonal layer cannot move elements."""
+    """An element order that a source of the form already has, so that a diagonal layer suffices."""
     for _, places, gain in form.picks:
         if gain.all() and len(np.unique(places)) == form.size:
             return places

@@ -1,4 +1,4 @@
-"""Puts a float model together as a GNAM network: endpoints, states, scales and layers."""
+"""Converts a float model to a GNAM network: lowers it, picks scales, and emits the layers."""
 
 from __future__ import annotations
 
@@ -29,21 +29,21 @@ from nnkiln.support.errors import located, require
 class Settings:
     version: Version
     weight_bits: int = 16
-    """Of affine layers: 8 or 16."""
+    """The width of affine layers' weights: 8 or 16."""
     input_scales: Mapping[str, float] = field(default_factory=dict)
-    """For the inputs whose scale factor is not to come from the data."""
+    """Scale factors that the user gave for inputs. The others come from calibration."""
 
 
 @dataclass(frozen=True)
 class _End:
-    """Where an input or an output meets the layers."""
+    """An input or an output before it has an offset and a scale."""
 
     name: str
     shape: tuple[int, ...]
     signal: Signal
     rotation: tuple[Fragment, ...] = ()
     wide: Form | None = None
-    """What an output of int32 holds."""
+    """For an int32 output, the form that it holds. None for int16."""
 
     def endpoint(self, offset: int, scale: float) -> Endpoint:
         is_usable = np.finfo(F32).tiny < scale < np.finfo(F32).max
@@ -97,7 +97,7 @@ def assemble(model: Model, data: Iterable[Sample], settings: Settings) -> Networ
 
 
 def _output(port: Port, batch: Batch, vectors: int, version: Version) -> _End:
-    """An activation's own int16 if they are in a usable order, else the int32 of one more layer."""
+    """Output an existing int16 signal if its order is usable, else add a layer that gives int32."""
     form, shape, inner = batch
     require(
         vectors == 1 or inner == form.size,
@@ -118,7 +118,7 @@ def _output(port: Port, batch: Batch, vectors: int, version: Version) -> _End:
 def _rotated(
     end: _End, signals: Sequence[Signal], results: Sequence[Signal], version: Version
 ) -> _End:
-    """If an input is only ever transposed, its endpoint does that in place of a layer."""
+    """If an input's only reader transposes it, fold that into the endpoint's rotation."""
     match [signal for signal in signals if end.signal in signal.sources]:
         case [Signal(end.signal.size, Form(selection=Pick() as pick), curve=None) as reader] if (
             reader not in results
@@ -131,7 +131,7 @@ def _rotated(
 
 
 def _scales(seen: Mapping[Signal, Statistics], states: Sequence[Kept]) -> dict[Signal, float]:
-    """A state has the scale of its next value, so that copying one to the other loses nothing."""
+    """Each signal's scale. A state shares that of its next value, so that copying is lossless."""
     peaks = {signal: measured.peak for signal, measured in seen.items()}
     for state in states:
         peaks[state.following] = max(peaks[state.following], peaks[state.signal])
@@ -140,6 +140,7 @@ def _scales(seen: Mapping[Signal, Statistics], states: Sequence[Kept]) -> dict[S
 
 
 def _laid_out(vectors: int, stored: Sequence[Signal], computed: Sequence[Signal]) -> Image:
+    """Allocate the `stored` signals, with the padding and adjacency that their readers need."""
     spans, groups = {signal: range(signal.size) for signal in stored}, []
 
     def widen(signal: Signal, start: int, stop: int) -> None:

@@ -1,7 +1,7 @@
-"""Tensors whose batch is the vectors of an inference, and the moving of their elements.
+"""Tracks the batch axis through data movement. GNAM calls the batch's items "vectors".
 
-An op is run on numbers that stand for its operands' elements. That tells what goes where, and
-whether each vector is treated like the others and kept apart from them.
+An op is evaluated on arrays of element numbers instead of data. The result shows where each element
+goes, and whether the op treats all vectors alike and keeps them separate.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from nnkiln.support.errors import NnkilnError
 
 
 class Batch(NamedTuple):
-    """A tensor whose elements are in the order `[outer, vectors, inner]`."""
+    """A tensor in the row-major order `[outer, vectors, inner]`. `form` computes one vector."""
 
     form: Form
     shape: tuple[int, ...]
@@ -30,13 +30,13 @@ Operand: TypeAlias = Batch | Array
 
 
 def as_vectors(x: Array, vectors: int, inner: int) -> Array:
-    """`[..., vectors, elements]` from a last axis in the order of a `Batch`."""
+    """Rearrange a last axis that is in the order of a `Batch` into `[..., vectors, elements]`."""
     lead = x.shape[:-1]
     return x.reshape(*lead, -1, vectors, inner).swapaxes(-2, -3).reshape(*lead, vectors, -1)
 
 
 class Gathering(NamedTuple):
-    """For each tap and each element of a result, an element of the forms laid end to end."""
+    """An index map: `taps[t, i]` is the element of the joined `forms` that tap `t` of `i` reads."""
 
     forms: Sequence[Form]
     taps: Array
@@ -54,7 +54,7 @@ class Gathering(NamedTuple):
 def gather(
     operands: Sequence[Operand], vectors: int, arrange: Callable[..., Sequence[Array] | Array]
 ) -> Gathering:
-    """`arrange` takes an array for each operand, and gives one for each tap."""
+    """Find the index map of `arrange`, which takes an array per operand and gives one per tap."""
     forms: list[Form] = []
     numbered = []
     for operand in operands:

@@ -1,6 +1,6 @@
-"""Finds the values that are one function of one other value, element by element.
+"""Finds chains of elementwise ops that are a scalar function of one tensor, their root.
 
-However many ops such a function takes, it is a single activation.
+However many ops such a function takes, it becomes one piecewise-linear activation.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ class Curves:
         self._roots: dict[Value, Value] = {}
 
     def root(self, value: Value) -> Value | None:
-        """The furthest value of which this one is such a function. Operands are asked first."""
+        """The earliest value that this is a scalar function of. Call it in topological order."""
         if not isinstance(value.op, ops.Map | ops.Cast):
             return None
         constants = [known(arg) for arg in value.args if arg.node.is_static]

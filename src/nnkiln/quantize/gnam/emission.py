@@ -33,7 +33,7 @@ _MAX_I8, _MAX_MULTIPLIER, _MAX_I16 = 127, 255, 32767
 
 
 def split_form(form: Form) -> Form:
-    """With the picks that diagonal layers compute, and the matrices of one affine layer."""
+    """Keep as picks the terms that diagonal layers can compute, and make the rest matrices."""
     dense = {*form.matrices, *(pick.signal for pick in form.picks if not pick.is_in_place)}
     return form.with_matrices(lambda pick: pick.signal in dense)
 
@@ -61,7 +61,7 @@ class Emitter:
         self.layers: list[Layer] = []
 
     def compute(self, signal: Signal) -> None:
-        """Into its home."""
+        """Emit the layers that compute `signal` into its place in the image."""
         match signal.recipe:
             case Form() as form:
                 self._sum(signal, split_form(form), is_stored=True)
@@ -71,12 +71,12 @@ class Emitter:
                 self._convolution(signal, filtering)
 
     def compute_wide(self, signal: Signal, form: Form) -> tuple[int, float]:
-        """As int32, with no activation. Gives the offset and the scale."""
+        """Emit layers that leave `form` as int32 sums. Returns their offset and their scale."""
         scale = self._sum(signal, split_form(form), is_stored=False)
         return self.layers[-1].output.offset, scale
 
     def keep(self, state: Kept) -> State:
-        """Give a state its first value, and copy its next one to it. All else comes before."""
+        """Store a state's initial value, and emit its update. Call this after all `compute`s."""
         home, scale = self._image.homes[state.signal], self._scale[state.signal]
         self._copy(self._image.homes[state.following], home, state.signal.size)
         initial = as_vectors(state.initial.ravel(), self._vectors, state.inner).T
@@ -84,14 +84,17 @@ class Emitter:
         return State(state.name, home, self.layers[-1].output.size * I16.itemsize, scale)
 
     def _copy(self, source: int, target: int, count: int) -> None:
-        """Exactly. Version 1.1 has no copy layer, and a diagonal one serves both."""
+        """Emit an exact copy as a diagonal layer, since version 1.1 has no copy layer."""
         ones = (np.arange(_padded(count)) < count).astype(I16)
         x, y = (self._columns(offset, len(ones)) for offset in (source, target))
         constants = map(self._image.constant, (ones, np.zeros(len(ones), I32), segments.IDENTITY))
         self.layers.append(Diagonal(x, y, *constants))
 
     def _sum(self, signal: Signal, form: Form, is_stored: bool) -> float:
-        """An affine layer and then diagonal ones, each with the sums so far as its biases."""
+        """Emit an affine layer for a form's matrices, then a diagonal layer for each pick.
+
+        Each layer takes the int32 sums so far as its biases. Returns the scale of the sums.
+        """
         if not form.sources:
             zeros = zero_matrix(form.size, (anything := next(iter(self._image.homes))).size)
             form = Form(form.bias, (), {anything: zeros})
@@ -128,7 +131,7 @@ class Emitter:
         target: Signal | None,
         scale: float,
     ) -> Tensor:
-        """A layer whose sums have `scale`. Without a target they are its output, which it gives."""
+        """Emit a layer whose sums have `scale`. With no `target` it outputs them as int32."""
         require(
             x.shape[0] <= records.MAX_INPUTS,
             f"it has {x.shape[0]:,} inputs, but a GNAM layer takes at most {records.MAX_INPUTS:,}",
@@ -143,7 +146,7 @@ class Emitter:
         return y
 
     def _affine_input(self, matrices: Mapping[Signal, Array]) -> tuple[Tensor, Array, Array]:
-        """The signals side by side, the weights for their integers, and the mean of those."""
+        """An affine layer's input (its signals, adjacent), its weights, and the input's mean."""
         group = frozenset(matrices)
         places = self._image.groups[group]
         start = min(places.values())
@@ -160,7 +163,7 @@ class Emitter:
         return self._columns(start, width), joined, mean
 
     def _affine_constants(self, real: Array, bias: Array, mean: Array) -> tuple[Tensor, Tensor]:
-        """The biases make up for what rounding the weights does to the mean input."""
+        """Quantise weights and biases, with bias correction for the weights' rounding error."""
         multipliers = np.ones(len(real))
         if self._weight_bits == 8:
             multipliers = np.ceil(np.abs(real).max(axis=1) / _MAX_I8).clip(1, _MAX_MULTIPLIER)
@@ -174,7 +177,7 @@ class Emitter:
     def _diagonal_operands(
         self, pick: Pick, scale: float, biases: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Biases that differ between vectors make one long vector of the batch."""
+        """A diagonal layer's operands. If biases differ by vector, the batch becomes one vector."""
         weights = _rounded(pick.gain * scale / self._scale[pick.signal], I16)
         x = self._columns(self._image.homes[pick.signal], len(weights))
         if biases.size != len(weights):
@@ -206,7 +209,7 @@ class Emitter:
         )
 
     def _with_exact_slope(self, signal: Signal, scale: float) -> float:
-        """A slightly lower scale for the sums, at which one segment can follow a slope of 1."""
+        """Lower the sums' scale a little, so that a segment can represent a slope of 1 exactly."""
         return self._scale[signal] / segments.exact_slope(self._scale[signal] / scale)
 
     def _activation(self, signal: Signal, scale: float) -> Tensor:

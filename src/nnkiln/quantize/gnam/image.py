@@ -11,23 +11,25 @@ from nnkiln.ir.types import I16, Array, DType
 from nnkiln.quantize.gnam.signals import Signal
 
 _ROW_STEP = records.ALIGNMENT // I16.itemsize
-"""So many elements of each vector keep what follows aligned."""
+"""Signals are padded to a multiple of this many elements, to keep the next one aligned."""
 
 
 class Image:
-    """Signals are interleaved int16, and start as zeros. No buffer is used for two of them."""
+    """The memory image. Signals are interleaved int16, start as zeros, and share no buffer."""
 
     def __init__(self, vectors: int) -> None:
         self._vectors, self._data = vectors, bytearray()
         self._constants: dict[bytes, int] = {}
         self.homes: dict[Signal, int] = {}
-        """Where each signal is computed."""
+        """The byte offset at which each signal is computed: its home."""
         self.groups: dict[frozenset[Signal], dict[Signal, int]] = {}
-        """For the signals that one affine layer reads, their places side by side. One that has its
-        home elsewhere has to be copied there."""
+        """Adjacent offsets for the signals that one affine layer reads as a single input.
+
+        A signal whose home is elsewhere has to be copied there first.
+        """
 
     def place(self, groups: Iterable[Sequence[Signal]], spans: Mapping[Signal, range]) -> None:
-        """Give each signal a home, with room for its span: all the positions that layers read."""
+        """Allocate the signals. `spans` has the positions of each that layers read, padding too."""
         for group in (*groups, *([signal] for signal in spans)):
             if frozenset(group) in self.groups:
                 continue
@@ -48,7 +50,7 @@ class Image:
         return tensor
 
     def constant(self, array: Array) -> Tensor:
-        """Equal constants are stored once."""
+        """Add a constant to the image. Equal constants are stored once."""
         data = array.tobytes()
         if data not in self._constants:
             self._constants[data] = self.reserve(array.shape, array.dtype).offset

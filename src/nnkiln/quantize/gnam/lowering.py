@@ -28,7 +28,7 @@ _MAX_LISTED = 10
 
 
 class Kept(NamedTuple):
-    """A state."""
+    """A state tensor as a pair of signals: its current value and its next one."""
 
     name: str
     signal: Signal
@@ -47,7 +47,7 @@ class Lowered(NamedTuple):
 
 
 def lower(model: Model, version: Version) -> Lowered:
-    """Everything that cannot be lowered is refused at once."""
+    """Lower a model to signals. One error lists all the layers that GNAM cannot express."""
     vectors = _count_vectors(model)
     lowering = _Lowering(vectors, version)
     names = [port.name for port in model.inputs] + [state.name for state in model.states]
@@ -111,7 +111,7 @@ class _Lowering:
         self._curves = Curves()
 
     def declare(self, name: str, value: Value) -> tuple[Signal, int]:
-        """A new signal, and its `inner`: the batch is on the first axis that has its size."""
+        """A new source signal and its `inner`. The batch is the first axis of the batch's size."""
         shape = fixed_all(value.shape)
         inner = math.prod(shape[shape.index(self._vectors) + 1 :]) if self._vectors > 1 else 1
         signal = Signal(math.prod(shape) // self._vectors, origin=(name,))
@@ -119,7 +119,7 @@ class _Lowering:
         return signal, inner
 
     def stand_in(self, value: Value) -> None:
-        """For a value that was refused, so that what follows it can be looked at too."""
+        """Declare a dummy signal for a refused value, so that later layers are checked too."""
         if value.type.is_fixed and value.type.size and self._vectors in (1, *value.shape):
             self.declare("", value)
 
@@ -237,7 +237,7 @@ _FUNCTIONS: dict[str, Callable[..., Form]] = {
     "le": lambda a, b: arithmetic.curved(b - a, lambda x: np.heaviside(x, 1)),
     "select": lambda flag, a, b: b + arithmetic.multiplied(flag, a - b),
 }
-"""Of several varying operands, or with a constant that differs between elements."""
+"""How to lower an elementwise op that is not an activation of a single tensor."""
 
 
 def _reduced(function: str, found: Gathering) -> Form:
@@ -251,7 +251,7 @@ def _reduced(function: str, found: Gathering) -> Form:
 
 
 def _ungrouped(weights: Array, groups: int) -> Array:
-    """A convolution's weights, with zeros between channels of different groups."""
+    """The weights of a grouped convolution as dense ones, with zeros between the groups."""
     *window, depth, filters = weights.shape
     belongs = np.arange(groups)[:, None, None] == np.arange(filters) // (filters // groups)
     return np.asarray(weights[..., None, :, :] * belongs).reshape(*window, groups * depth, filters)

@@ -1,4 +1,4 @@
-"""Brings a model into the few ops that `lowering` knows."""
+"""Unrolls, simplifies and decomposes a model into the few ops that `lowering` handles."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def _inlined(graph: Graph, inputs: Sequence[Value], counters: dict[Symbol, int])
 
 
 def _trips(loop: Loop, counters: dict[Symbol, int]) -> int:
-    """0 unless the loop has a small, fixed number of them."""
+    """The loop's trip count if it is fixed and small enough to unroll, else 0."""
     count = substitute(extent(loop.counter), counters)
     return count if isinstance(count, int) and count <= MAX_TRIPS else 0
 

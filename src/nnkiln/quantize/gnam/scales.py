@@ -11,16 +11,16 @@ from nnkiln.quantize.gnam.signals import Signal
 from nnkiln.quantize.gnam.statistics import Statistics
 
 CURVE_HEADROOM = 8
-"""An activation is fitted to this many times the range that calibration saw of its sums."""
+"""An activation is fitted over this many times the calibrated range of its input."""
 _SUM_HEADROOM = 8
 _NARROW, _WIDE = 2**15, 2**31
 _FINE_ENOUGH = 512
-"""The size of a typical weight whose rounding no longer matters."""
+"""A typical quantised weight of this magnitude has a negligible rounding error."""
 _ROUNDING_MARGIN = 0.95
 
 
 def of_signal(signal: Signal, seen: Statistics, peak: float) -> float:
-    """Leaves room for twice the peak, or for as much as the curve can give if that is less."""
+    """A signal's scale: int16 holds twice its peak, or its activation's whole range if smaller."""
     limit = 2 * (peak or 1)
     if signal.curve:
         sums = np.linspace(-1, 1, 1025) * CURVE_HEADROOM * (seen.sum_peak or 1)
@@ -31,10 +31,10 @@ def of_signal(signal: Signal, seen: Statistics, peak: float) -> float:
 
 
 def of_sums(terms: Sequence[tuple[Array, int]], bias: Array, peak: float) -> float:
-    """For `bias` plus each `weights[rows, n]` times inputs. Each comes with its type's limit.
+    """The scale of an int32 accumulator. `terms` has `(weights[rows, n], largest integer weight)`.
 
-    Where the weights keep enough bits, no input at all can take a sum out of int32. Wide layers
-    would lose too many, so they leave room for several times `peak` instead.
+    If the weights keep enough bits that way, the scale rules out overflow for every input. A wide
+    layer would lose too many bits, so it gets headroom of several times `peak` instead.
     """
     sizes = np.abs(np.concatenate([weights for weights, _ in terms], axis=1))
     row_sums = sizes.sum(axis=1, dtype=F64)

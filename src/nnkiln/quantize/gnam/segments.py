@@ -14,19 +14,19 @@ from nnkiln.ir.types import I64, Array
 
 _LOWEST, _HIGHEST = -(2**15), 2**15 - 1
 _STEP = 4
-"""Segments start at multiples of it."""
+"""Segments start at multiples of this, since the low two bits of `x` hold the shift."""
 _FINEST = 0.25
 """The smallest error that is worth another segment, in units of the result."""
 _FIRST_POINTS, _MAX_POINTS = 2049, 30000
 
 IDENTITY = np.array([(-(2**31), _LOWEST, 0), (_LOWEST, _LOWEST, 256)], SEGMENT)
-"""Gives back every int16 exactly."""
+"""The segments of the identity function, which is exact for every int16."""
 
 
 def fit(curve: Callable[[Array], Array], reach: float) -> Array:
-    """Segments for a curve from int32 to int16, with an even error between `-reach` and `reach`.
+    """Fit segments to a curve from int32 to int16, with uniform error over `-reach..reach`.
 
-    Below that the result stays as it is, and above it the last segment goes on.
+    Below that range the result is constant, and above it the last segment extends.
     """
     reach = min(max(reach, 16 * _STEP), 2**31 - _STEP)
     x, y = _sampled(lambda x: np.clip(np.nan_to_num(curve(x)), _LOWEST, _HIGHEST), reach)
@@ -40,7 +40,7 @@ def fit(curve: Callable[[Array], Array], reach: float) -> Array:
 
 
 def exact_slope(slope: float) -> float:
-    """The next slope up that a segment can have."""
+    """Round `slope` up to one that a segment can represent."""
     shift = _shift(slope)
     return math.ldexp(math.ceil(math.ldexp(slope, shift)), -shift)
 
@@ -50,7 +50,7 @@ def _shift(slope: float) -> int:
 
 
 def _sampled(curve: Callable[[Array], Array], reach: float) -> tuple[Array, Array]:
-    """Points so close that straight lines between them follow the curve, corners included."""
+    """Sample the curve adaptively, until linear interpolation follows it even at its corners."""
     x = np.unique(np.linspace(-reach, reach, _FIRST_POINTS).astype(I64) // _STEP * _STEP)
     while True:
         y, middles = curve(x), (x[:-1] + x[1:]) // (2 * _STEP) * _STEP
@@ -61,11 +61,11 @@ def _sampled(curve: Callable[[Array], Array], reach: float) -> tuple[Array, Arra
 
 
 def _cover(x: Array, y: Array, tolerance: float) -> Iterator[tuple[int, int, int]]:
-    """From left to right, each segment as long as the tolerance allows."""
+    """Cover the points greedily from the left, each segment as long as `tolerance` allows."""
     first = 0
 
     def line(last: int) -> tuple[float, float, int, int]:
-        """The error, the start, the slope and its shift."""
+        """Fit the points `first..last`. Returns the error, start value, slope and shift."""
         real = (y[last] - y[first]) / (x[last] - x[first])
         shift = _shift(real)
         slope = min(max(round(math.ldexp(real, shift)), _LOWEST), _HIGHEST)

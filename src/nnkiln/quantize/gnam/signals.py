@@ -1,8 +1,9 @@
-"""A network as GNAM layers can compute it, before any rounding.
+"""The IR between a float graph and GNAM layers: their structure, but still in real numbers.
 
 A `Signal` is a vector that is stored in the image. Every other tensor is a `Form`, an affine
-function of signals, so that movement and linear arithmetic fold into the next layer's weights.
-Both describe one vector of the batch.
+function of signals, so that movement and linear arithmetic fold into the next layer's weights. For
+example, `relu(2 * x[::-1] + 1)` is one signal, whose definition is a form with one `Pick` of `x`,
+and whose curve is ReLU. Both describe one vector of the batch.
 """
 
 from __future__ import annotations
@@ -24,22 +25,22 @@ from nnkiln.support.errors import require
 Curve: TypeAlias = Callable[[Array], Array]
 """A function of one number, applied to each element."""
 Samples: TypeAlias = Mapping["Signal", Array]
-"""A row for each vector."""
+"""The float values of signals, with a row for each vector."""
 
 _MAX_WEIGHTS = 1 << 26
 _MAX_PICKS = 4
-"""Of one signal in one form. More become a matrix."""
+"""The most picks of one signal in a form. Any more are merged into a matrix."""
 
 
 @dataclass(frozen=True, eq=False)
 class Signal:
-    """`curve(recipe)`. An input or a state has no recipe."""
+    """A stored vector, `curve(definition)`. An input or a state has no definition."""
 
     size: int
     recipe: Form | Product | Filtering | None = None
     curve: Curve | None = None
     used: Array | None = None
-    """The elements that mean something, if not all do."""
+    """The positions of the live elements, if the others are only padding."""
     origin: tuple[str, ...] = field(default_factory=current_origin.get)
 
     @property
@@ -52,7 +53,7 @@ class Signal:
 
 
 class Pick(NamedTuple):
-    """`gain * signal[places]`. Where the gain is zero, the place says nothing."""
+    """A scaled gather, `gain * signal[places]`. Where the gain is zero, the place is arbitrary."""
 
     signal: Signal
     places: Array
@@ -65,7 +66,7 @@ class Pick(NamedTuple):
 
     @property
     def rotation(self) -> tuple[Fragment, ...]:
-        """The transposition with which an endpoint would take these places, if there is one."""
+        """The endpoint rotation that equals this gather, if the gather is a matrix transpose."""
         columns = int(self.places[1]) if len(self.places) > 1 else 0
         if columns < 2 or len(self.places) % columns:
             return ()
@@ -80,7 +81,7 @@ class Pick(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Form:
-    """`bias`, plus the picks, plus each matrix times its signal."""
+    """An affine function of signals: `bias`, plus the picks, plus each matrix times its signal."""
 
     bias: Array
     picks: tuple[Pick, ...] = ()
@@ -110,7 +111,7 @@ class Form:
         return pick if pick and np.all(pick.gain == 1) and not self.bias.any() else None
 
     def take(self, rows: Array) -> Form:
-        """These elements. A negative position gives zero."""
+        """Gather the elements at `rows`. A negative position gives zero."""
         kept, rows = rows >= 0, np.maximum(rows, 0)
         picks = (Pick(p.signal, p.places[rows], p.gain[rows]) for p in self.picks)
         for signal in self.matrices:
@@ -172,7 +173,7 @@ class Form:
 
 
 class Product(NamedTuple):
-    """Of two signals, element by element."""
+    """The elementwise product of two signals."""
 
     a: Signal
     b: Signal
@@ -187,7 +188,7 @@ class Product(NamedTuple):
 
 
 class Filtering(NamedTuple):
-    """A convolution layer over `width` elements from `start` on. Outside the source they are 0."""
+    """A 1-D convolution of `width` elements of `source` from `start` on, padded with zeros."""
 
     source: Signal
     start: int
@@ -197,7 +198,7 @@ class Filtering(NamedTuple):
     bias: Array
     stride: int
     pooling: Pooling | None = None
-    """Only of the maximum."""
+    """Always max pooling, if there is any."""
 
     @property
     def sources(self) -> tuple[Signal, ...]:

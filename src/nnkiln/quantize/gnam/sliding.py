@@ -1,6 +1,6 @@
-"""Products with weights and maxima over windows: convolution layers where the format allows.
+"""Lowers windowed ops (products with weights, maxima), to convolution layers where possible.
 
-`taps[k, p]` is the element of a form that place `k` of the window sees at position `p`.
+`taps[k, p]` is the element of a form that tap `k` of the window reads at output position `p`.
 """
 
 from __future__ import annotations
@@ -18,12 +18,12 @@ from nnkiln.quantize.gnam import arithmetic
 from nnkiln.quantize.gnam.signals import Curve, Filtering, Form, Product, Signal, zero_matrix
 
 _FILTER_STEP = 4
-"""The number of filters is a multiple of it."""
+"""A convolution's number of filters must be a multiple of this."""
 
 
 def weighted(form: Form, taps: Array, weights: Array) -> Form:
-    """Each position's window times `weights[k, filters]`, as part of an affine layer."""
-    # Multiplying two matrices out would undo the factoring that keeps a model small.
+    """Multiply each window by `weights[k, filters]`, as the dense matrix of an affine layer."""
+    # Store the form first: the product of two matrices can be far larger than its factors.
     form = arithmetic.curved(form, None) if form.matrices else form
     positions, filters = taps.shape[1], weights.shape[1]
     matrix = zero_matrix(positions * filters, form.size)
@@ -33,7 +33,7 @@ def weighted(form: Form, taps: Array, weights: Array) -> Form:
 
 
 def convolved(form: Form, taps: Array, weights: Array, version: Version) -> Form | None:
-    """The same as a convolution layer, if the windows fit one."""
+    """Like `weighted`, but as a convolution layer. None if the windows do not fit one."""
     bias = np.zeros(weights.shape[1])
     if pick := form.lone_pick:
         gains, shifts = pick.gain[taps], form.bias[taps]
@@ -41,7 +41,8 @@ def convolved(form: Form, taps: Array, weights: Array, version: Version) -> Form
             bias, weights = shifts[:, 0] @ weights, weights * gains[:, :1]
             form = Form.of(pick.signal, pick.places)
     pick = form.selection
-    # An input is rotated for free, and then needs shorter filters than where it is.
+    # If the pick transposes an input, store it instead: the endpoint's rotation does that at no
+    # cost, and the filters get shorter.
     if pick and (pick.signal.recipe or not pick.rotation):
         layer = _layer(pick.signal, pick.places[taps], weights, bias, version)
         if layer is not None:
@@ -66,12 +67,12 @@ def greatest(form: Form, taps: Array) -> Form:
 
 
 def _without_padding(form: Form) -> tuple[Signal, int]:
-    """The form as a signal with zeros around it, and how many of those it starts with."""
+    """Store the form without its zero padding. Also returns the number of leading zeros."""
     terms = (*(pick.gain for pick in form.picks), *(m.any(axis=1) for m in form.matrices.values()))
     live = np.flatnonzero(np.any((form.bias, *terms), axis=0))
     count = live[-1] + 1 - live[0]
     signal = arithmetic.stored(form.take(live[0] + np.arange(count)))
-    # A diagonal layer also writes the rest of its padded width, and only a linear one with zeros.
+    # A diagonal layer also writes its padding elements, and only a linear one leaves zeros there.
     is_linear = signal.curve is None and not isinstance(signal.recipe, Product)
     is_followed_by_zeros = is_linear or count % records.WIDTH_STEP == 0
     if live[-1] + 1 < form.size and not (signal.size == count and is_followed_by_zeros):
@@ -82,7 +83,11 @@ def _without_padding(form: Form) -> tuple[Signal, int]:
 def _layer(
     source: Signal, addresses: Array, weights: Array, bias: Array, version: Version
 ) -> Form | None:
-    """The layer visits every multiple of the stride, and the result selects what was asked for."""
+    """A convolution layer over the windows `addresses[k, p]`, or None if they do not fit one.
+
+    The layer computes a window at every multiple of the stride, and the form that is returned
+    selects the wanted ones.
+    """
     starts = addresses[0] - addresses[0].min()
     first_window = addresses[:, starts.argmin()]
     stride = int(np.gcd.reduce(starts))
@@ -108,7 +113,7 @@ def _layer(
 
 
 def _pooled(form: Form, taps: Array) -> Form | None:
-    """A convolution layer pools neighbouring positions, before its activation."""
+    """Fuse a max pool into the convolution before it. GNAM pools before the activation."""
     if not (form.lone_pick and len(taps) <= records.MAX_POOLED):
         return None
     form = form.take(taps.ravel())
@@ -130,7 +135,7 @@ def _pooled(form: Form, taps: Array) -> Form | None:
 
 
 def _rises(curve: Curve | None) -> bool:
-    """Whether it never falls, so that it can change places with a maximum."""
+    """Whether the curve is non-decreasing, so that it commutes with a maximum."""
     magnitudes = np.geomspace(1e-6, 1e6, 4096)
     x = np.concatenate((-magnitudes[::-1], magnitudes))
     return curve is None or bool(np.all(np.diff(curve(x)) >= -1e-9))

@@ -29,7 +29,7 @@ class Statistics:
     peak: float = 0.0
     """The largest magnitude of an element."""
     sum_peak: float = 0.0
-    """The same before the curve."""
+    """The largest magnitude of an element before the activation."""
 
     @property
     def mean(self) -> Array:
@@ -39,7 +39,7 @@ class Statistics:
 def measure(
     model: Model, lowered: Lowered, signals: Sequence[Signal], data: Iterable[Sample]
 ) -> dict[Signal, Statistics]:
-    """`signals` are in order, and start with the inputs and the states."""
+    """Evaluate the signals on the data. They are in topological order, inputs and states first."""
     found = {signal: Statistics(np.zeros(signal.size)) for signal in signals}
     sources = [(signal, signal.size) for signal in lowered.inputs]
     sources += ((state.signal, state.inner) for state in lowered.states)

@@ -27,7 +27,7 @@ from nnkiln.support.errors import NnkilnError, require
 class Outcome(NamedTuple):
     written: onnx_writer.Written
     layers: list[Deviation]
-    """Worst first."""
+    """The error of each layer, worst first."""
     outputs: list[Deviation]
     unreached: list[str]
     """The layers that stay in float because the data never ran them."""
@@ -42,7 +42,7 @@ class _Quantized(NamedTuple):
 
 
 def check_float(model: Model) -> None:
-    """Refuse a model with a product of two quantised operands, in any format's spelling of it."""
+    """Refuse a model that is already quantised: one with a product of two quantised operands."""
     products = [node for node in _nodes(model) if isinstance(node.op, ops.Conv | ops.MatMul)]
     require(
         not any(all(map(_is_quantized, node.args)) for node in products),
@@ -52,7 +52,7 @@ def check_float(model: Model) -> None:
 
 
 def _is_quantized(x: Value) -> bool:
-    """Whether `x` is narrow integers, but for a scale, a zero point and their arrangement."""
+    """Whether `x` is dequantised: narrow integers that were only scaled, offset or moved."""
     while x.dtype not in (I8, U8, I16, U16):
         moves = isinstance(x.op, ops.View | ops.Pad | ops.Cast)
         if not (moves or x.op in (ops.Map("mul"), ops.Map("sub"))):
@@ -70,7 +70,7 @@ def quantize(
     track: Tracker,
     keep_outliers: bool = False,
 ) -> Outcome:
-    """`keep_float` has names of layers, or patterns. `next_names` is as for `onnx.write`."""
+    """Quantise a model. `keep_float` has layer names or globs; `next_names` is for the writer."""
     kept = _matching(keep_float, {layer for node in _nodes(model) for layer in node.origin})
     model = onnx_writer.prepare(simplify(model))
     require(
@@ -99,7 +99,7 @@ def _nodes(model: Model) -> list[Node]:
 
 
 def _matching(patterns: Sequence[str], layers: set[str]) -> set[str]:
-    """A layer's own name is taken as it is, whatever characters it has."""
+    """The layers that the globs match. An exact name matches itself, even if it has `[` or `*`."""
     matched = set()
     for pattern in patterns:
         found = {pattern} & layers or {layer for layer in layers if fnmatchcase(layer, pattern)}

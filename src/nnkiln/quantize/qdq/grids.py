@@ -1,4 +1,4 @@
-"""Scales and zero points: the real numbers that a tensor's integers stand for."""
+"""Quantisation grids: the scale and zero point that map a tensor's integers to real numbers."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from nnkiln.ir.values import Value, constant
 from nnkiln.quantize.calibration.observing import Range
 
 _SMALLEST_SCALE = 2.0**-40
-"""The product of two such scales is still a normal float."""
+"""Large enough that the product of two scales is still a normal float32."""
 _LARGEST_BIAS = 2**29
-"""Leaves the rest of an int32 to its correction, and to the sum of products."""
+"""Leaves headroom in the int32 accumulator for bias correction and the sum of products."""
 _LARGEST_WEIGHT = 127
 
 
@@ -27,11 +27,11 @@ class Grid:
     axis: int | None = None
 
     def rounded(self, x: Value) -> Value:
-        """An activation after a trip through its integers."""
+        """Fake-quantise an activation: QuantizeLinear, then DequantizeLinear."""
         return self._dequantized(operator("QuantizeLinear", x, self.scale, self.zero_point))
 
     def stored(self, data: Array) -> Value:
-        """A constant that is kept as its nearest integers."""
+        """Quantise a constant now, and return the DequantizeLinear of its integers."""
         return self._dequantized(
             constant(np.rint(data / self._spread(data.ndim)), self.zero_point.dtype)
         )
@@ -43,7 +43,7 @@ class Grid:
         )
 
     def lies_within(self, low: float, high: float) -> bool:
-        """Whether rounding saturates within these bounds, so that a clamp to them adds nothing."""
+        """Whether the whole grid lies in `low..high`, which makes a clamp to those redundant."""
         first, last = (end - int(self.zero_point) for end in limits(self.zero_point.dtype))
         return bool(np.rint(low / self.scale) <= first and last <= np.rint(high / self.scale))
 
@@ -56,9 +56,9 @@ class Grid:
 
 
 def activation_grid(span: Range, dtype: DType) -> Grid:
-    """Covers `span` and has an exact zero. At 16 bits it is symmetric, as kernels expect."""
+    """A grid that covers `span` and has an exact zero. At 16 bits kernels need it symmetric."""
     (first, last), low, high = limits(dtype), min(span.low, 0.0), max(span.high, 0.0)
-    if low == high:  # any scale serves what was seen, and this one leaves room for what was not
+    if low == high:  # always zero: any scale is exact, so leave room for other data
         high = 1.0
     if dtype != I8:
         return _symmetric(np.array(max(-low, high) / last), dtype)
@@ -79,7 +79,7 @@ def least_weight_scale(bias: Array, data: Grid) -> Array:
 
 
 def bias_grid(data: Grid, weights: Grid, filters: int) -> Grid:
-    """That of the sums of products."""
+    """The grid of a bias, which is the accumulator's: int32 at the product of the two scales."""
     scale = np.resize(data.scale * weights.scale, filters)
     return Grid(scale, np.zeros(filters, I32), 0)
 

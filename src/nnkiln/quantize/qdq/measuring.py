@@ -26,7 +26,7 @@ class Deviations(NamedTuple):
 def measure(
     model: Model, quantized: Model, rounder: Rounder, samples: Iterable[Sample]
 ) -> Deviations:
-    """Each layer is given the float model's operands, so it is not blamed for those before it."""
+    """Measure the errors. Each layer gets float operands, so its error excludes earlier layers'."""
     ends = rounder.plan.layers
     layers = {node: Deviation(name_of(node), _kind(node.results[0])) for node in reversed(ends)}
     alone = {node: rounder.alone(node) for node in ends}

@@ -1,8 +1,8 @@
 """Decides which nodes work on integers, and on which grids.
 
-Products always do: that is where the gain is. A cheap op does only where it lies between two
-products, so that integers need not be converted. Everything else stays in float, and costs no
-accuracy.
+Convolutions and matrix products always do, since the gain is there. A cheap op (add, concat,
+pooling, data movement) does only between two products, where that saves conversions. Everything
+else stays in float, and costs no accuracy.
 """
 
 from __future__ import annotations
@@ -31,11 +31,11 @@ _JOINS = (ops.Map("add"), ops.Map("mul"))
 @dataclass
 class Plan:
     layers: dict[Node, Value] = field(default_factory=dict)
-    """Each node that computes on integers, and its result after any clamp that ends it."""
+    """Each node that computes on integers, and its result after any clamp that is fused into it."""
     moves: set[Node] = field(default_factory=set)
-    """The nodes that only move or pick integers, which stay on their grid."""
+    """The data movement and max pools on integers. Their results keep their operands' grids."""
     grids: dict[Value, Grid] = field(default_factory=dict)
-    """For each value that is rounded."""
+    """The grid of each activation that is quantised."""
     unreached: list[Node] = field(default_factory=list)
     """The products that the calibration data never ran."""
 
@@ -75,7 +75,7 @@ def make_plan(
 
 
 def _possible(values: list[Value], ranges: Mapping[Value, Range]) -> list[Value]:
-    """The values that integer arithmetic could give: products, and cheap ops on such values."""
+    """Forward pass: the values that could be integers, which are products and cheap ops on them."""
     possible: dict[Value, None] = {}
     for value in values:
         is_finite = all(math.isfinite(end) for end in ranges[value])
@@ -93,7 +93,10 @@ def _possible(values: list[Value], ranges: Mapping[Value, Range]) -> list[Value]
 
 
 def _choose(plan: Plan, possible: list[Value], clamps: Mapping[Value, Value]) -> set[Value]:
-    """Enter the nodes whose integers something needs, last first. Gives the values to round."""
+    """Backward pass: add to `plan` the products, and the cheap ops that feed them.
+
+    Returns the activations that have to be quantised.
+    """
     rounded: set[Value] = set()
     ends = {x: clamps[x] for x in possible if x in clamps and not (_moves(x) or clamp_bounds(x))}
     for value in reversed(possible):
@@ -123,7 +126,7 @@ def _is_cheap(value: Value) -> bool:
 
 
 def _data(value: Value) -> tuple[Value, ...]:
-    """The operands that have to be activations on a grid."""
+    """The operands that must be quantised activations, as opposed to weights or indices."""
     if is_product(value):
         return tuple(arg for arg in value.args if known(arg) is None)
     return value.args[:1] if _moves(value) else value.args

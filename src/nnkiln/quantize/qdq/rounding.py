@@ -1,4 +1,4 @@
-"""Carries out a plan, by putting QuantizeLinear and DequantizeLinear around its nodes."""
+"""Applies a plan, by inserting QuantizeLinear and DequantizeLinear around its nodes."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ class Rounder:
                     self._constants[node] = weights.stored(node, plan.grids.get(node.args[0]))
 
     def graph(self, graph: Graph) -> Graph:
-        """The graph, quantised. Float nodes go on reading a float value that others round."""
+        """Quantise a graph. A float node reads a float result as it is, even if others round it."""
         plan, effects = self.plan, []
         new: dict[Value, Value] = {}
         on_grid: dict[Value, Value] = {}
         for node in graph.nodes:
-            if node.results and node.results[0] in new:  # a clamp that ended its layer
+            if node.results and node.results[0] in new:  # a clamp, already fused into its layer
                 continue
             if node not in plan.layers and node not in plan.moves:
                 op = node.op

@@ -26,16 +26,16 @@ class _Sum:
 
 
 class Weights:
-    """Rounded weights shift the mean of each filter's result, and the bias takes that back.
+    """Quantises weights, with bias correction: the bias cancels the mean error of each filter.
 
-    A product is linear, so its mean shift is the shift that it gives to its mean operand.
+    A product is linear, so its mean error is the weights' rounding error times the mean input.
     """
 
     def __init__(self) -> None:
         self._sums: dict[Node, _Sum] = {}
 
     def watch(self, step: Execution) -> None:
-        """Sum each layer's data, wherever it has the shape that it first had."""
+        """Accumulate each layer's input for its mean, skipping any unlike the first in shape."""
         if step.results and kind_of(step.node.results[0]) in _FILTER_AXES and step.results[0].size:
             x = step.operands[0]
             if step.node not in self._sums:
@@ -45,7 +45,7 @@ class Weights:
                 seen.count += 1
 
     def stored(self, node: Node, data: Grid | None) -> dict[int, Value]:
-        """A product's constant operands by their positions. `data` is the first operand's grid."""
+        """A product's quantised constants, by operand position. `data` is the input's grid."""
         found = {at: array for at, arg in enumerate(node.args) if (array := known(arg)) is not None}
         axis = _FILTER_AXES.get(kind_of(node.results[0]))
         if axis is None or data is None or 1 not in found:

@@ -25,14 +25,14 @@ _session: ContextVar[_Session] = ContextVar("session")
 
 @contextmanager
 def session() -> Iterator[None]:
-    """One command. A file that is read inside counts as its input until it ends."""
+    """The scope of one command. No output may overwrite a file that was read in this scope."""
     with ExitStack() as cleanup:
         cleanup.callback(_session.reset, _session.set(_Session(cleanup)))
         yield
 
 
 def note_inputs(paths: Iterable[Path]) -> None:
-    """For inputs that do not go through `read`, or have not done so yet."""
+    """Protect these inputs from being overwritten, although `read` has not been called on them."""
     if current := _session.get(None):
         current.inputs.update(paths)
 
@@ -43,7 +43,7 @@ def inputs() -> set[Path]:
 
 
 def reserve_stdout() -> None:
-    """Standard output carries a file, so what the command says from now on goes to stderr."""
+    """Send the session's further messages to stderr, since a file is being written to stdout."""
     if current := _session.get(None):
         current.cleanup.enter_context(redirect_stdout(sys.stderr))
 

@@ -20,7 +20,7 @@ _HEAD_BYTES = 1 << 14
 
 
 def head(path: Path) -> bytes:
-    """As much of a file's start as a `Recognizer` usually needs."""
+    """The first bytes of a file, which are enough for most `Recognizer`s."""
     with path.open("rb") as file:
         return file.read(_HEAD_BYTES)
 
@@ -42,7 +42,7 @@ def check_output(output: Path, sources: Iterable[Path] = ()) -> None:
 
 
 def check_folder(folder: Path, outputs: Mapping[str, Recognizer], force: bool) -> None:
-    """Like `check_output`, for files whose names nnkiln chose. `outputs` has those names.
+    """Like `check_output`, for files whose names nnkiln chose: the keys of `outputs`.
 
     Unless `force` is set, it also refuses to replace a file that nnkiln did not write.
     """
@@ -66,7 +66,7 @@ def check_folder(folder: Path, outputs: Mapping[str, Recognizer], force: bool) -
 
 
 def recognized(folder: Path, candidates: Mapping[str, Recognizer]) -> list[Path]:
-    """Those of the named files that may be removed: ours, and neither a link nor an input."""
+    """The candidates that are safe to remove: written by nnkiln, and neither links nor inputs."""
     return [
         path
         for name, is_ours in candidates.items()
@@ -96,7 +96,7 @@ def write(path: Path, data: bytes) -> None:
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """An empty folder to write in. Its files move to `folder` once all of them are complete."""
+    """Yield a staging folder. Its files move to `folder` once all of them are complete."""
     check_folder(folder, {}, force=False)
     with attempting(f"write to {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
@@ -113,14 +113,14 @@ def _check_is_no_file(folder: Path) -> None:
 
 
 def _is_ours(path: Path, recognizer: Recognizer) -> bool:
-    """A file that cannot be read, or not made sense of, is someone else's."""
+    """Whether nnkiln wrote the file. An unreadable or malformed one counts as the user's."""
     with suppress(OSError, NnkilnError):
         return path.is_file() and bool(recognizer(path))
     return False
 
 
 def _same_input(output: Path, sources: Iterable[Path] = ()) -> Path | None:
-    """The input that is the same file, by whatever name or link."""
+    """The input that is the same file as `output`, under any name or link, or None."""
     for source in (*sources, *inputs()) if output.is_file() else ():
         with suppress(OSError):
             if output.samefile(source):

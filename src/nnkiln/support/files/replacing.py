@@ -1,4 +1,4 @@
-"""Gives files new contents, and keeps what else they are: links, pipes, devices, owner and mode."""
+"""Replaces the contents of files, while keeping their links, owner and mode, and pipes as pipes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _STDOUT = 1
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it takes bytes rather than holds them: a pipe, a device, or an open descriptor."""
+    """Whether `path` is a pipe, a device or an open descriptor, rather than a regular file."""
     return path.exists() and (not path.is_file() or _descriptor(path) is not None)
 
 
@@ -34,7 +34,7 @@ def open_stream(path: Path) -> BinaryIO:
 
 
 def replace_all(sources: Mapping[Path, Path]) -> None:
-    """Move each finished file in `sources` to the place that is its key.
+    """Move each finished file (a value of `sources`) to its destination (its key).
 
     A rename is atomic and needs no space, so it is used wherever it can be. The copies come first,
     as they may fail half way; the files that they changed are then restored.
@@ -58,7 +58,7 @@ def replace_all(sources: Mapping[Path, Path]) -> None:
                 except OSError as error:
                     if error.errno not in (errno.EBUSY, errno.EXDEV):
                         raise
-                    _overwrite(place, source, undo)  # a mount point, as containers are given
+                    _overwrite(place, source, undo)  # `place` is a bind mount, as in a container
 
 
 def _descriptor(path: Path) -> int | None:
@@ -71,14 +71,14 @@ def _descriptor(path: Path) -> int | None:
 
 
 def _can_rename(source: Path, place: Path) -> bool:
-    """Not if that would part a file from its other hard links, or cross file systems."""
+    """False if a rename would detach `place` from its other hard links, or cross file systems."""
     if place.exists() and place.stat().st_nlink > 1:
         return False
     return Path(os.path.realpath(place)).parent.stat().st_dev == source.parent.stat().st_dev
 
 
 def _copy_attributes(old: Path, new: Path) -> None:
-    """The owner, the mode and the access lists, as far as we may. The time stays new, for make."""
+    """Copy owner, mode and ACLs where permitted. The time is left new, so that make rebuilds."""
     if not old.exists():
         return
     if sys.platform != "win32":
@@ -91,7 +91,7 @@ def _copy_attributes(old: Path, new: Path) -> None:
 
 
 def _overwrite(place: Path, source: Path, undo: ExitStack) -> None:
-    """Copy into the file itself. If `undo` ends with an exception, it gets its old bytes back."""
+    """Overwrite `place` in situ. Its old bytes are restored if `undo` exits with an exception."""
     backup = undo.enter_context(tempfile.TemporaryFile(dir=source.parent))  # noqa: SIM115
     existed = place.exists()
     if existed:
@@ -110,7 +110,7 @@ def _overwrite(place: Path, source: Path, undo: ExitStack) -> None:
 
 
 def _fill(place: Path, content: BinaryIO) -> None:
-    """It truncates last, so that a full disk still has the room that the old bytes took."""
+    """Write over `place` and truncate last, so that a full disk keeps room for the old bytes."""
     with place.open("r+b" if place.exists() else "wb") as file:
         shutil.copyfileobj(content, file)
         file.truncate()

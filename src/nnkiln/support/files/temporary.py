@@ -1,4 +1,4 @@
-"""Hidden folders in which outputs are prepared, and the removal of those that killed runs left.
+"""Hidden staging folders for outputs, and the clean-up of those that killed processes left.
 
 A run holds a lock on a file in its folder. The system releases that lock however the run ends, so a
 folder whose lock can be taken is abandoned.
@@ -19,12 +19,12 @@ from typing import BinaryIO
 _PREFIX = ".nnkiln-"
 _LOCK = "nnkiln.lock"
 _MAX_UNLOCKED_SECONDS = 60 * 60
-"""A folder with no lock, as on a file system without them, is abandoned once it is idle so long."""
+"""Where the file system has no locks, a folder counts as abandoned after this long unchanged."""
 
 
 @contextmanager
 def temporary_folder(parent: Path) -> Iterator[Path]:
-    """An empty folder below `parent`."""
+    """Yield an empty folder below `parent`, which is locked while in use and then removed."""
     _remove_abandoned(parent)
     with (
         tempfile.TemporaryDirectory(prefix=_PREFIX, dir=parent, ignore_cleanup_errors=True) as name,
@@ -32,7 +32,7 @@ def temporary_folder(parent: Path) -> Iterator[Path]:
     ):
         with suppress(OSError):
             _lock(lock)
-            # It gets its name only now, so that no other run finds it before it is locked.
+            # Rename only after locking, so that no other process finds the lock file unlocked.
             Path(lock.name).rename(Path(name, _LOCK))
         (folder := Path(name, "files")).mkdir()
         yield folder

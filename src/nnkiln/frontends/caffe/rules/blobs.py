@@ -1,4 +1,4 @@
-"""How Caffe's layers look at a blob: `[batch, channels, *space]`, or a matrix cut at an axis."""
+"""Caffe's conventions for a blob: `[batch, channels, *space]`, or a matrix split at an axis."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ def channels(x: Value) -> Size:
 
 
 def flattened(x: Value, axis: int) -> Value:
-    """`x` with the axes from `axis` on as one."""
+    """`x` with the axes from `axis` on merged into one."""
     axis = x.axis(axis)
     return x.reshape((*x.shape[:axis], product(x.shape[axis:])))
 
 
 def at_axis(operand: Value, x: Value, axis: int = 1) -> Value:
-    """`operand`, whose axes are those of `x` from `axis` on, made to broadcast against `x`."""
+    """Caffe's broadcasting: reshape `operand` to line up with the axes of `x` from `axis` on."""
     if operand.type.size == 1 and operand.rank <= 1:
         return operand.reshape(())
     axis = x.axis(axis)

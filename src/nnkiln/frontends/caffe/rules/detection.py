@@ -102,7 +102,7 @@ def detection_output(
         literal(nms["nms_threshold"], F32),
     ).reshape(scores.shape)
 
-    # Keep the best of each image, in the order that they have now.
+    # Keep each image's `keep_top_k` best detections, still ordered by class and score.
     per_image = (images, num_classes * lists[1])
     chosen = _best(tensor.where(kept, scores, -math.inf).reshape(per_image), keep_top_k)
     chosen = tensor.take_along(chosen, tensor.argsort(chosen), 1)

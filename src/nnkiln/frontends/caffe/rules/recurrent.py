@@ -71,7 +71,7 @@ def rnn(
 
 
 def _divided(rest: Sequence[Value], states: int) -> tuple[Sequence[Value], Sequence[Value]]:
-    """The static input, if there is one, and the first states."""
+    """Split the further bottoms into the static input, if there is one, and the initial states."""
     static = len(rest) - states
     require(static in (0, 1), f"it takes {states + 2} or {states + 3} bottoms, not {len(rest) + 2}")
     return rest[:static], rest[static:]
@@ -97,7 +97,7 @@ def _projected(
 
 
 def _kept(variables: Variables, name: str, x: Value, units: int) -> Value:
-    """A state that starts as zeros."""
+    """Declare a state variable that starts as zeros and persists between runs."""
     zeros = np.broadcast_to(F32.type(0), (1, fixed_size(x, 1), units))
     return variables.declare("/".join((*tracing.current_origin.get(), name)), zeros)
 
@@ -110,7 +110,7 @@ def _scan(
     units: int,
     variables: Variables | None,
 ) -> list[Value]:
-    """The outputs; and the last states, unless they go to `variables`."""
+    """Run the cell. The final states go to `variables` if given, and else follow the output."""
     time, streams, width = projected.shape
     flags = tensor.unsqueeze(conformed(goes_on, (time, streams)), 2)
 

@@ -184,7 +184,7 @@ def _per_axis(
     width: int | None = None,
     default: int | None = None,
 ) -> list[int]:
-    """A setting that is given once, for each spatial axis, or as `_h` and `_w`."""
+    """One value per spatial axis, of a setting given once, per axis, or as `_h` and `_w`."""
     if height is not None or width is not None:
         require(not values, f"it gives its {name} both whole and as {name}_h and {name}_w")
         values = [height or 0, width or 0]
@@ -200,7 +200,7 @@ def _per_axis(
 def _ceiling_pads(
     space: Sequence[Size], window: Sequence[int], strides: Sequence[int], before: Sequence[int]
 ) -> list[int]:
-    """The pads after each axis that round the number of windows up.
+    """The trailing pads that make the number of windows round up, as in `ceil_mode`.
 
     If any axis is padded, Caffe drops a last window that would start beyond the data.
     """

@@ -29,7 +29,8 @@ def if_else(condition: Value, *, then_branch: Body, else_branch: Body, site: Sit
     with collecting_effects() as second_effects:
         second = else_branch([])
     require(len(first) == len(second), "its branches differ in their number of outputs")
-    # A size on which the branches differ leaves them as data, beside a tensor padded to its bound.
+    # If the branches differ in a size, both pad that axis to its upper bound and also return its
+    # real length. The result is then sliced to that length, which is a data-dependent size.
     bounds = {}
     for number, (a, b) in enumerate(zip(first, second, strict=True)):
         if (a.dtype, a.rank) != (b.dtype, b.rank):
@@ -110,7 +111,7 @@ def loop(
 
 
 def _unguarded(node: Node) -> list[Value]:
-    """The results of a loop without the condition and the count that it carries first."""
+    """Rebuild a loop that never exits early, without the flag and the count that it carried."""
     assert isinstance(node.op, control.Loop)
     (body,) = node.op.bodies
     bodies = (Graph(body.inputs[2:], body.outputs[2:], body.effects),)

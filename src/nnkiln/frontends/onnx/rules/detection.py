@@ -19,7 +19,7 @@ from nnkiln.nn.windows import channels_first, channels_last
 from nnkiln.support.errors import require
 
 _LARGEST_BOX = 4
-"""How many times the image's size a box may have, where it decides the number of samples."""
+"""With adaptive sampling, the largest box in image sizes. This bounds the number of samples."""
 
 
 @onnx_op("NonMaxSuppression")
@@ -106,7 +106,7 @@ def roi_align(
     source = channels_last(widened(x))
 
     def taps(start: Value, end: Value, bins: int, size: Size, trailing: int) -> Taps:
-        """For points of shape `[bins, samples]`, with `trailing` more axes."""
+        """The taps on one axis, for points of shape `[bins, samples]` and `trailing` more axes."""
         length = (end - start if shifted else tensor.maximum(end - start, 1)) / bins
         samples: Size = sampling_ratio
         if sampling_ratio <= 0:

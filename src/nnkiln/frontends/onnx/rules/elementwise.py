@@ -84,7 +84,7 @@ def erf(x: Value) -> Value:
 
 @onnx_op("Pow")
 def power(x: Value, y: Value) -> Value:
-    """In a type that holds the exponent: rounded to float32, a large odd one would be even."""
+    """Uses a type that holds the exponent exactly: float32 could make a large odd one even."""
     if not x.type.is_float:
         dtype = F64 if y.type.is_float else x.dtype if _fits(y, x.dtype) else I64
     else:
@@ -115,7 +115,7 @@ def mod(a: Value, b: Value, *, fmod: bool = False) -> Value:
 
 
 def _never_negative(x: Value) -> bool:
-    """Telling this for sizes keeps their remainders formulas."""
+    """Whether `x` is provably non-negative, so that a size's remainder can stay symbolic."""
     found = known_sizes(x) if x.dtype.kind == "i" and x.rank <= 1 else None
     return x.dtype.kind == "u" or (found is not None and all(at_most(0, n) for n in found))
 

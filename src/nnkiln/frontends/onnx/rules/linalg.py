@@ -52,7 +52,7 @@ class _Term(NamedTuple):
         return self.value.transpose(map(self.labels.index, labels))
 
     def summed(self, kept: Collection[str]) -> _Term:
-        """Without the axes whose labels are not `kept`."""
+        """Sum over the axes whose labels are not `kept`."""
         axes = [axis for axis, label in enumerate(self.labels) if label not in kept]
         labels = [label for label in self.labels if label in kept]
         return _Term(tensor.reduce("add", self.value, axes), labels)

@@ -70,7 +70,7 @@ _FORMATS: dict[str, tuple[int, Callable[[Value], Value]]] = {
     "gguf:iq4_nl": (18, _iq4_nl),
     "gguf:mxfp4": (17, _mxfp4),
 }
-"""The bytes in a block, and its decoder."""
+"""For each format, the bytes in a block and its decoder."""
 
 
 @onnx_op("DequantizePacked", limits=f"formats with blocks of {_BLOCK} elements")

@@ -26,7 +26,7 @@ def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value
 
 
 def _rounded(x: Value, zero_point: Value | None, dtype: DType) -> Value:
-    """Ties go to even, and the cast saturates."""
+    """Round with ties to even, add the zero point, and saturate to `dtype`."""
     require(dtype.kind in "iu", f"{x.type} cannot be quantised to {dtype}")
     y = elementwise("rint", x.astype(F32))
     return (y if zero_point is None else y + zero_point.astype(F32)).astype(dtype)
@@ -111,7 +111,7 @@ def qlinear_matmul(
 
 
 def _requantized(sums: Value, a: Value, b: Value, scale: Value, zero_point: Value) -> Value:
-    """Sums of products at the scales `a` and `b`, at another scale and zero point."""
+    """Requantise accumulators from the scale `a * b` to `scale` and `zero_point`."""
     factor = a.astype(F32) * b.astype(F32) / scale.astype(F32)
     return _rounded(sums.astype(F32) * factor, zero_point, zero_point.dtype)
 

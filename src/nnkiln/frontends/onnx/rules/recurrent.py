@@ -41,11 +41,11 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "softplus": elementwise.softplus,
 }
 _ACTIVATIONS_BY_GATES = {1: 1, 3: 2, 4: 3}
-"""How many one direction of an RNN, a GRU and an LSTM takes."""
+"""The activations per direction, by number of gates: for an RNN, a GRU and an LSTM."""
 
 
 def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Activation]:
-    """Each function takes the next alpha or beta only if it has such a parameter."""
+    """Bind the activations. Each consumes the next alpha or beta only if it has that parameter."""
     left = {"alpha": list(alphas), "beta": list(betas)}
     functions: list[Activation] = []
     for name in names:
@@ -61,7 +61,7 @@ def _clipped(function: Activation, clip: float | None) -> Activation:
 
 @dataclass(frozen=True)
 class _Direction:
-    """One direction's share of a layer."""
+    """The weights and activations of one direction of a layer."""
 
     number: int
     units: Size
@@ -80,7 +80,7 @@ def _layer(
     hidden_size: int | None,
     layout: int,
 ) -> list[Value]:
-    """`make_cell` gives a cell, and the part of the recurrent bias that can leave the loop."""
+    """Import a layer. `make_cell` gives a cell, and the recurrent bias to hoist out of the loop."""
     x, w, r, b, lengths = operands
     options = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     reversals = choice("direction", direction, options)

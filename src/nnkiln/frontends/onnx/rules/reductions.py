@@ -1,4 +1,4 @@
-"""Reductions, running totals, and the softmax family."""
+"""Reductions, cumulative sums and products, and the softmax family."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from nnkiln.nn.normalization import lp_norm
 from nnkiln.support.errors import require
 
 Reduction: TypeAlias = Callable[[Value, Sequence[int]], Value]
-"""The reduced axes stay, with size 1."""
+"""Reduces a value over axes, and keeps them with size 1."""
 
 
 def _sum(x: Value, axes: Sequence[int]) -> Value:
@@ -34,7 +34,10 @@ def _log_softmax(x: Value, axis: int) -> Value:
 
 @onnx_op("Log")
 def log(x: Value) -> Value:
-    """The standard asks the same precision of a LogSoftmax that is spelled out in its steps."""
+    """Recognises `log(sum(exp(x)))`, and computes it as precisely as LogSoftmax does.
+
+    The standard's tests hold a LogSoftmax that is expanded into these steps to the same tolerance.
+    """
     match _uncast(x):
         case Value(ops.Reduce("add", axes), (terms,)) if x.type.is_float:
             match _uncast(terms):
@@ -44,7 +47,7 @@ def log(x: Value) -> Value:
 
 
 def _uncast(x: Value) -> Value:
-    """`x` before `widened`, or before the way back."""
+    """`x` without a cast between float16 and float32, such as `widened` adds."""
     is_cast = isinstance(x.op, ops.Cast) and {x.dtype, x.args[0].dtype} == {F16, F32}
     return x.args[0] if is_cast else x
 
@@ -81,7 +84,7 @@ def _mean(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _saturated(y: Value, dtype: DType) -> Value:
-    """A cast from floats saturates by itself."""
+    """Cast to `dtype` with saturation. Only integers need a clip: a cast from float saturates."""
     is_wider_integer = y.dtype != dtype and not y.type.is_float
     return (tensor.clip(y, *limits(dtype)) if is_wider_integer else y).astype(dtype)
 

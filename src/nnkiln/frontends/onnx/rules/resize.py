@@ -1,4 +1,4 @@
-"""Resize and Upsample. Coordinates are worked out in float32, which decides the ties."""
+"""Resize and Upsample. Coordinates are computed in float32, whose rounding decides ties."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from nnkiln.support.limits import MAX_RANK
 
 
 class Taps(NamedTuple):
-    """Along one axis, the whole positions around each point, on a last axis, and their weights."""
+    """Interpolation taps along one axis, each of shape `[*points, taps]`."""
 
     positions: Value
     weights: Value
@@ -77,7 +77,7 @@ def grid_sample(
     grid = widened(conformed(grid, (batch, *grid.shape[1:-1], len(space))))
 
     def folded(at: Value, size: Size) -> Value:
-        """Coordinates brought inside the axis, as the padding mode has it."""
+        """Map coordinates into the axis by the padding mode: reflect, clamp, or leave for zeros."""
         if padding_mode == "reflection":
             low, span = (0.0, size - 1) if align_corners else (-0.5, size)
             period = lift(sizes.maximum(2 * span, 1), at.dtype)

@@ -1,4 +1,4 @@
-"""Operators whose data decides which elements they give, and for most how many."""
+"""Operators that select elements by value. Most have data-dependent output sizes."""
 
 from __future__ import annotations
 

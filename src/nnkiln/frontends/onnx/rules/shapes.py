@@ -1,4 +1,4 @@
-"""Operators that move elements by their positions alone."""
+"""Data movement that depends only on positions: reshapes, transposes, slices and pads."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ def split_axis(
 
 
 _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
-"""onnxruntime takes these ends as omitted, also in reverse, where the standard gives nothing."""
+"""onnxruntime treats these ends as omitted, even with a negative step (the standard does not)."""
 
 
 @onnx_op("Slice")
@@ -110,7 +110,7 @@ def slice_axes(
             bounds = [tensor.select(vector, 0, at).astype(I64) for vector in (starts, ends)]
             x = _slice_by_data(x, axis, bounds[0], bounds[1], step, site.name)
             continue
-        if step < 0 and at_most(start, -1):  # ONNX, unlike Python, stops it at the first element
+        if step < 0 and at_most(start, -1):  # unlike Python, ONNX clamps this start to 0
             start = sizes.maximum(start + size, 0)
         x = tensor.slice_axis(x, axis, start, None if end in _OPEN_ENDS else end, step)
     return x
@@ -161,7 +161,7 @@ def pad(
 
 
 def _extended(x: Value, axis: int, before: Size, after: Size, mode: str) -> Value:
-    """One axis padded with its own elements."""
+    """Pad one axis with its own elements, in the mode "edge", "reflect" or "wrap"."""
     if before == after == 0:
         return x
     size = x.shape[axis]

@@ -79,7 +79,7 @@ def range_of(start: Scalar, limit: Scalar, delta: Scalar, *, stash_type: int = 1
 
 
 def _count_of_sizes(span: Value, step: float) -> Size:
-    """How many steps cover a whole `span` that varies."""
+    """The number of steps that cover `span`, a dynamic integer."""
     (length,) = sizes_in(span.astype(I64))
     numerator, denominator = abs(step).as_integer_ratio()
     return sizes.ceil_div((length if step > 0 else -length) * denominator, numerator)

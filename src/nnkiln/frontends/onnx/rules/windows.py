@@ -50,7 +50,7 @@ class Sliding:
 
     @property
     def spans(self) -> list[int]:
-        """How far the window reaches on each axis."""
+        """The extent of the dilated window on each axis."""
         return [(k - 1) * d + 1 for k, d in zip(self.window, self.dilations, strict=True)]
 
     def padding(self, x: Value) -> Pads:
@@ -60,7 +60,7 @@ class Sliding:
         return windows.same_pads(x, self.window, self.strides, self.dilations, odd_first=lower)
 
     def pool_padding(self, x: Value, ceil_mode: bool) -> Pads:
-        """With `ceil_mode`, enough for a last, partial window, unless it starts in the padding."""
+        """A pool's pads. `ceil_mode` adds a last, partial window, unless it starts in padding."""
         if not ceil_mode or self.auto_pad.startswith("SAME"):
             return self.padding(x)
         pads = []
@@ -72,7 +72,7 @@ class Sliding:
         return pads
 
     def patches(self, x: Value) -> Value:
-        """What the window sees of a padded `x`, as `[batch, *positions, *window, channels]`."""
+        """im2col of a padded `x`, as `[batch, *positions, *window, channels]`."""
         conv = ops.Conv(tuple(self.strides), tuple(self.dilations))
         x = windows.fitting(conv, x, self.window)
         counts, axes = conv.positions(x.shape, tuple(self.window)), len(self.window)

@@ -1,4 +1,4 @@
-"""The rules of the builtin operators, but for those that exist only to compute in integers."""
+"""The rules for the builtin operators. Those only for quantised tensors are in `quantized`."""
 
 from nnkiln.frontends.tflite.operators import (  # noqa: F401 (importing them registers their rules)
     boxes,

@@ -26,7 +26,7 @@ def suppress_with_scores(
 
 
 def _chosen(boxes: Value, scores: Value, most: int, overlap: Value, lowest: Value) -> list[Value]:
-    """The numbers and the scores of the boxes that stay, filled up with 0, and their count."""
+    """The indices and the scores of the kept boxes, zero-padded to `most`, and their count."""
     require_rank(scores, 1)
     limit = numbers(overlap.reshape(()).astype(F32))
     require(0 < limit <= 1 and most >= 0, f"it keeps {most} boxes that overlap by under {limit}")
@@ -35,7 +35,7 @@ def _chosen(boxes: Value, scores: Value, most: int, overlap: Value, lowest: Valu
     corners = tensor.concat([tensor.minimum(a, b), tensor.maximum(a, b)], 1)
     scores = tensor.take(scores, order, 0)
     lists = (tensor.unsqueeze(x, 0) for x in (corners, scores > lowest.reshape(())))
-    below = constant(np.nextafter(limit, np.float32(0)))  # an overlap at the limit is too much
+    below = constant(np.nextafter(limit, np.float32(0)))  # an IoU equal to the limit suppresses too
     kept = tensor.squeeze(apply(ops.Suppress(most), *lists, below), 0)
     slots = tensor.where(kept, tensor.cumulate("add", kept.astype(I64), 0) - 1, most)
     packed = (

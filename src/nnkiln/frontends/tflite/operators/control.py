@@ -21,7 +21,7 @@ from nnkiln.support.errors import require
 def if_(
     condition: Value, *inputs: Value, site: Site, then_subgraph_index: int, else_subgraph_index: int
 ) -> list[Value]:
-    """The variables leave each branch as further results."""
+    """Each branch also returns the state variables, since it may assign to them."""
     importer, store = site.importer, site.importer.store
     before = store.snapshot()
 
@@ -41,9 +41,10 @@ def if_(
 def while_(
     *initial: Value, site: Site, cond_subgraph_index: int, body_subgraph_index: int
 ) -> list[Value]:
-    """A loop that counts up to a known limit gets that trip count, and its counters become sizes.
+    """Recognises induction variables: a loop that counts to a known limit gets a trip count.
 
-    Converters write a layer over a sequence so, and slice the sequence at the counter.
+    Its counters then become symbolic sizes. Converters emit recurrent layers in this form, and
+    slice the sequence at the counter.
     """
     importer, store = site.importer, site.importer.store
     test, body = importer.subgraph(cond_subgraph_index), importer.subgraph(body_subgraph_index)
@@ -93,7 +94,7 @@ def while_(
 
 
 def _counters(body: Subgraph, initial: Sequence[Value]) -> dict[int, Size]:
-    """The start of each of a loop's values that is a known integer, and that gains 1 a trip."""
+    """The induction variables by position, with their known starts: integers that gain 1 a trip."""
     sums = {
         op.outputs: op.inputs
         for op in body.operators
@@ -111,7 +112,7 @@ def _counters(body: Subgraph, initial: Sequence[Value]) -> dict[int, Size]:
 
 
 def _trips(condition: Value, starts: dict[Value, Size]) -> Size | None:
-    """How often a condition holds, if it only says that counters are below known limits."""
+    """The trip count, if the condition only tests that counters are below known limits."""
     match condition:
         case Value(ops.Reshape(), (inner,)):
             return _trips(inner, starts)
@@ -134,13 +135,13 @@ def composite(
     composite_attributes: Sequence[int],
     composite_attributes_format: int,
 ) -> list[Value]:
-    """The subgraph is its whole meaning. The rest helps a runtime to find a faster kernel."""
+    """Inlines the decomposition. The other options only help a runtime to find a faster kernel."""
     return site.importer.call(site.importer.subgraph(decomposition_subgraph_index), inputs)
 
 
 @either("CALL_ONCE")
 def call_once(*, site: Site, init_subgraph_index: int) -> list[Value]:
-    """It runs now, and what it assigns is where the variables start."""
+    """Evaluated at import time: what the subgraph assigns becomes the variables' initial values."""
     importer, store = site.importer, site.importer.store
     importer.store = Store(Variables())
     importer.call(importer.subgraph(init_subgraph_index), [])

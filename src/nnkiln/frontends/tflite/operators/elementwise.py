@@ -140,13 +140,13 @@ def select_v2(condition: Value, a: Value, b: Value) -> Value:
 
 @either("CAST")
 def cast(x: Value, *, site: Site, in_data_type: int = 0, out_data_type: int = 0) -> Value:
-    """The options repeat the tensors' types."""
+    """The options are ignored, since they only repeat the tensors' types."""
     return x.astype(site.output.dtype)
 
 
 @either("BITCAST")
 def bitcast(x: Value, *, site: Site) -> Value:
-    """The narrower of two types has a last axis of its own, lowest bits first."""
+    """If the widths differ, the narrower type has an extra last axis, lowest bits first."""
     dtype = site.output.dtype
     require(BOOL not in (x.dtype, dtype), "a bool has no bits")
     narrow, wide = (np.dtype(f"uint{8 * n}") for n in sorted((x.dtype.itemsize, dtype.itemsize)))

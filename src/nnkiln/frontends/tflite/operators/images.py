@@ -80,7 +80,7 @@ def resize_bilinear(
 def bilinear_sources(
     size: Size, count: Size, align_corners: bool, half_pixel_centers: bool
 ) -> Value:
-    """Where on an axis of `size` each of `count` positions lies."""
+    """The source coordinate, on an axis of `size`, of each of `count` output positions."""
     require(not (align_corners and half_pixel_centers), "it aligns both corners and pixel centres")
     half = 0.5 if half_pixel_centers else 0
     return (tensor.iota(count).astype(F32) + half) * _step(size, count, align_corners) - half

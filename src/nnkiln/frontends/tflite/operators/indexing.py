@@ -159,7 +159,7 @@ def gather_nd(x: Value, indices: Value) -> Value:
 
 @either("EMBEDDING_LOOKUP")
 def embedding_lookup(indices: Value, table: Operand, *, site: Site) -> Value:
-    """A quantised table stays so; only the rows that are read become floats."""
+    """A quantised table stays quantised, and only the gathered rows are dequantised."""
     require(table.value.rank >= 2, f"{table.value.type} is not a table")
     indices = tensor.checked_indices(indices, table.value.shape[0], False)
     out = site.output
@@ -227,7 +227,7 @@ _SEGMENT_FUNCTIONS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
 
 @plain(*(f"UNSORTED_SEGMENT_{name}" for name in _SEGMENT_FUNCTIONS))
 def unsorted_segments(x: Value, segments: Value, count: int, *, site: Site) -> Value:
-    """Rows of a negative segment are dropped. An empty segment is never infinite."""
+    """Rows with a negative id are dropped. An empty min or max is a finite limit, not infinity."""
     function = _SEGMENT_FUNCTIONS[site.operator.name.rpartition("_")[2]]
     start, most = identity(function, x.dtype), float(np.finfo(F32).max)
     x, segments = as_rows(x, segments.rank), flat(segments)

@@ -63,7 +63,7 @@ def bidirectional_lstm(
 
 
 def _projected(x: Operand, parts: LstmParts, asymmetric: bool) -> Value:
-    """With layer normalisation, the biases come after that instead."""
+    """The input projection of all gates. With layer normalisation, biases are added after that."""
     sums = dense(x, list(parts.weights.values()), asymmetric)
     return (
         sums if parts.norms else sums + tensor.concat([b.value for b in parts.biases.values()], 0)

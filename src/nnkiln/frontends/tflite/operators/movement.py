@@ -65,7 +65,7 @@ def expand_dims(x: Value, axis: int) -> Value:
 
 @either("DENSIFY")
 def densify(x: Value) -> Value:
-    """The reader gives every constant in full."""
+    """The identity, since the reader has already made every sparse constant dense."""
     return x
 
 

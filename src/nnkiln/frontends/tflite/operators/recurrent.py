@@ -32,7 +32,7 @@ def run(
     time_major: bool,
     reverse: bool = False,
 ) -> Value:
-    """Over a sequence, or for one step if there is no axis of time. The states are variables."""
+    """Run a cell over a sequence, or for one step if there is no time axis, and update `states`."""
     require_rank(projected, 2, 3)
     steps = projected if projected.rank == 3 else tensor.unsqueeze(projected, 0)
     swap = (0, 1, 2) if time_major or projected.rank == 2 else (1, 0, 2)
@@ -125,7 +125,7 @@ def svdf(
     fused_activation_function: int,
     asymmetric_quantize_inputs: bool,
 ) -> Value:
-    """Each filter remembers its last responses to the input; `rank` filters add up to a unit."""
+    """Each filter keeps a history of its responses; the sums of `rank` filters make one unit."""
     require_rank(x.value, 2)
     require_rank(time_w.value, 2)
     batch, (filters, memory) = x.value.shape[0], time_w.value.shape
@@ -155,10 +155,10 @@ def svdf(
 
 
 def _remember(state: Operand, newest: Value, memory: Size, site: Site) -> Value:
-    """The history `[batch, memory, filters]`, with `newest` at its end.
+    """Shift `newest` into the state, and return the history `[batch, memory, filters]`.
 
-    The file has the filters before the memory. A state that nothing else reads is kept in our
-    order, in which both the shift and the sums run over whole vectors.
+    The file's layout is `[batch, filters, memory]`. If no other operator reads the state, it is
+    kept transposed, so that both the shift and the sums vectorise over the filters.
     """
     batch, filters = newest.shape
     private = site.importer.mentions[state.tensor] == 1

@@ -1,4 +1,4 @@
-"""The Fourier transform, and what takes its complex result back to floats.
+"""The Fourier transform, and the operators that turn its complex result into floats.
 
 A complex element is held as the uint64 with its bits, so that operators can move it unchanged.
 """

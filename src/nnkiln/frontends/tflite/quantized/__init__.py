@@ -1,4 +1,4 @@
-"""The rules of operators on quantised tensors, where those are more than the plain rule."""
+"""The rules for operators whose quantised form differs from their plain one."""
 
 from nnkiln.frontends.tflite.quantized import (  # noqa: F401 (importing them registers their rules)
     binary,

@@ -61,7 +61,7 @@ def mul(a: Operand, b: Operand, *, site: Site, fused_activation_function: int = 
 
 @quantized("DIV")
 def div(a: Operand, b: Operand, *, site: Site, fused_activation_function: int = NONE) -> Value:
-    """The dividend is shifted up as far as it goes, and multiplied by a reciprocal."""
+    """Normalises the dividend by a left shift, and multiplies it by a fixed-point reciprocal."""
     dividend, divisor, out = centred(a), check_divisor(centred(b)), site.output
     dividend = tensor.where(divisor < 0, -dividend, dividend)
     inverse, zeros = fixed_point.reciprocal(elementwise("abs", divisor))
@@ -84,12 +84,12 @@ def prelu(x: Operand, slope: Operand, *, site: Site) -> Value:
 
 @quantized(*COMPARISONS)
 def compare(a: Operand, b: Operand, *, site: Site) -> Value:
-    """In units of 1/256, however fine the scales are."""
+    """As in the runtimes, it compares in steps of 1/256, however fine the scales are."""
     return COMPARISONS[site.operator.name](*(scaled(centred(x) << 8, x.scale) for x in (a, b)))
 
 
 def _on_one_scale(a: Operand, b: Operand, finer: int) -> tuple[Value, Value, float]:
-    """Both in steps that are `finer` bits below twice the coarser scale, and that step."""
+    """Rescale both to a common scale, `2 * max(scales) / 2**finer`, which is returned third."""
     twice = 2 * float(max(a.scale, b.scale))
 
     def converted(x: Operand) -> Value:
@@ -102,7 +102,7 @@ def _on_one_scale(a: Operand, b: Operand, finer: int) -> tuple[Value, Value, flo
 
 
 def _shift_between(x: Encoding, out: Encoding) -> int | None:
-    """By how many bits `out` is coarser, if both scales are as good as powers of two."""
+    """The right shift from the scale of `x` to that of `out`, if both are nearly powers of two."""
     powers = [math.log2(y.scale) for y in (x, out)]
     shift = round(powers[1]) - round(powers[0])
     return shift if all(abs(p - round(p)) < 1e-3 for p in powers) and 0 <= shift < 32 else None

@@ -1,4 +1,4 @@
-"""Between floats and quantised integers, and between two quantisations."""
+"""Quantisation, dequantisation and requantisation."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from nnkiln.nn.fixed_point import round_away
 
 @either("DEQUANTIZE")
 def dequantize(x: Operand) -> Value:
-    """Also how float16 weights are widened."""
+    """Also widens float16 weights to float32."""
     return real_values(x)
 
 

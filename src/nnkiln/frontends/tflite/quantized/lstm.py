@@ -1,8 +1,8 @@
-"""The integer LSTM. Its gates are int16: sums with 12 bits after the point, activations with 15.
+"""The integer LSTM. Its gates are int16: Q3.12 before the activation, and Q0.15 after it.
 
-LiteRT computes the activations by series. tflite-micro reads them from a table, rounds its
-products twice, and alone has a form with 16-bit inputs, which therefore serves for both.
-LiteRT works out the ratios of scales in float32 here, unlike elsewhere.
+LiteRT computes the activations by series. tflite-micro reads them from a table, and rounds its
+products twice. Only tflite-micro has a kernel for 16-bit inputs, so those always follow it. LiteRT
+computes the ratios of scales in float32 here, unlike elsewhere.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ _GATE_SCALE = np.float32(2**-12)
 
 
 class IntegerLstm:
-    """A cell for `layers.recurrent.scan`."""
+    """A cell for `nn.recurrent.scan`."""
 
     def __init__(
         self, x: Operand, parts: LstmParts, site: Site, cell_clip: float, proj_clip: float
@@ -96,7 +96,7 @@ class IntegerLstm:
         return [self._output(gate("o", cell) * self._tanh(cell, self.cell_power)), cell.astype(I16)]
 
     def _sums(self, x: Operand, matrices: dict[str, Operand], bias: Value | None) -> Value:
-        """All gates' products. LiteRT saturates those of the state only after adding them."""
+        """All gates' products. LiteRT saturates recurrent ones only after adding the input's."""
         weights = Weights.side_by_side(list(matrices.values()), x)
         sums = integer_sums(x, weights, bias, MATRIX)
         units = fixed_size(weights.value, -1) // len(matrices)
@@ -107,7 +107,7 @@ class IntegerLstm:
         return clamp(y, I16) if x is self.x else y
 
     def _tanh(self, x: Value, power: int) -> Value:
-        """Of `x * 2**power`."""
+        """`tanh(x * 2**power)`, in Q0.15."""
         if not self.is_micro:
             return Q15.tanh(x, 15 + power)
         down = -12 - power

@@ -17,7 +17,7 @@ from nnkiln.support.errors import require
 
 @quantized("MEAN", "SUM")
 def total(x: Operand, axes: list[int], *, site: Site, keep_dims: bool = False) -> Value:
-    """A mean's divisor goes into the multiplier."""
+    """A mean's division by the count is folded into the requantisation multiplier."""
     out, axes = site.output, axes if x.value.rank else []
     sums = tensor.reduce("add", centred(x), axes, keep_dims)
     mantissa, exponent = map(int, Multiplier.of(ratio(x, out)))
@@ -72,7 +72,7 @@ def _below_highest(x: Operand) -> Value:
 
 
 def _exponentials(x: Operand, beta: float) -> tuple[Value, Value, Value]:
-    """The exponents less the highest, their powers, and the sums, with 5, 0 and 12 whole bits."""
+    """`x - max(x)` in Q5.26, its exponential in Q0.31, and their sum in Q12.19, from tables."""
     multiplier = Multiplier.of(min(beta * float(x.scale) * 2**26, 2**31 - 2))
     distances = constant(np.arange(256), I32)
     exponents = fixed_point.rescale(-distances, multiplier)
@@ -88,7 +88,7 @@ def _exponentials(x: Operand, beta: float) -> tuple[Value, Value, Value]:
 
 
 def _softmax_16(distances: Value, gain: float) -> Value:
-    """One table has exp over -10..0, and another 1 / (1 + x) over 0..1."""
+    """int16 softmax from two tables: exp over -10..0, and 1 / (1 + x) over 0..1."""
     unit = tables.Grid(2 / 65535, 0)
     exponents = clamp(scaled(-distances, gain / (10 / 65535)) + 32767, I16)
     powers = tables.interpolated(

@@ -31,7 +31,7 @@ def resize_bilinear(
 
 
 def _in_floats(x: Value, size: list[Size], align_corners: bool, half_pixel_centers: bool) -> Value:
-    """The order of the products and the sums decides the roundings."""
+    """The uint8 kernel, in float32. Its order of operations is kept, since it decides roundings."""
     corners: list[tuple[Value, list[Value]]] = [(x, [])]
     for axis, count in resized_axes(x, size):
         sources = bilinear_sources(x.shape[axis], count, align_corners, half_pixel_centers)

@@ -27,7 +27,10 @@ class Grid(NamedTuple):
 
 
 def interpolated(x: Value, function: Callable[[Array], Array], source: Grid, target: Grid) -> Value:
-    """512 segments, each moved by half of its error at the middle. All is in float32."""
+    """Approximate `function` of int16 `x` by a table of 512 linear segments, as LiteRT does.
+
+    The table is built in float32. Each segment is moved by half of its error at its midpoint.
+    """
     (low, high), (bottom, top) = source.ends, target.ends
     step, gain = (high - low) / 512, 65536 / (top - bottom)
     points = low + np.arange(513, dtype=F32) * step
@@ -40,13 +43,13 @@ def interpolated(x: Value, function: Callable[[Array], Array], source: Grid, tar
 
 
 def sigmoid(x: Value) -> Value:
-    """Of `x / (3 * 4096)`, in steps of 2**-15."""
+    """The function at `x / (3 * 4096)`, in Q0.15."""
     upper = _sigmoid_of_magnitude(x, 9, 0x7FFF << 10)
     return tensor.where(x >= 0, upper + 512, (2**25 + 511) - upper) >> 10
 
 
 def tanh(x: Value) -> Value:
-    """Of `x / (3 * 4096)`, in steps of 2**-15."""
+    """The function at `x / (3 * 4096)`, in Q0.15."""
     upper = _sigmoid_of_magnitude(x, 8, 0xFFFF << 8) - 2**23
     return tensor.where(x >= 0, upper + 128, 127 - upper) >> 8
 
@@ -59,7 +62,7 @@ def _sigmoid_of_magnitude(x: Value, bits: int, limit: int) -> Value:
 
 
 def _between(table: Array, position: Value, bits: int) -> Value:
-    """The table at `position / 2**bits`, times `2**bits`."""
+    """Interpolate the table linearly at `position / 2**bits`. The result is scaled by `2**bits`."""
     entries = table.astype(I32)
     base, slope = (
         tensor.take(constant(t), position >> bits, 0) for t in (entries, np.diff(entries))

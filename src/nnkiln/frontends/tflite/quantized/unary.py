@@ -1,4 +1,4 @@
-"""Elementwise functions of one quantised tensor. Of 8 bits, each becomes a table."""
+"""Elementwise functions of one quantised tensor. For 8 bits, most become a lookup table."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ _RECTIFIERS = {
 def rectify(x: Operand, *, site: Site) -> Value:
     out = site.output
     low, high = elements_between(out, _RECTIFIERS[site.operator.name])
-    if site.is_micro and site.operator.name == "RELU6":  # which does not rescale
+    if site.is_micro and site.operator.name == "RELU6":  # tflite-micro's RELU6 does not rescale
         six = x.zero_point + round_array(np.float32(6) / x.scale)
         return tensor.clip(x.value, x.zero_point, int(min(six, limits(x.dtype)[1])))
     y = centred(x) if x.scale == out.scale else scaled(centred(x), ratio(x, out))
@@ -96,7 +96,7 @@ def squash(x: Operand, *, site: Site) -> Value:
         return _through_floats(x, curve, out)
 
     def function(x: Operand) -> Value:
-        """With four whole bits. The output has the one encoding that the format allows."""
+        """tflite-micro's kernel, in Q4.27. The format fixes the output's scale and zero point."""
         value, multiplier = centred(x), Multiplier.of(float(x.scale) * 2**27)
         radius = math.floor(15 * 2.0 ** (27 - int(multiplier.exponent)))
         argument = fixed_point.rescale(value, multiplier)
@@ -111,7 +111,7 @@ def squash(x: Operand, *, site: Site) -> Value:
 
 
 def _in_thirds(x: Operand, is_tanh: bool) -> Value:
-    """In the steps of 1 / (3 * 4096) that the tables take."""
+    """Rescale `x` to the steps of 1 / (3 * 4096) that the sigmoid and tanh tables take."""
     power = math.log2(x.scale) + 12
     if abs(power - round(power)) < 1e-3 and round(power) in (0, is_tanh):
         return centred(x) * (3 << round(power))
@@ -152,7 +152,7 @@ def log(x: Operand, *, site: Site) -> Value:
 
 @quantized("RSQRT")
 def rsqrt(x: Operand, *, site: Site) -> Value:
-    """0 gives the highest output."""
+    """An input of 0 gives the highest output value."""
     check_radicand(x)
     out = site.output
     if x.dtype == I16 and not site.is_micro:
@@ -172,7 +172,7 @@ def rsqrt(x: Operand, *, site: Site) -> Value:
 
 @quantized("SQRT")
 def sqrt(x: Operand, *, site: Site) -> Value:
-    """It rounds down."""
+    """The result is rounded down, not to the nearest."""
     check_radicand(x)
     out = site.output
 
@@ -188,7 +188,7 @@ def _libm(function: str, x: Value) -> Value:
 
 
 def _through_floats(x: Operand, function: Callable[[Value], Value], out: Encoding) -> Value:
-    """A table of a float32 function. Its every rounding can show in an entry."""
+    """Tabulate a float32 function. Its operations must match LiteRT's: each rounding can show."""
 
     if x.dtype != I16:
         return tabulated(
