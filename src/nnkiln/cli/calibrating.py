@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from nnkiln.cli.options import option
-from nnkiln.frontends.detect import refuse_stand_in
+from nnkiln.frontends.detect import refuse_failed_download
 from nnkiln.support import files
 from nnkiln.support.errors import located
 
@@ -30,7 +30,7 @@ def read_data(path: Path, model: Model) -> Data:
 
     content = files.read(path)
     with located(str(path)):
-        refuse_stand_in(content, "calibration data")
+        refuse_failed_download(content, "calibration data")
         return from_bytes(content, model)
 
 

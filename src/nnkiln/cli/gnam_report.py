@@ -6,7 +6,7 @@ from typing import Any
 
 from nnkiln.cli.report import table
 from nnkiln.formats.gnam import file
-from nnkiln.formats.gnam.checks import spelled
+from nnkiln.formats.gnam.checks import type_text
 from nnkiln.formats.gnam.records import Convolution, Copy, Endpoint, Layer, Weighted
 
 
@@ -40,7 +40,7 @@ def _endpoint_data(endpoint: Endpoint) -> dict[str, Any]:
 
 def _layer_data(layer: Layer) -> dict[str, Any]:
     operands = {
-        role: {"type": spelled(tensor), "offset": tensor.offset}
+        role: {"type": type_text(tensor), "offset": tensor.offset}
         for role, tensor in layer.operands.items()
     }
     return {"kind": layer.kind, **operands, "details": _details(layer)}
@@ -57,7 +57,7 @@ def header_text(content: bytes) -> str:
         ("grouping", str(header.grouping)),
     )
     endpoints = [
-        (side, e.name, spelled(e.tensor), f"at {e.tensor.offset:,}", _endpoint_details(e))
+        (side, e.name, type_text(e.tensor), f"at {e.tensor.offset:,}", _endpoint_details(e))
         for side, endpoints in (("input", header.inputs), ("output", header.outputs))
         for e in endpoints
     ]
@@ -73,7 +73,7 @@ def body_text(content: bytes) -> str:
     layers = [("layer", "kind", "input", "at", "output", "at", "details")]
     for number, layer in enumerate(network.layers):
         x, y = layer.input, layer.output
-        places = (spelled(x), f"{x.offset:,}", spelled(y), f"{y.offset:,}")
+        places = (type_text(x), f"{x.offset:,}", type_text(y), f"{y.offset:,}")
         layers.append((str(number), layer.kind, *places, _details(layer)))
     return "\n\n".join(filter(None, (table(states, "<<><<"), table(layers, "><<><><"))))
 
@@ -90,7 +90,7 @@ def _details(layer: Layer) -> str:
     if isinstance(layer, Copy):
         details.append(f"block {layer.rows} x {layer.columns}")
     if isinstance(layer, Weighted):
-        details.append(f"weights {spelled(layer.weights)} at {layer.weights.offset:,}")
+        details.append(f"weights {type_text(layer.weights)} at {layer.weights.offset:,}")
         if isinstance(layer, Convolution):
             details.append(f"stride {layer.stride}")
             if pool := layer.pooling:

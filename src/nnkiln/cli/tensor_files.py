@@ -17,7 +17,7 @@ from nnkiln.cli.samples import Samples, as_samples
 from nnkiln.formats import tensor_formats
 from nnkiln.formats.tensor_formats import DECODERS, format_of
 from nnkiln.frontends.builder import unique_names
-from nnkiln.frontends.detect import refuse_stand_in
+from nnkiln.frontends.detect import refuse_failed_download
 from nnkiln.ir.types import BOOL, Array
 from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.support import files
@@ -158,7 +158,7 @@ def _read_raw(path: Path, info: TensorInfo) -> Array:
     fixed = [size for size in info.shape if isinstance(size, int)]
     unit, varying = math.prod(fixed) * info.dtype.itemsize, len(info.shape) - len(fixed)
     with located(str(path)):
-        refuse_stand_in(data, "a tensor")
+        refuse_failed_download(data, "a tensor")
         require(not data.startswith(b"\x93NUMPY"), "this is NumPy's format", "rename it to .npy")
         require(
             varying <= 1, f"input {info}, and raw data cannot tell its shape", "give a .npy file"

@@ -14,7 +14,7 @@ from nnkiln.ir.model import Model
 from nnkiln.ir.types import Array
 from nnkiln.quantize.calibration.data import Sample
 from nnkiln.quantize.calibration.jitter import jittered
-from nnkiln.quantize.calibration.observing import Watcher, run_over
+from nnkiln.quantize.calibration.observers import Observer, run_over
 from nnkiln.runtime.evidence import Strength, Tensors, assess
 from nnkiln.runtime.inputs import TensorInfo, checked
 from nnkiln.runtime.seeding import find_samples
@@ -64,7 +64,7 @@ def _infos(model: Model) -> list[TensorInfo]:
     return [TensorInfo.of(Endpoint.of(port)) for port in model.inputs]
 
 
-def _runs(model: Model, sample: Sample, watch: Watcher | None = None) -> list[list[Array]]:
+def _runs(model: Model, sample: Sample, watch: Observer | None = None) -> list[list[Array]]:
     samples = [sample] * (_RUNS_WITH_STATE if model.states else 1)
     try:
         return list(run_over(model, samples, watch, unit="run"))

@@ -15,7 +15,7 @@ import numpy as np
 
 from nnkiln.formats import kaldi
 from nnkiln.formats.numpy_files import read_arrays
-from nnkiln.frontends.detect import refuse_stand_in
+from nnkiln.frontends.detect import refuse_failed_download
 from nnkiln.ir.types import Array
 from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError, located, require
@@ -33,7 +33,7 @@ def read(path: Path) -> dict[str, Array]:
     """The tensors in a file, by the names that it gives them, if any."""
     data = files.read(path)
     with located(str(path)):
-        refuse_stand_in(data, "a tensor")
+        refuse_failed_download(data, "a tensor")
         require(
             format_of(path) in DECODERS,
             "its suffix names no kind of tensor file",

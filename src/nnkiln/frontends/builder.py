@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln.frontends.input_shapes import Declared, fixed_sizes, input_shapes, spelled
+from nnkiln.frontends.input_shapes import Declared, fixed_sizes, input_shapes, type_text
 from nnkiln.frontends.options import EVERY_TENSOR, ModelOptions, check_names
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
@@ -176,5 +176,5 @@ def pinned_array(entry: Declared, options: ModelOptions) -> Array:
             data = np.full([1 if size is None else size for size in sizes], data.item(), data.dtype)
         fits = data.ndim == len(sizes)
         fits = fits and all(a in (None, b) for a, b in zip(sizes, data.shape, strict=True))
-        require(fits, f"its shape {list(data.shape)} does not fit {spelled(entry.dtype, sizes)}")
+        require(fits, f"its shape {list(data.shape)} does not fit {type_text(entry.dtype, sizes)}")
         return data

@@ -15,7 +15,7 @@ from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.support import progress
 from nnkiln.support.errors import NnkilnError, located, require, warn
-from nnkiln.support.limits import folding_allowance, within_memory
+from nnkiln.support.limits import folding_budget, within_memory
 
 if TYPE_CHECKING:
     from nnkiln.ir.model import Model
@@ -62,7 +62,7 @@ FORMATS = (GNAM, TFLITE, ONNX, CAFFE)
 
 _FROM_TORCH = "export the model with torch.onnx.export"
 _FROM_KERAS = "export the model with model.export(path, format='onnx'), or convert it to TFLite"
-_STAND_INS = (
+_FAILED_DOWNLOADS = (
     (rb"version https://git-lfs", "a Git LFS pointer", "fetch the real file with `git lfs pull`"),
     (
         rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml-stylesheet|!--)",
@@ -72,7 +72,7 @@ _STAND_INS = (
 )
 """What a failed download gives instead of the file: its first bytes, what it is, and a hint."""
 _FOREIGN = (
-    *_STAND_INS,
+    *_FAILED_DOWNLOADS,
     (rb"PK\x03\x04.{26,200}data\.pkl|\x80[\x02-\x05]", "a PyTorch or pickle file", _FROM_TORCH),
     (rb".{2}\0{6}\{\s*\"", "a safetensors file, which has weights but no graph", _FROM_TORCH),
     (rb"PK\x03\x04.{26}(metadata|config)\.json|\x89HDF", "a Keras or HDF5 file", _FROM_KERAS),
@@ -125,7 +125,7 @@ class Source:
         """A scope for work on this model: errors name the file, and memory limits apply."""
         others = (path.stat().st_size for path in self.companions(options) if path.is_file())
         stored = len(self.data) + sum(others)
-        with located(self.label), within_memory(), folding_allowance(stored):
+        with located(self.label), within_memory(), folding_budget(stored):
             yield
 
     def load(self, options: ModelOptions) -> Model:
@@ -172,18 +172,18 @@ class Source:
             return self.format.frontend.companions(self.data, self.path, options)
 
 
-def refuse_stand_in(data: bytes, wanted: str) -> None:
+def refuse_failed_download(data: bytes, wanted: str) -> None:
     """Refuse a Git LFS pointer or a web page, where there should be `wanted`."""
-    if error := _mistaken(data, wanted, _STAND_INS):
+    if error := _mistaken(data, wanted, _FAILED_DOWNLOADS):
         raise error
 
 
 def _mistaken(
     data: bytes, wanted: str, kinds: Iterable[tuple[bytes, str, str]]
 ) -> NnkilnError | None:
-    for start, what, way_out in kinds:
+    for start, what, hint in kinds:
         if re.match(start, data[:4096], re.DOTALL):
-            return NnkilnError(f"this is not {wanted} but {what}", way_out)
+            return NnkilnError(f"this is not {wanted} but {what}", hint)
     return None
 
 

@@ -32,13 +32,13 @@ def identity(
         sorted(map(_file_digest, companions)),
         sorted(options.state.items()),
         sorted((name, hashlib.sha256(numbers).hexdigest()) for name, numbers in pinned.items()),
-        [(_recipe_name(x.name, data), x.initial.dtype.name, x.initial.shape) for x in states],
+        [(_hashed_name(x.name, data), x.initial.dtype.name, x.initial.shape) for x in states],
     ]
     digest = hashlib.sha256(json.dumps(facts, separators=(",", ":")).encode()).digest()
     return int.from_bytes(digest[:8], "little", signed=True)
 
 
-def _recipe_name(name: str, data: bytes) -> str:
+def _hashed_name(name: str, data: bytes) -> str:
     r"""Frontends escape a non-UTF-8 byte like `\xe4`, but the hash is defined with U+FFFD there."""
 
     def replaced(escapes: re.Match[str]) -> str:

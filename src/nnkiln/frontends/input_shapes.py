@@ -65,7 +65,7 @@ def fixed_sizes(entry: Declared, options: ModelOptions) -> list[int | None] | No
     return None if shape is None else [n if isinstance(n, int) else None for n in found]
 
 
-def spelled(dtype: DType, shape: Iterable[Size | str | None]) -> str:
+def type_text(dtype: DType, shape: Iterable[Size | str | None]) -> str:
     return f"{dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
@@ -104,7 +104,7 @@ def _resolved(entry: Declared, options: ModelOptions, given: Mapping[str, Size])
         )
     if entry.shape is not None and len(shape) != len(entry.shape):
         raise NnkilnError(
-            f"input '{name}' is {spelled(entry.dtype, entry.shape)}, of rank "
+            f"input '{name}' is {type_text(entry.dtype, entry.shape)}, of rank "
             f"{len(entry.shape)}, but --input-shape gives {len(shape)} sizes"
         )
     resolved = []
@@ -131,7 +131,7 @@ def _no_size(
     example = ",".join(str(n if isinstance(n, int) and n >= 0 else 1) for n in shape)
     which = f"'{size}'" if isinstance(size, str) else "an axis"
     return NnkilnError(
-        f"input '{entry.name}' is {spelled(entry.dtype, shape)}, and {which} has no size",
+        f"input '{entry.name}' is {type_text(entry.dtype, shape)}, and {which} has no size",
         "nnkiln plans all memory ahead of time, so it needs a size or an upper bound",
         *fixes,
         f"give the whole shape with {_flag('--input-shape', entry.name, example)}",
@@ -145,7 +145,7 @@ def _warn_of_placeholders(entry: Declared, options: ModelOptions, taken: Shape) 
         sizes = " and ".join(f"{name}={entry.placeholders[name]}" for name in names)
         name = names[-1]
         tracing.warn(
-            f"input '{entry.name}' is {spelled(entry.dtype, shape)}, and was taken as "
+            f"input '{entry.name}' is {type_text(entry.dtype, shape)}, and was taken as "
             f"{list(taken)}, with the file's placeholder {sizes}",
             f"fix a size with --dim {name}=128, or let it vary with --dim {name}=1..512 "
             f"(in Python, dims={{'{name}': (1, 512)}})",

@@ -33,9 +33,9 @@ def _lines(graph: Graph, numbers: Iterator[int]) -> Iterator[str]:
             names[node.results[0]] = str(node.op.evaluate())
             continue
         names.update((value, f"%{next(numbers)}") for value in node.results)
-        results = ", ".join(f"{names[value]}: {_spelled(value.type)}" for value in node.results)
+        results = ", ".join(f"{names[value]}: {_formatted(value.type)}" for value in node.results)
         operands = ", ".join((*(names[arg] for arg in node.args), *_attributes(node)))
-        comment = f"  # {', '.join(map(_spelled, node.origin))}" if node.origin else ""
+        comment = f"  # {', '.join(map(_formatted, node.origin))}" if node.origin else ""
         yield f"{results}{' = ' if results else ''}{node.op.name}({operands}){comment}"
         for body in node.op.bodies if isinstance(node.op, Control) else ():
             yield from ("{", *(f"  {line}" for line in _lines(body, numbers)), "}")
@@ -45,8 +45,8 @@ def _lines(graph: Graph, numbers: Iterator[int]) -> Iterator[str]:
 def _boxes(graph: Graph, numbers: Iterator[int]) -> Iterator[str]:
     names = {node: f"n{next(numbers)}" for node in graph.nodes}
     for node, name in names.items():
-        rows = (node.op.name, *_attributes(node), *(_spelled(x.type) for x in node.results))
-        label = "\\n".join(map(_escaped, (*rows, *map(_spelled, node.origin))))
+        rows = (node.op.name, *_attributes(node), *(_formatted(x.type) for x in node.results))
+        label = "\\n".join(map(_escaped, (*rows, *map(_formatted, node.origin))))
         is_output = any(value in graph.outputs for value in node.results)
         yield f'  {name} [label="{label}"{" peripheries=2" if is_output else ""}];'
         yield from (f"  {names[arg.node]} -> {name};" for arg in node.args)
@@ -57,18 +57,18 @@ def _boxes(graph: Graph, numbers: Iterator[int]) -> Iterator[str]:
 
 def _attributes(node: Node) -> list[str]:
     return [
-        f"{name}={_spelled(value)}"
+        f"{name}={_formatted(value)}"
         for name, value in node.op.attributes.items()
         if name not in ("bodies", "data", "make", "type") and value is not None
     ]
 
 
-def _spelled(value: object) -> str:
+def _formatted(value: object) -> str:
     match value:
         case str():
             return json.dumps(value)
         case tuple():
-            return f"[{','.join(map(_spelled, value))}]"
+            return f"[{','.join(map(_formatted, value))}]"
         case np.dtype():
             return short_name(value)
         case enum.Enum():

@@ -237,10 +237,10 @@ def matmul(a: Value, b: Value, dtype: DType | None = None) -> Value:
 
 def in_order(roots: Iterable[Node], skip: Callable[[Node], bool] = lambda _: False) -> list[Node]:
     """Topologically sort the nodes that `roots` reach. The search stops where `skip` is true."""
-    return sources_first(roots, lambda node: [arg.node for arg in node.args], skip)
+    return topological_sort(roots, lambda node: [arg.node for arg in node.args], skip)
 
 
-def sources_first(
+def topological_sort(
     roots: Iterable[T], sources: Callable[[T], Sequence[T]], skip: Callable[[T], bool]
 ) -> list[T]:
     """`in_order` for any DAG. It is iterative, since graphs can be deeper than Python's stack."""

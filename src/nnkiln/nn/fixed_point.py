@@ -97,7 +97,7 @@ def rescale_real(x: Value, real: Array, low: int, high: int) -> Value:
 class Fixed(NamedTuple):
     """gemmlowp's functions on signed fixed-point numbers of 16 or 32 `bits`, held in int32.
 
-    An argument has `whole` integer bits. Results have none: they are in Q15 or Q31.
+    An argument has `int_bits` integer bits. Results have none: they are in Q15 or Q31.
     """
 
     bits: int
@@ -107,9 +107,9 @@ class Fixed(NamedTuple):
         """The largest representable number, which stands in for 1.0."""
         return int(2 ** (self.bits - 1) - 1)
 
-    def number(self, real: float, whole: int = 0) -> int:
-        """The integer that represents `real` in a format with `whole` integer bits."""
-        return int(round_array(round(real * 2 ** (31 - whole)) / 2 ** (32 - self.bits)))
+    def number(self, real: float, int_bits: int = 0) -> int:
+        """The integer that represents `real` in a format with `int_bits` integer bits."""
+        return int(round_array(round(real * 2 ** (31 - int_bits)) / 2 ** (32 - self.bits)))
 
     def times(self, a: Value, b: Liftable) -> Value:
         return elementwise("mul_high", a, b) if self.bits == 32 else (a * b + 2**14) >> 15
@@ -121,16 +121,16 @@ class Fixed(NamedTuple):
         most = literal(self.one, I32) >> amount
         return tensor.where(x > most, self.one, tensor.maximum(x, ~most) << amount)
 
-    def exp(self, x: Value, whole: int) -> Value:
+    def exp(self, x: Value, int_bits: int) -> Value:
         """`exp(x)` for `x <= 0`: a series for `x` mod 1/4, times a factor for each higher bit."""
-        point = self.bits - 1 - whole
+        point = self.bits - 1 - int_bits
         quarter = 1 << (point - 2)
         part = (x & (quarter - 1)) - quarter
-        rest, result = part - x, self._exp_of_part(part << whole)
-        for bit in range(-2, min(whole, 5)):
+        rest, result = part - x, self._exp_of_part(part << int_bits)
+        for bit in range(-2, min(int_bits, 5)):
             scaled = self.times(result, self.number(math.exp(-(2.0**bit))))
             result = tensor.where(tensor.equal(rest & (1 << (point + bit)), 0), result, scaled)
-        if whole > 5:
+        if int_bits > 5:
             result = tensor.where(x < -(32 << point), 0, result)
         return tensor.where(tensor.equal(x, 0), self.one, result)
 
@@ -156,13 +156,13 @@ class Fixed(NamedTuple):
             guess = guess + self.shift_up(self.times(guess, error), 2)
         return guess
 
-    def sigmoid(self, x: Value, whole: int) -> Value:
-        upper = self.reciprocal(self.exp(tensor.minimum(x, -x), whole))
+    def sigmoid(self, x: Value, int_bits: int) -> Value:
+        upper = self.reciprocal(self.exp(tensor.minimum(x, -x), int_bits))
         result = tensor.where(x > 0, upper, self.one - upper)
         return tensor.where(tensor.equal(x, 0), self.number(1 / 2), result)
 
-    def tanh(self, x: Value, whole: int) -> Value:
-        twice = self._twice_reciprocal(self.exp(tensor.minimum(x, -x), whole + 1))
+    def tanh(self, x: Value, int_bits: int) -> Value:
+        twice = self._twice_reciprocal(self.exp(tensor.minimum(x, -x), int_bits + 1))
         upper = self.shift_up(twice - self.number(1, 2), 2)
         return tensor.where(tensor.equal(x, 0), 0, tensor.where(x < 0, -upper, upper))
 
@@ -176,17 +176,17 @@ def reciprocal(x: Value) -> tuple[Value, Value]:
     return Q31.reciprocal((x << zeros) & Q31.one), zeros
 
 
-def log(x: Value, whole: int, result_whole: int) -> Value:
-    """The natural logarithm of a fixed-point `x >= 1`, with `result_whole` integer bits.
+def log(x: Value, int_bits: int, result_int_bits: int) -> Value:
+    """The natural logarithm of a fixed-point `x >= 1`, with `result_int_bits` integer bits.
 
     Range reduction by powers of sqrt(2) brings `x` near 2**-0.25, where a rational function is
-    accurate. `x` is int32, with `whole` integer bits.
+    accurate. `x` is int32, with `int_bits` integer bits.
     """
     times, number, root = Q31.times, Q31.number, 2**0.25
-    point, half_root = 30 - result_whole, number(math.sqrt(0.5))
+    point, half_root = 30 - result_int_bits, number(math.sqrt(0.5))
     even, odd = elementwise("clz", x), elementwise("clz", times(x, half_root)) - 1
     near = tensor.minimum(Q31.shift_up(times(x << (even - 1), half_root), 1), Q31.shift_up(x, odd))
-    power = tensor.maximum(4 * (whole - even) + 1, 4 * (whole - odd) - 1) << (point - 2)
+    power = tensor.maximum(4 * (int_bits - even) + 1, 4 * (int_bits - odd) - 1) << (point - 2)
     centre = number(1 / root)
     offset = near - centre
     mean, gap = centre + ((offset + 1) >> 1), 2 * offset

@@ -13,9 +13,9 @@ from nnkiln.ir.types import Array, replaced
 from nnkiln.ir.values import Value, constant
 from nnkiln.support.errors import require
 
-_LONGEST_DIRECT = 64
+_MAX_DIRECT_LENGTH = 64
 """The longest DFT that is one matrix product. A longer one is factored, unless it is prime."""
-_LONGEST_PRIME = 4096
+_MAX_PRIME_LENGTH = 4096
 
 
 class Complex(NamedTuple):
@@ -45,10 +45,10 @@ def _roots(rows: int, columns: int, length: int, sign: int) -> Array:
 def transform(x: Complex, length: int, sign: int) -> Complex:
     """The DFT of the last axis, by Cooley-Tukey. `sign` is -1, or 1 for the unscaled inverse."""
     rows = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
-    if length <= _LONGEST_DIRECT or rows == 1:
+    if length <= _MAX_DIRECT_LENGTH or rows == 1:
         require(
-            length <= _LONGEST_PRIME,
-            f"its length has the prime factor {length}, and the most is {_LONGEST_PRIME}",
+            length <= _MAX_PRIME_LENGTH,
+            f"its length has the prime factor {length}, and the most is {_MAX_PRIME_LENGTH}",
             "pad the signal to a length with small factors",
         )
         return x.times(_roots(length, length, length, sign), Value.__matmul__)

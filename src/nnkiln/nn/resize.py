@@ -59,7 +59,7 @@ def triangle(distance: Value) -> Value:
     return tensor.maximum(1 - distance, 0)
 
 
-def keys(distance: Value, a: float = -0.75) -> Value:
+def cubic(distance: Value, a: float = -0.75) -> Value:
     """The weight of a sample in cubic interpolation, by Keys' convolution kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     far = a * (((distance - 5) * distance + 8) * distance - 4)

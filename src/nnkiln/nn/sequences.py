@@ -9,10 +9,10 @@ from nnkiln.ir.values import Value
 from nnkiln.support.errors import require
 
 
-def running(function: str, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
+def cumulative(function: str, x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
     """Cumulative sums or products. An `exclusive` scan leaves out each position's own element."""
     if reverse:
-        return tensor.flip(running(function, tensor.flip(x, axis), axis, exclusive, False), axis)
+        return tensor.flip(cumulative(function, tensor.flip(x, axis), axis, exclusive, False), axis)
     if exclusive:
         axis, none, start = x.axis(axis), (0,) * x.rank, identity(function, x.dtype)
         x = tensor.pad(x, replaced(none, axis, 1), replaced(none, axis, -1), start)

@@ -41,7 +41,7 @@ def check_nesting(depth: int) -> None:
 
 
 @contextmanager
-def folding_allowance(stored_bytes: int) -> Iterator[None]:
+def folding_budget(stored_bytes: int) -> Iterator[None]:
     """Limit constant folding within the block, for a model whose files total `stored_bytes`."""
     token = _left_to_fold.set(MAX_FOLDED_BYTES + FOLDED_PER_STORED_BYTE * stored_bytes)
     try:

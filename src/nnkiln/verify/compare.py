@@ -32,7 +32,7 @@ from nnkiln.verify.differences import (
     difference,
     gaps,
 )
-from nnkiln.verify.oracles import NoAnswerError, Oracle, Question, oracle_for
+from nnkiln.verify.oracles import NoAnswerError, Oracle, OracleInput, oracle_for
 from nnkiln.verify.rounding import Replay, rounds_sums
 
 Exposed: TypeAlias = tuple[str, ...]
@@ -172,6 +172,7 @@ class Comparison:
 
     def _culprit(self, reference: Engine, outputs: Differences) -> Culprit | None:
         """Find the first layer that differs: with all tensors exposed, or else by bisection."""
+
         def probe(name: str) -> Differences:
             try:
                 return self._differences(reference, (name,))[0]
@@ -231,7 +232,7 @@ class Comparison:
                 start[listed.name] = pinned_array(declared, options)
         wanted = [port.name for port in self._loaded(exposed).outputs]
         companions, samples = self._source.companions(options), self._samples[:count]
-        question = Question(path, companions, options, self._outline, start, samples, wanted)
+        question = OracleInput(path, companions, options, self._outline, start, samples, wanted)
         answers = oracle.answer(question)
         if not exposed and (missing := [name for name in wanted if name not in answers[0]]):
             raise NoAnswerError(f"it does not show '{missing[0]}'")

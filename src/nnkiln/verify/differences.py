@@ -30,9 +30,9 @@ class Tolerance(NamedTuple):
     """Whether the user chose it. If not, small floats also get a limit relative to themselves."""
 
     @staticmethod
-    def of(graph: Graph, tuning: CodeOptions) -> Tolerance:
+    def of(graph: Graph, options: CodeOptions) -> Tolerance:
         has_halves = any(value.dtype == F16 for value in graph.uses)
-        return Tolerance(_FLOAT16 if has_halves or tuning.weights == "float16" else _FLOAT32)
+        return Tolerance(_FLOAT16 if has_halves or options.weights == "float16" else _FLOAT32)
 
 
 DEFAULT = Tolerance(_FLOAT32)
@@ -93,7 +93,7 @@ def _largest_magnitude(x: Array) -> float:
 
 
 def difference(
-    gap: Gap, tolerance: Tolerance, honest: Sequence[Gap] = (), noise: float = 0
+    gap: Gap, tolerance: Tolerance, benign: Sequence[Gap] = (), noise: float = 0
 ) -> Difference:
     """Judge a gap against the tolerance.
 
@@ -101,8 +101,8 @@ def difference(
     is the measured rounding error of small elements, and widens only their limit.
     """
     floor = gap.magnitude * (tolerance.floats if gap.is_float else tolerance.integers)
-    spread = _MARGIN * max((each.largest for each in honest), default=0)
-    most, mean = floor + spread, floor + _MARGIN * max((each.average for each in honest), default=0)
+    spread = _MARGIN * max((each.largest for each in benign), default=0)
+    most, mean = floor + spread, floor + _MARGIN * max((each.average for each in benign), default=0)
     if gap.largest > most:
         return Difference(gap.largest, most, gap.place)
     if gap.average > mean:

@@ -33,7 +33,7 @@ class NoAnswerError(NnkilnError):
 
 
 @dataclass(frozen=True)
-class Question:
+class OracleInput:
     path: Path
     companions: Sequence[Path]
     options: ModelOptions
@@ -49,9 +49,9 @@ class Oracle:
     name: str
     module: str
     package: str
-    open: Callable[[Question, Sequence[str]], Run]
+    open: Callable[[OracleInput, Sequence[str]], Run]
 
-    def answer(self, question: Question) -> list[Tensors]:
+    def answer(self, question: OracleInput) -> list[Tensors]:
         """Run the samples in order, and return the wanted tensors for each."""
         if not importlib.util.find_spec(self.module):
             raise NoAnswerError(f"it is not installed; `pip install {self.package}` brings it")
@@ -62,7 +62,7 @@ class Oracle:
             except BrokenProcessPool as error:
                 raise NoAnswerError("it crashes on this model") from error
 
-    def _answer_here(self, question: Question) -> list[Tensors]:
+    def _answer_here(self, question: OracleInput) -> list[Tensors]:
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
         feedback, kept, answers = question.options.state, dict(question.start), []
@@ -87,7 +87,7 @@ def oracle_for(format: detect.Format, options: ModelOptions) -> Oracle | None:
     }.get(format)
 
 
-def _onnxruntime(question: Question, wanted: Sequence[str]) -> Run:
+def _onnxruntime(question: OracleInput, wanted: Sequence[str]) -> Run:
     import onnx
 
     model = onnx.load(question.path, "protobuf", load_external_data=False)
@@ -107,7 +107,7 @@ def _onnxruntime(question: Question, wanted: Sequence[str]) -> Run:
     return lambda inputs: dict(zip(wanted, session.run(wanted, inputs), strict=True))
 
 
-def _litert(question: Question, wanted: Sequence[str]) -> Run:
+def _litert(question: OracleInput, wanted: Sequence[str]) -> Run:
     interpreter = runtimes.litert_interpreter(question.path, as_written=True)
     outline, signature = question.outline, question.options.signature
     if signature is not None:
@@ -132,7 +132,7 @@ def _litert(question: Question, wanted: Sequence[str]) -> Run:
     return run
 
 
-def _tflite_micro(question: Question, _: Sequence[str]) -> Run:
+def _tflite_micro(question: OracleInput, _: Sequence[str]) -> Run:
     require(question.options.signature is None, "it has no signatures")
     interpreter, outline = runtimes.tflite_micro_interpreter(question.path), question.outline
 
@@ -147,7 +147,7 @@ def _tflite_micro(question: Question, _: Sequence[str]) -> Run:
     return run
 
 
-def _opencv(question: Question, wanted: Sequence[str]) -> Run:
+def _opencv(question: OracleInput, wanted: Sequence[str]) -> Run:
     require(question.companions, "it needs a prototxt")
     net = runtimes.opencv_net(question.path, question.companions[0], as_written=True)
     # OpenCV knows a tensor by its layer, and Caffe by its blob.

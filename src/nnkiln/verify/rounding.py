@@ -27,7 +27,7 @@ from nnkiln.ir.model import Model
 from nnkiln.ir.types import F64, Array
 from nnkiln.ir.values import Node, Value
 from nnkiln.quantize.calibration.jitter import jittered
-from nnkiln.quantize.calibration.observing import Execution, run_over
+from nnkiln.quantize.calibration.observers import Execution, run_over
 from nnkiln.support.errors import NnkilnError
 from nnkiln.verify.differences import (
     Differences,
@@ -38,13 +38,13 @@ from nnkiln.verify.differences import (
     gaps,
 )
 
-Disturbance: TypeAlias = Callable[[Execution], Sequence[Array]]
+Perturbation: TypeAlias = Callable[[Execution], Sequence[Array]]
 """Returns perturbed results for one execution of a node."""
 
 _ROUNDINGS = tuple(map(ops.Map, ("rint", "trunc", "floor", "ceil")))
-_LAST_DIGITS = 0.1
+_NUDGE_SHARE = 0.1
 """The size of a perturbation, relative to the tolerance for floats."""
-_WHOLE_MODEL_REACH = 1 / 128
+_MIN_NUDGE = 1 / 128
 """The smallest nudge when whole models are compared, in quantisation steps.
 
 It is far above float error, since by the last layers it is the steps that earlier layers lost that
@@ -80,18 +80,18 @@ class Replay:
     def differences(self, found: Mapping[str, Gap], tolerance: Tolerance) -> Differences:
         """Judge the gaps, adding perturbed runs to the allowance until all pass or none is left."""
         judged = {name: difference(gap, tolerance) for name, gap in found.items()}
-        honest: dict[str, list[Gap]] = {name: [] for name in found if not judged[name].is_small}
-        noise = self._noise([name for name in honest if found[name].overlooked], tolerance)
+        benign: dict[str, list[Gap]] = {name: [] for name in found if not judged[name].is_small}
+        noise = self._noise([name for name in benign if found[name].overlooked], tolerance)
 
         def judge(name: str) -> None:
-            judged[name] = difference(found[name], tolerance, honest[name], noise.get(name, 0))
+            judged[name] = difference(found[name], tolerance, benign[name], noise.get(name, 0))
 
         for name in noise:
             judge(name)
         runs = self._nudged(tolerance)
-        while not all(judged[name].is_small for name in honest) and (run := next(runs, None)):
-            for name, gap in self._gaps(run, honest, tolerance).items():
-                honest[name].append(gap)
+        while not all(judged[name].is_small for name in benign) and (run := next(runs, None)):
+            for name, gap in self._gaps(run, benign, tolerance).items():
+                benign[name].append(gap)
                 judge(name)
         return judged
 
@@ -103,7 +103,7 @@ class Replay:
 
     def _noise(self, names: Collection[str], tolerance: Tolerance) -> dict[str, float]:
         """The error that jitter causes in each tensor's small elements, if beyond the tolerance."""
-        random, size = np.random.default_rng(0), _LAST_DIGITS * tolerance.floats
+        random, size = np.random.default_rng(0), _NUDGE_SHARE * tolerance.floats
         with suppress(NnkilnError):  # A disturbed index may be out of range.
             if names:
                 run = self._run(partial(jittered, size=size, random=random))
@@ -115,14 +115,14 @@ class Replay:
         """Yield nudged runs in pairs of opposite sign, so that each near tie flips in one."""
         if tolerance.is_given or not any(self._roundings.values()):
             return
-        least = 0 if self._followed else _WHOLE_MODEL_REACH
+        least = 0 if self._followed else _MIN_NUDGE
 
         def nudge(random: np.random.Generator, sign: int, step: Execution) -> Sequence[Array]:
             if step.node not in self._roundings:
                 return step.results
             (x,) = step.operands
             allowed = tolerance.floats * Magnitudes.of([x], tolerance.floats).at(x)
-            reach = np.maximum(_LAST_DIGITS * allowed, least)
+            reach = np.maximum(_NUDGE_SHARE * allowed, least)
             shifts = (reach * random.choice([-sign, sign], x.shape)).astype(x.dtype)
             return [np.asarray(step.node.op.evaluate(np.asarray(x + shifts)))]
 
@@ -130,7 +130,7 @@ class Replay:
             with suppress(NnkilnError):
                 yield self._run(partial(nudge, np.random.default_rng(seed), sign))
 
-    def _run(self, disturb: Disturbance) -> list[Tensors]:
+    def _run(self, perturb: Perturbation) -> list[Tensors]:
         results: list[Tensors] = []
         own: dict[Value, Array] = {}
 
@@ -142,7 +142,7 @@ class Replay:
             return x if theirs is None or theirs.size != x.size else theirs.reshape(x.shape)
 
         def steer(step: Execution) -> list[Array]:
-            return list(map(followed, step.node.results, disturb(step)))
+            return list(map(followed, step.node.results, perturb(step)))
 
         for outputs in run_over(self._model, self._samples, steer, "sample"):
             named = zip(self._values.items(), outputs, strict=True)

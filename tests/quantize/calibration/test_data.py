@@ -13,7 +13,7 @@ from nnkiln import NnkilnError
 from nnkiln.cli.calibrating import read_data
 from nnkiln.formats.kaldi import write_archive
 from nnkiln.quantize.calibration.data import from_arrays
-from nnkiln.quantize.calibration.observing import observe_ranges
+from nnkiln.quantize.calibration.observers import observe_ranges
 
 FRAMES = imported(parsed("g (float[2,3] x) => (float[2,3] y) { y = Neg(x) }"))
 PAIR = imported(

@@ -114,12 +114,12 @@ def _check_sums(
 
 def _check_matrix(role: str, tensor: Tensor) -> None:
     fits = len(tensor.shape) == 2 and tensor.dtype == I16
-    require(fits, f"its {role} has to be a matrix of int16, not {spelled(tensor)}")
+    require(fits, f"its {role} has to be a matrix of int16, not {type_text(tensor)}")
 
 
 def _check_tensor(role: str, tensor: Tensor, shape: tuple[int, ...], dtype: DType) -> None:
     wanted = Tensor(tensor.offset, shape, dtype)
-    about = f"its {role} has to be {spelled(wanted)}, not {spelled(tensor)}"
+    about = f"its {role} has to be {type_text(wanted)}, not {type_text(tensor)}"
     require(tensor == wanted, about, DAMAGED)
 
 
@@ -127,6 +127,6 @@ def _check_range(what: str, number: int, low: int, high: int) -> None:
     require(low <= number <= high, f"its {what} is {number}, outside {low}..{high}", DAMAGED)
 
 
-def spelled(tensor: Tensor) -> str:
+def type_text(tensor: Tensor) -> str:
     names = {COMPOUND_BIAS: "compound", SEGMENT: "segment"}
     return f"{names.get(tensor.dtype, tensor.dtype)}{list(tensor.shape)}"

@@ -39,7 +39,7 @@ from nnkiln.support.errors import NnkilnError, located, require
 
 READ = (Version(1, 0), Version(1, 1))
 WRITTEN = Version(1, 1)
-FEWEST_COEFFICIENTS = 48
+MIN_COEFFICIENTS = 48
 MAX_LAYERS = 1023
 
 _ENDPOINT = Struct("<fQII")
@@ -53,7 +53,7 @@ _KINDS: dict[type[Layer], int] = {Affine: 0, Diagonal: 1, Convolution: 3}
 _POOLS = {"max": 1, "sum": 2}
 _WEIGHTS = {(2, 4): (I16, I32), (1, 8): (I8, COMPOUND_BIAS)}
 """The element types of weights and biases, keyed by their sizes in bytes."""
-_WAY_OUT = "write version 2.7 instead, with --gnam-version 2.7"
+_HINT = "write version 2.7 instead, with --gnam-version 2.7"
 
 
 # Reading
@@ -148,7 +148,7 @@ def read_states(cursor: Cursor, version: Version) -> Iterator[State]:
 
 def write(network: Network) -> Iterator[bytes]:
     """Yield the file in pieces. The image gains a scratch buffer for pre-activation sums."""
-    layers = list(_held_layers(network))
+    layers = list(_supported_layers(network))
     _check_endpoints(network)
     scratch_at = round_up(len(network.image), records.ALIGNMENT)
     end = scratch_at + max(map(_scratch_bytes, layers))
@@ -167,20 +167,20 @@ def write(network: Network) -> Iterator[bytes]:
     yield image
 
 
-def _held_layers(network: Network) -> Iterator[Weighted]:
+def _supported_layers(network: Network) -> Iterator[Weighted]:
     count = len(network.layers)
-    require(count <= MAX_LAYERS, f"version 1.1 holds {MAX_LAYERS} layers, not {count}", _WAY_OUT)
+    require(count <= MAX_LAYERS, f"version 1.1 holds {MAX_LAYERS} layers, not {count}", _HINT)
     for number, layer in enumerate(network.layers):
         problem = f"version 1.1 cannot hold {layer.label(number)}"
         if not isinstance(layer, Weighted):
-            raise NnkilnError(problem, _WAY_OUT)
+            raise NnkilnError(problem, _HINT)
         if isinstance(layer, Convolution):
             length = layer.weights.shape[1]
             require(
-                length >= FEWEST_COEFFICIENTS and length % layer.stride == 0,
+                length >= MIN_COEFFICIENTS and length % layer.stride == 0,
                 f"{problem}: its filters have {length} coefficients, but need at least "
-                f"{FEWEST_COEFFICIENTS}, and a multiple of the stride, {layer.stride}",
-                _WAY_OUT,
+                f"{MIN_COEFFICIENTS}, and a multiple of the stride, {layer.stride}",
+                _HINT,
             )
         yield layer
 
@@ -190,7 +190,7 @@ def _check_endpoints(network: Network) -> None:
         len(network.inputs) == len(network.outputs) == 1,
         "version 1.1 holds one input and one output, "
         f"not {len(network.inputs)} and {len(network.outputs)}",
-        _WAY_OUT,
+        _HINT,
     )
     implied = oriented(network)
     for side, (own,), (stored,) in (
@@ -204,13 +204,13 @@ def _check_endpoints(network: Network) -> None:
         require(
             (not own.rotation or is_rotatable) and not own.reordering,
             f"{problem}: it can only rotate a whole input, in front of a convolution",
-            _WAY_OUT,
+            _HINT,
         )
         require(
             own.vectors == network.inputs[0].vectors
             and (own.vectors == 1 or own.interleaved == stored.interleaved),
             f"{problem}: its vectors are not grouped as its layers imply",
-            _WAY_OUT,
+            _HINT,
         )
 
 

@@ -11,7 +11,7 @@ from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
 
-__all__ = ["companions", "import_network", "load", "outline", "recognises", "supported"]
+__all__ = ["companions", "import_network", "load", "outline", "recognizes", "supported"]
 
 
 def recognizes(data: bytes) -> bool:

@@ -28,7 +28,7 @@ from nnkiln.ir.types import I32
 from nnkiln.ir.values import Value, constant, matmul
 from nnkiln.nn import windows
 
-_BUFFERED = (12288, 12288, 12096, 12288, 12000, 12096, 12096, 12288)
+_BUFFER_ELEMENTS = (12288, 12288, 12096, 12288, 12000, 12096, 12096, 12288)
 """The input buffer's size in elements, for batches of 1 to 8 vectors.
 
 An affine layer saturates its sums to int32 after each full buffer.
@@ -61,7 +61,7 @@ def _affine(layer: Affine, memory: Memory) -> Value:
         width = int(np.flatnonzero(data.any(axis=1)).max(initial=0)) + 1
     x, peak = memory.read(dataclasses.replace(layer.input, shape=(width, vectors)))
     total, gains = _biases(layer, memory)
-    chunk = _BUFFERED[vectors - 1] // vectors
+    chunk = _BUFFER_ELEMENTS[vectors - 1] // vectors
     for first in range(0, width, chunk):
 
         def product(rows: Value, start: int, first: int = first) -> Value:

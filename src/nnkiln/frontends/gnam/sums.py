@@ -68,13 +68,13 @@ def contract(
     """
 
     def by_rows(rows: Value, start: int) -> Sum:
-        if (reach := int(_reaches(rows, peak).max())) <= _HIGHEST:
-            return Sum.of(Bounded(product(_settled(rows), start), reach))
+        if (reach := int(_sum_bounds(rows, peak).max())) <= _HIGHEST:
+            return Sum.of(Bounded(product(_narrowed(rows), start), reach))
         count = fixed(rows.shape[0])
         first, second = tensor.split(rows, 0, [count // 2, count - count // 2])
         return by_rows(first, start) + by_rows(second, start + count // 2)
 
-    reaches = _reaches(weights, peak)
+    reaches = _sum_bounds(weights, peak)
     if weights.dtype == I8 or reaches.max() <= _FEW_PARTS * _HIGHEST:
         total = by_rows(weights, 0)
     else:
@@ -88,7 +88,7 @@ def contract(
     return dataclasses.replace(total, peak=int(reaches.max()))
 
 
-def _reaches(weights: Value, peak: int) -> Array:
+def _sum_bounds(weights: Value, peak: int) -> Array:
     """An upper bound on the absolute value of each column's sum."""
     data = known(weights)
     if data is None:
@@ -96,7 +96,7 @@ def _reaches(weights: Value, peak: int) -> Array:
     return np.asarray(np.abs(data.astype(I32)).sum(axis=0, dtype=I64) * peak)
 
 
-def _settled(weights: Value) -> Value:
+def _narrowed(weights: Value) -> Value:
     """The weights as one constant of the narrowest type, unless a layer computes them."""
     data = known(weights)
     if data is None:

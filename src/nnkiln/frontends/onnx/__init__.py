@@ -21,7 +21,7 @@ from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value
 from nnkiln.support.errors import NnkilnError, require
 
-__all__ = ["companions", "load", "outline", "recognises", "supported"]
+__all__ = ["companions", "load", "outline", "recognizes", "supported"]
 
 
 def recognizes(data: bytes) -> bool:

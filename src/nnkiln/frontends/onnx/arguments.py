@@ -42,10 +42,8 @@ class NotConstantError(NnkilnError):
             name for name, x in inputs.items() if x.node in sources and not x.node.is_static
         ]
         flags = " ".join(f"--constant {name}=..." for name in self.inputs)
-        way_out = (
-            f"pin what it depends on: {flags}" if flags else "fix the sizes that it depends on"
-        )
-        self.args = (f"{self}\n  nnkiln plans all memory ahead of time; {way_out}",)
+        hint = f"pin what it depends on: {flags}" if flags else "fix the sizes that it depends on"
+        self.args = (f"{self}\n  nnkiln plans all memory ahead of time; {hint}",)
 
 
 def numbers(value: Value) -> Array:

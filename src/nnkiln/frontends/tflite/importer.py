@@ -31,7 +31,7 @@ _MOVEMENTS = """
 
 class Importer:
     store: Store
-    mentions: Counter[Tensor]
+    use_counts: Counter[Tensor]
     """How often each tensor is an input or an output, of an operator or of a subgraph."""
 
     def __init__(self, file: File, options: ModelOptions) -> None:
@@ -45,12 +45,12 @@ class Importer:
         entry = self.file.entry(self.options.signature)
         main = entry.subgraph
         subgraphs = self.reachable(main)
-        self.mentions = Counter(tensor for graph in subgraphs for tensor in _tensors(graph))
-        _refuse_unsupported(subgraphs, self.mentions)
+        self.use_counts = Counter(tensor for graph in subgraphs for tensor in _tensors(graph))
+        _refuse_unsupported(subgraphs, self.use_counts)
 
         def compute(inputs: list[Value], variables: Variables) -> list[Result]:
             self.store = Store(variables)
-            for tensor in self.mentions:
+            for tensor in self.use_counts:
                 if tensor.is_variable and tensor not in main.inputs:
                     self.store.declare_blank(tensor, tensor, tensor.shape)
             values = self._run(main, inputs)

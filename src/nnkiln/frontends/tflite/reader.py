@@ -20,8 +20,8 @@ from nnkiln.support.limits import MAX_RANK
 T = TypeVar("T")
 
 # A resource is held as the number of its variable, and a complex number as its bits.
-_STAND_INS = {"RESOURCE": I32, "COMPLEX64": U64, "INT4": I8, "UINT4": U8, "INT2": I8}
-_DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES} | _STAND_INS
+_STORAGE_TYPES = {"RESOURCE": I32, "COMPLEX64": U64, "INT4": I8, "UINT4": U8, "INT2": I8}
+_DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES} | _STORAGE_TYPES
 _PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
 
 

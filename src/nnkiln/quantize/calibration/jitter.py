@@ -9,7 +9,7 @@ import numpy as np
 from nnkiln.ir import ops
 from nnkiln.ir.composites import Composite
 from nnkiln.ir.types import Array
-from nnkiln.quantize.calibration.observing import Execution
+from nnkiln.quantize.calibration.observers import Execution
 
 _ADDITIONS = (ops.Map("add"), ops.Map("sub"))
 

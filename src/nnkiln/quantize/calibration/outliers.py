@@ -18,7 +18,7 @@ from nnkiln.ir.types import Array
 from nnkiln.ir.values import Value
 from nnkiln.quantize.calibration.data import Data, Sample
 from nnkiln.quantize.calibration.deviation import Deviation
-from nnkiln.quantize.calibration.observing import Execution, floats_in, run_over
+from nnkiln.quantize.calibration.observers import Execution, floats_in, run_over
 
 Tracker: TypeAlias = Callable[[Data, str], Iterable[Sample]]
 """Iterates over the samples for a named stage, and may show a progress bar."""
@@ -99,11 +99,11 @@ def _loud_samples(model: Model, samples: Iterable[Sample], count: int) -> set[in
     highest: dict[Value, list[tuple[float, int]]] = defaultdict(list)
     active: Counter[Value] = Counter()
 
-    def watch(step: Execution) -> None:
+    def observe(step: Execution) -> None:
         for value, x in floats_in(step):
             peaks[value] = max(peaks.get(value, 0), _peak(x))
 
-    for number, _ in enumerate(run_over(model, samples, watch)):
+    for number, _ in enumerate(run_over(model, samples, observe)):
         for value, peak in peaks.items():
             if 0 < peak < np.inf:
                 active[value] += 1

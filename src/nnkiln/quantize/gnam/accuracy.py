@@ -13,7 +13,7 @@ from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.types import F32
 from nnkiln.quantize.calibration.data import Sample
 from nnkiln.quantize.calibration.deviation import Deviation
-from nnkiln.quantize.calibration.observing import run_over
+from nnkiln.quantize.calibration.observers import run_over
 
 
 class Accuracy(NamedTuple):

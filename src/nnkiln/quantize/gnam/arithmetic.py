@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.ir.types import Array
-from nnkiln.quantize.gnam.signals import Curve, Filtering, Form, Product, Signal
+from nnkiln.quantize.gnam.signals import Conv1d, Curve, Form, Product, Signal
 
 
 def stored(form: Form, order: Array | None = None, curve: Curve | None = None) -> Signal:
@@ -49,8 +49,8 @@ def minimum(a: Form, b: Form) -> Form:
 def into_convolution(form: Form, curve: Curve | None) -> Form | None:
     """Fuse `curve(form)` into a convolution, if the form only scales and shifts each filter."""
     pick = form.lone_pick
-    layer = pick.signal.recipe if pick and pick.signal.curve is None else None
-    if not (pick and isinstance(layer, Filtering)):
+    layer = pick.signal.definition if pick and pick.signal.curve is None else None
+    if not (pick and isinstance(layer, Conv1d)):
         return None
     filters = pick.places % len(layer.bias)
     gains, shifts = np.zeros((2, len(layer.bias)))

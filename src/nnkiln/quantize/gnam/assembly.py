@@ -18,9 +18,9 @@ from nnkiln.quantize.gnam import scales, statistics
 from nnkiln.quantize.gnam.batches import Batch
 from nnkiln.quantize.gnam.emission import Emitter, split_form
 from nnkiln.quantize.gnam.image import Image
-from nnkiln.quantize.gnam.lowering import Kept, lower
+from nnkiln.quantize.gnam.lowering import LoweredState, lower
 from nnkiln.quantize.gnam.preparation import prepare
-from nnkiln.quantize.gnam.signals import Filtering, Form, Pick, Signal, in_order
+from nnkiln.quantize.gnam.signals import Conv1d, Form, Pick, Signal, in_order
 from nnkiln.quantize.gnam.statistics import Statistics
 from nnkiln.support.errors import located, require
 
@@ -35,7 +35,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class _End:
+class _PendingEndpoint:
     """An input or an output before it has an offset and a scale."""
 
     name: str
@@ -64,7 +64,7 @@ def assemble(model: Model, data: Iterable[Sample], settings: Settings) -> Networ
     signals = in_order((*lowered.inputs, *(state.signal for state in lowered.states), *results))
     inputs = []
     for port, source in zip(model.inputs, lowered.inputs, strict=True):
-        end = _End(port.name, fixed_all(port.type.shape), source)
+        end = _PendingEndpoint(port.name, fixed_all(port.type.shape), source)
         is_rotatable = lowered.vectors == 1
         inputs.append(_rotated(end, signals, results, settings.version) if is_rotatable else end)
 
@@ -75,7 +75,7 @@ def assemble(model: Model, data: Iterable[Sample], settings: Settings) -> Networ
 
     given = [*(end.signal for end in inputs), *(state.signal for state in lowered.states)]
     wide = {end.signal: end.wide for end in outputs if end.wide}
-    computed = [signal for signal in signals if signal.recipe and signal not in given]
+    computed = [signal for signal in signals if signal.definition and signal not in given]
     image = _laid_out(lowered.vectors, [*given, *(s for s in computed if s not in wide)], computed)
     emitter = Emitter(lowered.vectors, settings.weight_bits, seen, scale, image)
     places = dict(image.homes)
@@ -87,7 +87,7 @@ def assemble(model: Model, data: Iterable[Sample], settings: Settings) -> Networ
                 emitter.compute(signal)
     states = tuple(map(emitter.keep, lowered.states))
 
-    def endpoints(ends: Iterable[_End]) -> tuple[Endpoint, ...]:
+    def endpoints(ends: Iterable[_PendingEndpoint]) -> tuple[Endpoint, ...]:
         return tuple(end.endpoint(places[end.signal], scale[end.signal]) for end in ends)
 
     network = Network(
@@ -96,7 +96,7 @@ def assemble(model: Model, data: Iterable[Sample], settings: Settings) -> Networ
     return plugin.conform(network, settings.version)
 
 
-def _output(port: Port, batch: Batch, vectors: int, version: Version) -> _End:
+def _output(port: Port, batch: Batch, vectors: int, version: Version) -> _PendingEndpoint:
     """Output an existing int16 signal if its order is usable, else add a layer that gives int32."""
     form, shape, inner = batch
     require(
@@ -107,30 +107,34 @@ def _output(port: Port, batch: Batch, vectors: int, version: Version) -> _End:
         shape = (1, *shape) if vectors == 1 else (vectors, form.size)
     pick = form.selection
     # The plugin that reads version 1.1 misreads a last convolution's int16.
-    is_misread = pick and version.major == 1 and isinstance(pick.signal.recipe, Filtering)
-    if pick and pick.signal.recipe and not is_misread:
+    is_misread = pick and version.major == 1 and isinstance(pick.signal.definition, Conv1d)
+    if pick and pick.signal.definition and not is_misread:
         rotation = pick.rotation if version.major > 1 and vectors == 1 else ()
         if pick.is_in_place or rotation:
-            return _End(port.name, shape, pick.signal, rotation)
-    return _End(port.name, shape, Signal(form.size, form, origin=(port.name,)), wide=form)
+            return _PendingEndpoint(port.name, shape, pick.signal, rotation)
+    return _PendingEndpoint(
+        port.name, shape, Signal(form.size, form, origin=(port.name,)), wide=form
+    )
 
 
 def _rotated(
-    end: _End, signals: Sequence[Signal], results: Sequence[Signal], version: Version
-) -> _End:
+    end: _PendingEndpoint, signals: Sequence[Signal], results: Sequence[Signal], version: Version
+) -> _PendingEndpoint:
     """If an input's only reader transposes it, fold that into the endpoint's rotation."""
     match [signal for signal in signals if end.signal in signal.sources]:
         case [Signal(end.signal.size, Form(selection=Pick() as pick), curve=None) as reader] if (
             reader not in results
         ):
-            first = next(signal for signal in signals if signal.recipe and signal is not reader)
-            is_allowed = version.major > 1 or isinstance(first.recipe, Filtering)
+            first = next(signal for signal in signals if signal.definition and signal is not reader)
+            is_allowed = version.major > 1 or isinstance(first.definition, Conv1d)
             if is_allowed and pick.rotation:
                 return dataclasses.replace(end, signal=reader, rotation=pick.rotation)
     return end
 
 
-def _scales(seen: Mapping[Signal, Statistics], states: Sequence[Kept]) -> dict[Signal, float]:
+def _scales(
+    seen: Mapping[Signal, Statistics], states: Sequence[LoweredState]
+) -> dict[Signal, float]:
     """Each signal's scale. A state shares that of its next value, so that copying is lossless."""
     peaks = {signal: measured.peak for signal, measured in seen.items()}
     for state in states:
@@ -147,8 +151,8 @@ def _laid_out(vectors: int, stored: Sequence[Signal], computed: Sequence[Signal]
         spans[signal] = range(min(spans[signal].start, start), max(spans[signal].stop, stop))
 
     for signal in computed:
-        match signal.recipe:
-            case Filtering(source, start, width):
+        match signal.definition:
+            case Conv1d(source, start, width):
                 widen(source, start, start + width)
             case Form() as form:
                 with located(signal.label):

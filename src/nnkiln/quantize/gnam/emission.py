@@ -24,8 +24,8 @@ from nnkiln.ir.types import F32, F64, I8, I16, I32, Array, DType
 from nnkiln.quantize.gnam import scales, segments
 from nnkiln.quantize.gnam.batches import as_vectors
 from nnkiln.quantize.gnam.image import Image
-from nnkiln.quantize.gnam.lowering import Kept
-from nnkiln.quantize.gnam.signals import Filtering, Form, Pick, Product, Signal, zero_matrix
+from nnkiln.quantize.gnam.lowering import LoweredState
+from nnkiln.quantize.gnam.signals import Conv1d, Form, Pick, Product, Signal, zero_matrix
 from nnkiln.quantize.gnam.statistics import Statistics
 from nnkiln.support.errors import require
 
@@ -62,20 +62,20 @@ class Emitter:
 
     def compute(self, signal: Signal) -> None:
         """Emit the layers that compute `signal` into its place in the image."""
-        match signal.recipe:
+        match signal.definition:
             case Form() as form:
                 self._sum(signal, split_form(form), is_stored=True)
             case Product() as product:
                 self._product(signal, product)
-            case Filtering() as filtering:
-                self._convolution(signal, filtering)
+            case Conv1d() as conv:
+                self._convolution(signal, conv)
 
     def compute_wide(self, signal: Signal, form: Form) -> tuple[int, float]:
         """Emit layers that leave `form` as int32 sums. Returns their offset and their scale."""
         scale = self._sum(signal, split_form(form), is_stored=False)
         return self.layers[-1].output.offset, scale
 
-    def keep(self, state: Kept) -> State:
+    def keep(self, state: LoweredState) -> State:
         """Store a state's initial value, and emit its update. Call this after all `compute`s."""
         home, scale = self._image.homes[state.signal], self._scale[state.signal]
         self._copy(self._image.homes[state.following], home, state.signal.size)
@@ -191,7 +191,7 @@ class Emitter:
         scale = self._scale[product.a] * self._scale[product.b]
         self._append(Diagonal, x, Tensor(b, (count,), I16), zeros, signal, scale)
 
-    def _convolution(self, signal: Signal, layer: Filtering) -> None:
+    def _convolution(self, signal: Signal, layer: Conv1d) -> None:
         real = layer.weights.astype(F64) / self._scale[layer.source]
         scale = scales.of_sums([(real, _MAX_I16)], layer.bias, self._seen[signal].sum_peak)
         scale = self._with_exact_slope(signal, scale)

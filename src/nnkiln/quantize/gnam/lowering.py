@@ -27,7 +27,7 @@ from nnkiln.support.errors import NnkilnError, require
 _MAX_LISTED = 10
 
 
-class Kept(NamedTuple):
+class LoweredState(NamedTuple):
     """A state tensor as a pair of signals: its current value and its next one."""
 
     name: str
@@ -43,7 +43,7 @@ class Lowered(NamedTuple):
     vectors: int
     inputs: list[Signal]
     outputs: list[Batch]
-    states: list[Kept]
+    states: list[LoweredState]
 
 
 def lower(model: Model, version: Version) -> Lowered:
@@ -61,7 +61,7 @@ def lower(model: Model, version: Version) -> Lowered:
                 except NnkilnError as error:
                     place = f"layer '{node.origin[0]}'" if node.origin else node.op.name
                     problems[f"{place}: {error}".replace("\n", "\n  ")] = None
-                    lowering.stand_in(value)
+                    lowering.add_placeholder(value)
     listed = list(problems)[:_MAX_LISTED]
     listed += [f"and {len(problems) - _MAX_LISTED} more"] * (len(problems) > _MAX_LISTED)
     require(not problems, "GNAM cannot hold this model", *listed)
@@ -75,8 +75,8 @@ def lower(model: Model, version: Version) -> Lowered:
         require(is_alike, f"state '{state.name}' and its next value differ in their batch axis")
         following = arithmetic.stored(end.form)
         # States are all written at the very end, so none may be the next value of another.
-        following = following if following.recipe else Signal(signal.size, end.form)
-        states.append(Kept(state.name, signal, following, inner, state.initial))
+        following = following if following.definition else Signal(signal.size, end.form)
+        states.append(LoweredState(state.name, signal, following, inner, state.initial))
     return Lowered(vectors, [signal for signal, _ in inputs], outputs, states)
 
 
@@ -118,7 +118,7 @@ class _Lowering:
         self._batches[value] = Batch(Form.of(signal), shape, inner)
         return signal, inner
 
-    def stand_in(self, value: Value) -> None:
+    def add_placeholder(self, value: Value) -> None:
         """Declare a dummy signal for a refused value, so that later layers are checked too."""
         if value.type.is_fixed and value.type.size and self._vectors in (1, *value.shape):
             self.declare("", value)

@@ -15,7 +15,7 @@ from nnkiln.ir.types import I64, Array
 _LOWEST, _HIGHEST = -(2**15), 2**15 - 1
 _STEP = 4
 """Segments start at multiples of this, since the low two bits of `x` hold the shift."""
-_FINEST = 0.25
+_MIN_TOLERANCE = 0.25
 """The smallest error that is worth another segment, in units of the result."""
 _FIRST_POINTS, _MAX_POINTS = 2049, 30000
 
@@ -30,7 +30,7 @@ def fit(curve: Callable[[Array], Array], reach: float) -> Array:
     """
     reach = min(max(reach, 16 * _STEP), 2**31 - _STEP)
     x, y = _sampled(lambda x: np.clip(np.nan_to_num(curve(x)), _LOWEST, _HIGHEST), reach)
-    tolerance = _FINEST
+    tolerance = _MIN_TOLERANCE
     while len(segments := list(_cover(x, y, tolerance))) > records.MAX_SEGMENTS:
         # On a smooth curve, the error grows with the square of a segment's length.
         tolerance *= 1.05 * min(len(segments) / records.MAX_SEGMENTS, 4) ** 2
@@ -54,7 +54,7 @@ def _sampled(curve: Callable[[Array], Array], reach: float) -> tuple[Array, Arra
     x = np.unique(np.linspace(-reach, reach, _FIRST_POINTS).astype(I64) // _STEP * _STEP)
     while True:
         y, middles = curve(x), (x[:-1] + x[1:]) // (2 * _STEP) * _STEP
-        missed = middles[np.abs(curve(middles) - np.interp(middles, x, y)) > _FINEST / 2]
+        missed = middles[np.abs(curve(middles) - np.interp(middles, x, y)) > _MIN_TOLERANCE / 2]
         if not missed.size or len(x) > _MAX_POINTS:
             return x, y
         x = np.union1d(x, missed)

@@ -19,7 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nnkiln.formats.gnam.records import Fragment, Pooling, count_positions
 from nnkiln.ir.tracing import current_origin
 from nnkiln.ir.types import F32, Array
-from nnkiln.ir.values import sources_first
+from nnkiln.ir.values import topological_sort
 from nnkiln.support.errors import require
 
 Curve: TypeAlias = Callable[[Array], Array]
@@ -37,7 +37,7 @@ class Signal:
     """A stored vector, `curve(definition)`. An input or a state has no definition."""
 
     size: int
-    recipe: Form | Product | Filtering | None = None
+    definition: Form | Product | Conv1d | None = None
     curve: Curve | None = None
     used: Array | None = None
     """The positions of the live elements, if the others are only padding."""
@@ -45,7 +45,7 @@ class Signal:
 
     @property
     def sources(self) -> tuple[Signal, ...]:
-        return self.recipe.sources if self.recipe else ()
+        return self.definition.sources if self.definition else ()
 
     @property
     def label(self) -> str:
@@ -187,7 +187,7 @@ class Product(NamedTuple):
         return np.asarray(samples[self.a][:, : self.size] * samples[self.b][:, : self.size])
 
 
-class Filtering(NamedTuple):
+class Conv1d(NamedTuple):
     """A 1-D convolution of `width` elements of `source` from `start` on, padded with zeros."""
 
     source: Signal
@@ -237,4 +237,4 @@ def _check_weights(rows: int, columns: int) -> None:
 
 def in_order(roots: Iterable[Signal]) -> list[Signal]:
     """The roots and all that they are computed from, sources first."""
-    return sources_first(roots, lambda signal: signal.sources, skip=lambda _: False)
+    return topological_sort(roots, lambda signal: signal.sources, skip=lambda _: False)

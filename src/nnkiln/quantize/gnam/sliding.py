@@ -15,7 +15,7 @@ from nnkiln.formats.gnam.records import Pooling, Version
 from nnkiln.ir.sizes import round_up
 from nnkiln.ir.types import F32, Array
 from nnkiln.quantize.gnam import arithmetic
-from nnkiln.quantize.gnam.signals import Curve, Filtering, Form, Product, Signal, zero_matrix
+from nnkiln.quantize.gnam.signals import Conv1d, Curve, Form, Product, Signal, zero_matrix
 
 _FILTER_STEP = 4
 """A convolution's number of filters must be a multiple of this."""
@@ -43,7 +43,7 @@ def convolved(form: Form, taps: Array, weights: Array, version: Version) -> Form
     pick = form.selection
     # If the pick transposes an input, store it instead: the endpoint's rotation does that at no
     # cost, and the filters get shorter.
-    if pick and (pick.signal.recipe or not pick.rotation):
+    if pick and (pick.signal.definition or not pick.rotation):
         layer = _layer(pick.signal, pick.places[taps], weights, bias, version)
         if layer is not None:
             return layer
@@ -73,7 +73,7 @@ def _without_padding(form: Form) -> tuple[Signal, int]:
     count = live[-1] + 1 - live[0]
     signal = arithmetic.stored(form.take(live[0] + np.arange(count)))
     # A diagonal layer also writes its padding elements, and only a linear one leaves zeros there.
-    is_linear = signal.curve is None and not isinstance(signal.recipe, Product)
+    is_linear = signal.curve is None and not isinstance(signal.definition, Product)
     is_followed_by_zeros = is_linear or count % records.WIDTH_STEP == 0
     if live[-1] + 1 < form.size and not (signal.size == count and is_followed_by_zeros):
         signal = Signal(count, Form.of(signal, np.arange(count)))
@@ -97,7 +97,7 @@ def _layer(
     start -= start % (records.ALIGNMENT // 2)
     is_old = version.major == 1
     step = math.lcm(records.WIDTH_STEP, stride if is_old else 1)
-    shortest = max(stride, version1.FEWEST_COEFFICIENTS if is_old else 0)
+    shortest = max(stride, version1.MIN_COEFFICIENTS if is_old else 0)
     length = round_up(max(int(first_window.max()) + 1 - start, shortest), step)
     width = round_up(int(starts.max()) + length, step)
     if length > records.MAX_COEFFICIENTS or width > records.MAX_INPUTS:
@@ -107,7 +107,7 @@ def _layer(
     filters = np.zeros((round_up(count, _FILTER_STEP), length), F32)
     np.add.at(filters[:count].T, first_window - start, weights)
     bias = np.pad(bias, (0, len(filters) - count))
-    layer = Filtering(source, start, width, filters, bias, stride)
+    layer = Conv1d(source, start, width, filters, bias, stride)
     places = (starts[:, None] // stride * len(filters) + np.arange(count)).ravel()
     return Form.of(Signal(layer.positions * len(filters), layer, used=places), places)
 
@@ -118,23 +118,28 @@ def _pooled(form: Form, taps: Array) -> Form | None:
         return None
     form = form.take(taps.ravel())
     pick = (arithmetic.into_convolution(form, None) or form).selection
-    layer = pick.signal.recipe if pick else None
-    if not (pick and isinstance(layer, Filtering) and layer.pooling is None):
+    layer = pick.signal.definition if pick else None
+    if not (pick and isinstance(layer, Conv1d) and layer.pooling is None):
         return None
     window, count = len(taps), len(layer.bias)
     addresses = pick.places.reshape(taps.shape)
     starts, filters = np.divmod(addresses[0], count)
     neighbours = np.minimum(starts + np.arange(window)[:, None], layer.positions - 1)
-    if not (np.array_equal(addresses, neighbours * count + filters) and _rises(pick.signal.curve)):
+    if not (
+        np.array_equal(addresses, neighbours * count + filters)
+        and _is_non_decreasing(pick.signal.curve)
+    ):
         return None
     step = max(n for n in range(1, window + 1) if not np.any(starts % n))
     layer = layer._replace(pooling=Pooling("max", window, step))
     places = starts // step * count + filters
     size = layer.positions * count
-    return Form.of(dataclasses.replace(pick.signal, size=size, recipe=layer, used=places), places)
+    return Form.of(
+        dataclasses.replace(pick.signal, size=size, definition=layer, used=places), places
+    )
 
 
-def _rises(curve: Curve | None) -> bool:
+def _is_non_decreasing(curve: Curve | None) -> bool:
     """Whether the curve is non-decreasing, so that it commutes with a maximum."""
     magnitudes = np.geomspace(1e-6, 1e6, 4096)
     x = np.concatenate((-magnitudes[::-1], magnitudes))

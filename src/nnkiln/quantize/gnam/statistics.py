@@ -13,7 +13,7 @@ from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model, Port
 from nnkiln.ir.types import F32, F64, Array
 from nnkiln.quantize.calibration.data import Sample
-from nnkiln.quantize.calibration.observing import run_over
+from nnkiln.quantize.calibration.observers import run_over
 from nnkiln.quantize.gnam.batches import as_vectors
 from nnkiln.quantize.gnam.lowering import Lowered
 from nnkiln.quantize.gnam.signals import Signal
@@ -52,7 +52,9 @@ def measure(
         for signal, seen in found.items():
             used = slice(None) if signal.used is None else signal.used
             with np.errstate(all="ignore"):
-                whole = signal.recipe.evaluate(samples) if signal.recipe else samples[signal]
+                whole = (
+                    signal.definition.evaluate(samples) if signal.definition else samples[signal]
+                )
                 sums = np.broadcast_to(whole, (count, signal.size))[:, used].astype(F64)
                 y = samples[signal] = np.zeros((count, signal.size), F32)
                 y[:, used] = signal.curve(sums) if signal.curve else sums

@@ -15,12 +15,12 @@ from nnkiln.ir.values import Node, Value
 from nnkiln.passes.order import simplify
 from nnkiln.quantize.calibration.data import Data
 from nnkiln.quantize.calibration.deviation import Deviation
-from nnkiln.quantize.calibration.observing import observe_ranges
+from nnkiln.quantize.calibration.observers import observe_ranges
 from nnkiln.quantize.calibration.outliers import Tracker, calibrate
+from nnkiln.quantize.qdq.insertion import QdqInserter
 from nnkiln.quantize.qdq.measuring import Deviations, measure
 from nnkiln.quantize.qdq.planning import all_graphs, is_product, make_plan, name_of
-from nnkiln.quantize.qdq.rounding import Rounder
-from nnkiln.quantize.qdq.weights import Weights
+from nnkiln.quantize.qdq.weights import WeightQuantizer
 from nnkiln.support.errors import NnkilnError, require
 
 
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
 
 class _Quantized(NamedTuple):
     model: Model
-    rounder: Rounder
+    inserter: QdqInserter
     written: onnx_writer.Written
 
 
@@ -79,18 +79,18 @@ def quantize(
     )
 
     def build(samples: Data) -> _Quantized:
-        weights = Weights()
-        ranges = observe_ranges(model, track(samples, "calibrating"), weights.watch)
+        weights = WeightQuantizer()
+        ranges = observe_ranges(model, track(samples, "calibrating"), weights.observe)
         plan = make_plan(model.graph, ranges, activations, lambda n: not kept.isdisjoint(n.origin))
-        rounder = Rounder(plan, weights)
-        quantized = model.with_graph(rounder.graph(model.graph))
-        return _Quantized(quantized, rounder, onnx_writer.write(quantized, next_names))
+        inserter = QdqInserter(plan, weights)
+        quantized = model.with_graph(inserter.graph(model.graph))
+        return _Quantized(quantized, inserter, onnx_writer.write(quantized, next_names))
 
     def measured(built: _Quantized, samples: Data) -> Deviations:
-        return measure(model, built.model, built.rounder, track(samples, "measuring"))
+        return measure(model, built.model, built.inserter, track(samples, "measuring"))
 
     built, errors, outliers = calibrate(model, data, build, measured, track, keep_outliers)
-    unreached = list(dict.fromkeys(map(name_of, built.rounder.plan.unreached)))
+    unreached = list(dict.fromkeys(map(name_of, built.inserter.plan.unreached)))
     return Outcome(built.written, errors.layers, errors.outputs, unreached, outliers)
 
 

@@ -9,13 +9,13 @@ import numpy as np
 from nnkiln.formats.onnx_writer.operators import operator
 from nnkiln.ir.types import F32, F64, I8, I32, Array, DType, limits
 from nnkiln.ir.values import Value, constant
-from nnkiln.quantize.calibration.observing import Range
+from nnkiln.quantize.calibration.observers import Range
 
-_SMALLEST_SCALE = 2.0**-40
+_MIN_SCALE = 2.0**-40
 """Large enough that the product of two scales is still a normal float32."""
-_LARGEST_BIAS = 2**29
+_MAX_BIAS = 2**29
 """Leaves headroom in the int32 accumulator for bias correction and the sum of products."""
-_LARGEST_WEIGHT = 127
+_MAX_WEIGHT = 127
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Grid:
     zero_point: Array
     axis: int | None = None
 
-    def rounded(self, x: Value) -> Value:
+    def fake_quantized(self, x: Value) -> Value:
         """Fake-quantise an activation: QuantizeLinear, then DequantizeLinear."""
         return self._dequantized(operator("QuantizeLinear", x, self.scale, self.zero_point))
 
@@ -62,20 +62,20 @@ def activation_grid(span: Range, dtype: DType) -> Grid:
         high = 1.0
     if dtype != I8:
         return _symmetric(np.array(max(-low, high) / last), dtype)
-    scale = np.array(max((high - low) / (last - first), _SMALLEST_SCALE), F32)
+    scale = np.array(max((high - low) / (last - first), _MIN_SCALE), F32)
     return Grid(scale, np.array(first + round(-low / float(scale)), dtype))
 
 
-def weight_grid(weights: Array, axis: int | None, least: Array | float = 0.0) -> Grid:
-    """Symmetric int8, with a scale of at least `least` for each index of `axis`."""
+def weight_grid(weights: Array, axis: int | None, min_scale: Array | float = 0.0) -> Grid:
+    """Symmetric int8, with a scale of at least `min_scale` for each index of `axis`."""
     others = tuple(at for at in range(weights.ndim) if at != axis)
-    scale = np.abs(weights).max(others, initial=0) / _LARGEST_WEIGHT
-    return _symmetric(np.maximum(scale, least), I8, axis)
+    scale = np.abs(weights).max(others, initial=0) / _MAX_WEIGHT
+    return _symmetric(np.maximum(scale, min_scale), I8, axis)
 
 
-def least_weight_scale(bias: Array, data: Grid) -> Array:
+def min_weight_scale(bias: Array, data: Grid) -> Array:
     """For each filter, the scale of its weights below which its bias would overflow."""
-    return np.asarray(np.abs(bias.astype(F64)) / (float(data.scale) * _LARGEST_BIAS))
+    return np.asarray(np.abs(bias.astype(F64)) / (float(data.scale) * _MAX_BIAS))
 
 
 def bias_grid(data: Grid, weights: Grid, filters: int) -> Grid:
@@ -85,5 +85,5 @@ def bias_grid(data: Grid, weights: Grid, filters: int) -> Grid:
 
 
 def _symmetric(scale: Array, dtype: DType, axis: int | None = None) -> Grid:
-    scale = np.asarray(np.maximum(scale, _SMALLEST_SCALE), F32)
+    scale = np.asarray(np.maximum(scale, _MIN_SCALE), F32)
     return Grid(scale, np.zeros(scale.shape, dtype), axis)

@@ -12,9 +12,9 @@ from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value
 from nnkiln.quantize.calibration.data import Sample
 from nnkiln.quantize.calibration.deviation import Deviation
-from nnkiln.quantize.calibration.observing import Execution, run_over
+from nnkiln.quantize.calibration.observers import Execution, run_over
+from nnkiln.quantize.qdq.insertion import QdqInserter
 from nnkiln.quantize.qdq.planning import name_of
-from nnkiln.quantize.qdq.rounding import Rounder
 
 
 class Deviations(NamedTuple):
@@ -24,12 +24,12 @@ class Deviations(NamedTuple):
 
 
 def measure(
-    model: Model, quantized: Model, rounder: Rounder, samples: Iterable[Sample]
+    model: Model, quantized: Model, inserter: QdqInserter, samples: Iterable[Sample]
 ) -> Deviations:
     """Measure the errors. Each layer gets float operands, so its error excludes earlier layers'."""
-    ends = rounder.plan.layers
+    ends = inserter.plan.layers
     layers = {node: Deviation(name_of(node), _kind(node.results[0])) for node in reversed(ends)}
-    alone = {node: rounder.alone(node) for node in ends}
+    alone = {node: inserter.alone(node) for node in ends}
     outputs = [Deviation(port.name, "output", port.type.is_float) for port in model.outputs]
 
     def compare(step: Execution) -> None:

@@ -20,7 +20,7 @@ from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, DType
 from nnkiln.ir.values import Node, Value
 from nnkiln.passes.simplify.folding import number_in
-from nnkiln.quantize.calibration.observing import Range
+from nnkiln.quantize.calibration.observers import Range
 from nnkiln.quantize.qdq.grids import Grid, activation_grid
 from nnkiln.support.errors import require
 
@@ -32,7 +32,7 @@ _JOINS = (ops.Map("add"), ops.Map("mul"))
 class Plan:
     layers: dict[Node, Value] = field(default_factory=dict)
     """Each node that computes on integers, and its result after any clamp that is fused into it."""
-    moves: set[Node] = field(default_factory=set)
+    movements: set[Node] = field(default_factory=set)
     """The data movement and max pools on integers. Their results keep their operands' grids."""
     grids: dict[Value, Grid] = field(default_factory=dict)
     """The grid of each activation that is quantised."""
@@ -64,17 +64,17 @@ def make_plan(
         values = [n.results[0] for n in each.nodes if len(n.results) == 1 and not stays_float(n)]
         plan.unreached += [x.node for x in values if is_product(x) and x not in ranges]
         clamps = {x.args[0]: x for x in values if clamp_bounds(x) and each.uses[x.args[0]] == 1}
-        possible = _possible([x for x in values if x in ranges], ranges)
+        possible = _candidates([x for x in values if x in ranges], ranges)
         rounded = _choose(plan, possible, clamps)
         for value in (x for node in each.nodes for x in node.results if x in rounded):
-            is_moved = value.node in plan.moves
+            is_moved = value.node in plan.movements
             plan.grids[value] = (
                 plan.grids[value.args[0]] if is_moved else activation_grid(ranges[value], dtype)
             )
     return plan
 
 
-def _possible(values: list[Value], ranges: Mapping[Value, Range]) -> list[Value]:
+def _candidates(values: list[Value], ranges: Mapping[Value, Range]) -> list[Value]:
     """Forward pass: the values that could be integers, which are products and cheap ops on them."""
     possible: dict[Value, None] = {}
     for value in values:
@@ -98,14 +98,16 @@ def _choose(plan: Plan, possible: list[Value], clamps: Mapping[Value, Value]) ->
     Returns the activations that have to be quantised.
     """
     rounded: set[Value] = set()
-    ends = {x: clamps[x] for x in possible if x in clamps and not (_moves(x) or clamp_bounds(x))}
+    ends = {
+        x: clamps[x] for x in possible if x in clamps and not (_is_movement(x) or clamp_bounds(x))
+    }
     for value in reversed(possible):
         end = ends.get(value, value)
         if value.args[0] in ends or not (is_product(value) or end in rounded):
             continue
         rounded.update(_data(value))
-        if _moves(value):
-            plan.moves.add(value.node)
+        if _is_movement(value):
+            plan.movements.add(value.node)
         else:
             plan.layers[value.node] = end
         # Runtimes have integer convolutions only with an integer result.
@@ -114,7 +116,7 @@ def _choose(plan: Plan, possible: list[Value], clamps: Mapping[Value, Value]) ->
     return rounded
 
 
-def _moves(value: Value) -> bool:
+def _is_movement(value: Value) -> bool:
     if isinstance(value.op, ops.Pad):
         return number_in(value.args[1]) == 0
     return isinstance(value.op, ops.View | ops.Gather) or kind_of(value) == "MaxPool"
@@ -122,11 +124,11 @@ def _moves(value: Value) -> bool:
 
 def _is_cheap(value: Value) -> bool:
     joins = value.op in _JOINS or isinstance(value.op, ops.Concat)
-    return joins or _moves(value) or kind_of(value) in _AVERAGES or bool(clamp_bounds(value))
+    return joins or _is_movement(value) or kind_of(value) in _AVERAGES or bool(clamp_bounds(value))
 
 
 def _data(value: Value) -> tuple[Value, ...]:
     """The operands that must be quantised activations, as opposed to weights or indices."""
     if is_product(value):
         return tuple(arg for arg in value.args if known(arg) is None)
-    return value.args[:1] if _moves(value) else value.args
+    return value.args[:1] if _is_movement(value) else value.args

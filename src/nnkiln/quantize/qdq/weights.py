@@ -11,7 +11,7 @@ from nnkiln.ir.sizes import Symbol, fixed
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, F64, Array
 from nnkiln.ir.values import Node, Value
-from nnkiln.quantize.calibration.observing import Execution
+from nnkiln.quantize.calibration.observers import Execution
 from nnkiln.quantize.qdq import grids
 from nnkiln.quantize.qdq.grids import Grid
 
@@ -25,7 +25,7 @@ class _Sum:
     sizes: dict[Symbol, int]
 
 
-class Weights:
+class WeightQuantizer:
     """Quantises weights, with bias correction: the bias cancels the mean error of each filter.
 
     A product is linear, so its mean error is the weights' rounding error times the mean input.
@@ -34,7 +34,7 @@ class Weights:
     def __init__(self) -> None:
         self._sums: dict[Node, _Sum] = {}
 
-    def watch(self, step: Execution) -> None:
+    def observe(self, step: Execution) -> None:
         """Accumulate each layer's input for its mean, skipping any unlike the first in shape."""
         if step.results and kind_of(step.node.results[0]) in _FILTER_AXES and step.results[0].size:
             x = step.operands[0]
@@ -52,8 +52,8 @@ class Weights:
             return {at: grids.weight_grid(w, None).stored(w) for at, w in found.items() if at < 2}
         w, bias = found[1], found.get(2, np.zeros(fixed(node.results[0].shape[1]), F32))
         # The groups of a ConvTranspose share one axis of filters.
-        least = grids.least_weight_scale(bias, data).reshape(-1, w.shape[axis]).max(0)
-        grid = grids.weight_grid(w, axis, least)
+        min_scale = grids.min_weight_scale(bias, data).reshape(-1, w.shape[axis]).max(0)
+        grid = grids.weight_grid(w, axis, min_scale)
         corrected = bias - self._mean_result(node, grid.rounding_error(w), np.zeros_like(bias))
         return {1: grid.stored(w), 2: grids.bias_grid(data, grid, len(bias)).stored(corrected)}
 

@@ -18,7 +18,7 @@ from nnkiln.nn.indexing import coordinates_of, flat
 from nnkiln.nn.windows import channels_first, channels_last
 from nnkiln.support.errors import require
 
-_LARGEST_BOX = 4
+_MAX_BOX = 4
 """With adaptive sampling, the largest box in image sizes. This bounds the number of samples."""
 
 
@@ -81,7 +81,7 @@ def _for_each_box(
     return channels_first(control.loop(count, [], step)[1][0])
 
 
-@onnx_op("RoiAlign", limits=f"with sampling_ratio 0, boxes of at most {_LARGEST_BOX} image sizes")
+@onnx_op("RoiAlign", limits=f"with sampling_ratio 0, boxes of at most {_MAX_BOX} image sizes")
 def roi_align(
     x: Value,
     rois: Value,
@@ -110,7 +110,7 @@ def roi_align(
         length = (end - start if shifted else tensor.maximum(end - start, 1)) / bins
         samples: Size = sampling_ratio
         if sampling_ratio <= 0:
-            most = math.ceil(_LARGEST_BOX * sizes.upper(size) / bins)
+            most = math.ceil(_MAX_BOX * sizes.upper(size) / bins)
             wanted = tensor.maximum(elementwise("ceil", length), 0)
             samples = tensor.measure(wanted, site.name, 0, most)
         first = start + tensor.unsqueeze(tensor.iota(bins), 1).astype(start.dtype) * length

@@ -61,10 +61,10 @@ class _Term(NamedTuple):
 @onnx_op("Einsum")
 def einsum(*operands: Value, equation: str) -> Value:
     left, arrow, right = equation.replace(" ", "").partition("->")
-    spelled = left.split(",")
-    fits = all(re.fullmatch(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*", part) for part in (*spelled, right))
-    require(fits and len(spelled) == len(operands), f"'{equation}' does not fit its inputs")
-    terms = [_labelled(x, letters) for x, letters in zip(operands, spelled, strict=True)]
+    subscripts = left.split(",")
+    fits = all(re.fullmatch(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*", part) for part in (*subscripts, right))
+    require(fits and len(subscripts) == len(operands), f"'{equation}' does not fit its inputs")
+    terms = [_labelled(x, letters) for x, letters in zip(operands, subscripts, strict=True)]
     labels = {label for term in terms for label in term.labels}
     if not arrow:
         right = "..." + "".join(sorted(c for c in labels if c.isalpha() and left.count(c) == 1))

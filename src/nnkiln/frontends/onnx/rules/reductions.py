@@ -16,7 +16,7 @@ from nnkiln.nn import activations, sequences
 from nnkiln.nn.normalization import lp_norm
 from nnkiln.support.errors import require
 
-Reduction: TypeAlias = Callable[[Value, Sequence[int]], Value]
+Reducer: TypeAlias = Callable[[Value, Sequence[int]], Value]
 """Reduces a value over axes, and keeps them with size 1."""
 
 
@@ -89,7 +89,7 @@ def _saturated(y: Value, dtype: DType) -> Value:
     return (tensor.clip(y, *limits(dtype)) if is_wider_integer else y).astype(dtype)
 
 
-_REDUCTIONS: dict[str, Reduction] = {
+_REDUCTIONS: dict[str, Reducer] = {
     "Sum": lambda x, axes: _sum(_exact(x), axes),
     "Prod": lambda x, axes: tensor.reduce("mul", _unbounded(x), axes, keep=True),
     "Min": lambda x, axes: tensor.reduce("min", x, axes, keep=True),
@@ -103,7 +103,7 @@ _REDUCTIONS: dict[str, Reduction] = {
 }
 
 
-def _register_reduction(name: str, reduction: Reduction) -> None:
+def _register_reduction(name: str, reduction: Reducer) -> None:
     @onnx_op(f"Reduce{name}")
     def rule(
         x: Value, axes: Ints = (), *, keepdims: bool = True, noop_with_empty_axes: bool = False
@@ -121,10 +121,10 @@ def _register_position(name: str, function: str) -> None:
         return tensor.argreduce(function, x, axis, keepdims, select_last_index)
 
 
-def _register_running(name: str, function: str) -> None:
+def _register_cumulative(name: str, function: str) -> None:
     @onnx_op(name)
     def rule(x: Value, axis: Int, *, exclusive: bool = False, reverse: bool = False) -> Value:
-        return sequences.running(function, x, axis, exclusive, reverse)
+        return sequences.cumulative(function, x, axis, exclusive, reverse)
 
 
 def _register_normalizer(name: str, along: Callable[[Value, int], Value]) -> None:
@@ -148,8 +148,8 @@ for _name, _reduction in _REDUCTIONS.items():
     _register_reduction(_name, _reduction)
 _register_position("ArgMax", "max")
 _register_position("ArgMin", "min")
-_register_running("CumSum", "add")
-_register_running("CumProd", "mul")
+_register_cumulative("CumSum", "add")
+_register_cumulative("CumProd", "mul")
 _register_normalizer("Softmax", activations.softmax)
 _register_normalizer("LogSoftmax", _log_softmax)
 _register_normalizer("Hardmax", _hardmax)

@@ -122,7 +122,7 @@ def resize_axes(
         stretches[axis] = max(1 / float(numbers(scale)), 1) if antialias and count != 0 else 1
 
     def taps(axis: int) -> list[resize.Tap]:
-        cubic = partial(resize.keys, a=cubic_coeff_a)
+        cubic = partial(resize.cubic, a=cubic_coeff_a)
         kernel, radius = (resize.triangle, 1) if mode == "linear" else (cubic, 2)
         return resize.filter_taps(
             x.shape[axis], coordinates[axis], kernel, radius, stretches[axis], exclude_outside

@@ -76,7 +76,7 @@ def grid_sample(
     ranked(grid, "the grid", x.rank)
     grid = widened(conformed(grid, (batch, *grid.shape[1:-1], len(space))))
 
-    def folded(at: Value, size: Size) -> Value:
+    def inside_axis(at: Value, size: Size) -> Value:
         """Map coordinates into the axis by the padding mode: reflect, clamp, or leave for zeros."""
         if padding_mode == "reflection":
             low, span = (0.0, size - 1) if align_corners else (-0.5, size)
@@ -90,13 +90,13 @@ def grid_sample(
         unit = tensor.select(grid, -1, len(space) - 1 - axis) + 1
         at = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
         if mode == "nearest":
-            nearest = tensor.unsqueeze(elementwise("rint", folded(at, size)), -1)
+            nearest = tensor.unsqueeze(elementwise("rint", inside_axis(at, size)), -1)
             taps.append(Taps(nearest, tensor.full(nearest.shape, 1, at.dtype)))
         elif mode == "linear":
-            taps.append(taps_around(folded(at, size)))
+            taps.append(taps_around(inside_axis(at, size)))
         else:
-            positions, weights = taps_around(at, 2, resize.keys)
-            taps.append(Taps(folded(positions, size), weights))
+            positions, weights = taps_around(at, 2, resize.cubic)
+            taps.append(Taps(inside_axis(positions, size), weights))
     images = tensor.iota(batch).reshape((batch, *(1 for _ in space)))
     source = x if mode == "nearest" else widened(x) if x.type.is_float else x.astype(grid.dtype)
     terms = weighted_samples(channels_last(source), images, taps)

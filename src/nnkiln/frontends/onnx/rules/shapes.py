@@ -40,7 +40,7 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
     return x.reshape((sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])))
 
 
-@onnx_op("Squeeze", limits="without axes, a run stops if an axis that varies is 1")
+@onnx_op("Squeeze", limits="without axes, a run stops if a dynamic axis is 1")
 def squeeze(x: Value, axes: Ints = ()) -> Value:
     return tensor.squeeze(x, *axes) if axes else indexing.squeeze_ones(x)
 

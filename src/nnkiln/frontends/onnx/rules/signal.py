@@ -14,7 +14,7 @@ from nnkiln.ir.values import Value, constant, elementwise, size_value
 from nnkiln.nn.fourier import Complex, fitted, transform
 from nnkiln.support.errors import require
 
-_LONGEST = 2**24
+_MAX_LENGTH = 2**24
 
 
 def _fixed(size: Size) -> int:
@@ -40,7 +40,7 @@ def dft(
     if dft_length is None:
         dft_length = _fixed(2 * (x.shape[axis] - 1) if to_real else x.shape[axis])
     length, half = dft_length, dft_length // 2 + 1
-    require(0 < length <= _LONGEST, f"its length is {length}, not in 1..{_LONGEST}")
+    require(0 < length <= _MAX_LENGTH, f"its length is {length}, not in 1..{_MAX_LENGTH}")
     if to_real:
         # The missing half mirrors the given one, so it doubles the real part of each term.
         doubled = constant(np.where(2 * np.arange(half) % length, 2, 1), parts.dtype)

@@ -161,7 +161,7 @@ def _remember(state: Operand, newest: Value, memory: Size, site: Site) -> Value:
     kept transposed, so that both the shift and the sums vectorise over the filters.
     """
     batch, filters = newest.shape
-    private = site.importer.mentions[state.tensor] == 1
+    private = site.importer.use_counts[state.tensor] == 1
     old = state.value.reshape((batch, memory, filters) if private else (batch, filters, memory))
     older = tensor.narrow(old if private else old.mT, 1, 1, memory - 1)
     history = tensor.concat([older, tensor.unsqueeze(newest, 1)], 1)

@@ -37,7 +37,7 @@ def arg_extreme(x: Value, axis: int, *, site: Site, output_type: int = 0) -> Val
 
 @plain("CUMSUM")
 def cumsum(x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    return sequences.running("add", x, axis, exclusive, reverse)
+    return sequences.cumulative("add", x, axis, exclusive, reverse)
 
 
 @plain("SOFTMAX")

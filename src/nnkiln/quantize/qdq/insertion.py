@@ -12,11 +12,11 @@ from nnkiln.ir.graph import Graph
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.values import Node, Value, apply
 from nnkiln.quantize.qdq.planning import Plan, is_product
-from nnkiln.quantize.qdq.weights import Weights
+from nnkiln.quantize.qdq.weights import WeightQuantizer
 
 
-class Rounder:
-    def __init__(self, plan: Plan, weights: Weights) -> None:
+class QdqInserter:
+    def __init__(self, plan: Plan, weights: WeightQuantizer) -> None:
         self.plan = plan
         self._constants: dict[Node, dict[int, Value]] = {}
         for node in plan.layers:
@@ -32,7 +32,7 @@ class Rounder:
         for node in graph.nodes:
             if node.results and node.results[0] in new:  # a clamp, already fused into its layer
                 continue
-            if node not in plan.layers and node not in plan.moves:
+            if node not in plan.layers and node not in plan.movements:
                 op = node.op
                 if isinstance(op, Control):
                     op = op.with_bodies([self.graph(body) for body in op.bodies])
@@ -43,7 +43,7 @@ class Rounder:
             with origin(*node.origin):
                 for arg in node.args:
                     if arg in plan.grids and arg not in on_grid:
-                        on_grid[arg] = plan.grids[arg].rounded(new[arg])
+                        on_grid[arg] = plan.grids[arg].fake_quantized(new[arg])
                 end = plan.layers.get(node, node.results[0])
                 new[end] = self._applied(node, [on_grid.get(arg, new[arg]) for arg in node.args])
             if end in plan.grids:
@@ -55,7 +55,7 @@ class Rounder:
         """One layer, quantised, as a function of its float operands."""
         inputs = tuple(apply(ops.Input("operand", arg.type)) for arg in node.args)
         operands = [
-            self.plan.grids[arg].rounded(x) if arg in self.plan.grids else x
+            self.plan.grids[arg].fake_quantized(x) if arg in self.plan.grids else x
             for arg, x in zip(node.args, inputs, strict=True)
         ]
         return Graph(inputs, (self._applied(node, operands),))
@@ -70,4 +70,4 @@ class Rounder:
         grid, bounds = self.plan.grids.get(end), clamp_bounds(end)
         if bounds and end.node is not node and not (grid and grid.lies_within(*bounds)):
             y = end.with_args(y)
-        return grid.rounded(y) if grid else y
+        return grid.fake_quantized(y) if grid else y

@@ -27,7 +27,7 @@ class Execution(NamedTuple):
     sizes: dict[Symbol, int]
 
 
-Watcher: TypeAlias = Callable[[Execution], Sequence[Array] | None]
+Observer: TypeAlias = Callable[[Execution], Sequence[Array] | None]
 """Called after each execution of a node. If it returns arrays, they replace the node's results."""
 
 
@@ -41,15 +41,15 @@ class Range(NamedTuple):
 def run_over(
     model: Model,
     samples: Iterable[Sample],
-    watch: Watcher | None = None,
+    observe: Observer | None = None,
     unit: str = "calibration sample",
 ) -> Iterator[list[Array]]:
     """The outputs for each sample in turn. State is carried through each sequence.
 
-    `watch` sees each node that has operands, those in branches and loops too, whenever it runs.
+    `observe` sees each node that has operands, those in branches and loops too, whenever it runs.
     `unit` is what an error calls a sample.
     """
-    graph = _watched(model.graph, watch) if watch else model.graph
+    graph = _instrumented(model.graph, observe) if observe else model.graph
     states = initial = [state.initial for state in model.states]
     for number, (inputs, sizes, starts_sequence) in enumerate(samples):
         with located(f"{unit} {number}"):
@@ -68,16 +68,16 @@ def floats_in(step: Execution) -> Iterator[tuple[Value, Array]]:
 
 
 def observe_ranges(
-    model: Model, samples: Iterable[Sample], watch: Watcher = lambda step: None
+    model: Model, samples: Iterable[Sample], observe: Observer = lambda step: None
 ) -> dict[Value, Range]:
     """Min-max observer: the range of each float input or result that ever had elements.
 
-    `watch` can gather more in the same run.
+    `observe` can gather more in the same run.
     """
     ranges: dict[Value, Range] = {}
 
     def widen(step: Execution) -> None:
-        watch(step)
+        observe(step)
         for value, array in floats_in(step):
             low, high = ranges.get(value, (np.inf, -np.inf))
             ranges[value] = Range(float(array.min(initial=low)), float(array.max(initial=high)))
@@ -88,14 +88,14 @@ def observe_ranges(
 
 
 @ops.op
-class _Watched(ops.Op):
-    """Wraps the op `inner`, and reports each execution to `watch` as one of the original `node`."""
+class _Observed(ops.Op):
+    """Wraps the op `inner`, and reports each execution to `observe` as one of `node`."""
 
     is_pure = False
 
     inner: ops.Op
     node: Node
-    watch: Watcher
+    observe: Observer
 
     def infer(self, *types: TensorType) -> TensorType | tuple[TensorType, ...]:
         return self.inner.infer(*types)
@@ -103,10 +103,10 @@ class _Watched(ops.Op):
     def execute(self, sizes: dict[Symbol, int], *arrays: Array) -> Any:
         found = self.inner.execute(sizes, *arrays)
         results = tuple(map(np.asarray, found if isinstance(found, tuple) else (found,)))
-        return tuple(self.watch(Execution(self.node, arrays, results, sizes)) or results)
+        return tuple(self.observe(Execution(self.node, arrays, results, sizes)) or results)
 
 
-def _watched(graph: Graph, watch: Watcher) -> Graph:
+def _instrumented(graph: Graph, observe: Observer) -> Graph:
     new: dict[Node, Node] = {}
 
     def moved(values: Iterable[Value]) -> tuple[Value, ...]:
@@ -115,9 +115,9 @@ def _watched(graph: Graph, watch: Watcher) -> Graph:
     for node in graph.nodes:
         op = node.op
         if isinstance(op, Control):
-            op = op.with_bodies([_watched(body, watch) for body in op.bodies])
+            op = op.with_bodies([_instrumented(body, observe) for body in op.bodies])
         is_source = not node.args and op is node.op
         new[node] = (
-            node if is_source else Node(_Watched(op, node, watch), moved(node.args), node.origin)
+            node if is_source else Node(_Observed(op, node, observe), moved(node.args), node.origin)
         )
     return Graph(graph.inputs, moved(graph.outputs), tuple(new[node] for node in graph.effects))
