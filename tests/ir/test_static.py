@@ -50,6 +50,22 @@ def test_what_no_formula_gives_is_left_to_run_time(function):
     assert known_sizes(function(size_value(n))) is None
 
 
+@pytest.mark.parametrize(
+    ("function", "numbers", "expected"),
+    [
+        ("mul", [2.5, 1], None),
+        ("add", [0.5, 0.5], None),
+        ("mul", [2, 3], [6 * n]),
+        ("max", [5, 3], [sizes.maximum(sizes.maximum(n, 3), 5)]),
+    ],
+)
+def test_a_size_reduced_with_floats_is_a_formula_only_if_they_are_whole(
+    function, numbers, expected
+):
+    terms = tensor.concat([constant(numbers, F32), tensor.size_vector([n]).astype(F32)], 0)
+    assert known_sizes(tensor.reduce(function, tensor.flip(terms, 0)).astype(I64)) == expected
+
+
 def test_a_fraction_is_not_a_size():
     assert known_sizes(constant([1.5, np.nan], F32)) is None
 

@@ -91,17 +91,18 @@ def _on_formulas(node: Node, operands: Sequence[Array]) -> Any:
             if dtype != np.float16 and all(low <= lower(n) and upper(n) <= high for n in sizes):
                 return boxed[0]
         case ops.Map(name) if name != "div" or dtype.kind != "f":
-            function = FUNCTIONS[name]
-            on_items = np.frompyfunc(
-                lambda *items: function.on_sizes(*map(_as_size, items)), function.arity, 1
-            )
-            return on_items(*boxed)
+            return _size_ufunc(name)(*boxed)
         case ops.Reduce(name, axes) if boxed[0].size:
-            combine = np.frompyfunc(FUNCTIONS[name].on_sizes, 2, 1)
             for axis in axes:
-                boxed[0] = combine.reduce(boxed[0], axis, keepdims=True)
+                boxed[0] = _size_ufunc(name).reduce(boxed[0], axis, keepdims=True)
             return boxed[0]
     raise UndecidedError
+
+
+def _size_ufunc(name: str) -> Any:
+    """A scalar function over arrays of sizes. It raises `UndecidedError` for a fraction."""
+    function = FUNCTIONS[name]
+    return np.frompyfunc(lambda *items: function.on_sizes(*map(_as_size, items)), function.arity, 1)
 
 
 def _as_size(item: Any) -> Size:
