@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from commands import status_and_output
 from frontends.tflite.nets import F32, I8, I32, TANH, U8, Net, differences, litert, options
 
 import nnkiln
 from nnkiln import NnkilnError
+from nnkiln.cli.main import main
 
 
 def refusal(net, folder, **settings):
@@ -270,3 +272,12 @@ def test_a_huge_tensor_is_refused_before_it_exists(tmp_path):
     net = Net()
     net.op("SUM", [net.op("FILL", [[2**20, 2**20], 1.0], dtype=F32, shown=False), [0, 1]])
     assert "too large" in refusal(net, tmp_path)
+
+
+def test_a_tensor_that_is_two_outputs_is_verified(tmp_path, capsys):
+    net = Net()
+    y = net.op("NEG", [net.input((4,))])
+    net.graph.outputs.append(y.index)
+    status, out, _ = status_and_output(main, f"verify {net.save(tmp_path)}", capsys)
+    assert status == 0
+    assert "LiteRT: agrees" in out

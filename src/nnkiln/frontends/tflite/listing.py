@@ -15,10 +15,11 @@ def outline_of(entry: Signature) -> Outline:
     graph = entry.subgraph
     inputs = dict(zip(graph.inputs, listed_inputs(entry), strict=True))
     listed = _listed(graph.outputs, "output")
-    outputs = dict(zip(graph.outputs, listed, strict=True))
+    # A tensor may be several outputs. Layers and aliases refer to it by the first one's name.
+    outputs = dict(zip(graph.outputs[::-1], listed[::-1], strict=True))
     written = [tensor for operator in graph.operators for tensor in operator.outputs]
     names = dict(zip(written, unique_names((t.name for t in written), "tensor"), strict=True))
-    names |= {tensor: listed.name for tensor, listed in (outputs | inputs).items()}
+    names |= {tensor: port.name for tensor, port in (outputs | inputs).items()}
 
     def named(tensors: Iterable[Tensor | None]) -> tuple[str, ...]:
         return tuple(names[tensor] for tensor in tensors if tensor in names)
@@ -29,7 +30,7 @@ def outline_of(entry: Signature) -> Outline:
     )
     return Outline(
         tuple(inputs.values()),
-        tuple(outputs.values()),
+        tuple(listed),
         tuple(layers),
         _aliases(entry.inputs, inputs, {tensor.name for tensor in inputs}),
         _aliases(entry.outputs, outputs, {tensor.name for tensor in (*written, *outputs)}),

@@ -6,7 +6,7 @@ from nnkiln.frontends.tflite.operators.images import bilinear_sources, resized_a
 from nnkiln.frontends.tflite.rules import quantized
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import F32, I8, I32, I64, U8, replaced
+from nnkiln.ir.types import F32, I8, I32, I64, U8
 from nnkiln.ir.values import Value, elementwise
 from nnkiln.nn import resize
 
@@ -24,7 +24,7 @@ def resize_bilinear(
         if align_corners and count != 1:
             step = (1024 * (x.shape[axis] - 1) + (count - 1) // 2) // sizes.maximum(count - 1, 1)
         sources = tensor.iota(count) * step + (step // 2 - 512 if half_pixel_centers else 0)
-        weights = (sources & 1023).astype(y.dtype).reshape(replaced((1,) * 4, axis, count))
+        weights = resize.along(x, axis, (sources & 1023).astype(y.dtype))
         low, high = (resize.nearest(y, axis, (sources >> 10) + side) for side in (0, 1))
         y = low * (1024 - weights) + high * weights
     return ((y + 2**19 - (y < 0).astype(y.dtype)) >> 20).astype(x.dtype)
@@ -36,7 +36,7 @@ def _in_floats(x: Value, size: list[Size], align_corners: bool, half_pixel_cente
     for axis, count in resized_axes(x, size):
         sources = bilinear_sources(x.shape[axis], count, align_corners, half_pixel_centers)
         low, high = tensor.maximum(elementwise("floor", sources), 0), elementwise("ceil", sources)
-        weight = (sources - low).reshape(replaced((1,) * 4, axis, count))
+        weight = resize.along(x, axis, sources - low)
         corners = [
             (resize.nearest(image, axis, side), [*weights, share])
             for side, share in ((low, 1 - weight), (high, weight))
