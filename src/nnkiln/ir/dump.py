@@ -17,7 +17,7 @@ from nnkiln.ir.values import Node, Value
 
 
 def as_text(graph: Graph) -> str:
-    """One line a node, such as `%4: f32[1,8] = map(%3, 0.0, function="max")  # "relu1"`."""
+    """One line per node, such as `%4: f32[1,8] = map(%3, 0.0, function="max") # "relu1"`."""
     return "".join(f"{line}\n" for line in _lines(graph, itertools.count()))
 
 

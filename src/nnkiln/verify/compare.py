@@ -70,7 +70,7 @@ class Verdict:
     skipped: str | None = None
     """Why the reference gave no answer."""
     flaws: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """For each output whose agreement proves little or nothing, why."""
+    """For each output whose agreement proves little or nothing, the reason."""
     is_conclusive: bool = True
     """Whether enough was compared. If an output has a flaw, inner tensors must make up for it."""
 

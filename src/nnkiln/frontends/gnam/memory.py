@@ -97,7 +97,7 @@ class Memory:
 
 
 def _regrouped(vector: Value, dtype: DType) -> Value:
-    """The same little-endian bytes, as elements of twice or half the width."""
+    """Reinterpret a vector's little-endian bytes as elements of twice or half the width."""
     if vector.dtype == dtype:
         return vector
     if dtype == I32:

@@ -36,7 +36,7 @@ class Rule:
 
     @cached_property
     def readers(self) -> dict[str, Callable[[Value], Any]]:
-        """For each parameter whose type is from `arguments`, what turns an input into that type."""
+        """The converter for each parameter that is annotated with a type from `arguments`."""
         hints = get_type_hints(self.definition, include_extras=True)
         return {
             name: option.__metadata__[0]

@@ -120,7 +120,7 @@ def _output(port: Port, batch: Batch, vectors: int, version: Version) -> _Pendin
 def _rotated(
     end: _PendingEndpoint, signals: Sequence[Signal], results: Sequence[Signal], version: Version
 ) -> _PendingEndpoint:
-    """If an input's only reader transposes it, fold that into the endpoint's rotation."""
+    """If an input's only reader transposes it, let the endpoint's rotation do that instead."""
     match [signal for signal in signals if end.signal in signal.sources]:
         case [Signal(end.signal.size, Form(selection=Pick() as pick), curve=None) as reader] if (
             reader not in results

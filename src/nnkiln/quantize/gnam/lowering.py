@@ -35,7 +35,7 @@ class LoweredState(NamedTuple):
     following: Signal
     """Its value in the next run."""
     inner: int
-    """As in `Batch`."""
+    """Where its batch axis is: `Batch.inner`."""
     initial: Array
 
 

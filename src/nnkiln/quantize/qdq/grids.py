@@ -37,7 +37,7 @@ class Grid:
         )
 
     def rounding_error(self, data: Array) -> Array:
-        """What `stored` adds to a constant."""
+        """The quantisation error of a constant: its `stored` value minus `data`."""
         return np.asarray(
             np.rint(data / self._spread(data.ndim)) * self._spread(data.ndim) - data, F32
         )

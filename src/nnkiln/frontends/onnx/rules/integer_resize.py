@@ -60,7 +60,7 @@ def _neighbours(
 
 
 def antialiased(x: Value, axis: int, taps: Sequence[resize.Tap]) -> Value:
-    """One axis of a uint8 image through a filter, in fixed point, and rounded to uint8 again."""
+    """Filter one axis of a uint8 image in fixed point, and round the result to uint8."""
     terms = (
         resize.nearest(x, axis, position).astype(I32)
         * resize.along(x, axis, round_away(weight * 2**_FILTER_BITS).astype(I32))

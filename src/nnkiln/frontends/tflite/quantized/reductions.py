@@ -17,7 +17,7 @@ from nnkiln.support.errors import require
 
 @quantized("MEAN", "SUM")
 def total(x: Operand, axes: list[int], *, site: Site, keep_dims: bool = False) -> Value:
-    """A mean's division by the count is folded into the requantisation multiplier."""
+    """A mean's division by the count is merged into the requantisation multiplier."""
     out, axes = site.output, axes if x.value.rank else []
     sums = tensor.reduce("add", centred(x), axes, keep_dims)
     mantissa, exponent = map(int, Multiplier.of(ratio(x, out)))
