@@ -76,7 +76,7 @@ def kinds(network):
         *(("perceptron", 1e-3), ("wide", 1e-3), ("curves", 2e-3), ("residual", 1e-3)),
         *(("lstm", 1e-3), ("gru_over_time", 1e-3), ("delay_line", 1e-3), ("weights_first", 1e-3)),
         *(("convolutions", 1e-3), ("channels_first_output", 1e-3), ("images", 2e-3)),
-        *(("normalised", 5e-3), ("gated_and_padded", 1e-3)),
+        *(("normalized", 5e-3), ("gated_and_padded", 1e-3)),
     ],
 )
 def test_error(name, tolerance, batch, version, export):
