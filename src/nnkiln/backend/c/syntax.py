@@ -114,19 +114,22 @@ def _broken(line: str, max_alignment: int) -> Iterator[str]:
     start, indent, columns = 0, 0, list[int]()
     while indent + len(line) - start > MAX_LINE_LENGTH:
         # Each break is ranked by filling half the line, then by its depth, then by its position.
-        breaks: list[tuple[bool, int, int, list[int]]] = []
+        breaks: list[tuple[int, int, int, list[int]]] = []
         for token in _LAYOUT_TOKEN.finditer(line, start):
             column = indent + token.start() - start
-            if column > MAX_LINE_LENGTH and breaks:
+            if column >= MAX_LINE_LENGTH and breaks:
                 break
             if token[0] == " ":
                 breaks.append((column > MAX_LINE_LENGTH // 2, -len(columns), token.end(), columns))
-            elif len(token[0]) == 1:
-                columns = [*columns, column + 1] if token[0] in "({[" else columns[:-1]
+            elif token[0] in "({[":
+                columns = [*columns, column + 1]
+                breaks.append((-1, 0, token.end(), columns))  # the last resort
+            elif token[0] in ")}]":
+                columns = columns[:-1]
         if not breaks:
             break
         *_, end, columns = max(breaks)
-        yield " " * indent + line[start : end - 1]
+        yield " " * indent + line[start:end].rstrip()
         is_aligned = columns and columns[-1] <= max_alignment
         start, indent = end, columns[-1] if is_aligned else hanging
     yield " " * indent + line[start:]
