@@ -14,6 +14,8 @@ from frontends.caffe import nets, samples
 from frontends.tflite.nets import Net
 from runtime import models
 
+from nnkiln import NnkilnError
+
 NAMES = ["<script>alert(1)</script>", "\"'><img src=x>", "a&amp;b", "line\nbreak", "\u6a21\u578b"]
 
 
@@ -73,6 +75,14 @@ def test_a_missing_size_is_described_but_a_mistake_is_an_error(nnkiln):
     assert "would overwrite" in nnkiln("inspect dense.onnx --html dense.onnx", fails=True)
     Path("cut.onnx").write_bytes(Path("dense.onnx").read_bytes()[:40])
     assert "truncated" in nnkiln("inspect cut.onnx", fails=True)
+
+
+def test_a_model_that_imports_but_does_not_compile_is_described(nnkiln, monkeypatch):
+    def refuse(*_):
+        raise NnkilnError("it is too large")
+
+    monkeypatch.setattr("nnkiln.cli.findings.compile_program", refuse)
+    assert json.loads(nnkiln("inspect dense.onnx --json"))["problem"] == "it is too large"
 
 
 def test_the_page_has_the_graph_and_the_memory_plan(nnkiln):

@@ -49,7 +49,7 @@ def faults_here(compiler, level, language, target):
 def faults_elsewhere(level, target):
     """For a target of another architecture, built by the installed ziglang and emulated."""
     _, runs, expected = _workload()
-    machine = emulated.strict_emulator(targets.find(target))
-    flags = (*machine.flags, level, *_FLAGS)
-    runner = emulated.runner_for(_program(target), dataclasses.replace(machine, flags=flags))
+    emulator = emulated.strict_emulator(targets.find(target))
+    flags = (*emulator.flags, level, *_FLAGS)
+    runner = emulated.runner_for(_program(target), dataclasses.replace(emulator, flags=flags))
     return workload.faults(emulated.results(runner, runs), expected)

@@ -90,7 +90,7 @@ def test_generate_refuses_before_it_compiles(compile, monkeypatch):
 
 
 def test_a_file_that_appears_during_the_work_stays(compile, monkeypatch):
-    monkeypatch.setattr(generate, "_build", lambda *_: put({"net.c": "mine"}))
+    monkeypatch.setattr(generate, "_build_library", lambda *_: put({"net.c": "mine"}))
     assert "net.c exists" in compile(f"{DENSE} --library static", fails=True)
     assert contents() == {"net.c": b"mine"}
 

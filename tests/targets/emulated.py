@@ -7,32 +7,32 @@ from backend import harness
 from needs import need
 
 from nnkiln.runtime.emulated import EmulatedRunner
-from nnkiln.toolchain.emulators.machines import Qemu, emulator_for
+from nnkiln.toolchain.emulators.emulator import Qemu, emulator_for
 
 
 def old_x86(cpu, compiler="gcc"):
     """The system's compiler is used, which spares zig the building of one more C library."""
     need(missing=["use an x86-64 machine"] * (platform.machine() != "x86_64"), programs=[compiler])
-    machine = Qemu(harness.C99, (compiler,), command=("qemu-x86_64", "-cpu", cpu))
-    return dataclasses.replace(machine, support=(*machine.support, "-lm"))
+    emulator = Qemu(harness.C99, (compiler,), command=("qemu-x86_64", "-cpu", cpu))
+    return dataclasses.replace(emulator, support=(*emulator.support, "-lm"))
 
 
 def strict_emulator(target):
     """It has no more than the target may assume, and its compiler allows no warning."""
     if target.name == "x86-64":
         return old_x86("Nehalem")
-    machine = dataclasses.replace(
+    emulator = dataclasses.replace(
         emulator_for(target), flags=(*target.toolchain.static_zig_flags, *harness.C99)
     )
     if target.name == "neon":
-        return dataclasses.replace(machine, command=("qemu-aarch64", "-cpu", "cortex-a53"))
-    return machine
+        return dataclasses.replace(emulator, command=("qemu-aarch64", "-cpu", "cortex-a53"))
+    return emulator
 
 
-def runner_for(program, machine=None):
-    machine = machine or strict_emulator(program.target)
-    need(missing=machine.missing())
-    return EmulatedRunner(program, machine)
+def runner_for(program, emulator=None):
+    emulator = emulator or strict_emulator(program.target)
+    need(missing=emulator.missing())
+    return EmulatedRunner(program, emulator)
 
 
 def results(runner, runs):

@@ -14,7 +14,7 @@ from nnkiln.driver.options import Options
 from nnkiln.driver.pipeline import compile_program
 from nnkiln.ir.types import F32
 from nnkiln.runtime.emulated import EmulatedRunner
-from nnkiln.toolchain.emulators.machines import emulator_for
+from nnkiln.toolchain.emulators.emulator import emulator_for
 
 
 def test_state_is_carried_and_reset():
@@ -43,9 +43,9 @@ def test_dot_products_on_an_older_arm_give_a_status():
 
 def test_a_missing_emulator_is_named():
     program = harness.compiled(harness.model_of(lambda x: [x + x], (F32, (4,))), "neon")
-    machine = dataclasses.replace(emulator_for(program.target), command=("qemu-absent",))
+    emulator = dataclasses.replace(emulator_for(program.target), command=("qemu-absent",))
     with pytest.raises(nnkiln.NnkilnError, match=r"install qemu-absent.* qemu-user"):
-        EmulatedRunner(program, machine)
+        EmulatedRunner(program, emulator)
 
 
 @pytest.mark.parametrize("target", ["wasm", "cortex-m4"])

@@ -1,4 +1,4 @@
-"""How our commands look, and how they report mistakes."""
+"""The Typer set-up that `nnkiln` and `nnc` share, and how they report errors."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 import re
 import sys
 from collections.abc import Sequence
-from typing import Annotated, Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import typer
 from typer.core import TyperCommand, TyperOption
@@ -15,10 +15,6 @@ from nnkiln.cli.feedback import printable
 from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError
 from nnkiln.support.limits import out_of_memory
-
-Force: TypeAlias = Annotated[
-    bool, typer.Option("--force", help="Replace files that nnkiln did not write, but no input.")
-]
 
 
 class Command(TyperCommand):
@@ -54,7 +50,7 @@ def new_app() -> typer.Typer:
 
 
 def launch(app: typer.Typer, name: str, arguments: Sequence[str] | None, usage: str) -> NoReturn:
-    """`usage` says where to find help."""
+    """Run the command and exit. `usage` points to help, after a wrong command line."""
     try:
         with files.session():
             status = app(arguments, prog_name=name, standalone_mode=False)

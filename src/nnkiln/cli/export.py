@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from nnkiln.quantize.gnam.assembly import Settings
 
 _MAX_COMPARED = 2000
-"""The samples over which the error is measured."""
+"""The error is measured over at most this many samples."""
 _LARGE_ERROR = 0.05
-_SCALES = (1e-30, 1e30)
+_SCALE_BOUNDS = (1e-30, 1e30)
 
 
 @with_options(TO_IMPORT)
@@ -103,7 +103,7 @@ def _input_scales(given: Sequence[str], model: Model) -> dict[str, float]:
             scale = float(number)
         except ValueError as error:
             raise NnkilnError(*problem) from error
-        require(_SCALES[0] < scale < _SCALES[1], *problem)
+        require(_SCALE_BOUNDS[0] < scale < _SCALE_BOUNDS[1], *problem)
         scales |= dict.fromkeys([name] if name else names, scale)
     return scales
 

@@ -37,7 +37,7 @@ class _Settings:
     quiet: bool = False
     verbose: bool = False
     bars: Progress | None = None
-    """On the terminal, while there is work to show."""
+    """The progress display, while one is on the terminal."""
 
     @property
     def shows_bars(self) -> bool:
@@ -48,7 +48,7 @@ _settings = _Settings()
 
 
 def choose(quiet: bool, verbose: bool) -> None:
-    """As given before the command's name."""
+    """Set the verbosity. The flags may come before the command's name as well as after it."""
     _settings.quiet, _settings.verbose = quiet, verbose
 
 
@@ -64,7 +64,7 @@ def with_feedback(command: Callable[..., None]) -> Callable[..., None]:
             undo.callback(choose, False, False)
             undo.callback(lambda: _settings.bars.stop() if _settings.bars else None)
             undo.callback(progress.display.reset, progress.display.set(_stage))
-            # To be ended is to be interrupted: what is half written is removed on the way out.
+            # Treat SIGTERM as Ctrl-C, so that unfinished files are removed as the stack unwinds.
             handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
             undo.callback(signal.signal, signal.SIGTERM, handler)
             try:
@@ -101,7 +101,7 @@ def showing_warnings() -> Iterator[None]:
 
 
 def answer(text: str) -> None:
-    """Print what the command was asked for."""
+    """Print a command's result, which `--quiet` does not suppress."""
     encoding = sys.stdout.encoding
     with attempting("write to standard output"):
         try:
@@ -116,13 +116,13 @@ def answer(text: str) -> None:
 
 
 def say(text: str) -> None:
-    """Print what the command has done, unless it is to be quiet."""
+    """Print a message about what the command has done, unless `--quiet` is given."""
     if not _settings.quiet:
         answer(text)
 
 
 def printable(text: str) -> str:
-    """Names come from the model, so their control characters are kept from the reader."""
+    """Escape control characters, so that a name in a model cannot drive the terminal."""
     return (
         text
         if text.isprintable()
@@ -140,7 +140,7 @@ def tracked(items: Sequence[T], title: str) -> Iterable[T]:
 
 @contextmanager
 def _stage(title: str, total: int | None = None) -> Iterator[Callable[[], None]]:
-    """Gives a function to call after each of `total` items."""
+    """Show the progress or the time of a stage. Yields a function to call after each item."""
     start, title = time.perf_counter(), printable(title)
     if _settings.shows_bars:
         with _bar(title, total) as (bars, task):

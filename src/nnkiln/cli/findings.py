@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnkiln.backend.package.parameters import layout_of
-from nnkiln.driver.options import Options
+from nnkiln.driver.options import TO_IMPORT, Options
 from nnkiln.driver.pipeline import compile_program
 from nnkiln.formats.nnmp import params
 from nnkiln.formats.nnmp.layers import Layer, layers_of
@@ -47,10 +47,10 @@ def examine(source: Source, options: Options) -> Findings:
     return Findings(format, outline, layout, layers, [step.occupied for step in program.steps])
 
 
-def _is_due_to_options(error: NnkilnError, source: Source, options: ModelOptions) -> bool:
-    """Whether options are given, and the model does not fail in the same way without them."""
+def _is_due_to_options(error: NnkilnError, source: Source, options: Options) -> bool:
+    """Whether model options are given, and the model does not fail in the same way without them."""
     plain = ModelOptions(prototxt=options.prototxt, signature=options.signature)
-    if options == plain:
+    if options.values(TO_IMPORT) == vars(plain):
         return False
     try:
         source.load(plain)

@@ -47,7 +47,7 @@ def _layer_data(layer: Layer) -> dict[str, Any]:
 
 
 def header_text(content: bytes) -> str:
-    """Needs nothing but the header."""
+    """Reads only the header, so it also works on a truncated file."""
     header = file.read_header(content)
     note = " (unverified: read as Intel's source describes it)" * header.version.is_unverified
     summary = (

@@ -45,7 +45,7 @@ def inspect(
     if source.data.startswith(MAGIC):
         with located(source.label):
             if as_text:
-                # One after the other, so that a file which is cut short still shows its header.
+                # One after the other, so that a truncated file still shows its header.
                 feedback.answer(f"{gnam_report.header_text(source.data)}\n")
                 feedback.answer(f"{gnam_report.body_text(source.data)}\n")
             extra["gnam"] = gnam_report.as_data(source.data)
@@ -62,7 +62,7 @@ def inspect(
 
 
 def _companions(source: Source, options: ModelOptions) -> list[Path]:
-    """There are none to list for a parameter file, or for a model that lacks one of them."""
+    """The model's other files. A parameter file has none; a missing one is reported later."""
     try:
         return source.companions(options)
     except NnkilnError:

@@ -36,19 +36,20 @@ InputFiles: TypeAlias = Annotated[
 
 
 def with_options(
-    groups: tuple[type, ...], without: tuple[str, ...] = ()
+    groups: tuple[type, ...], without: tuple[str, ...] = (), also: tuple[str, ...] = ()
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Gives a command a flag for each option of the groups, but those named in `without`.
+    """Gives a command a flag for each option of the groups, less `without` and plus `also`.
 
-    Its parameter `options` gets them all, for the model that its first parameter names.
+    The command receives their values as `options`. Its first parameter has to be the model.
     """
     flags = [each for each in declared(*groups) if each.name not in without]
+    flags += [each for each in declared(*TO_PACKAGE) if each.name in also]
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        shown = dict(inspect.signature(command, eval_str=True).parameters)
-        del shown["options"]
-        model = next(iter(shown))
-        shown |= {each.name: _flag(each) for each in flags}
+        parameters = dict(inspect.signature(command, eval_str=True).parameters)
+        del parameters["options"]
+        model = next(iter(parameters))
+        parameters |= {each.name: _flag(each) for each in flags}
 
         @functools.wraps(command, assigned=("__name__", "__doc__"))
         def wrapper(**arguments: Any) -> None:
@@ -56,27 +57,27 @@ def with_options(
             with showing_warnings():
                 command(options=Options.of(arguments[model], given), **arguments)
 
-        wrapper.__signature__ = inspect.Signature([*shown.values()])  # type: ignore[attr-defined]
-        wrapper.__annotations__ = {name: each.annotation for name, each in shown.items()}
+        wrapper.__signature__ = inspect.Signature([*parameters.values()])  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {name: each.annotation for name, each in parameters.items()}
         return wrapper
 
     return decorate
 
 
 def _flag(about: Option) -> inspect.Parameter:
-    """A flag that is repeated has no default, and one that is on by default has a negation."""
+    """The Typer parameter for an option. A switch that is on by default gets a `--no-` form."""
     is_repeated = isinstance(about.default, dict | tuple)
     kind = Repeated if is_repeated else bool if isinstance(about.default, bool) else about.type
     kind = str | None if about.choices else kind  # `Options` checks choices, in plainer words
     parser = _bytes if about.metavar == "BYTES" else None
     name = _flag_name(about) + f"/--no-{about.name}" * (about.default is True)
     metavar = "|".join(about.choices) or about.metavar
-    spelling = typer.Option(name, metavar=metavar, help=about.help, parser=parser)
+    flag = typer.Option(name, metavar=metavar, help=about.help, parser=parser)
     return inspect.Parameter(
         about.name,
         inspect.Parameter.KEYWORD_ONLY,
         default=None if is_repeated else about.default,
-        annotation=Annotated[kind, spelling],
+        annotation=Annotated[kind, flag],
     )
 
 

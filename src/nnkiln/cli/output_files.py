@@ -14,7 +14,8 @@ from nnkiln.runtime.inputs import TensorInfo, fits
 from nnkiln.support import files
 
 _MAX_UNSEALED_BYTES = 1 << 28
-"""A larger HDF5 or .npz file that has no seal is taken for the user's, without loading it."""
+"""A seal is the checksum that nnkiln appends to an HDF5 or .npz file. A larger file without one is
+assumed to be the user's, and is not loaded."""
 
 
 def check(
@@ -29,7 +30,7 @@ def check(
     `utterances` has their keys, if the files are to hold scores.
     """
     if format == "dat" and folder:
-        force = True  # Raw elements cannot show who wrote them.
+        force = True  # Nothing in a raw file shows who wrote it.
     infos = {info.name: info for info in outputs}
     if utterances is None:
         groups = groups_of(infos, format)
@@ -51,9 +52,9 @@ def check(
 def _is_earlier_output(
     path: Path, expected: Mapping[str, TensorInfo], format: str, has_matrices: bool, any_keys: bool
 ) -> bool:
-    """A file without a seal has to hold what this run writes, but for the values and their count.
+    """Whether the file is sealed, or has the names, types and shapes that this run would write.
 
-    That is all there is to go by in a Kaldi archive, and in the files of version 0.1.
+    Kaldi archives and the files of version 0.1 have no seal.
     """
     if format == "dat":
         return False
@@ -68,7 +69,7 @@ def _is_earlier_output(
 
 
 def _unsealed_arrays(path: Path, format: str) -> dict[str, Array]:
-    """Empty unless our encoder makes exactly this file of them, so that it holds nothing else."""
+    """The file's arrays if encoding them reproduces the file exactly, and otherwise none."""
     if format == "ark":
         data = path.read_bytes() if kaldi.is_archive(files.head(path)) else b""
         arrays = dict(kaldi.read_archive(data))
@@ -82,7 +83,7 @@ def _unsealed_arrays(path: Path, format: str) -> dict[str, Array]:
 
 
 def _could_be_tensor_of(array: Array, info: TensorInfo) -> bool:
-    """As one result, or as those of many samples."""
+    """Whether the array fits the output, as one result or as the results of many samples."""
     shapes = (array.shape, array.shape[1:], (1, *array.shape[1:]))
     return array.dtype == info.dtype and any(fits(shape, info) for shape in shapes)
 

@@ -9,13 +9,12 @@ from typing import Annotated, Literal
 import typer
 
 from nnkiln.cli import feedback
-from nnkiln.cli.application import Force
 from nnkiln.cli.options import InputFiles, ModelFile, option, with_options
 from nnkiln.driver.options import TO_COMPILE, Options
 from nnkiln.support import files
 
 
-@with_options(TO_COMPILE)
+@with_options(TO_COMPILE, also=("force",))
 def run(
     model: ModelFile,
     options: Options,
@@ -36,7 +35,6 @@ def run(
     reset_state: Annotated[
         bool, typer.Option("--reset-state", help="Start each sample from the initial state.")
     ] = False,
-    force: Force = False,
 ) -> None:
     """Run a model on tensors in files.
 
@@ -55,12 +53,12 @@ def run(
     paths = list(filter(None, located))
     are_utterances = tensor_files.are_utterances(runner.inputs, located)
     suffix = format or (tensor_formats.format_of(paths[0]) if are_utterances else "hdf5")
-    if model.is_file() and (force or suffix == "dat"):
-        # A cached build has not read the model's other files. Otherwise their content
-        # protects them, which saves importing the frontend.
+    if model.is_file() and (options.force or suffix == "dat"):
+        # In these cases any file may be replaced, so the model's other files have to be noted as
+        # inputs, which a cached build has not done. It is skipped otherwise, as it is slow.
         files.note_inputs(options.open().companions(options))
     folder = output_dir or Path()
-    check = partial(output_files.check, runner.outputs, output_dir, suffix, force)
+    check = partial(output_files.check, runner.outputs, output_dir, suffix, options.force)
     if are_utterances:
         features = utterances.read(paths)
         check(features)

@@ -20,7 +20,7 @@ from nnkiln.support.errors import NnkilnError, located, require
 class Samples:
     each: list[dict[str, Array]]
     are_many: bool = False
-    """Whether some file has an axis that counts them, so that the outputs get one too."""
+    """Whether some file has an extra axis of samples, so that the outputs get one too."""
     fill_batch: bool = False
     """Whether that axis takes the place of the model's batch axis of 1, or comes before it."""
 
@@ -37,7 +37,7 @@ class Samples:
         return {name: self._joined(name, [each[name] for each in results]) for name in results[0]}
 
     def summary(self, runner: Runner, reset_state: bool) -> str:
-        """What `run` did with many samples."""
+        """The message for the user after `run` has run many samples."""
         ran = f"ran {len(self.each):,} samples"
         if len(self.each) < 2 or len(runner.save_state()) == saved_state.HEADER.size:
             return ran
@@ -85,7 +85,7 @@ def as_samples(inputs: Sequence[TensorInfo], given: Sequence[tuple[Path, Array]]
 
 
 def _converted(array: Array, info: TensorInfo) -> Array:
-    """In the input's type, if that loses nothing but a float's last digits."""
+    """Cast to the input's type. A cast that loses more than a float's last digits is refused."""
     require(array.dtype.kind in "biuf", f"input {info}, but the file holds {array.dtype}")
     if info.scale and array.dtype.kind == "f":
         raise NnkilnError(f"input {info}, but the file holds {array.dtype}", info.quantizing)

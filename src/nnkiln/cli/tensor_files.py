@@ -25,14 +25,14 @@ from nnkiln.support.errors import NnkilnError, located, require
 
 T = TypeVar("T")
 
-_LONGEST_STEM = 240
-"""In bytes. File systems take 255, and a suffix has to fit."""
+_MAX_STEM_BYTES = 240
+"""File systems allow names of 255 bytes, and the suffix has to fit too."""
 
 
 def stems(names: Iterable[str]) -> list[str]:
     """For each tensor, a file name of its own, less the suffix."""
     safe = (re.sub(r"[/\\\0]|\A\.\Z", "_", name).encode(errors="replace") for name in names)
-    return unique_names((name[:_LONGEST_STEM].decode(errors="ignore") for name in safe), "tensor")
+    return unique_names((name[:_MAX_STEM_BYTES].decode(errors="ignore") for name in safe), "tensor")
 
 
 def read_inputs(inputs: Sequence[TensorInfo], folder: Path) -> dict[str, Array]:
@@ -43,7 +43,7 @@ def read_inputs(inputs: Sequence[TensorInfo], folder: Path) -> dict[str, Array]:
 def read_sequence(
     inputs: Sequence[TensorInfo], folder: Path, given: Iterable[str] = ()
 ) -> list[dict[str, Array]]:
-    """What each run takes, whether the files have tensors or utterances."""
+    """The inputs of each run, whether the files have tensors or utterances."""
     paths = locate(inputs, folder, given)
     if are_utterances(inputs, paths):
         return utterances.samples(inputs, list(filter(None, paths)))
@@ -69,7 +69,8 @@ def locate(
             unnamed.append(Path(text))
     require(len(unnamed) <= 1, "only one --input can go without NAME=", _listing(inputs))
     return [
-        named.get(info.name) or (unnamed[0] if unnamed else _found(folder, info, stem, position))
+        named.get(info.name)
+        or (unnamed[0] if unnamed else _find_file(folder, info, stem, position))
         for position, (info, stem) in enumerate(_with_stems(inputs))
     ]
 
@@ -116,11 +117,11 @@ def _listing(inputs: Sequence[TensorInfo]) -> str:
     return f"the model's inputs: {'; '.join(map(str, inputs)) or 'none'}"
 
 
-def _found(folder: Path, info: TensorInfo, stem: str, position: int) -> Path | None:
+def _find_file(folder: Path, info: TensorInfo, stem: str, position: int) -> Path | None:
     """The file that has the input's name; else one that holds it; else ONNX's `input_0.pb`."""
 
     def holds_it(path: Path) -> bool:
-        # In a session of its own, since a file that is merely looked into is no input.
+        # A separate file session, so that a file which is only searched is not noted as an input.
         with suppress(NnkilnError), files.session():
             return not {info.name, stem}.isdisjoint(tensor_formats.read(path))
         return False
@@ -178,18 +179,18 @@ def _read_raw(path: Path, info: TensorInfo) -> Array:
 
 
 def groups_of(outputs: Mapping[str, T], format: str) -> dict[str, dict[str, T]]:
-    """By stem and key: one file for all outputs in the format `npz`, else one for each."""
+    """The outputs by file stem and key. An .npz holds them all; other formats hold one each."""
     named = dict(zip(stems(outputs), outputs.values(), strict=True))
     return {"outputs": named} if format == "npz" else {s: {s: x} for s, x in named.items()}
 
 
 def score_keys(keys: Collection[str], format: str) -> list[str]:
-    """Those of utterances, as a file has them. To HDF5, a / in a key would start a group."""
+    """The utterances' keys as they are stored. In HDF5, a / in a key would start a group."""
     return stems(keys) if format == "hdf5" else list(keys)
 
 
 def write_outputs(outputs: Mapping[str, Array], folder: Path, format: str) -> list[Path]:
-    """The files written."""
+    """Write the outputs, and return the files' paths."""
     return _write_groups(groups_of(outputs, format), folder, format)
 
 

@@ -40,7 +40,7 @@ def score(runner: Runner, features: Features, path: Path) -> dict[str, Utterance
 
 
 def samples(inputs: Sequence[TensorInfo], paths: Sequence[Path]) -> list[dict[str, Array]]:
-    """What each run takes, for one utterance after the other."""
+    """The inputs of each run, for one utterance after the other."""
     found: list[dict[str, Array]] = []
     for key, features in read(paths).items():
         with located(f"{paths[0]}: utterance {key!r}"):
@@ -57,7 +57,7 @@ def read(paths: Sequence[Path]) -> Features:
 
 
 def _read(path: Path) -> Utterances:
-    """In the order of an archive, or in sorted order."""
+    """An archive's utterances keep their order, and those of an .npz are sorted by key."""
     content, utterances = files.read(path), {}
     with located(str(path)):
         is_ark = format_of(path) == "ark"
@@ -110,7 +110,7 @@ def _as_input(info: TensorInfo, frames: Array) -> Array:
 
 
 def _filled(info: TensorInfo, frames: Array) -> Array:
-    """A short group shortens an axis that varies; without one, its last frame is repeated."""
+    """Shape frames as the input. If they are too few, shorten a dynamic axis or repeat the last."""
     shape = list(info.max_shape)
     varying = [axis for axis, size in enumerate(info.shape) if isinstance(size, str)]
     if varying and frames.size % (unit := math.prod(shape) // shape[varying[0]]) == 0:

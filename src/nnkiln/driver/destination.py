@@ -1,4 +1,4 @@
-"""The files that a model's code takes up in a folder: those to write, and those to remove."""
+"""The output folder of a compile: which files to write there, and which stale ones to remove."""
 
 from __future__ import annotations
 
@@ -30,16 +30,16 @@ class Destination:
 
     @property
     def outputs(self) -> dict[str, files.Recognizer]:
-        """The name of each file to write, and what tells an earlier version of it."""
+        """The name of each file to write, with a test for whether an existing one is ours."""
         return self._files(self.parts, self.is_cpp) | self._libraries(filter(None, [self.library]))
 
     def check(self) -> None:
         files.check_folder(self.folder, self.outputs, self.force)
 
     def stale_files(self, bundle: Bundle, stage: Path) -> list[Path]:
-        """What an earlier run wrote for this name, and does not fit the new code in `stage`."""
+        """The files of an earlier run with this name that do not fit the new code in `stage`."""
         every_part = parts_of(embed=False, has_self_test=True, has_cmake=True)
-        # Two runs on the same code may ask for one kind of library each.
+        # A user gets both kinds of library by compiling twice, so keep one of unchanged code.
         keeps_library = self.library and self._is_unchanged(stage, bundle.names["code"])
         possible = {} if keeps_library else self._libraries(_LIBRARY_SUFFIXES)
         for is_cpp in (False, True):
@@ -65,7 +65,7 @@ class Destination:
 
 
 def _still_builds(path: Path, bundle: Bundle) -> bool:
-    """Whether it is a CMakeLists.txt that is as right for the new code as it was for the old."""
+    """Whether it is a CMakeLists.txt that this run would also have written, with `--cmake`."""
     with_cmake = dataclasses.replace(bundle, cmake=True)
     if path.name != with_cmake.names["cmake"]:
         return False

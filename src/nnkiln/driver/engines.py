@@ -53,11 +53,11 @@ def anywhere(options: Options) -> Runner:
 
 def _library(options: Options) -> Library:
     source, compiler = options.open(), find_compiler()
-    # A model that is all in one file is found without its frontend, which is slow to import.
+    # Try the main file's key first: listing the other files needs the frontend, a slow import.
     key = _key(source, options, compiler)
     found = cache.find(key, library.load)
     if not found and ((companions := source.companions(options)) or source.format.looks_beside):
-        key = _key_with(key, companions)
+        key = _key_with_companions(key, companions)
         found = cache.find(key, library.load)
     if not found:
         return cache.add(key, partial(_build, source, options, compiler), library.load)
@@ -66,7 +66,7 @@ def _library(options: Options) -> Library:
 
 
 def _build(source: Source, options: Options, compiler: Compiler, folder: Path) -> None:
-    # A build that is in the cache does not wait for the compiler to be imported.
+    # Imported here, so that a cache hit does not pay for importing the compiler.
     from nnkiln.backend.package.unit import Unit
     from nnkiln.backend.package.writing import write
     from nnkiln.driver import pipeline
@@ -77,7 +77,7 @@ def _build(source: Source, options: Options, compiler: Compiler, folder: Path) -
 
 
 def _key(source: Source, options: Options, compiler: Compiler) -> str:
-    """Of all that a build depends on, apart from the model's other files."""
+    """The cache key: a hash of all that a build depends on, except the model's other files."""
     return _hashed(
         hashlib.sha256(source.data).digest(),
         options.values(TO_COMPILE),
@@ -85,14 +85,14 @@ def _key(source: Source, options: Options, compiler: Compiler) -> str:
         compiler.version,
         sysconfig.get_platform(),
         bridge.HEADER_WORDS,
-        _own_source(),
+        _nnkiln_digest(),
     )
 
 
-def _key_with(key: str, companions: list[Path]) -> str:
+def _key_with_companions(key: str, companions: list[Path]) -> str:
     digests = {}
     for number, path in enumerate(companions):
-        with suppress(OSError):  # Importing the model says what is wrong with it.
+        with suppress(OSError):  # The frontend will report an unreadable file.
             digests[number] = digest(path)
     return _hashed(key, len(companions), digests)
 
@@ -102,7 +102,7 @@ def _hashed(*parts: object) -> str:
 
 
 @lru_cache
-def _own_source() -> bytes:
+def _nnkiln_digest() -> bytes:
     paths = sorted(Path(nnkiln.__file__).parent.rglob("*"))
     sources = (path for path in paths if path.is_file() and "__pycache__" not in path.parts)
     return hashlib.sha256(b"".join(map(digest, sources))).digest()

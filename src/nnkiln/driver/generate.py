@@ -19,7 +19,7 @@ from nnkiln.toolchain.commands import Commands
 
 
 def generate(options: Options, folder: Path) -> tuple[Bundle, list[Path]]:
-    """Compile the model into `folder`. Gives the code, and the files written."""
+    """Compile the model into `folder`. Returns the bundle and the files written."""
     parts = parts_of(options.embed, bool(options.self_test), options.cmake)
     is_cpp = options.lang == "c++"
     destination = Destination(
@@ -30,7 +30,7 @@ def generate(options: Options, folder: Path) -> tuple[Bundle, list[Path]]:
 
 
 def prepare(options: Options, destination: Destination | None = None) -> Bundle:
-    """The name, and a `destination`, are checked before the long work starts."""
+    """Compile the model, and write nothing yet. The name and a `destination` are checked first."""
     is_cpp = options.lang == "c++"
     names.check(options.name, is_cpp, options.cmake)
     if is_cpp:
@@ -45,8 +45,8 @@ def prepare(options: Options, destination: Destination | None = None) -> Bundle:
     with located(source.label):
         names.check_code(unit, is_cpp)
         if options.max_ram is not None:
-            is_frugal = options.favours_memory(target)
-            footprint.check_ram(unit.layout.description, options.max_ram, is_frugal)
+            favors_memory = options.favours_memory(target)
+            footprint.check_ram(unit.layout.description, options.max_ram, favors_memory)
         if is_cpp:
             outputs = [port.name for port in program.model.outputs]
             own = [name for name in outputs if name not in options.output_tensors]
@@ -57,24 +57,24 @@ def prepare(options: Options, destination: Destination | None = None) -> Bundle:
 
 
 def deliver(bundle: Bundle, destination: Destination) -> list[Path]:
-    """The files written. Files that were there are replaced only once all are complete."""
+    """Write the files and return their paths. Old files are replaced once all are complete."""
     with files.staged(destination.folder) as stage:
         bundle.write(stage)
         if destination.library:
-            _build(Commands(bundle, stage), destination.library)
+            _build_library(Commands(bundle, stage), destination.library)
         destination.check()  # again, since much time may have passed
         stale = destination.stale_files(bundle, stage)
     files.remove(stale)
     return [destination.folder / name for name in destination.outputs]
 
 
-def _build(commands: Commands, kind: str) -> None:
+def _build_library(commands: Commands, kind: str) -> None:
     target = f"the target '{commands.bundle.unit.program.target.name}'"
     require(commands.can_build, f"nnkiln cannot build C++ for {target}", "use --lang c")
     is_possible = kind == "static" or commands.has_system
     require(is_possible, f"{target} has no shared libraries", "use --library static")
-    for task in commands.library(kind):
-        task.run()
+    for invocation in commands.library(kind):
+        invocation.run()
     commands.object_file.unlink(missing_ok=True)
     is_built = commands.library_file(kind).is_file()
     require(is_built, "the compiler wrote no library", "check CC, CXX and AR")

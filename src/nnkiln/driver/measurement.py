@@ -34,7 +34,7 @@ class Measurement:
     runs: int
     latency_seconds: dict[str, float]
     peak_macs_per_second: float
-    """Of as many cores as there are threads."""
+    """The float peak of one core, times the number of threads."""
     steps: list[TimedStep]
     layers: list[Layer]
 
@@ -44,16 +44,17 @@ def measure(
     seconds: float,
     inputs_for: Callable[[Sequence[TensorInfo]], Mapping[str, Array]],
 ) -> Measurement:
-    """Half the time goes to the latency, and half to a second build that has a clock in it."""
+    """Half the time goes to the latency, and half to a second build that times each step."""
     plain = engines.compiled(options)
     inputs = inputs_for(plain.inputs)
     latencies = list(profiling.timed_runs(plain, inputs, seconds / 2))
     target = targets.find(options.target).picked_here()
-    clocked = engines.compiled(dataclasses.replace(options, target=target.name, timed=True))
+    instrumented = engines.compiled(dataclasses.replace(options, target=target.name, timed=True))
     samples = [
-        _step_seconds(clocked.library) for _ in profiling.timed_runs(clocked, inputs, seconds / 2)
+        _step_seconds(instrumented.library)
+        for _ in profiling.timed_runs(instrumented, inputs, seconds / 2)
     ]
-    description = clocked.library.layout.description
+    description = instrumented.library.layout.description
     timed = zip(description.steps, np.median(samples, axis=0), strict=True)
     return Measurement(
         target.name,

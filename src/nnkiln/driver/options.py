@@ -28,7 +28,7 @@ ModelLike: TypeAlias = "PathLike | ModelProto"
 TO_IMPORT = (ModelOptions,)
 TO_COMPILE = (*TO_IMPORT, CodeOptions)
 TO_PACKAGE = (*TO_COMPILE, PackageOptions)
-"""The groups of options that it takes to get so far."""
+"""The groups of options needed to import a model, to compile it, and to write its files."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class Options(ModelOptions, CodeOptions, PackageOptions):
     def of(
         model: ModelLike, given: Mapping[str, Any], groups: tuple[type, ...] = TO_PACKAGE
     ) -> Options:
-        """From keywords as a user gives them. None stands for the default."""
+        """Check and convert a user's keywords, which have to be of `groups`. None means default."""
         known = {option.name: option for option in declared(*groups)}
         for name in given:
             listed = ", ".join(known)
@@ -54,12 +54,12 @@ class Options(ModelOptions, CodeOptions, PackageOptions):
         return {field.name: getattr(self, field.name) for field in fields}
 
     def anchored(self) -> Self:
-        """The same from any working folder, as in another process."""
+        """With absolute paths, so that another process can use them from any working folder."""
         model = self.model.absolute() if isinstance(self.model, Path) else self.model
         return replace(self, model=model, prototxt=self.prototxt and self.prototxt.absolute())
 
     def canonical(self) -> Self:
-        """With each tensor under the name that the model's inputs and outputs will have."""
+        """With aliases, such as a TFLite signature's names, replaced by the tensors' names."""
         return self.open().canonical(self)
 
     def open(self) -> detect.Source:

@@ -24,13 +24,13 @@ InputsFor: TypeAlias = Callable[[Sequence[TensorInfo]], Mapping[str, Any]]
 
 _RUNS_WITH_STATE = 3
 _JITTER = 0.01
-"""As a share of the tolerance."""
+"""The size of the noise that is added to each sum, as a fraction of the tolerance."""
 
 
 def make_vectors(model: Model, given: bool | InputsFor) -> Vectors:
-    """`model` is optimised: its integers are those that the code has to give, bit for bit.
+    """`model` is the optimised one, so its integer results are exactly those of the generated code.
 
-    A function gives the inputs, in place of seeded ones.
+    If `given` is a function, it supplies the inputs. Otherwise they are seeded.
     """
     infos, names = _infos(model), [port.name for port in model.outputs]
 
@@ -55,7 +55,7 @@ def make_vectors(model: Model, given: bool | InputsFor) -> Vectors:
 
 
 def as_sample(model: Model, inputs: Mapping[str, Any]) -> Sample:
-    """One that carries on from the state of the sample before."""
+    """A sample that does not reset the state, and so continues from the previous one."""
     arrays, sizes = checked(inputs, _infos(model), given_sizes(model))
     return Sample(tuple(arrays), dict(zip(model.given_sizes, sizes, strict=True)), False)
 

@@ -1,4 +1,4 @@
-"""The C through which Python calls a model: `call.c`, and what that has to know of the model.
+"""The C through which Python calls a model: see `templates/bridge.c.j2` and `call.c`.
 
 Checking arrays in Python and passing them through ctypes takes longer than a small model takes to
 run. So each library has a function that CPython calls as it does its own built-ins.
@@ -25,8 +25,9 @@ if TYPE_CHECKING:
     from nnkiln.backend.emit import Program
 
 HEADER_WORDS = object.__basicsize__ // ctypes.sizeof(ctypes.c_void_p)
+"""The size of a `PyObject` in pointers, which differs between builds of CPython."""
 AXES = None
-"""The key of one more result, if outputs vary: the sizes of all their axes that do."""
+"""The key of an extra result, which holds the actual length of each dynamic axis of the outputs."""
 
 _LookUp = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
 _MakeFunction = ctypes.PYFUNCTYPE(ctypes.py_object, _LookUp, ctypes.py_object)
@@ -54,7 +55,10 @@ def function(
     inputs: Sequence[TensorInfo],
     outputs: Sequence[TensorInfo],
 ) -> Callable[[object], Any]:
-    """Runs `instance`, a `net_model`. It gives a status, or a dict of outputs at their bounds."""
+    """A function that runs `instance`, a `net_model`, on a dict of inputs.
+
+    It returns a status if it fails, or else a dict of the outputs at their largest sizes.
+    """
     pairs: list[tuple[object, object]] = [(info.name, info.dtype) for info in inputs]
     pairs += [(info.name, partial(np.empty, info.max_shape, info.dtype)) for info in outputs]
     if axes := sum(isinstance(size, str) for info in outputs for size in info.shape):

@@ -14,19 +14,19 @@ from nnkiln.runtime import bridge, memory
 from nnkiln.runtime.inputs import checked
 from nnkiln.runtime.library import Library
 from nnkiln.runtime.pool import Pool
-from nnkiln.runtime.runner import Recipe, Runner
+from nnkiln.runtime.runner import Factory, Runner
 from nnkiln.support.errors import NnkilnError, require
 from nnkiln.support.limits import out_of_memory
 
 
 class CompiledRunner(Runner):
-    def __init__(self, library: Library, threads: int, recipe: Recipe) -> None:
+    def __init__(self, library: Library, threads: int, factory: Factory) -> None:
         self.library = library
         about = self.library.layout.description
         self._arena = memory.allocate(about.arena_bytes)
         states = [self._arena[state.offset :][: state.bytes] for state in about.states]
         super().__init__(
-            about.inputs, about.outputs, about.given_sizes, states, about.identity, recipe
+            about.inputs, about.outputs, about.given_sizes, states, about.identity, factory
         )
         self._handle = self._new_instance()
         if threads > 1:
@@ -34,10 +34,10 @@ class CompiledRunner(Runner):
         self._call = bridge.function(
             self.library.functions, self._handle, self._lock, self.inputs, self.outputs
         )
-        self._varying = [info for info in self.outputs if info.shape != info.max_shape]
+        self._dynamic_outputs = [info for info in self.outputs if info.shape != info.max_shape]
 
     def _new_instance(self) -> Array:
-        """A `net_model`. The parameters' checksums were compared when they were loaded."""
+        """A `net_model`. The checksums are skipped, since `library.load` has verified them."""
         functions, params = self.library.functions, self.library.parameters
         handle = np.zeros(functions.bridge_model_bytes(), np.uint8)
         status = functions.net_init_trusted(
@@ -52,16 +52,16 @@ class CompiledRunner(Runner):
         return handle
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        try:  # `within_memory` would take longer than a small model does
+        try:  # as `within_memory` does, whose overhead exceeds a small model's whole run
             result = self._call(inputs)
-            if type(result) is not dict or self._varying:
-                return self._completed(inputs, result)
+            if type(result) is not dict or self._dynamic_outputs:
+                return self._slow_path(inputs, result)
         except MemoryError as error:
             raise out_of_memory() from error
         return result
 
-    def _completed(self, inputs: Mapping[str, Any], result: Any) -> dict[str, Array]:
-        """All but the commonest case: inputs to convert or to refuse, faults, outputs that vary."""
+    def _slow_path(self, inputs: Mapping[str, Any], result: Any) -> dict[str, Array]:
+        """Convert or refuse inputs that the bridge rejected, raise faults, trim dynamic outputs."""
         if isinstance(result, int):
             arrays, _ = checked(inputs, self.inputs, self._sizes)
             if result == Status.BAD_ARGUMENT:
@@ -72,7 +72,7 @@ class CompiledRunner(Runner):
             raise NnkilnError(MEANINGS[Status(result)])
         outputs: dict[str, Array] = result
         axes = iter(result.pop(bridge.AXES, ()))
-        for info in self._varying:
+        for info in self._dynamic_outputs:
             used = [next(axes) if isinstance(size, str) else size for size in info.shape]
             outputs[info.name].resize(used, refcheck=False)
         return outputs

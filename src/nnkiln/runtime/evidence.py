@@ -21,18 +21,18 @@ _MIN_CHANGE = 1e-4
 
 class Strength(IntEnum):
     NONE = 0
-    """There are next to no numbers to compare."""
+    """There are almost no finite numbers to compare."""
     WEAK = 1
     """There are numbers, but wrong code could give them too: zeros, or saturated results."""
     GOOD = 2
 
 
 class Evidence(NamedTuple):
-    """What one tensor shows, over all samples."""
+    """How much a comparison of one tensor proves, over all samples."""
 
     strength: Strength
     defined_share: float = 1.0
-    """Of the elements that are not NaN."""
+    """The fraction of the elements that are not NaN."""
     flaw: str = ""
     """Why it is not good, as in "output 'y' is always empty"."""
 
@@ -48,7 +48,7 @@ BEST = Evidence(Strength.GOOD)
 def assess(
     model: Model, samples: Sequence[Tensors], results: Sequence[Tensors]
 ) -> dict[str, Evidence]:
-    """For each output in `results`, but for constants and those of size 0."""
+    """The evidence of each output in `results`, except for constant and empty ones."""
     inputs_vary = any(
         not np.array_equal(x, samples[0][name]) for each in samples[1:] for name, x in each.items()
     )
@@ -70,18 +70,18 @@ def _evidence(tensors: Sequence[Array], inputs_vary: bool) -> Evidence:
         return Evidence(Strength.NONE, defined, "holds only NaN or infinity")
     if numbers.size < _MIN_FINITE_SHARE * (numbers.size + nans):
         return Evidence(Strength.NONE, defined, f"is NaN in {nans:,} of {size:,} elements")
-    if numbers.size < _MIN_FINITE_SHARE * size:  # as a mask may make it, on any data
+    if numbers.size < _MIN_FINITE_SHARE * size:  # A mask of -inf can cause this on any data.
         return Evidence(
             Strength.WEAK, defined, f"is finite in {numbers.size:,} of {size:,} elements"
         )
     if (numbers == numbers[0]).all() and float(numbers[0]).is_integer():
         return Evidence(Strength.WEAK, defined, f"is always {float(numbers[0]):g}")
-    if inputs_vary and _are_alike(tensors):
+    if inputs_vary and _are_all_equal(tensors):
         return Evidence(Strength.WEAK, defined, "is the same for every sample")
     return Evidence(Strength.GOOD, defined)
 
 
-def _are_alike(tensors: Sequence[Array]) -> bool:
+def _are_all_equal(tensors: Sequence[Array]) -> bool:
     first, *others = tensors
     if first.dtype.kind != "f":
         return all(np.array_equal(y, first) for y in others)

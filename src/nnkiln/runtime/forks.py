@@ -10,7 +10,7 @@ import weakref
 def new_lock(guards_state: bool) -> threading.Lock:
     """A lock that is free in a forked child, where the thread that held it does not exist.
 
-    If it guards a model's state, a fork waits for it, so that the child gets no half-made state.
+    If it guards a model's state, a fork waits for it, so the child's state is consistent.
     """
     lock = threading.Lock()
     with _REGISTRY:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.formats.nnmp.description import Endpoint, VaryingSize
+from nnkiln.formats.nnmp.description import DynamicSize, Endpoint
 from nnkiln.ir import size_parser
 from nnkiln.ir.size_solver import solve
 from nnkiln.ir.sizes import Size, Symbol, substitute
@@ -24,7 +24,7 @@ class TensorInfo:
     name: str
     dtype: DType
     shape: tuple[int | str, ...]
-    """An axis that varies is the name of its size, or a formula of such names."""
+    """A dynamic axis is the name of its size, or a formula of such names."""
     max_shape: tuple[int, ...]
     scale: float | None
     zero_point: int | None
@@ -36,14 +36,14 @@ class TensorInfo:
         return TensorInfo(endpoint.name, dtype, endpoint.axes, endpoint.shape, *quantization)
 
     def shape_at(self, sizes: Mapping[str, Size]) -> tuple[Size, ...]:
-        """The shape of an input, where `sizes` has each size that varies."""
+        """The shape of an input, given the value of each dynamic size."""
         return tuple(
             axis if isinstance(axis, int) else _axis_at(axis, sizes) for axis in self.shape
         )
 
     @property
     def quantizing(self) -> str:
-        """What to tell someone who has real numbers for it."""
+        """The hint for a user who passes floats to this quantised input."""
         shift = f"{self.zero_point or 0:+}"
         formula = f"round(x / {self.scale}) {shift[0]} {shift[1:]}"
         return f"quantise it: {formula}, clipped to {self.dtype}"
@@ -57,9 +57,9 @@ def spelled(dtype: DType | str, shape: Sequence[int | str]) -> str:
 
 
 def checked(
-    given: Mapping[str, Any], inputs: Sequence[TensorInfo], sizes: Sequence[VaryingSize]
+    given: Mapping[str, Any], inputs: Sequence[TensorInfo], sizes: Sequence[DynamicSize]
 ) -> tuple[list[Array], list[int]]:
-    """The inputs in order, each aligned and row-major, and the values that they give `sizes`."""
+    """The inputs in order, each aligned and row-major, and the `sizes` that they imply."""
     _check_names(given, inputs)
     arrays = [_converted(given[info.name], info) for info in inputs]
     for info, array in zip(inputs, arrays, strict=True):
@@ -69,7 +69,7 @@ def checked(
 
 
 def _sizes_of(
-    arrays: Sequence[Array], inputs: Sequence[TensorInfo], sizes: Sequence[VaryingSize]
+    arrays: Sequence[Array], inputs: Sequence[TensorInfo], sizes: Sequence[DynamicSize]
 ) -> list[int]:
     """Takes each size from one axis, and then checks all the axes against them."""
     symbols = {size.name: Symbol(size.name, size.low, size.high).size for size in sizes}
@@ -169,11 +169,11 @@ def _shape_hint(shape: tuple[int, ...], info: TensorInfo) -> str:
         return "a run takes one sample: loop over the first axis"
     if len(shape) != rank:
         return f"give an array with {rank} axes"
-    return f"give an array of that shape, or {_recompile(shape, info)}"
+    return f"give an array of that shape, or {_recompile_hint(shape, info)}"
 
 
 def _channels_hint(shape: tuple[int, ...], info: TensorInfo) -> str | None:
-    """The first axis may count samples."""
+    """Suggest a move between channels first and last, if that fits. Axis 0 may count samples."""
     for where, source, place in (("first", -1, 1), ("last", 1, -1)) if len(shape) > 2 else ():
         moved = list(shape)
         moved.insert(place % len(shape), moved.pop(source))
@@ -182,7 +182,7 @@ def _channels_hint(shape: tuple[int, ...], info: TensorInfo) -> str | None:
     return None
 
 
-def _recompile(shape: tuple[int, ...], info: TensorInfo) -> str:
+def _recompile_hint(shape: tuple[int, ...], info: TensorInfo) -> str:
     return f"compile with --input-shape {info.name}={','.join(map(str, shape))}"
 
 

@@ -11,12 +11,12 @@ from nnkiln.formats.nnmp.description import Endpoint, given_sizes
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import checked
-from nnkiln.runtime.runner import Recipe, Runner
+from nnkiln.runtime.runner import Factory, Runner
 from nnkiln.support.limits import within_memory
 
 
 class InterpretedRunner(Runner):
-    def __init__(self, model: Model, recipe: Recipe) -> None:
+    def __init__(self, model: Model, factory: Factory) -> None:
         self._model = model
         super().__init__(
             map(Endpoint.of, model.inputs),
@@ -24,7 +24,7 @@ class InterpretedRunner(Runner):
             given_sizes(model),
             [state.initial.copy() for state in model.states],
             model.identity,
-            recipe,
+            factory,
         )
 
     @within_memory()

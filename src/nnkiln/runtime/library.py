@@ -18,7 +18,7 @@ from nnkiln.toolchain.compilers import Compiler
 if TYPE_CHECKING:
     from nnkiln.backend.emit import Program
 
-_LIBRARY, _SEAL, _WARNINGS = "net.so", "net.so.sha256", "warnings.json"
+_LIBRARY, _DIGEST, _WARNINGS = "net.so", "net.so.sha256", "warnings.json"
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,18 @@ class Library:
 
 
 def build(program: Program, compiler: Compiler, folder: Path) -> None:
-    """In a folder that has the model's files under the name `net`."""
+    """Build the library in a folder that holds the model's files under the name `net`."""
     (folder / "bridge.c").write_text(bridge.source(program), "ascii")
     compiler.build_library(folder / "bridge.c", folder / _LIBRARY)
     require((folder / _LIBRARY).exists(), "the C compiler wrote no library", "check CC")
     (folder / _WARNINGS).write_text(json.dumps(program.model.warnings), "ascii")
-    (folder / _SEAL).write_bytes(digest(folder / _LIBRARY))
+    (folder / _DIGEST).write_bytes(digest(folder / _LIBRARY))
 
 
 def load(folder: Path) -> Library:
-    # The system's loader crashes on a library that is cut short.
-    is_whole = digest(folder / _LIBRARY) == (folder / _SEAL).read_bytes()
-    require(is_whole, f"{folder / _LIBRARY} is damaged")
+    # The system's loader crashes on a truncated library, so check its digest first.
+    is_intact = digest(folder / _LIBRARY) == (folder / _DIGEST).read_bytes()
+    require(is_intact, f"{folder / _LIBRARY} is damaged")
     data = memory.mapped(folder / "net.params")
     try:
         functions = ctypes.CDLL(str(folder / _LIBRARY))

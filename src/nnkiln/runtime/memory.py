@@ -16,17 +16,17 @@ _HUGE_PAGE = 2 << 20
 
 
 def mapped(path: Path) -> Array:
-    """A file's bytes, which every runner of a model shares. A copy in huge pages is no faster."""
+    """A file mapped read-only, so that all runners share it. A copy in huge pages is no faster."""
     require(path.stat().st_size, f"{path} is empty")
     return np.memmap(path, np.uint8, "r")
 
 
 def allocate(size: int) -> Array:
-    """Zeroed bytes that start a page: a huge page if they are many and the system has such."""
+    """Zeroed, page-aligned memory. A large block uses huge pages if the system has them."""
     wants_huge = size >= _HUGE_PAGE // 8 and hasattr(mmap, "MADV_HUGEPAGE")
     page = _HUGE_PAGE if wants_huge else mmap.PAGESIZE
     try:
-        # Private, so that a forked process has a state of its own.
+        # A private mapping, so that a forked process has a state of its own.
         pages = mmap.mmap(-1, round_up(size, page) + page, access=mmap.ACCESS_COPY)
     except (OSError, OverflowError) as error:
         raise NnkilnError(

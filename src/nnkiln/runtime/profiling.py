@@ -1,4 +1,4 @@
-"""Measures a compiled model, and what the CPU can do at best."""
+"""Measures a compiled model, and the CPU's peak throughput."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from nnkiln.toolchain.compilers import find_compiler
 
 _WARM_UP_RUNS, _MIN_RUNS = 2, 10
 _CHAINS = 12
-"""Independent sums: enough to hide an FMA's latency, and few enough for 16 registers."""
+"""Independent accumulators: enough to hide an FMA's latency, and few enough for 16 registers."""
 
 
 def seeded_inputs(inputs: Iterable[TensorInfo], seed: int = 0) -> dict[str, Array]:
@@ -39,7 +39,7 @@ def seeded_inputs(inputs: Iterable[TensorInfo], seed: int = 0) -> dict[str, Arra
 
 
 def timed_runs(runner: Runner, inputs: Mapping[str, Array], seconds: float) -> Iterator[float]:
-    """Run again and again for about `seconds`, and give the time of each run."""
+    """Run repeatedly for about `seconds`, and yield the time of each run."""
     for _ in range(_WARM_UP_RUNS):
         runner.run(inputs)
     end, runs = time.perf_counter() + seconds, 0

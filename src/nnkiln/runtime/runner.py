@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from nnkiln.formats import saved_state
-from nnkiln.formats.nnmp.description import Endpoint, VaryingSize
+from nnkiln.formats.nnmp.description import DynamicSize, Endpoint
 from nnkiln.ir.types import Array
 from nnkiln.runtime import forks
 from nnkiln.runtime.inputs import TensorInfo
 
-Recipe: TypeAlias = Callable[[], "Runner"]
-"""Makes a runner like this one, also in another process."""
+Factory: TypeAlias = Callable[[], "Runner"]
+"""A picklable function that makes a new runner of the same model."""
 
 
 class Runner(ABC):
@@ -28,21 +28,21 @@ class Runner(ABC):
         self,
         inputs: Iterable[Endpoint],
         outputs: Iterable[Endpoint],
-        sizes: Sequence[VaryingSize],
+        sizes: Sequence[DynamicSize],
         states: Sequence[Array],
         identity: int,
-        recipe: Recipe,
+        factory: Factory,
     ) -> None:
         """`states` are the arrays in which the engine keeps its state, changing them in place."""
         self.inputs = tuple(map(TensorInfo.of, inputs))
         self.outputs = tuple(map(TensorInfo.of, outputs))
         self._sizes, self._states, self._identity = sizes, states, identity
-        self._recipe = recipe
+        self._factory = factory
         self._lock = forks.new_lock(guards_state=bool(states))
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """The outputs by name, in the model's order. The caller owns them."""
+        """Run the model once. Returns new arrays by name, in the model's order."""
 
     def reset(self) -> None:
         """Put the state back to its initial value."""
@@ -56,7 +56,7 @@ class Runner(ABC):
         return saved_state.pack(self._identity, states)
 
     def restore_state(self, saved: bytes) -> None:
-        """Go back to what `save_state` gave. If that is refused, the present state is kept."""
+        """Load what `save_state` returned. If that is refused, the current state is kept."""
         size = sum(state.nbytes for state in self._states)
         data, offset = saved_state.unpack(bytes(memoryview(saved)), self._identity, size), 0
         with self._lock:
@@ -64,9 +64,9 @@ class Runner(ABC):
                 state[...] = np.ndarray(state.shape, state.dtype, data, offset)
                 offset += state.nbytes
 
-    def __reduce__(self) -> tuple[Recipe, tuple[()], bytes]:
-        """A copy is made from the model again, and then takes over the state."""
-        return self._recipe, (), self.save_state()
+    def __reduce__(self) -> tuple[Factory, tuple[()], bytes]:
+        """Unpickling makes a new runner from the model, and restores the state into it."""
+        return self._factory, (), self.save_state()
 
     __setstate__ = restore_state
 

@@ -23,14 +23,14 @@ class Spread(NamedTuple):
     """The bounds of uniform random inputs."""
 
     reals: tuple[float, float]
-    """Of floats, and of the numbers that quantised integers stand for."""
+    """For floats, and for the real values of quantised integers."""
     integers: tuple[int, int]
 
     def __str__(self) -> str:
         return f"{self.reals[0]:g}..{self.reals[1]:g}"
 
 
-# For logarithms and roots, thresholds, pixels, layers that saturate, and samples of sound.
+# Ranges that suit logarithms and roots, thresholds, pixels, saturating layers, and audio samples.
 _OTHER_SPREADS = (
     Spread((0, 1), (1, 1)),
     Spread((-10, 10), (0, 9)),
@@ -45,44 +45,44 @@ _OTHER_SPREADS = (
 class Seeded(NamedTuple):
     samples: Sequence[Tensors]
     spreads: Sequence[Spread] = ()
-    """Those that serve in place of the usual one, or beside it."""
+    """The ranges that were used other than the default one."""
 
 
 def find_samples(
     model: Model, plans: Sequence[tuple[int, Sequence[TensorInfo]]], run: Run, may_mix: bool
 ) -> Seeded:
-    """The usual seeded samples, unless those of another spread give better evidence.
+    """Seeded samples from the default range, or from another if that gives better evidence.
 
     `plans` has the seed of each sample, and its inputs at the sizes to draw. With `may_mix`, the
-    samples of several spreads are joined where outputs need different ones.
+    samples of several ranges are joined if different outputs need different ranges.
     """
 
     def assessed(seeded: Seeded) -> list[Evidence]:
-        """Empty if the model does not take the samples."""
+        """Empty if a run on the samples fails."""
         try:
             return list(assess(model, seeded.samples, run(seeded.samples)).values())
         except NnkilnError:
             return []
 
     best = Seeded([seeded_inputs(inputs, seed) for seed, inputs in plans])
-    shown = assessed(best)
+    best_evidence = assessed(best)
     for spread in _OTHER_SPREADS:
-        if shown and all(each == BEST for each in shown):
+        if best_evidence and all(each == BEST for each in best_evidence):
             break
-        other = Seeded([_drawn(inputs, seed, spread) for seed, inputs in plans], [spread])
+        other = Seeded([_random_inputs(inputs, seed, spread) for seed, inputs in plans], [spread])
         found = assessed(other)
-        pairs = list(zip(found, shown, strict=False))
+        pairs = list(zip(found, best_evidence, strict=False))
         gains = any(new.strength > old.strength for new, old in pairs)
         loses = any(new.strength < old.strength for new, old in pairs)
         if may_mix and gains and loses:
             other = Seeded([*best.samples, *other.samples], [*best.spreads, spread])
             found = assessed(other)
-        if sum(each.rank for each in found) > sum(each.rank for each in shown):
-            best, shown = other, found
+        if sum(each.rank for each in found) > sum(each.rank for each in best_evidence):
+            best, best_evidence = other, found
     return best
 
 
-def _drawn(inputs: Sequence[TensorInfo], seed: int, spread: Spread) -> Tensors:
+def _random_inputs(inputs: Sequence[TensorInfo], seed: int, spread: Spread) -> Tensors:
     random = np.random.default_rng(seed)
 
     def draw(info: TensorInfo) -> Array:

@@ -1,4 +1,4 @@
-"""Keeps builds by content: one folder each, which appears whole and never changes.
+"""A content-addressed build cache: one folder for each build, created atomically and then fixed.
 
 Processes share it without locks. A folder is filled under a private name and then renamed; if two
 build the same thing, one rename fails and nothing is lost. An entry that cannot be opened, because
@@ -26,11 +26,12 @@ T = TypeVar("T")
 _MAX_ENTRIES = 1000
 _DEFAULT_MEGABYTES = 2048
 _ENTRY, _UNFINISHED = ".build", ".unfinished"
-_ABANDONED_AFTER = 24 * 60 * 60
+_ABANDONED_AFTER_SECONDS = 24 * 60 * 60
 
 
 class Entry(NamedTuple):
     used: float
+    """When it was last used."""
     bytes: int
     path: Path
 
@@ -41,7 +42,7 @@ def folder() -> Path:
 
 
 def find(key: str, open: Callable[[Path], T]) -> T | None:
-    """`open` the entry of `key`, if there is a sound one. The result must not need the folder."""
+    """`open` the entry of `key`, if it is intact. The result must survive the folder's eviction."""
     entry = _entry(key)
     try:
         opened = open(entry)
@@ -54,15 +55,15 @@ def find(key: str, open: Callable[[Path], T]) -> T | None:
 
 def add(key: str, build: Callable[[Path], None], open: Callable[[Path], T]) -> T:
     """Have `build` fill the entry of `key`, in place of any that is there, and `open` it."""
-    entry, most_bytes = _entry(key), limit()
+    entry, max_bytes = _entry(key), limit()
     shutil.rmtree(entry, ignore_errors=True)
     hint = "free some space, or set NNKILN_CACHE_DIR to another folder"
-    with attempting(f"build the model in {entry.parent}", hint), _workshop() as name:
+    with attempting(f"build the model in {entry.parent}", hint), _staging_folder() as name:
         build(Path(name))
         opened = open(Path(name))
         with suppress(OSError):
             Path(name).rename(entry)
-    _evict(most_bytes)
+    _evict(max_bytes)
     return opened
 
 
@@ -74,12 +75,12 @@ def limit() -> int:
 
 
 def entries() -> list[Entry]:
-    """Those used last come first."""
+    """The most recently used come first."""
     return _listed(_ENTRY)
 
 
 def clear() -> list[Entry]:
-    """Remove every entry, and give them. What is being built stays."""
+    """Remove every entry, and return them. Builds in progress are left alone."""
     removed = entries()
     for entry in removed:
         with attempting(f"remove {entry.path}"), suppress(FileNotFoundError):
@@ -92,8 +93,8 @@ def _entry(key: str) -> Path:
     return folder() / f"{key}{_ENTRY}"
 
 
-def _workshop() -> tempfile.TemporaryDirectory[str]:
-    """In the cache, or among the temporary files if the cache cannot be written."""
+def _staging_folder() -> tempfile.TemporaryDirectory[str]:
+    """Where to build: in the cache, or among the temporary files if that is read-only."""
     with suppress(OSError):
         folder().mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryDirectory(_UNFINISHED, dir=folder(), ignore_cleanup_errors=True)
@@ -110,14 +111,14 @@ def _listed(suffix: str) -> list[Entry]:
     return sorted(found, reverse=True)
 
 
-def _evict(most_bytes: int) -> None:
-    """Remove the entries that were used longest ago, and what killed processes left."""
+def _evict(max_bytes: int) -> None:
+    """Remove the least recently used entries, and the unfinished builds of killed processes."""
     for unfinished in _listed(_UNFINISHED):
-        if unfinished.used < time.time() - _ABANDONED_AFTER:
+        if unfinished.used < time.time() - _ABANDONED_AFTER_SECONDS:
             shutil.rmtree(unfinished.path, ignore_errors=True)
     kept_bytes = kept = 0
     for entry in entries():
-        if kept_bytes + entry.bytes <= most_bytes and kept < _MAX_ENTRIES:
+        if kept_bytes + entry.bytes <= max_bytes and kept < _MAX_ENTRIES:
             kept_bytes, kept = kept_bytes + entry.bytes, kept + 1
         else:
             shutil.rmtree(entry.path, ignore_errors=True)

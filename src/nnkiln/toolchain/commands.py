@@ -12,7 +12,7 @@ from nnkiln.toolchain.compilers import ARCHIVER, C_COMPILER, CPP_COMPILER, Comma
 
 
 @dataclass(frozen=True)
-class Task:
+class Invocation:
     tool: Tool
     command: Command
     arguments: Command
@@ -41,16 +41,16 @@ class Commands:
     def library_file(self, kind: str) -> Path:
         return self.folder / f"lib{self.bundle.stem}.{'so' if kind == 'shared' else 'a'}"
 
-    def object(self, *flags: str) -> Task:
+    def object(self, *flags: str) -> Invocation:
         return self._compile(self.object_file, *flags, "-c", self._path("code"))
 
-    def library(self, kind: str) -> list[Task]:
+    def library(self, kind: str) -> list[Invocation]:
         library = self.library_file(kind)
         if kind == "shared":
             naming = "-install_name" if sys.platform == "darwin" else "-soname"
             flags = ("-fPIC", "-shared", f"-Wl,{naming},{library.name}")
             return [self._compile(library, *flags, self._path("code"), *self.link_flags)]
-        packing = self._task(ARCHIVER, "rcs", _argument(library), _argument(self.object_file))
+        packing = self._invocation(ARCHIVER, "rcs", _argument(library), _argument(self.object_file))
         return [self.object(*["-fPIC"] * self.has_system), packing]
 
     def self_test(self) -> str:
@@ -69,30 +69,30 @@ class Commands:
 
     @property
     def can_build(self) -> bool:
-        """Without a system, zig has no exceptions for the class."""
+        """The C++ class throws, and zig has no exceptions on a freestanding target."""
         return self.has_system or not self.bundle.wrapper
 
     @property
     def _is_cross(self) -> bool:
         return not self.bundle.unit.program.target.builds_here()
 
-    def _compile(self, result: Path, *arguments: str, is_program: bool = False) -> Task:
+    def _compile(self, result: Path, *arguments: str, is_program: bool = False) -> Invocation:
         """For another processor, a program is linked statically, and a library against glibc."""
         compiler = CPP_COMPILER if self.bundle.wrapper else C_COMPILER
         target = self.bundle.unit.program.target
         flags = target.toolchain.static_zig_flags if is_program else target.toolchain.zig_flags
         cross = flags if self._is_cross else ()
-        return self._task(compiler, *cross, "-O2", *arguments, "-o", _argument(result))
+        return self._invocation(compiler, *cross, "-O2", *arguments, "-o", _argument(result))
 
-    def _task(self, tool: Tool, *arguments: str) -> Task:
-        """Even if the tool is missing: the files may be meant for another machine."""
+    def _invocation(self, tool: Tool, *arguments: str) -> Invocation:
+        """A missing tool gets its usual name, since the user may build on another machine."""
         tool = replace(tool, is_cross=self._is_cross)
-        return Task(tool, tool.find() or tool.names[:1], arguments)
+        return Invocation(tool, tool.find() or tool.names[:1], arguments)
 
     def _path(self, part: Part) -> str:
         return _argument(self.folder / self.bundle.names[part])
 
 
 def _argument(path: Path) -> str:
-    """A path that no command takes for an option."""
+    """The path, written so that no tool mistakes it for an option or a response file."""
     return f"./{path}" if str(path).startswith(("-", "@")) else str(path)

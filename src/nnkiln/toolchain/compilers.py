@@ -27,13 +27,13 @@ class Tool:
     title: str
     variable: str
     names: tuple[str, ...]
-    """The first is also zig's name for it."""
+    """Its usual program names. The first is also zig's subcommand for it."""
     zig_flags: Command = ()
     is_cross: bool = False
     """Whether it is for another kind of processor, and so has to be zig's."""
 
     def find(self) -> Command | None:
-        """What the variable says, else the system's, else the one in the `ziglang` package."""
+        """The environment variable's command, else the system's tool, else that of `ziglang`."""
         if self.is_cross:
             return (*ZIG, self.names[0])
         if chosen := os.environ.get(self.variable, "").strip():
@@ -41,16 +41,16 @@ class Tool:
                 return (chosen,) if shutil.which(chosen) else tuple(shlex.split(chosen))
             except ValueError as error:
                 message = f"{self.variable} is not a command: {error}"
-                raise NnkilnError(message, self._way_out) from error
+                raise NnkilnError(message, self._hint) from error
         for name in filter(shutil.which, self.names):
             return (name,)
         has_zig = importlib.util.find_spec("ziglang")
         return (*ZIG, self.names[0], *self.zig_flags) if has_zig else None
 
     def run(self, command: Command, *arguments: str) -> str:
-        """What it prints."""
+        """Run it, and return what it prints."""
         name = f"the {self.title} `{shlex.join(command)}`"
-        with attempting(f"run {name}", self._way_out), progress.stage(f"running {name}"):
+        with attempting(f"run {name}", self._hint), progress.stage(f"running {name}"):
             done = subprocess.run(
                 (*command, *arguments),
                 stdin=subprocess.DEVNULL,
@@ -59,18 +59,18 @@ class Tool:
                 errors="replace",
             )
         if done.returncode:
-            said = [line[:300] for line in done.stdout.splitlines()[:12]]
-            raise NnkilnError(f"{name} failed with status {done.returncode}", *said, self._way_out)
+            output = [line[:300] for line in done.stdout.splitlines()[:12]]
+            raise NnkilnError(f"{name} failed with status {done.returncode}", *output, self._hint)
         return done.stdout
 
     @property
-    def _way_out(self) -> str:
+    def _hint(self) -> str:
         if self.is_cross:
             return "building for another processor takes `pip install ziglang`"
         return f"set {self.variable} to a working {self.title}, or unset it to let nnkiln find one"
 
 
-# zig builds for this very CPU unless told not to; the target alone is to decide that.
+# zig defaults to -march=native. Only the generated code's attributes may enable instructions.
 C_COMPILER = Tool("C compiler", "CC", ("cc", "gcc", "clang"), ("-mcpu=baseline",))
 CPP_COMPILER = Tool("C++ compiler", "CXX", ("c++", "g++", "clang++"), ("-mcpu=baseline",))
 ARCHIVER = Tool("archiver", "AR", ("ar",))

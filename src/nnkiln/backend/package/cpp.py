@@ -13,7 +13,7 @@ from nnkiln.support.errors import require
 
 MAX_DIMS = 8
 
-_NO_NAMESPACE = """
+_RESERVED_NAMES = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept
     const consteval constexpr constinit continue decltype default delete do double else enum
     explicit export extern false float for friend goto if inline int linux long main mutable
@@ -22,11 +22,11 @@ _NO_NAMESPACE = """
     typedef typeid typename union unix unsigned using virtual void volatile while xor xor_eq
     clock exp log rand random remove select signal sin system time
 """
-"""Keywords, and those global names of the system's that someone might well give a model."""
+"""C++ keywords, and global names of the C library that are likely choices for a model's name."""
 
 
 def check_namespace(name: str) -> None:
-    is_free = name not in _NO_NAMESPACE.split()
+    is_free = name not in _RESERVED_NAMES.split()
     require(is_free, f"'{name}' cannot name a C++ namespace", "choose another with --name")
 
 
@@ -66,7 +66,7 @@ class Accessors(TensorArgument):
 class Wrapper:
     unit: Unit
     main_output: str | None
-    """The one that `getOutput` gives."""
+    """The name of the output that `getOutput` returns, if there is such a method."""
     namespace: str | None
 
     def __post_init__(self) -> None:

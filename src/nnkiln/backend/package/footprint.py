@@ -18,8 +18,8 @@ def ram_in_words(about: Description) -> str:
     )
 
 
-def check_ram(about: Description, limit: int, is_frugal: bool) -> None:
-    """`is_frugal` says that the code is optimised for memory already."""
+def check_ram(about: Description, limit: int, favors_memory: bool) -> None:
+    """Enforce `--max-ram`. `favors_memory` says that `--optimize memory` is already in effect."""
     if ram_bytes(about) <= limit:
         return
     hints = []
@@ -32,7 +32,7 @@ def check_ram(about: Description, limit: int, is_frugal: bool) -> None:
             f"to {results}{f', in {owner.title}' if peak.layers else ''}"
         )
     ways = "smaller inputs or a smaller model; `nnkiln inspect` shows every step"
-    hints.append(f"try {'' if is_frugal else '--optimize memory, '}{ways}")
+    hints.append(f"try {'' if favors_memory else '--optimize memory, '}{ways}")
     raise NnkilnError(
         f"the model needs {ram_in_words(about)} of RAM, but --max-ram is {limit:,}", *hints
     )

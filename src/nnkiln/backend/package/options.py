@@ -38,8 +38,8 @@ class PackageOptions:
     self_test: bool | Callable[..., Mapping[str, Any]] = option(
         False, "Add a program that checks stored vectors.", convert=_test_inputs
     )
-    """A function is given the model's inputs, and gives data for them in place of seeded data."""
+    """A function takes the model's list of inputs, and returns the test's data for them."""
     dump_ir: Path | None = option(
         None, "Write the graph after each pass, the plan and the kernel IR.", "DIR", convert=Path
     )
-    force: bool = option(False, "Replace files that nnkiln did not write.")
+    force: bool = option(False, "Replace files that nnkiln did not write, but no input.")

@@ -6,7 +6,7 @@ from nnkiln.ir.ops import Fault
 
 
 class Status(enum.IntEnum):
-    """The numbers never change. Each `Fault` is here under its own name."""
+    """The numbers never change. Each `Fault` has a status of the same name."""
 
     OK = 0
     BAD_ARGUMENT = 1

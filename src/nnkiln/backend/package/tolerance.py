@@ -17,8 +17,8 @@ from nnkiln.ir.types import F64, Array
 
 MIN_MAGNITUDE = 0.01
 """Functions such as the sigmoid and erf have an absolute error, however small their result is."""
-_MAX_SORTED = 1 << 16
-"""The elements from which the typical magnitude is estimated."""
+_MAX_SAMPLED = 1 << 16
+"""The typical magnitude is estimated from a sample of at most this many elements."""
 
 
 class Magnitudes(NamedTuple):
@@ -30,14 +30,14 @@ class Magnitudes(NamedTuple):
 
     @staticmethod
     def of(tensors: Sequence[Array], tolerance: float) -> Magnitudes:
-        """`tensors` has the right values, for each sample."""
+        """`tensors` holds the tensor's expected values, one array for each sample."""
         sizes = np.concatenate([np.abs(y[np.isfinite(y) & (y != 0)]) for y in tensors])
         gain = tolerance**-0.5 if tolerance else 1.0
         if not sizes.size:
             return Magnitudes(gain, MIN_MAGNITUDE, MIN_MAGNITUDE)
         largest = float(sizes.max())
-        if sizes.size > _MAX_SORTED:
-            sizes = np.random.default_rng(0).choice(sizes, _MAX_SORTED)
+        if sizes.size > _MAX_SAMPLED:
+            sizes = np.random.default_rng(0).choice(sizes, _MAX_SAMPLED)
         # The lower quartile of the distinct values, since a mask may fill most of the tensor.
         distinct = np.unique(sizes)
         typical = float(distinct[len(distinct) // 4])

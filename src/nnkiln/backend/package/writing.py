@@ -10,7 +10,7 @@ from nnkiln.support import files
 
 
 def write(unit: Unit, folder: Path) -> list[Path]:
-    """The files written. Files that were there are replaced only once all are complete."""
+    """Write the files and return their paths. Old files are replaced once all are complete."""
     bundle = Bundle(unit, unit.name)
     with files.staged(folder) as stage:
         bundle.write(stage)

@@ -1,4 +1,4 @@
-"""Rewrites nnc's spellings of its flags as the usual ones."""
+"""Rewrites a command line in nnc's flag syntax into the syntax that Typer parses."""
 
 from __future__ import annotations
 

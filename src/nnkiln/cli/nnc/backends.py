@@ -1,4 +1,4 @@
-"""What nnc's targets write."""
+"""Implements nnc's targets: the interpreter, and C++."""
 
 from __future__ import annotations
 
@@ -25,15 +25,15 @@ from nnkiln.support.errors import located
 _C_NAME = "nnc"
 
 
-def interpret(options: Options, input_dir: Path, output_dir: Path, dump: bool, force: bool) -> None:
+def interpret(options: Options, input_dir: Path, output_dir: Path, dump: bool) -> None:
     runner = engines.interpreted(options)
     samples = tensor_files.read_samples(
         runner.inputs, tensor_files.locate(runner.inputs, input_dir)
     )
-    output_files.check(runner.outputs, output_dir, "hdf5", force)
+    output_files.check(runner.outputs, output_dir, "hdf5", options.force)
     outputs = samples.run(runner)
     if dump:
-        with dumps.dumping(output_dir, force) as observe:
+        with dumps.dumping(output_dir, options.force) as observe:
             optimize(options.load(), targets.GENERIC, observe)
     tensor_files.write_outputs(outputs, output_dir, "hdf5")
     if samples.are_many:
@@ -58,7 +58,7 @@ def generate(options: Options, to: Destination, has_inner: bool) -> None:
         options = dataclasses.replace(options, output_tensors=_inner_tensors(source, options))
     with dumps.dumping(to.dump_ir, to.force) as observe:
         unit = Unit(compile_program(source, options, observe), _C_NAME, embed=False)
-    # To nnc, a Caffe model's one output is that of its last layer.
+    # As in nnc, `getOutput` of a Caffe model with several outputs returns the last one.
     has_main = len(own) == 1 or (own and source.format == detect.CAFFE)
     with located(source.label):
         wrapper = Wrapper(unit, own[-1] if has_main else None, namespace=None)
@@ -66,6 +66,6 @@ def generate(options: Options, to: Destination, has_inner: bool) -> None:
 
 
 def _inner_tensors(source: detect.Source, options: ModelOptions) -> tuple[str, ...]:
-    """Those that nnc has a getter for: the named ones that its `Tensor` can hold."""
+    """The tensors that nnc has getters for: every named one that fits its `Tensor` class."""
     ports = source.load(dataclasses.replace(options, output_tensors=(EVERY_TENSOR,))).outputs
     return tuple(p.name for p in ports if p.type.dtype == F32 and len(p.type.shape) <= MAX_DIMS)

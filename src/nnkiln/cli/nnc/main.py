@@ -10,7 +10,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from nnkiln.cli import feedback
-from nnkiln.cli.application import Command, Force, launch, new_app
+from nnkiln.cli.application import Command, launch, new_app
 from nnkiln.cli.nnc.arguments import normalized
 from nnkiln.cli.options import option, with_options
 from nnkiln.driver.options import TO_COMPILE, Options
@@ -19,7 +19,8 @@ from nnkiln.support import files
 from nnkiln.support.errors import located, require
 
 _CPUS = {"x86-c++": "x86-64", "arm-c++": "generic"}
-"""A build script says nothing of its processor, and nnc's Arm code also ran on 32-bit ones."""
+"""Our target for each of nnc's. They name no processor, so both have to run on any of its kind,
+which for Arm includes 32-bit ones."""
 
 app = new_app()
 
@@ -49,7 +50,7 @@ def _target(name: str) -> str:
 
 @app.command(cls=_Command)
 @feedback.with_feedback
-@with_options(TO_COMPILE, without=("target",))
+@with_options(TO_COMPILE, without=("target",), also=("force",))
 def nnc(
     nnmodel: Annotated[Path, option("FILE", "The model.", "--nnmodel", "-m")],
     options: Options,
@@ -71,7 +72,6 @@ def nnc(
         bool, typer.Option("--outputs-only", help="No getters for inner tensors: faster code.")
     ] = False,
     cpu: Annotated[str | None, option("NAME", "One of nnkiln's targets, such as neon.")] = None,
-    force: Force = False,
 ) -> None:
     """Compile a model to NAME.h, NAME.cpp and NAME.params, or interpret it, as nnc does.
 
@@ -93,12 +93,12 @@ def nnc(
     from nnkiln.cli.nnc import backends
 
     if target == "interpreter":
-        backends.interpret(options, input_data_dir, output_dir, dump, force)
+        backends.interpret(options, input_data_dir, output_dir, dump)
     else:
         base = Path(f"{output_dir}/{output}")
         is_name = output.rpartition("/")[2].strip(".") and base.name.isprintable()
         require(is_name and not {'"', "\\"} & set(base.name), f"{output!r} cannot name a header")
-        destination = backends.destination(base, output_dir if dump else None, force)
+        destination = backends.destination(base, output_dir if dump else None, options.force)
         backends.generate(
             replace(options, target=cpu or _CPUS[target]), destination, not outputs_only
         )

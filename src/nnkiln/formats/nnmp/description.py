@@ -16,7 +16,7 @@ from nnkiln.ir.types import TensorType
 
 @dataclass(frozen=True)
 class Endpoint:
-    """An input or an output, at its largest."""
+    """An input or an output, with each dynamic size at its upper bound."""
 
     name: str
     dtype: str
@@ -27,7 +27,7 @@ class Endpoint:
     zero_point: int
     shape: tuple[int, ...]
     formulas: tuple[str, ...]
-    """For each axis, how it follows from the sizes that vary; empty if it is fixed."""
+    """For each axis, its formula in the dynamic sizes; empty if it is fixed."""
 
     @staticmethod
     def of(port: Port) -> Endpoint:
@@ -49,12 +49,12 @@ class Endpoint:
 
     @property
     def axes(self) -> tuple[int | str, ...]:
-        """Each axis as its size, or as its formula if it varies."""
+        """Each axis as its size, or as its formula if it is dynamic."""
         return tuple(text or size for size, text in zip(self.shape, self.formulas, strict=False))
 
 
 @dataclass(frozen=True)
-class VaryingSize:
+class DynamicSize:
     name: str
     low: int
     high: int
@@ -66,7 +66,7 @@ class StateRegion:
     dtype: str
     shape: tuple[int, ...]
     offset: int
-    """In the arena."""
+    """From the start of the arena."""
     bytes: int
 
 
@@ -121,7 +121,7 @@ class Description:
     target: str
     inputs: tuple[Endpoint, ...]
     outputs: tuple[Endpoint, ...]
-    given_sizes: tuple[VaryingSize, ...]
+    given_sizes: tuple[DynamicSize, ...]
     states: tuple[StateRegion, ...]
     steps: tuple[StepRecord, ...]
     identity: int
@@ -130,5 +130,5 @@ class Description:
     left out of the repr, which goes into the model hash."""
 
 
-def given_sizes(model: Model) -> tuple[VaryingSize, ...]:
-    return tuple(VaryingSize(symbol.name, *symbol.bounds) for symbol in model.given_sizes)
+def given_sizes(model: Model) -> tuple[DynamicSize, ...]:
+    return tuple(DynamicSize(symbol.name, *symbol.bounds) for symbol in model.given_sizes)

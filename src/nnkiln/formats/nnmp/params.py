@@ -27,7 +27,7 @@ class Preamble(NamedTuple):
     version: int
     model_hash: int
     checksum: int
-    """Of what lies between this field and the weights."""
+    """The CRC-32 of everything between this field and the weights."""
     weights_checksum: int
     header_bytes: int
     minor_version: int
@@ -38,7 +38,7 @@ class Preamble(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """A parameter file, less its weights."""
+    """Everything in a parameter file except the weights."""
 
     preamble: Preamble
     description: Description
@@ -78,7 +78,7 @@ def write(layout: Layout, weights: Iterable[memoryview], file: BinaryIO) -> None
 
 
 def read(data: memoryview) -> Layout:
-    """What a file says, once its length and both its checksums are found right."""
+    """Parse a file, after verifying its length and both its checksums."""
     size = len(data)
     require(data[:4] == MAGIC, "this is not a parameter file: it does not start with NNMP")
     version = int.from_bytes(data[4:8], "little")

@@ -34,7 +34,7 @@ def size_of(kind: Any) -> int:
 
 
 def encode(record: Any, offset: int) -> bytes:
-    """A record that is to stand at `offset`, followed by all that it points to."""
+    """The bytes of a record for file position `offset`, then the text and tables it points to."""
     root: Any = type(record)
     out = bytearray(offset + size_of(root))
 
@@ -63,7 +63,7 @@ def encode(record: Any, offset: int) -> bytes:
 
 def decode(kind: type[T], data: bytes, offset: int, size: int) -> T:
     """The record of `size` bytes at `offset`."""
-    unread = len(data)
+    unclaimed = len(data)
 
     def table(item: Any, start: int, count: int, size: int) -> tuple[Any, ...]:
         require(size >= _min_size(item), f"the records at byte {start} are too short")
@@ -71,10 +71,10 @@ def decode(kind: type[T], data: bytes, offset: int, size: int) -> T:
         return tuple(get(item, start + number * size, size) for number in range(count))
 
     def claim(start: int, size: int) -> None:
-        # Nothing is pointed to twice, which bounds the work that a damaged file can cause.
-        nonlocal unread
-        unread -= size
-        fits = start + size <= len(data) and unread >= 0
+        # No byte may be referenced twice, so a damaged file cannot make decoding exceed its size.
+        nonlocal unclaimed
+        unclaimed -= size
+        fits = start + size <= len(data) and unclaimed >= 0
         require(fits, f"{size:,} bytes at byte {start:,} do not fit the description")
 
     def get(kind: Any, at: int, size: int) -> Any:

@@ -1,9 +1,9 @@
-/* The Python function that runs a model. `bridge.py` puts the model and these before it:
+/* The Python function that runs a model. bridge.c.j2 puts the model and these before it:
  *
  *     BRIDGE_HEADER_WORDS        the size of a Python object's header, in pointers
  *     BRIDGE_RESULTS             how many arrays a run fills
  *     BRIDGE_SIZES               how many sizes the inputs give
- *     bridge_shapes[]            each input's rank and then its axes; -1 for one that varies
+ *     bridge_shapes[]            each input's rank and then its axes; -1 for a dynamic one
  *     bridge_find_sizes(shapes, sizes)  takes the sizes from the inputs' shapes; 0 if they disagree
  *     bridge_run(m, data, sizes) calls net_run with the inputs' and the results' data
  *
@@ -67,7 +67,7 @@ static Object *bridge_pair(Object *context, int tensor, int member)
     return PyTuple_GetItem(context, PAIRS + 2 * tensor + member);
 }
 
-/* Whether the model can read the array as it is, if the axes that vary turn out right. */
+/* Whether the model can read the array as it is, apart from its dynamic axes. */
 static int bridge_fits(const Array *array, Object *dtype, const int64_t *shape)
 {
     if ((array->flags & CONTIGUOUS_AND_ALIGNED) != CONTIGUOUS_AND_ALIGNED) return 0;
@@ -95,7 +95,7 @@ static int bridge_take_inputs(Object *context, Object *inputs, Object **arrays, 
     return bridge_find_sizes(given, sizes);
 }
 
-/* Says whether a function returned, rather than raised. */
+/* Calls a Python function and drops its result. Returns 0 if it raised an exception. */
 static int bridge_call_for_effect(Object *function)
 {
     Object *result = PyObject_CallNoArgs(function);
@@ -110,7 +110,7 @@ static int bridge_handle_signals(void)
     return failed;
 }
 
-/* Releases the runner's lock, and raises again what a signal's handler has raised. */
+/* Releases the runner's lock, and keeps pending the exception that a signal handler raised. */
 static Object *bridge_reraise(Object *context)
 {
     Object *type, *value, *traceback;
@@ -148,7 +148,7 @@ static Object *bridge_run_on(Object *context, Object **arrays, const int64_t *si
     return results;
 }
 
-/* Gives a dict of results, or a status: NET_BAD_ARGUMENT unless the inputs are exactly right. */
+/* Returns a dict of results, or a status: NET_BAD_ARGUMENT if any input would need converting. */
 static Object *bridge_call(Object *context, Object *inputs)
 {
     Object *arrays[TENSORS + 1] = {NULL};
@@ -160,7 +160,7 @@ static Object *bridge_call(Object *context, Object *inputs)
     return result;
 }
 
-/* `bridge_call` as a Python function with a context. `look_up` gives Python's own symbols. */
+/* Makes `bridge_call` a Python function bound to a context. `look_up` resolves CPython's symbols. */
 Object *bridge_function(void *(*look_up)(const char *name), Object *context)
 {
     static Method method = {"call", bridge_call, ONE_ARGUMENT, NULL};

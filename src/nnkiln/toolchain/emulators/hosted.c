@@ -1,8 +1,8 @@
-/* A machine that has the C library. */
+/* platform.h for a system that has the C library. */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "machine.h"
+#include "platform.h"
 
 static FILE *file;
 
@@ -13,26 +13,26 @@ static void expect(int is_done, const char *action)
     exit(EXIT_FAILURE);
 }
 
-void machine_open(const char *name, int is_written)
+void platform_open(const char *name, int is_written)
 {
     if (file) fclose(file);
     file = fopen(name, is_written ? "wb" : "rb");
     expect(file != NULL, name);
 }
 
-void machine_read(void *data, size_t bytes)
+void platform_read(void *data, size_t bytes)
 {
     expect(fread(data, 1, bytes, file) == bytes, "read");
 }
 
-void machine_write(const void *data, size_t bytes)
+void platform_write(const void *data, size_t bytes)
 {
     expect(fwrite(data, 1, bytes, file) == bytes && fflush(file) == 0, "write");
 }
 
-void machine_start_measuring(void) {}
+void platform_start_measuring(void) {}
 
-void machine_stop_measuring(uint64_t *instructions, uint64_t *stack_bytes)
+void platform_stop_measuring(uint64_t *instructions, uint64_t *stack_bytes)
 {
     *instructions = *stack_bytes = 0;
 }

@@ -1,5 +1,5 @@
-/* Arm's MPS2 board with a Cortex-M4, as QEMU has it. Files are the host's, by semihosting. */
-#include "machine.h"
+/* platform.h for QEMU's MPS2 board with a Cortex-M4. It uses the host's files, by semihosting. */
+#include "platform.h"
 
 enum { SYS_OPEN = 0x01, SYS_WRITE = 0x05, SYS_READ = 0x06, SYS_EXIT = 0x18 };
 enum { MODE_READ = 1, MODE_WRITE = 5, EXIT_DONE = 0x20026, EXIT_FAULT = 0x20023 };
@@ -9,7 +9,7 @@ enum { WATCHED_WORDS = 16 * 1024, UNTOUCHED = 0x5AC3A53C };
 #define TIMER_CONTROL (*(volatile uint32_t *)0x40000000)
 #define TIMER_VALUE (*(volatile uint32_t *)0x40000004)
 /* The timer runs at 25 MHz, and the emulator is told to take a nanosecond for an instruction. */
-#define INSTRUCTIONS_A_TICK 40
+#define INSTRUCTIONS_PER_TICK 40
 
 extern char stack_top[];
 int main(void);
@@ -41,7 +41,7 @@ __attribute__((section(".vectors"), used)) static const struct {
     void (*handlers[3])(void);
 } vectors = {stack_top, {reset, fault, fault}};
 
-void machine_open(const char *name, int is_written)
+void platform_open(const char *name, int is_written)
 {
     uintptr_t block[] = {(uintptr_t)name, is_written ? MODE_WRITE : MODE_READ, 0};
     while (name[block[2]]) block[2]++;
@@ -55,17 +55,18 @@ static void transfer(uintptr_t operation, const void *data, size_t bytes)
     if (bytes && host(operation, (uintptr_t)block)) fault();
 }
 
-void machine_read(void *data, size_t bytes)
+void platform_read(void *data, size_t bytes)
 {
     transfer(SYS_READ, data, bytes);
 }
 
-void machine_write(const void *data, size_t bytes)
+void platform_write(const void *data, size_t bytes)
 {
     transfer(SYS_WRITE, data, bytes);
 }
 
-void machine_start_measuring(void)
+/* Paints the stack below the caller, to see later how much of it was overwritten. */
+void platform_start_measuring(void)
 {
     uint32_t *top;
     __asm__ volatile("mov %0, sp" : "=r"(top));
@@ -76,9 +77,9 @@ void machine_start_measuring(void)
 }
 
 /* The depth is counted from this function's own frame, so that it is never too low. */
-void machine_stop_measuring(uint64_t *instructions, uint64_t *stack_bytes)
+void platform_stop_measuring(uint64_t *instructions, uint64_t *stack_bytes)
 {
-    *instructions = (uint64_t)(UINT32_MAX - TIMER_VALUE + 1) * INSTRUCTIONS_A_TICK;
+    *instructions = (uint64_t)(UINT32_MAX - TIMER_VALUE + 1) * INSTRUCTIONS_PER_TICK;
     int at = 0;
     while (at < WATCHED_WORDS && watched[at] == UNTOUCHED) at++;
     *stack_bytes = (uintptr_t)__builtin_frame_address(0) + 8 - (uintptr_t)(watched + at);

@@ -16,8 +16,8 @@ from nnkiln.support.files import attempting
 from nnkiln.targets import Target
 from nnkiln.toolchain.compilers import C_COMPILER, ZIG
 
-PROGRAM, REQUEST, REPLY = "program", "request", "reply"
-"""The files of a folder in which a machine works."""
+PROGRAM, INPUT_FILE, OUTPUT_FILE = "program", "input.bin", "output.bin"
+"""The files in an emulator's working folder. `driver.c` describes the last two."""
 
 _SOURCES = Path(__file__).parent
 _ZIG = (*ZIG, "cc")
@@ -26,10 +26,10 @@ _ZIG = (*ZIG, "cc")
 @dataclass(frozen=True)
 class Emulator(ABC):
     flags: tuple[str, ...] | None = None
-    """What the compiler is told, if not the target's `static_zig_flags`."""
+    """Compiler flags. The default is the target's `static_zig_flags`."""
     compiler: tuple[str, ...] = _ZIG
     support: tuple[str, ...] = (str(_SOURCES / "hosted.c"),)
-    """What is linked with the driver, to start it and to move its data."""
+    """The sources and linker flags that implement `platform.h`."""
 
     def missing(self) -> list[str]:
         """For each tool that is not installed, how to get it."""
@@ -37,7 +37,7 @@ class Emulator(ABC):
         return ["install the compiler with `pip install ziglang`"] * lacks_zig
 
     def build(self, folder: Path, target: Target) -> None:
-        """From the `net.c` and `exchange.h` in the folder."""
+        """Build the program from the folder's `net.c` and `exchange.h`."""
         sources = (str(folder / "net.c"), str(_SOURCES / "driver.c"), *self.support)
         options = ("-O2", "-g0", "-DNDEBUG", "-I", str(folder), "-o", str(folder / PROGRAM))
         flags = target.toolchain.static_zig_flags if self.flags is None else self.flags
@@ -45,7 +45,7 @@ class Emulator(ABC):
 
     @abstractmethod
     def load(self, folder: Path) -> Callable[[], None]:
-        """A function that runs the folder's program once, from its request to its reply."""
+        """A function that runs the folder's program once, on its input file."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +113,7 @@ _BY_ARCHITECTURE: dict[str | None, Emulator] = {
     "aarch64": Qemu(command=("qemu-aarch64", "-cpu", "max")),
     "wasm32": Wasmtime(),
     "thumb": Qemu(
-        # Nothing of Linux is linked: this is how zig is asked for a library of mathematics.
+        # The program is bare-metal. Naming Linux is only how zig is made to supply libm.
         ("-target", "thumb-linux-musleabihf", "-mcpu=cortex_m4", "-ffreestanding"),
         support=(str(_SOURCES / "mps2.c"), f"-Wl,-T,{_SOURCES / 'mps2.ld'}"),
         command=("qemu-system-arm", *_BOARD.split(), "-semihosting", "-kernel"),
