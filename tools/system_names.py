@@ -1,7 +1,7 @@
 """Lists the names that no C++ namespace can have: `python tools/system_names.py`.
 
 They are the keywords, macros and global declarations that come with the generated code's includes.
-It asks g++ and zig, the latter for several systems, and writes artifacts/system_names.txt.
+It asks g++ and zig, the latter for several systems, and writes the package's system_names.txt.
 """
 
 from __future__ import annotations

@@ -34,9 +34,9 @@ class BufferView:
         return self.reindexed(lambda at: tuple(a + b for a, b in zip(at, start, strict=True)))
 
 
-def row_major(type: TensorType, space: Space = Space.SCRATCH, name: str = "") -> BufferView:
+def row_major(type: TensorType, space: Space = Space.SCRATCH) -> BufferView:
     """A new buffer that holds one tensor."""
-    buffer = Buffer(space, type.dtype, type.max_size, name, length=type.size)
+    buffer = Buffer(space, type.dtype, type.max_size, length=type.size)
     return BufferView(buffer, lambda index: flatten(index, type.shape))
 
 

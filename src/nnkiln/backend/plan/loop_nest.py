@@ -1,4 +1,4 @@
-"""Loop nests: the form in which the scheduler hands work to the emitters."""
+"""Buffers and loop nests: what bufferization makes of a kernel, and what the tile search takes."""
 
 from __future__ import annotations
 
@@ -24,10 +24,12 @@ from nnkiln.ir.sizes import Bindings, Quotient, Size, Symbol
 from nnkiln.ir.types import DType
 
 Source = ops.Constant | ops.Derived
-"""What weights come from."""
+"""The ops whose results are weights."""
 
 
 class Space(enum.Enum):
+    """Where a buffer lives. Scratch and state are in the arena, and arguments are the caller's."""
+
     SCRATCH = enum.auto()
     STATE = enum.auto()
     WEIGHTS = enum.auto()
@@ -40,7 +42,6 @@ class Buffer:
     dtype: DType
     size: int
     """In elements, at the upper bound."""
-    name: str = ""
     source: Source | None = None
     merged_into: Buffer | None = None
     length: Size | None = None
@@ -52,7 +53,7 @@ class Buffer:
 
     @property
     def memory(self) -> Buffer:
-        """The buffer that this one is, now that some share their memory."""
+        """The buffer whose memory this one uses: itself, unless it has been merged into another."""
         buffer = self
         while buffer.merged_into:
             buffer = buffer.merged_into
@@ -71,12 +72,12 @@ Access = Load[Buffer] | Store
 
 @dataclass(frozen=True, eq=False)
 class LoopNest:
-    """The stores, at every point of `axes`. They hold one `Reduction` at most."""
+    """Loops that make the stores at every point of `axes`. They have one reduction at most."""
 
     axes: tuple[Symbol, ...]
     stores: tuple[Store, ...]
     ordered: tuple[Symbol, ...] = ()
-    """The axes that have to run one point at a time, in order."""
+    """The axes with a loop-carried dependence, which run one point at a time and in order."""
 
     @cached_property
     def elements(self) -> list[Element]:
@@ -109,7 +110,7 @@ class LoopNest:
         return [*inside, *(store.address for store in self.stores)]
 
     def reindexed(self, old: tuple[Symbol, ...], new: tuple[Symbol, ...], by: Bindings) -> LoopNest:
-        """The same work, with the adjacent axes `old` given `by` formulas of the axes `new`."""
+        """The same nest with `new` in place of the adjacent axes `old`, whose values are in `by`."""
 
         def swapped(axes: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
             if old[0] not in axes:
@@ -118,7 +119,7 @@ class LoopNest:
             return axes[:at] + new + axes[at + len(old) :]
 
         substitute = substitution(by)
-        reaxe = rewriting(
+        with_new_axes = rewriting(
             lambda e: (
                 Reduction(e.dtype, e.function, swapped(e.axes), e.term)
                 if isinstance(e, Reduction)
@@ -126,7 +127,11 @@ class LoopNest:
             )
         )
         stores = (
-            Store(store.buffer, sizes.substitute(store.address, by), reaxe(substitute(store.value)))
+            Store(
+                store.buffer,
+                sizes.substitute(store.address, by),
+                with_new_axes(substitute(store.value)),
+            )
             for store in self.stores
         )
         return LoopNest(swapped(self.axes), tuple(stores), self.ordered)
@@ -152,7 +157,10 @@ def loads_in(elements: Iterable[Element]) -> list[Load[Buffer]]:
 
 
 def normalized(nest: LoopNest) -> LoopNest:
-    """The nest with axes split where that removes a division, and merged where that adds none."""
+    """Splits axes where that removes a division, and collapses those that are contiguous.
+
+    For example `x[i / 4 + i % 4 * 9]` becomes `x[a + b * 9]`, and `x[a * 4 + b]` becomes `x[i]`.
+    """
     while found := next(_splits(nest), None):
         nest = nest.split(*found)
     while pair := next(_merges(nest), None):
@@ -161,7 +169,8 @@ def normalized(nest: LoopNest) -> LoopNest:
 
 
 def _splits(nest: LoopNest) -> Iterator[tuple[Symbol, int]]:
-    # Around a fold only its own addresses count: whole axes tile better than tidy ones.
+    """Axes that are divided by a number, each with the length of its inner part."""
+    # A division in an epilogue's address is cheap, and a split would leave shorter axes to tile.
     for access in nest.reduction_loads if nest.reduction else nest.accesses:
         for atom in sizes.atoms_in(access.address):
             if not (isinstance(atom, Quotient) and isinstance(atom.denominator, int)):
@@ -181,17 +190,17 @@ def _merges(nest: LoopNest) -> Iterator[tuple[Symbol, Symbol]]:
             if outer in nest.ordered or inner in nest.ordered:
                 continue
             # Two axes are one if everything depends on `outer * extent(inner) + inner` alone.
-            if all(_runs_on(size, outer, inner) for size in nest.formulas):
+            if all(_is_contiguous(size, outer, inner) for size in nest.formulas):
                 yield outer, inner
 
 
-def _runs_on(size: Size, outer: Symbol, inner: Symbol) -> bool:
+def _is_contiguous(size: Size, outer: Symbol, inner: Symbol) -> bool:
     if not isinstance(size, sizes.Formula):
         return True
     nested = (atom for atom in size.atoms if not isinstance(atom, Symbol))
     if any(atom.symbols & {outer, inner} for atom in nested):
         return False
-    # A lookup has addresses of its own, which the caller tests as well.
+    # The addresses inside a lookup are formulas of the nest too, so the caller tests them.
     direct = sizes.separate(size, lookups(size))[1]
     far, near = sizes.stride(direct, outer), sizes.stride(direct, inner)
     return near is not None and far == near * extent(inner)
