@@ -82,7 +82,8 @@ def test_every_target_with_vectors_has_what_the_plan_counts_on(target):
     helpers = Helpers(isa, "avx512_vnni_")
     for vector in isa.vectors[:-1]:
         for function in VECTOR_FUNCTIONS[I32]:
-            assert helpers.has(name := f"i32x{vector.lanes}_{function}")
+            name = f"i32x{vector.lanes}_{function}"
+            assert helpers.has(name)
             helpers.use(name)
     lines = "\n".join(helpers.definitions()).splitlines()
     assert [line for line in lines if len(line) > MAX_LINE_LENGTH] == []

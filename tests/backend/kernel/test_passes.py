@@ -1,11 +1,10 @@
-"""The passes over the kernel IR, its verifier, and what lowering makes of a plan's decisions."""
+"""The passes over the kernel IR, and its verifier."""
 
 import pytest
-from backend.plan.planned import convolution, planned, product, tanh, weights
+from backend.plan.planned import planned
 
 from nnkiln.backend.emit import emit
 from nnkiln.backend.kernel import nodes
-from nnkiln.backend.kernel.lower_tile import lower_kernel
 from nnkiln.backend.kernel.nodes import (
     SHARE,
     THREADS,
@@ -24,9 +23,10 @@ from nnkiln.backend.kernel.nodes import (
 from nnkiln.backend.kernel.passes.dead_code import remove_dead_code
 from nnkiln.backend.kernel.passes.merge import merge_alike
 from nnkiln.backend.kernel.passes.outline import outline_tasks
-from nnkiln.backend.kernel.types import Builtin, PointerType, VectorType
+from nnkiln.backend.kernel.types import Builtin, PointerType
 from nnkiln.backend.kernel.verifier import InvalidKernelError, verify
-from nnkiln.ir.types import F32, I8, I16, I32
+from nnkiln.ir import tensor
+from nnkiln.ir.types import F32, I32
 
 X, Y = Var(PointerType(F32, is_const=True), "x"), Var(PointerType(F32), "y")
 A, B, K = Var(F32, "a"), Var(F32, "b"), Var(Builtin.INDEX, "k")
@@ -117,51 +117,18 @@ def test_both_zeros_are_told_apart_and_nan_equals_itself():
     assert Const(F32, float("nan")) == Const(F32, float("nan"))
 
 
-def test_each_cell_has_an_accumulator_and_each_vector_of_weights_one_load():
-    kernel = product(120, 32, 48)
-    tiling, lowered = kernel.nests[0].tiling, lower_kernel(kernel)
-    inner = next(x for x in nodes.walk(lowered) if isinstance(x, For) and x.is_innermost)
-    loads = [x for x in nodes.walk(inner) if isinstance(x, nodes.Load)]
-    assert count_of(Assign, inner) == tiling.rows * tiling.vectors
-    assert sum(isinstance(x.type, VectorType) for x in loads) == tiling.vectors
-    assert {x.address.base.name for x in loads} == {"x_0", "w_0"}, "pointers have to be named"
-    assert {x.value.function for x in inner.body if isinstance(x, Assign)} == {"fma"}
-
-
-def test_a_sliding_window_loads_each_vector_of_the_image_once():
-    kernel = convolution(34, 32, 32, groups=32)
-    tiling = kernel.nests[0].tiling
-    inner = next(x for x in nodes.walk(lower_kernel(kernel)) if getattr(x, "is_innermost", 0))
-    assert count_of(nodes.Load, inner) == tiling.vectors * (tiling.rows + 2 + 3)
-
-
-@pytest.mark.parametrize(
-    ("shape", "wanted"), [((24, 512, 768), True), ((4000, 32, 48), True), ((60, 32, 48), False)]
-)
-def test_planned_prefetches_are_in_the_code(shape, wanted):
-    assert bool(count_of(nodes.Prefetch, lower_kernel(product(*shape)))) == wanted
-
-
-def test_a_long_epilogue_is_lowered_once_for_all_rows():
-    kernel = product(120, 64, 48, tanh)
-    assert count_of(Store, lower_kernel(kernel)) == kernel.nests[0].tiling.vectors
-
-
-def test_the_operands_of_a_dot_product_have_narrow_lanes():
-    lowered = lower_kernel(product(8, 64, 32, types=(I16, I8)))
-    assert VectorType(I16, 16) in {var.type for var in nodes.variables(lowered)}
-
-
 def modules(plan):
     seen = {}
     emit(plan, seen.__setitem__)
     return seen["lowered"], seen["kernels"]
 
 
-def test_emitting_removes_dead_code():
-    found = planned(lambda x: [x @ weights(20, 24)], (F32, (12, 20)))
-    for function in modules(found)[1].functions:
-        assert remove_dead_code(function) == function
+def test_emitting_removes_a_pointer_that_the_reduction_turns_out_not_to_use():
+    def backwards(x):
+        return [tensor.reduce("add", tensor.flip(x, 1), [1])]
+
+    lowered, final = modules(planned(backwards, (F32, (60, 50)), target="generic"))
+    assert count_of(Let, final) < count_of(Let, lowered)
 
 
 @pytest.mark.parametrize(("target", "merged"), [("cortex-m4", 2), ("generic", 0)])

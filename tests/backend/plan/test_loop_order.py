@@ -1,6 +1,6 @@
 """Cache blocking, prefetching, and the loop that threads split."""
 
-from backend.plan.planned import convolution, only_kernel, product
+from backend.plan.planned import convolution, only_kernel, planned, product, weights
 
 from nnkiln.ir.elements import extent
 from nnkiln.ir.types import F32
@@ -64,3 +64,11 @@ def test_threads_split_large_weights_and_each_prefetches_its_own():
     order = kernel.nests[0].order
     assert split_axis(kernel) == 768
     assert order.prefetch.trip_bytes == order.loops[0].width * 512 * 4
+
+
+def test_a_short_kernel_is_split_only_if_its_operand_is_spread_over_the_cores():
+    def last_shares(function):
+        return planned(function, (F32, (96, 64)), threads=2).schedules[0].kernels[-1].shares
+
+    assert last_shares(lambda x: [x @ weights(64, 8)]) == 1
+    assert last_shares(lambda x: [x @ weights(64, 64) @ weights(64, 8)]) == 2

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backend.plan.planned import convolution, only_kernel, product, tanh, weights
+from backend.plan.planned import convolution, only_kernel, planned, product, tanh, weights
 
 from nnkiln.ir import tensor
 from nnkiln.ir.elements import extent
@@ -102,3 +102,15 @@ def test_a_long_epilogue_is_written_once_for_all_rows_of_a_long_reduction():
 def test_small_code_keeps_its_loops_but_unrolls_a_few_dot_products():
     unrolling = product(8, 64, 32, types=(I8, I8), target="cortex-m4").nests[0].unrolling
     assert (unrolling.keeps_loops, unrolling.steps) == (True, 4)
+
+
+def test_small_code_has_one_width_of_tile_for_any_height():
+    assert [tiling(product(rows, 27, 24, target="cortex-m4")).vectors for rows in (1, 9)] == [2, 2]
+
+
+def test_winograds_inner_product_has_tiles_of_one_vector():
+    found = planned(
+        lambda x: [x @ weights(384, 384)], (F32, (128, 384)), target="zen4", passes=True
+    )
+    kernel = next(x for x in found.schedules[0].kernels if x.name.startswith("paired_product"))
+    assert tiling(kernel).vectors == 1

@@ -110,7 +110,7 @@ class LoopNest:
         return [*inside, *(store.address for store in self.stores)]
 
     def reindexed(self, old: tuple[Symbol, ...], new: tuple[Symbol, ...], by: Bindings) -> LoopNest:
-        """The same nest with `new` in place of the adjacent axes `old`, whose values are in `by`."""
+        """The nest with `new` in place of the adjacent axes `old`, whose values are in `by`."""
 
         def swapped(axes: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
             if old[0] not in axes:
