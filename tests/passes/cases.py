@@ -11,7 +11,8 @@ from nnkiln.ir.composites import ConvTranspose, Softmax
 from nnkiln.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8
 from nnkiln.ir.values import apply, constant, elementwise, literal, matmul
 from nnkiln.passes.fast import sparsity, winograd, winograd_inner_product
-from nnkiln.passes.quantized import dequantize, dot_products, rescaling
+from nnkiln.passes.options import DEFAULT
+from nnkiln.passes.quantized import dequantize, dot_products, rescaling, weight_only
 from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement, updates
 from nnkiln.passes.tiling import tile_and_fuse
 
@@ -77,6 +78,11 @@ def quantized(x, zero):
 
 def scaled(x):
     return elementwise("mul_shr", x, 1_518_500_250, 31)
+
+
+def decoded(*scales):
+    """A [4, 6] matrix, with a zero point and a scale of this shape."""
+    return weight_only.decode(weights(4, 6, dtype=I8), weights(*scales, dtype=I8), weights(*scales))
 
 
 def recoded(x):
@@ -272,6 +278,32 @@ LOWERING = {
     legalize.widen_halves: (
         [lambda x=(F16, (4, 6)): tensor.maximum(x, -x).mT],
         [lambda x=(F16, (4, 6)): x.astype(I8)],
+    ),
+    weight_only.keep_encoded(AVX2, DEFAULT): (
+        [
+            lambda x=X: x @ (weights(6, 200, dtype=I8).astype(F32) * weights(1, 200)),
+            lambda x=X: x @ (weights(200, 6, dtype=I8).astype(F32) + weights(200, 1)).mT,
+            lambda x=X: x @ real(weights(6, 200, dtype=I8)).astype(F16).astype(F32),
+        ],
+        [
+            lambda x=X: x @ real(weights(6, 20, dtype=I8)),
+            lambda x=X: x @ real(weights(6, 200, dtype=I32)),
+            lambda x=X: x @ real(weights(6, 200, dtype=I8) - 100),
+            lambda x=X: x @ (weights(6, 200, dtype=I8).astype(F32) * weights(6, 200)),
+        ],
+    ),
+    weight_only.move_codes: (
+        [
+            lambda: decoded(4, 1).mT,
+            lambda: decoded(4, 1).reshape((2, 2, 6)),
+            lambda: rows(decoded(4, 1), 3, 2, -2),
+            lambda: tensor.take(decoded(4, 1), indices(5, 0, 1), 1),
+        ],
+        [lambda: decoded(4, 1).reshape((24,)), lambda: tensor.broadcast_to(decoded(), (4, 6))],
+    ),
+    weight_only.scale_in_epilogue: (
+        [lambda x=X: x.mT @ decoded(1, 6), lambda x=X: decoded(4, 1) @ x.mT],
+        [lambda x=X: x.mT @ decoded(4, 1), lambda x=X: decoded(1, 6) @ x.mT],
     ),
     legalize.halve_weights: (
         [lambda x=X: x @ constant(np.arange(12).reshape(6, 2), F32)],

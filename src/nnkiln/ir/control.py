@@ -1,7 +1,7 @@
 """`If` and `Loop`, and the functions that build them.
 
 A body is closed: all that it reads from outside is an operand of the op and an input of the body.
-Constants and the sizes that vary are the exceptions; they are visible everywhere.
+Constants and dynamic sizes are the exceptions; they are visible everywhere.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ class If(Control):
 
 
 class Placement(NamedTuple):
-    """Where in a result of `length` on `axis` each iteration puts its part."""
+    """Where an iteration writes its part of a scan output: at `start` on an `axis` of `length`."""
 
     axis: int
     start: Size
@@ -72,9 +72,10 @@ class Placement(NamedTuple):
 class Loop(Control):
     """Run the body for each value of `counter`.
 
-    The first `carried` operands are replaced after each iteration by the body's first outputs, and
-    end as the first results. Each further output is a part of a further result. A `conditional`
-    loop ends early once its first carried value is false; parts never written are unspecified.
+    The first `carried` operands are loop-carried: after each iteration the body's first outputs
+    replace them, and their last values are the loop's first results. The other results are scan
+    outputs, of which each iteration gives one part. A `conditional` loop ends early once its first
+    carried value is false, and the parts that were never written are then unspecified.
     """
 
     counter: Symbol
@@ -88,19 +89,19 @@ class Loop(Control):
         before, after = operands[: self.carried], types_of(body.outputs[: self.carried])
         require(before == after, f"a loop turns {_listed(before)} into {_listed(after)}")
         require(not self.conditional or before[:1] == (_FLAG,), "a loop has no condition")
-        wholes = tuple(
-            part.type.with_shape(replaced(part.shape, place.axis, place.length))
-            for part, place in zip(body.outputs[self.carried :], self.placements, strict=True)
+        scanned = tuple(
+            part.type.with_shape(replaced(part.shape, at.axis, at.length))
+            for part, at in zip(body.outputs[self.carried :], self.placements, strict=True)
         )
-        _check_visible(wholes, body, self.counter)
-        return before + wholes
+        _check_visible(scanned, body, self.counter)
+        return before + scanned
 
     def execute(self, sizes: dict[Symbol, int], *arrays: Array) -> tuple[Array, ...]:
         (body,) = self.bodies
         carried, rest = list(arrays[: self.carried]), arrays[self.carried :]
-        wholes = [
-            np.zeros(fixed_all(substitute(size, sizes) for size in whole.shape), whole.dtype)
-            for whole in self.infer(*types_of(body.inputs))[self.carried :]
+        scanned = [
+            np.zeros(fixed_all(substitute(size, sizes) for size in result.shape), result.dtype)
+            for result in self.infer(*types_of(body.inputs))[self.carried :]
         ]
         for trip in range(fixed(substitute(extent(self.counter), sizes))):
             if self.conditional and not carried[0]:
@@ -108,16 +109,16 @@ class Loop(Control):
             inner = sizes | {self.counter: trip}
             outputs = body.run([*carried, *rest], inner)
             carried, parts = outputs[: self.carried], outputs[self.carried :]
-            for whole, part, place in zip(wholes, parts, self.placements, strict=True):
-                start = fixed(substitute(place.start, inner))
-                whole.swapaxes(0, place.axis)[start:][: part.shape[place.axis]] = part.swapaxes(
-                    0, place.axis
+            for result, part, at in zip(scanned, parts, self.placements, strict=True):
+                start = fixed(substitute(at.start, inner))
+                result.swapaxes(0, at.axis)[start:][: part.shape[at.axis]] = part.swapaxes(
+                    0, at.axis
                 )
-        return (*carried, *wholes)
+        return (*carried, *scanned)
 
 
 class Part(NamedTuple):
-    """What one iteration adds to a result: `value`, at `start` on an `axis` of `length`."""
+    """One iteration's part of a scan output: `value`, at `start` on an `axis` of `length`."""
 
     value: Value
     axis: int
@@ -140,7 +141,7 @@ def branch(
 
 
 def either(condition: Value, bodies: Sequence[Graph], start: int) -> list[Value]:
-    """Choose between two open bodies, which were built after the serial number `start`."""
+    """An `If` of two bodies that were built after the serial number `start`, and are not closed."""
     closed, captured = _close(bodies, start)
     return list(Node(If(closed), (condition, *captured)).results)
 
@@ -153,8 +154,8 @@ def loop(
 ) -> tuple[list[Value], list[Value]]:
     """Build `step(counter, carried) -> (carried, parts)` once, as the body of a loop.
 
-    Returns the last carried values, and the results that the parts make up. The step reads its
-    share of an outer value by slicing it at a formula of the counter.
+    Returns the last carried values, and the scan outputs. To read a part of an outer value,
+    the step slices it at a formula of the counter.
     """
     if trips == 1 and not conditional:
         last, parts = step(0, list(initial))
@@ -183,7 +184,7 @@ def _keeping_shape(new: Value, old: Value) -> Value:
 
 
 def _close(bodies: Sequence[Graph], start: int) -> tuple[tuple[Graph, ...], list[Value]]:
-    """Turn the values from before `start` that the bodies use into further inputs of each."""
+    """Closure conversion: values from before `start` that the bodies use become their inputs."""
 
     def is_outer(node: Node) -> bool:
         return node.serial < start or node.is_static
@@ -208,6 +209,7 @@ def _close(bodies: Sequence[Graph], start: int) -> tuple[tuple[Graph, ...], list
 
 
 def _check_visible(results: Sequence[TensorType], body: Graph, *local: Symbol) -> None:
+    """Refuse results whose shapes depend on a size that exists only inside the body."""
     measured = (node.op.symbol for node in body.effects if isinstance(node.op, ops.Measure))
     hidden = {*measured, *local}
     for result in results:

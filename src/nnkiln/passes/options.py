@@ -41,5 +41,9 @@ class CodeOptions:
     def favours_memory(self, target: Target) -> bool:
         return self.optimize == "memory" or (self.optimize is None and target.machine.small_memory)
 
+    def allows_winograd(self, target: Target) -> bool:
+        """Its transformed weights are larger, and would magnify a rounding to float16."""
+        return self.winograd and self.weights == "float32" and not self.favours_memory(target)
+
 
 DEFAULT = CodeOptions()

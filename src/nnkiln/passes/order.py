@@ -23,6 +23,7 @@ from nnkiln.passes.quantized.rescaling import (
     expand_rounding_shift,
     rescale_in_one,
 )
+from nnkiln.passes.quantized.weight_only import ENCODED, keep_encoded
 from nnkiln.passes.rewriting import Rule, rewrite
 from nnkiln.passes.simplify.algebra import (
     ALGEBRA,
@@ -42,7 +43,7 @@ from nnkiln.targets import Target
 Pass = Callable[[Graph], Graph]
 Observer = Callable[[str, Graph], None]
 
-_SIMPLIFYING = (*FOLDING, *MOVES, *ALGEBRA)
+_SIMPLIFYING = (*ENCODED, *FOLDING, *MOVES, *ALGEBRA)
 _FINAL = (*_SIMPLIFYING, transpose_as_reshape, bound_exponent, scale_after_product)
 
 
@@ -50,10 +51,14 @@ def _pass(name: str, *rules: Rule, once: Sequence[Rule] = ()) -> tuple[str, Pass
     return name, partial(rewrite, rules=rules, once=once)
 
 
-def _general(updates: Sequence[Rule] = ()) -> Iterator[tuple[str, Pass]]:
+def _arithmetic() -> Iterator[tuple[str, Pass]]:
+    """These choose the types to compute in. They match what was imported, so they come first."""
     yield _pass("widen", once=[widen_halves])
     yield _pass("dequantize", once=DEQUANTIZE)
-    yield _pass("fold", *FOLDING)
+
+
+def _general(updates: Sequence[Rule] = ()) -> Iterator[tuple[str, Pass]]:
+    yield _pass("fold", *ENCODED, *FOLDING)
     yield _pass("simplify", *_SIMPLIFYING, *updates)
     yield "merge", merge_common
     yield _pass("layout", *_SIMPLIFYING, once=LAYOUT)
@@ -71,8 +76,7 @@ def _specific(target: Target, options: CodeOptions) -> Iterator[tuple[str, Pass]
     yield _pass("offsets", *OFFSETS)
     is_lean = options.favours_memory(target)
     yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
-    # Transformed weights would magnify the rounding to float16.
-    can_transform = options.winograd and options.weights == "float32" and not is_lean
+    can_transform = options.allows_winograd(target)
     if can_transform:
         yield _pass("winograd", once=[use_winograd(target)])
     yield _pass("attention", once=[band_products(target)])
@@ -87,7 +91,7 @@ def _specific(target: Target, options: CodeOptions) -> Iterator[tuple[str, Pass]
 
 def simplify(model: Model) -> Model:
     """The model after the passes that suit any processor."""
-    return _run(model, _general(), None)
+    return _run(model, [*_arithmetic(), *_general()], None)
 
 
 def optimize(
@@ -95,7 +99,9 @@ def optimize(
 ) -> Model:
     """The model ready for `codegen`. `observe` sees it as it comes, and after each pass."""
     general = _general([concat_as_update(read_only=model.graph.inputs[: len(model.inputs)])])
-    return _run(model, [*general, *_specific(target, options)], observe)
+    decode = _pass("decode", once=[keep_encoded(target, options)])
+    passes = [*_arithmetic(), decode, *general, *_specific(target, options)]
+    return _run(model, passes, observe)
 
 
 def _run(model: Model, passes: Iterable[tuple[str, Pass]], observe: Observer | None) -> Model:

@@ -108,7 +108,9 @@ _VECTOR = Vector(4, 32, _TYPES, _NEON, _PAIRS)
 
 NEON = Target(
     "neon",
-    InstructionSet((_VECTOR, _SCALAR), architecture="aarch64", includes=("arm_neon.h",)),
+    InstructionSet(
+        (_VECTOR, _SCALAR), architecture="aarch64", loads_halves=True, includes=("arm_neon.h",)
+    ),
     Machine({4: 0.5, 1: 0.48}, cache_bytes=256 * 1024),
     Toolchain(("-target", "aarch64-linux-gnu")),
 )

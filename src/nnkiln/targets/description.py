@@ -71,6 +71,8 @@ class InstructionSet:
     """As in the first part of a C compiler's target; None if the code suits any."""
     alignment: int = 64
     """Of every buffer, in bytes."""
+    loads_halves: bool = False
+    """Whether one instruction converts a vector of float16 to float32."""
     includes: tuple[str, ...] = ()
     linux_includes: tuple[str, ...] = ()
     features: tuple[Feature, ...] = ()

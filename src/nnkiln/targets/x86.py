@@ -229,6 +229,7 @@ AVX2 = Target(
     InstructionSet(
         _AVX2_VECTORS,
         architecture="x86_64",
+        loads_halves=True,
         includes=("immintrin.h",),
         features=(
             Feature("avx2", "avx2", "(saved & 0x06) == 0x06 && (extended[1] >> 5 & 1)"),

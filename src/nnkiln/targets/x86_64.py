@@ -83,6 +83,7 @@ _TWO_REGISTERS = {
 _EIGHT, _FOUR, _ONE = AVX2.isa.vectors
 _SSE2_ONLY = AVX2.with_isa(
     "sse2",
+    loads_halves=False,
     vectors=(
         dataclasses.replace(
             _EIGHT,

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nnkiln.backend.plan.lanes import LANE_TYPES, has_vector_form
-from nnkiln.backend.plan.loop_nest import Access, Buffer, Store
+from nnkiln.backend.plan.loop_nest import Access, Buffer, Space, Store, loads_in
 from nnkiln.backend.plan.tiling import (
     Tiling,
     cases,
@@ -228,7 +228,13 @@ def _lane_stride(address: Size, along: Symbol, lanes: int) -> Size | None:
 
 
 def _is_loaded(element: Element) -> bool:
-    """Whether it is a load. A conversion of one counts too, since one instruction does both."""
+    """Whether it is a load. A conversion of one counts too, since one instruction does both.
+
+    So does decoding weights, which all the rows of a tile share.
+    """
+    loads = loads_in(walk(element))
+    if loads and all(load.buffer.space is Space.WEIGHTS for load in loads):
+        return True
     is_cast = isinstance(element, Apply) and element.function == "cast"
     return isinstance(element.parts[0] if is_cast else element, Load)
 

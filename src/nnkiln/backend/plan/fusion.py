@@ -4,7 +4,7 @@ A kernel computes one stored value, its root, and inlines every op between that 
 values. The graph is visited from the outputs back, so each value knows how the kernels of its
 consumers would read it:
 
-- a view, a widening cast or a source with a formula, such as a literal, is always inlined;
+- a view, a widening cast, a `Decode` or a source with a formula is inlined into every reader;
 - an elementwise op is inlined into one kernel, if no element of it would be computed twice;
 - an anchor (a product or a reduction) is inlined into a kernel that has none yet and reads each of
   its elements exactly once. The ops after the anchor are its epilogue: the kernel loops over the
@@ -141,6 +141,8 @@ def _can_inline(value: Value, uses: dict[_Use, int], ends_kernel: bool, fusion: 
         return False
     if isinstance(value.op, ops.View):
         return not ends_kernel
+    if isinstance(value.op, ops.Decode):
+        return not any(_is_splat(x) and x.count >= _MIN_REUSE * value.type.max_size for x in uses)
     if value.node.is_free and not any(map(_is_splat, uses)):
         return True
     if ends_kernel:
@@ -193,7 +195,7 @@ def _needs_new_layout(node: Node, at: int, epilogues: set[Value]) -> bool:
     perms = [
         view.op.perm for view in _view_chain(arg, epilogues) if isinstance(view.op, ops.Transpose)
     ]
-    if not perms:
+    if not perms or isinstance(viewed(arg).op, ops.Decode):  # weights are packed in any order
         return False
     if isinstance(node.op, Control):
         return True

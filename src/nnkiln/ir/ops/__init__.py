@@ -4,6 +4,7 @@ from nnkiln.ir.ops.base import Anchor, Formulaic, Op, Routine, Update, op
 from nnkiln.ir.ops.contractions import Conv, MatMul, Pool
 from nnkiln.ir.ops.effects import Check, Effect, Fault, Measure
 from nnkiln.ir.ops.elementwise import Bitcast, Cast, Elementwise, Map, Recode
+from nnkiln.ir.ops.encodings import Affine, Decode, Encoding
 from nnkiln.ir.ops.indexing import ArgSort, Gather, Scatter, Suppress, UpdateSlice
 from nnkiln.ir.ops.movement import (
     Assembly,
@@ -20,9 +21,9 @@ from nnkiln.ir.ops.reductions import Cumulate, Reduce
 from nnkiln.ir.ops.sources import Constant, Derived, Input, Iota, Literal, SizeOf
 
 __all__ = [
-    "Anchor", "ArgSort", "Assembly", "Bitcast", "Broadcast", "Cast", "Check", "Concat", "Constant",
-    "Conv", "Cumulate", "Derived", "Effect", "Elementwise", "Fault", "Formulaic", "Gather", "Input",
-    "Iota", "Literal", "Map", "MatMul", "Measure", "Op", "Pad", "Pool", "Rearrangement",
-    "Recode", "Reduce", "Reshape", "Routine", "Scatter", "SizeOf", "Slice", "Suppress", "Transpose",
-    "Update", "UpdateSlice", "View", "op",
+    "Affine", "Anchor", "ArgSort", "Assembly", "Bitcast", "Broadcast", "Cast", "Check", "Concat",
+    "Constant", "Conv", "Cumulate", "Decode", "Derived", "Effect", "Elementwise", "Encoding",
+    "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal", "Map", "MatMul", "Measure", "Op",
+    "Pad", "Pool", "Rearrangement", "Recode", "Reduce", "Reshape", "Routine", "Scatter", "SizeOf",
+    "Slice", "Suppress", "Transpose", "Update", "UpdateSlice", "View", "op",
 ]  # fmt: skip

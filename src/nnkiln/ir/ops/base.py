@@ -37,7 +37,7 @@ class Op:
         raise NotImplementedError
 
     def execute(self, sizes: dict[Symbol, int], *arrays: Array) -> Any:
-        """`evaluate`, at the given values of the sizes that vary."""
+        """`evaluate`, given the values of the dynamic sizes."""
         return self.bound(sizes).evaluate(*arrays)
 
     @property
@@ -50,10 +50,11 @@ class Op:
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
-        """The sizes that vary among the attributes."""
+        """The dynamic sizes that the attributes depend on."""
         return symbols_in(*_formulas(tuple(self.attributes.values())))
 
     def bound(self, sizes: dict[Symbol, int]) -> Self:
+        """The op with these values substituted for the symbols in its attributes."""
         if not self.symbols:
             return self
         changes = {name: _bound(value, sizes) for name, value in self.attributes.items()}
@@ -61,7 +62,10 @@ class Op:
 
 
 class Reach(NamedTuple):
-    """Position `i` of an axis of a result reads `span` positions of `axis` from `i * stride` on."""
+    """How an axis of a result depends on an operand, which tiling needs to know.
+
+    Position `i` of the result reads `span` positions of the operand's `axis`, from `i * stride` on.
+    """
 
     axis: int
     stride: int = 1
@@ -70,22 +74,25 @@ class Reach(NamedTuple):
 
 @op
 class Formulaic(Op):
-    """An op whose every element is an expression of its operands' elements, so that it fuses."""
+    """An op that can be fused: each element of its result is an expression of its operands'."""
 
     def element(self, index: Index, *operands: Any, **_: Any) -> Element:
         raise NotImplementedError
 
     def reaches(self, axis: int, *types: Any, **_: Any) -> list[Reach | None] | None:
-        """What a part of the result's `axis` needs of each operand; None for all of it.
+        """For each operand, what a tile of the result's `axis` reads of it; None if it reads all.
 
-        The whole answer is None if the op cannot work on a part of this axis.
+        Returns None instead of a list if the op cannot be tiled along this axis.
         """
         return None
 
 
 @op
 class Anchor(Formulaic):
-    """An op that does the main work of a kernel. A kernel has one at most, and runs on its axes."""
+    """A product or a reduction, around which other ops are fused.
+
+    A kernel has one anchor at most, and loops over the anchor's axes.
+    """
 
     multiplies: ClassVar[bool] = False
     """Whether each of its terms is a multiply-accumulate."""
@@ -95,7 +102,11 @@ class Anchor(Formulaic):
         raise NotImplementedError
 
     def needs_channels_together(self, x: TensorType) -> bool:
-        """A few planes of floats are read as well apart; integers are multiplied in groups."""
+        """Whether the channels of a pixel should be adjacent in memory.
+
+        Up to four float channels are read as fast from separate planes. Integer dot-product
+        instructions always take adjacent channels.
+        """
         return upper(x.shape[-1]) > 4 or not x.is_float
 
     def iteration_space(self, result: TensorType, *operands: Any, **_: Any) -> IterationSpace:
@@ -105,7 +116,11 @@ class Anchor(Formulaic):
 
 @op
 class Update(Op):
-    """An op whose result starts as a copy of its first operand, and is then changed in order."""
+    """An op whose result is its first operand with some elements overwritten.
+
+    Bufferization copies the operand only if its old value is still needed. `iteration_space` gives
+    the writes, which may read the `result` so far.
+    """
 
     def iteration_space(self, result: Operand, *others: Any, **_: Any) -> IterationSpace:
         raise NotImplementedError
@@ -113,7 +128,7 @@ class Update(Op):
 
 @op
 class Routine(Op):
-    """An algorithm of its own: a function of the C library, run on whole operands in memory."""
+    """An op that is a hand-written C helper, such as a sort, and takes whole tensors in memory."""
 
     def arguments(self, *types: Any, **_: Any) -> tuple[Size, ...]:
         """What the function takes after pointers to the operands and to the result."""

@@ -1,6 +1,7 @@
 """Matrix products, and the ops that slide a window over channels-last data.
 
-Windows never leave their operand: padding is a `Pad` in front, which costs no copy.
+These ops have no padding of their own. A `Pad` comes before them, and costs no copy, since its
+operand's producer writes straight into the padded buffer.
 """
 
 from __future__ import annotations
@@ -29,7 +30,7 @@ def product_type(a: TensorType, b: TensorType, dtype: DType | None) -> DType:
 
 
 def _matmul(a: Array, b: Array) -> Any:
-    """Halves are summed as floats. Integers are exact; narrow ones can go through BLAS."""
+    """Float16 is summed in float32. Narrow integers go through float64, which is exact and fast."""
     if a.dtype.kind == "f":
         return a.astype(F32) @ b.astype(F32) if a.dtype == F16 else a @ b
     if a.dtype.itemsize + b.dtype.itemsize <= 4 and a.shape[-1] < 2**20:
@@ -94,7 +95,7 @@ class Windowed(Anchor):
         require(fits, f"a window of {list(window)} with {about} does not fit rank {rank}")
 
     def positions(self, shape: Shape, window: Shape) -> Shape:
-        """How many places the window has on each spatial axis of `shape`."""
+        """The spatial shape of the result, for an operand of this `shape`."""
         self.check_window(len(shape), window)
         counts = []
         for n, k, s, d in zip(shape[1:-1], window, self.strides, self.dilations, strict=True):
@@ -104,7 +105,7 @@ class Windowed(Anchor):
         return tuple(counts)
 
     def taps(self, x: Array, window: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Array]]:
-        """For each place in the window, what it sees as the window slides."""
+        """Each tap (position in the window), with the elements of `x` that it slides over."""
         counts = fixed_all(self.positions(x.shape, tuple(window)))
         for tap in np.ndindex(*window):
             along = zip(tap, self.dilations, self.strides, counts, strict=True)
@@ -116,8 +117,8 @@ class Windowed(Anchor):
         span = (fixed(window[axis - 1]) - 1) * self.dilations[axis - 1] + 1
         return Reach(axis, self.strides[axis - 1], span)
 
-    def under(self, index: Index, tap: Index, channel: Size) -> Index:
-        """The index of `x` under one place of the window at `index` of the result."""
+    def input_index(self, index: Index, tap: Index, channel: Size) -> Index:
+        """The index of the element of `x` that one tap reads for `index` of the result."""
         along = zip(index[1:-1], self.strides, tap, self.dilations, strict=True)
         return (index[0], *(at * s + k * d for at, s, k, d in along), channel)
 
@@ -157,7 +158,7 @@ class Conv(Windowed):
         first_channel = index[-1] // (fixed(filters) // self.groups) * depth
 
         def term(k: Index) -> Element:
-            seen = x[self.under(index, k[:-1], first_channel + k[-1])]
+            seen = x[self.input_index(index, k[:-1], first_channel + k[-1])]
             return _product(seen, w[(*k, index[-1])], self.dtype)
 
         return reduction("add", w.type.shape[:-1], term)
@@ -188,7 +189,7 @@ class Pool(Windowed):
 
     def element(self, index: Index, x: Operand) -> Element:
         return reduction(
-            self.function, self.window, lambda tap: x[self.under(index, tap, index[-1])]
+            self.function, self.window, lambda tap: x[self.input_index(index, tap, index[-1])]
         )
 
     def terms(self, x: TensorType) -> Size:

@@ -1,4 +1,4 @@
-"""Ops without results. A graph runs them first, in order, and each may stop the run."""
+"""Run-time checks. They have no results; a graph runs them first, in order, and each may fail."""
 
 from __future__ import annotations
 

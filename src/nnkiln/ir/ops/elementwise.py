@@ -19,7 +19,7 @@ class Elementwise(Formulaic):
         raise NotImplementedError
 
     def is_free(self, *types: Any, **_: Any) -> bool:
-        """Whether it is better repeated by each reader than stored."""
+        """Whether it is so cheap that each reader should recompute it, and none load it."""
         return False
 
     def reaches(self, axis: int, *types: TensorType) -> list[Reach | None]:
@@ -93,12 +93,13 @@ class Bitcast(Elementwise):
 
 @op
 class Recode(Elementwise):
-    """The same small integers with `offset` added, in a type that holds them."""
+    """Small integers with `offset` added, as `dtype`: int8 as uint8 for a dot product, say."""
 
     dtype: DType
     offset: int
     is_inverse: bool = False
-    """Whether it undoes another, for the readers of a value that is kept only as recoded."""
+    """Whether it undoes another `Recode`. Only the recoded value is then stored, and the readers of
+    the original convert it back."""
 
     def infer(self, x: TensorType) -> TensorType:
         return x.with_dtype(self.dtype)

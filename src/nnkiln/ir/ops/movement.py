@@ -36,7 +36,7 @@ class View(Formulaic):
 
 @op
 class Rearrangement(View):
-    """A view that shows each element exactly once, and so has an inverse."""
+    """A view that has each element exactly once, so that its index map has an inverse."""
 
     def result_index(self, index: Index, x: TensorType) -> Index:
         raise NotImplementedError
@@ -48,7 +48,7 @@ class Reshape(Rearrangement):
 
     def infer(self, x: TensorType) -> TensorType:
         result = x.with_shape(self.shape)
-        gap = x.size - result.size  # one that varies is checked at run time, by `Value.reshape`
+        gap = x.size - result.size  # if it is dynamic, `Value.reshape` adds a run-time check
         require(gap == 0 or not isinstance(gap, int), f"{x} cannot be reshaped to {result}")
         return result
 
@@ -63,7 +63,10 @@ class Reshape(Rearrangement):
 
 
 def axis_groups(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
-    """The shortest runs of axes of two shapes that hold the same elements."""
+    """Pairs the axes of two shapes in the smallest groups that have equal numbers of elements.
+
+    For [6, 4] and [2, 3, 4], the groups are ([6], [2, 3]) and ([4], [4]).
+    """
     ends = {size: end for end, size in enumerate(accumulate(new, lambda a, b: a * b), 1)}
     cuts = [(0, 0)]
     for end in range(1, len(old)):
@@ -157,7 +160,7 @@ class Piece(NamedTuple):
 
 @op
 class Assembly(Op):
-    """An op that puts operands side by side, so that their producers can write them in place."""
+    """An op that only places its operands in its result, so their producers can write there."""
 
     def pieces(self, *types: Any, **_: Any) -> list[Piece]:
         raise NotImplementedError

@@ -15,7 +15,7 @@ from nnkiln.ir.types import I64, Array, DType, TensorType
 
 @dataclass(frozen=True, eq=False)
 class Unique(Op):
-    """An op that equals no other, whatever its attributes."""
+    """An op that compares by identity, so that common-subexpression elimination never merges it."""
 
     __eq__ = object.__eq__
     __hash__ = object.__hash__
@@ -53,7 +53,7 @@ class Constant(Unique):
 
 @dataclass(frozen=True, eq=False)
 class Derived(Unique):
-    """Data for the parameter file that takes no memory until it is written."""
+    """Data for the parameter file that `make` computes on demand, to save compile-time memory."""
 
     type: TensorType
     make: Callable[[], Array] = field(repr=False)
@@ -82,7 +82,7 @@ class Literal(Formulaic):
         return Number(self.dtype, self.value)
 
     def __eq__(self, other: object) -> bool:
-        """By spelling, which tells the two zeros apart and makes NaN equal itself."""
+        """Compares `repr`s, which tells 0.0 from -0.0 and makes NaN equal to itself."""
         return isinstance(other, Literal) and repr(self) == repr(other)
 
     def __hash__(self) -> int:
@@ -107,7 +107,7 @@ class SizeOf(Formulaic):
 
 @op
 class Iota(Formulaic):
-    """0, 1, ... up to `size`, which is left out."""
+    """The int64 vector 0, 1, ..., `size` - 1."""
 
     size: Size
 

@@ -145,12 +145,17 @@ def _choices(conv: Value, target: Target) -> Iterator[_Choice]:
             yield _Choice(cycles, scheme, min(height, count * tile))
 
 
-def _applies(conv: Value) -> bool:
+def is_candidate(conv: Value) -> bool:
+    """Whether it is a convolution of the shape that the algorithm is for."""
     match conv:
-        case Value(ops.Conv((1, 1), (1, 1), 1), (_, Value(ops.Constant()) as w)):
+        case Value(ops.Conv((1, 1), (1, 1), 1), (_, w)):
             is_fixed = conv.type.is_fixed and conv.type.max_size > 0
             return w.shape[:2] == (3, 3) and is_fixed and conv.dtype in (F32, I32)
     return False
+
+
+def _applies(conv: Value) -> bool:
+    return is_candidate(conv) and isinstance(conv.args[1].op, ops.Constant)
 
 
 def _guarded(

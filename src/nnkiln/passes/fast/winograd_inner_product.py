@@ -103,7 +103,7 @@ class Windows(ops.View):
         return taps.reshape(*taps.shape[:-2], *self.window, x.shape[-1])
 
     def source_index(self, index: Index, x: TensorType) -> Index:
-        return self.conv.under(index[: x.rank], index[x.rank - 1 : -1], index[-1])
+        return self.conv.input_index(index[: x.rank], index[x.rank - 1 : -1], index[-1])
 
 
 def _own_products(w: Array) -> Any:

@@ -163,6 +163,8 @@ def _is_linear(y: Value, uses: Uses) -> bool:
             return uses.once(y)
         case Value(ops.Map("mul"), (Value(ops.Cast(), (sums,)), scale)) if _is_per_channel(scale):
             return uses.once(y) and isinstance(sums.op, ops.Conv | ops.MatMul)
+        case Value(ops.Map("mul"), (Value(_, (_, Value(ops.Decode()))), scale)):
+            return uses.once(y) and _is_per_channel(scale)
     return False
 
 

@@ -51,8 +51,9 @@ def sink_broadcast(value: Value, uses: Uses) -> Value | None:
 
 
 def fold_constant(value: Value, uses: Uses) -> Value | None:
-    """Compute now what depends on no input, unless a formula gives it for free."""
-    if not (value.node.is_static and value.args) or isinstance(value.op, ops.Broadcast):
+    """Compute now what depends on no input, unless that only makes it larger."""
+    expands = isinstance(value.op, ops.Broadcast | ops.Decode)
+    if not (value.node.is_static and value.args) or expands:
         return None
     stored = [arg for arg in value.args if isinstance(arg.op, ops.Constant)]
     if isinstance(value.op, ops.View) and not stored and value.rank:

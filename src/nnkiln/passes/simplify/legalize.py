@@ -9,6 +9,7 @@ from nnkiln.ir.composites import Composite
 from nnkiln.ir.control import Control
 from nnkiln.ir.types import F16, F32
 from nnkiln.ir.values import Value, apply, constant
+from nnkiln.passes.quantized.weight_only import decode
 from nnkiln.passes.rewriting import Uses
 
 
@@ -40,5 +41,5 @@ def halve_weights(value: Value, uses: Uses) -> Value | None:
     if isinstance(value.op, ops.Constant) and value.dtype == F32:
         is_read_in_bulk = all(user and isinstance(user.op, readers) for user in uses.users)
         if is_read_in_bulk and np.abs(value.op.data).max(initial=0) <= np.finfo(F16).max:
-            return constant(value.op.data, F16).astype(F32)
+            return decode(constant(value.op.data, F16))
     return None

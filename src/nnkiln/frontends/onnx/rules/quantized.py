@@ -7,6 +7,7 @@ from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.windows import Sliding, biased, convolve, window_of
 from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import tensor
+from nnkiln.ir.sizes import ceil_div, fixed
 from nnkiln.ir.types import F32, I16, I32, U8, DType, replaced
 from nnkiln.ir.values import Value, conformed, elementwise, matmul
 from nnkiln.nn import resize
@@ -72,10 +73,32 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
+    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    if block_size > 0 and scale.rank and x.type.is_fixed and x.type.size:
+        return _dequantized_blocks(x, scale, zero_point, x.axis(axis), block_size).astype(dtype)
     if zero_point is not None:
         zero_point = _spread(zero_point, x, axis, block_size)
     y = _centred(x, zero_point).astype(F32) * _spread(scale, x, axis, block_size).astype(F32)
-    return y.astype(element_type(output_dtype) if output_dtype else scale.dtype)
+    return y.astype(dtype)
+
+
+def _dequantized_blocks(
+    x: Value, scale: Value, zero_point: Value | None, axis: int, block_size: int
+) -> Value:
+    """Each block gets an axis of its own, so that its scale broadcasts and is not repeated."""
+    length, none = x.shape[axis], (0,) * x.rank
+    block_size = min(block_size, fixed(length))
+    count = ceil_div(length, block_size)
+
+    def per_block(parameter: Value) -> Value:
+        return tensor.unsqueeze(conformed(parameter, replaced(x.shape, axis, count)), axis + 1)
+
+    if zero_point is not None and zero_point.rank:
+        zero_point = per_block(zero_point)
+    padded = tensor.pad(x, none, replaced(none, axis, count * block_size - length))
+    blocks = padded.reshape((*x.shape[:axis], count, block_size, *x.shape[axis + 1 :]))
+    y = _centred(blocks, zero_point).astype(F32) * per_block(scale).astype(F32)
+    return tensor.narrow(y.reshape(padded.shape), axis, 0, length)
 
 
 @onnx_op("DynamicQuantizeLinear")

@@ -1,0 +1,173 @@
+"""Keeps narrow weights narrow where the data that they multiply is float.
+
+A weight-only model dequantizes its weights, or casts them from float16, and constant folding would
+store the result as float32. These rules make that step a `Decode`, which is not folded.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from nnkiln.analysis.ranges import exact_range, fits, range_of
+from nnkiln.ir import ops
+from nnkiln.ir.composites import ConvTranspose
+from nnkiln.ir.sizes import fixed_all
+from nnkiln.ir.static import known
+from nnkiln.ir.tracing import origin
+from nnkiln.ir.types import BOOL, F16, F32, I8
+from nnkiln.ir.values import Value, apply, constant, literal
+from nnkiln.passes.fast.winograd import is_candidate
+from nnkiln.passes.options import CodeOptions
+from nnkiln.passes.rewriting import Rule, Uses
+from nnkiln.passes.simplify.folding import number_in
+from nnkiln.targets import Target
+
+_DECODE = ops.Decode(ops.Affine())
+_MIN_WEIGHTS = 1024
+"""Fewer weights are stored as float32, which adds less than 3 KiB."""
+_MAX_WINOGRAD_WEIGHTS, _MIN_WINOGRAD_PIXELS = 3 * 3 * 256 * 256, 400
+"""Winograd's algorithm is up to three times as fast, but stores up to 16 bytes for each weight. By
+default it gets only the layers that have few weights and use each of them for many pixels."""
+
+
+def decode(codes: Value, zero_point: Value | None = None, scale: Value | None = None) -> Value:
+    zero_point = literal(0, F32) if zero_point is None else zero_point
+    return apply(_DECODE, codes, zero_point, literal(1, F32) if scale is None else scale)
+
+
+def keep_encoded(target: Target, options: CodeOptions) -> Rule:
+    # Without an instruction for it, converting float16 would dominate a product's inner loop.
+    wants_halves = options.weights == "float16" or options.favours_memory(target)
+    multiplies_halves = target.isa.loads_halves or wants_halves
+
+    @cache  # so that weights with several readers are stored once
+    def as_decode(w: Value, keeps_halves: bool) -> Value | None:
+        with origin(*w.node.origin):
+            return _as_decode(w, keeps_halves, lambda x: as_decode(x, keeps_halves))
+
+    def keep_encoded(value: Value, uses: Uses) -> Value | None:
+        """product(x, (codes - zero_point) * scale) -> product(x, decode(...)); tables likewise."""
+        is_reader = isinstance(value.op, ops.Conv | ops.MatMul | ConvTranspose | ops.Gather)
+        if not is_reader or value.dtype != F32 or value.node.is_static:
+            return None
+        suits_winograd = options.allows_winograd(target) and is_candidate(value)
+        if suits_winograd and (options.optimize == "speed" or _is_cheap_to_expand(value)):
+            return None
+        keeps_halves, args = multiplies_halves or isinstance(value.op, ops.Gather), list(value.args)
+        for at, w in enumerate(value.args):
+            if (
+                w.node.is_static
+                and w.type.is_fixed
+                and w.dtype == F32
+                and w.type.max_size >= _MIN_WEIGHTS
+            ):
+                args[at] = w if (decoded := as_decode(w, keeps_halves)) is None else decoded
+        return value.with_args(*args) if tuple(args) != value.args else None
+
+    return keep_encoded
+
+
+def _is_cheap_to_expand(conv: Value) -> bool:
+    pixels = math.prod(fixed_all(conv.shape[:-1]))
+    return conv.args[1].type.max_size <= _MAX_WINOGRAD_WEIGHTS and pixels >= _MIN_WINOGRAD_PIXELS
+
+
+def _as_decode(
+    w: Value, keeps_halves: bool, recur: Callable[[Value], Value | None]
+) -> Value | None:
+    scale = None
+    match w:
+        case Value(ops.View(), (x,)):
+            return None if (inner := recur(x)) is None else w.with_args(inner)
+        case Value(ops.Cast(), (Value(ops.Cast(), (x,)) as half,)) if half.dtype == F16:
+            # Like all float16 arithmetic, a dequantization to float16 is done in float32.
+            if x.dtype == F32 and (inner := recur(x)) is not None:
+                return inner
+        case Value(ops.Map("mul"), factors):
+            scale, unscaled = sorted(factors, key=lambda factor: factor.type.max_size)
+            if unscaled.shape != w.shape or 2 * scale.type.max_size > w.type.max_size:
+                return None
+            w = unscaled
+    found = _codes_and_zero_point(w)
+    if found is None or (found[0].dtype == F16 and not keeps_halves):
+        return None
+    return decode(*found, scale)
+
+
+def _codes_and_zero_point(value: Value) -> tuple[Value, Value | None] | None:
+    """`value` as narrow codes, less a zero point if that cannot be subtracted ahead of time."""
+    match value:
+        case Value(ops.Cast(dtype), (x,)) if dtype == F32 or np.can_cast(x.dtype, dtype):
+            return _codes_and_zero_point(x)
+        case Value(ops.Map("sub" | "add" as function), (x, offset)) if x.shape == value.shape:
+            zero_point = offset if function == "sub" else -offset.astype(F32)
+            found = _codes_and_zero_point(x)
+            if found is None or found[1] is not None:
+                return None
+            if value.type.is_float:
+                return found[0], zero_point
+            if (span := exact_range(value)) is None or not fits(span, value.dtype):
+                return None
+            narrow = [dtype for dtype in (I8, found[0].dtype) if fits(range_of(value), dtype)]
+            return (value.astype(narrow[0]), None) if narrow else (found[0], zero_point)
+    return (value, None) if value.dtype.itemsize < F32.itemsize and value.dtype != BOOL else None
+
+
+def move_codes(value: Value, uses: Uses) -> Value | None:
+    """view(decode(codes, ...)) -> decode(view(codes), ...), which folds into the stored data.
+
+    The zero point and the scale move along. If they would have to grow, the view stays.
+    """
+    is_movement = isinstance(value.op, ops.Rearrangement | ops.Slice | ops.Gather)
+    is_constant = value.node.is_static and value.type.is_fixed and not value.op.symbols
+    if not (is_movement and is_constant and value.args[0].op == _DECODE):
+        return None
+    (codes, *parameters), rest = value.args[0].args, value.args[1:]
+    zero_point, scale = (_moved(parameter, value) for parameter in parameters)
+    if zero_point is None or scale is None:
+        return None
+    return decode(value.with_args(codes, *rest), zero_point, scale)
+
+
+def _moved(parameter: Value, movement: Value) -> Value | None:
+    """Move the positions of the parameter's elements, and shrink each axis where they repeat."""
+    if parameter.type.size == 1:
+        return parameter.reshape(())
+    (source, *others), data = movement.args, known(parameter)
+    operands = [known(other) for other in others]
+    if data is None or any(operand is None for operand in operands):
+        return None
+    positions = np.arange(data.size, dtype=np.min_scalar_type(data.size)).reshape(data.shape)
+    positions = movement.op.evaluate(np.broadcast_to(positions, fixed_all(source.shape)), *operands)
+    for axis in range(positions.ndim):
+        if (positions == (first := positions.take([0], axis))).all():
+            positions = first
+    return constant(data.ravel()[positions]) if positions.size <= data.size else None
+
+
+def scale_in_epilogue(value: Value, uses: Uses) -> Value | None:
+    """product(x, decode(codes, z, s)) -> product(x, decode(codes, z)) * s, for one s a result.
+
+    The inner loop is then a load, a conversion and a multiply-add.
+    """
+    if not isinstance(value.op, ops.Conv | ops.MatMul | ConvTranspose):
+        return None
+    for at, w in enumerate(value.args):
+        if w.op != _DECODE or number_in(scale := w.args[2]) == 1:
+            continue
+        if isinstance(value.op, ops.MatMul):
+            summed = scale.shape[-2:-1] if at else scale.shape[-1:]
+        else:
+            summed = scale.shape[:-1] if at else scale.shape
+        if set(summed) <= {1}:
+            args = [*value.args[:at], decode(*w.args[:2]), *value.args[at + 1 :]]
+            return value.with_args(*args) * scale
+    return None
+
+
+ENCODED: tuple[Rule, ...] = (move_codes, scale_in_epilogue)
+"""These go before constant folding, which would expand a gather of a `Decode`."""
