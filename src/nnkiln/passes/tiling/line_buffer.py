@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from nnkiln.analysis.axis_dependence import reaches_of, span_read
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Part, loop
 from nnkiln.ir.graph import Graph
@@ -19,7 +20,7 @@ from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import replaced
 from nnkiln.ir.values import Node, Value
 from nnkiln.passes.rewriting import Uses, rewrite
-from nnkiln.passes.tiling.tile_and_fuse import grown, reaches_of
+from nnkiln.passes.tiling.tile_and_fuse import grown
 from nnkiln.targets import Target
 
 _ROWS = 1
@@ -256,9 +257,7 @@ class _Advance:
             part = ops.Pad(replaced(pad.before, _ROWS, above), replaced(pad.after, _ROWS, below))
             return Node(part, (rows, self.outside[fill]), member.node.origin).results[0]
         args = (
-            self._rows(arg, first * r.stride, (last - first - 1) * r.stride + r.span)
-            if r
-            else self.outside[arg]
+            self._rows(arg, *span_read(r, first, last - first)) if r else self.outside[arg]
             for arg, r in zip(member.args, _reaches(member) or (), strict=True)
         )
         return member.with_args(*args)

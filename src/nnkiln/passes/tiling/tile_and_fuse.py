@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from nnkiln.analysis.axis_dependence import is_row_wise, reaches_of, span_read
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Part, loop
-from nnkiln.ir.ops.base import Reach
 from nnkiln.ir.sizes import Size, ceil_div, maximum, minimum, upper
 from nnkiln.ir.types import TensorType
-from nnkiln.ir.values import Node, Value, in_order, types_of
+from nnkiln.ir.values import Node, Value, in_order
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.targets import Target
 
@@ -141,18 +141,12 @@ class _Cutter:
         if reaches is None:
             return tensor.narrow(value, axis, start, count)
         args = (
-            self.band(arg, r.axis, start * r.stride, (count - 1) * r.stride + r.span) if r else arg
+            self.band(arg, r.axis, *span_read(r, start, count)) if r else arg
             for arg, r in zip(value.args, reaches, strict=True)
         )
         band = value.with_args(*args)
         self.inner[band] = self.originals[value]
         return band
-
-
-def reaches_of(value: Value, axis: int) -> list[Reach | None] | None:
-    if isinstance(value.op, ops.Formulaic):
-        return value.op.reaches(axis, *types_of(value.args))
-    return None
 
 
 def even_band(length: int, most: int, multiple: int = 1) -> int:
@@ -174,7 +168,7 @@ def band_products(target: Target) -> Rule:
         if rows.type.max_bytes <= max(budget, value.type.max_bytes):
             return None
 
-        chain = grown(value, uses, lambda member: member in run or _is_row_wise(member, rows))
+        chain = grown(value, uses, lambda member: member in run or is_row_wise(member, rows))
         products = [member for member in chain if isinstance(member.op, ops.MatMul)]
         weights = sum(x.args[1].type.max_bytes for x in products if x.args[1].node.is_static)
         if len(products) < 2 or weights > budget or rows.shape[:-1] != value.shape[:-1]:
@@ -193,7 +187,7 @@ def band_norms(target: Target) -> Rule:
             return None
 
         def is_pass(member: Value) -> bool:
-            return _is_row_wise(member, value) and not member.node.macs
+            return is_row_wise(member, value) and not member.node.macs
 
         if not isinstance(value.op, ops.Elementwise) or _goes_on(uses, is_pass):
             return None
@@ -211,11 +205,6 @@ def band_norms(target: Target) -> Rule:
         return in_bands(value, chain, cuts_within(value.type, budget))
 
     return band_norms
-
-
-def _is_row_wise(value: Value, rows: Value) -> bool:
-    is_alike = value.shape in (rows.shape, (*rows.shape[:-1], 1))
-    return is_alike and reaches_of(value, value.rank - 2) is not None
 
 
 def cuts_within(rows: TensorType, budget: int) -> list[tuple[int, int]]:
