@@ -1,4 +1,4 @@
-"""Bounds on the elements of an integer value, which prove that arithmetic does not wrap."""
+"""Value range analysis: bounds on an integer tensor, which prove that arithmetic does not wrap."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from nnkiln.ir.values import Value
 
 Range = tuple[int, int]
 
-_DEEPEST = 10
+_MAX_DEPTH = 10
 
 
 def type_range(dtype: DType) -> Range:
@@ -24,14 +24,14 @@ def fits(span: Range, dtype: DType) -> bool:
     return low <= span[0] and span[1] <= high
 
 
-def range_of(value: Value, depth: int = _DEEPEST) -> Range:
+def range_of(value: Value, depth: int = _MAX_DEPTH) -> Range:
     if (data := known(value)) is not None and data.size:
         return int(data.min()), int(data.max())
     span = exact_range(value, depth)
     return span if span and fits(span, value.dtype) else type_range(value.dtype)
 
 
-def exact_range(value: Value, depth: int = _DEEPEST) -> Range | None:
+def exact_range(value: Value, depth: int = _MAX_DEPTH) -> Range | None:
     """The range that the value would have if its last op did not wrap; None if unknown."""
     if value.op == ops.Map("nearest"):
         return _clip_range(value.args[0])
@@ -69,6 +69,11 @@ def exact_range(value: Value, depth: int = _DEEPEST) -> Range | None:
             most = int(np.abs(weights.astype(I64)).sum(axes).max(initial=0)) * max(map(abs, span))
             return -most, most
     return None
+
+
+def cannot_wrap(value: Value) -> bool:
+    span = exact_range(value)
+    return span is not None and fits(span, value.dtype)
 
 
 def _clip_range(x: Value) -> Range | None:

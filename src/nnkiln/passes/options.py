@@ -42,7 +42,7 @@ class CodeOptions:
         return self.optimize == "memory" or (self.optimize is None and target.machine.small_memory)
 
     def allows_winograd(self, target: Target) -> bool:
-        """Its transformed weights are larger, and would magnify a rounding to float16."""
+        """Transformed weights take more memory, and would magnify the error of float16 storage."""
         return self.winograd and self.weights == "float32" and not self.favours_memory(target)
 
 

@@ -52,7 +52,7 @@ def _pass(name: str, *rules: Rule, once: Sequence[Rule] = ()) -> tuple[str, Pass
 
 
 def _arithmetic() -> Iterator[tuple[str, Pass]]:
-    """These choose the types to compute in. They match what was imported, so they come first."""
+    """These choose the types to compute in. They go first, as folding would hide their patterns."""
     yield _pass("widen", once=[widen_halves])
     yield _pass("dequantize", once=DEQUANTIZE)
 
@@ -97,7 +97,7 @@ def simplify(model: Model) -> Model:
 def optimize(
     model: Model, target: Target, observe: Observer | None = None, options: CodeOptions = DEFAULT
 ) -> Model:
-    """The model ready for `codegen`. `observe` sees it as it comes, and after each pass."""
+    """The model ready for the back end. `observe` gets the graph at first and after each pass."""
     general = _general([concat_as_update(read_only=model.graph.inputs[: len(model.inputs)])])
     decode = _pass("decode", once=[keep_encoded(target, options)])
     passes = [*_arithmetic(), decode, *general, *_specific(target, options)]

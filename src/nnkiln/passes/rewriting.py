@@ -13,17 +13,17 @@ from nnkiln.ir.values import Node, Value, in_order, next_serial
 
 
 class Uses:
-    """What a rule may know about the rest of the graph. It guides rules; none relies on it."""
+    """Use counts and users. They tell a rule whether it pays, never whether it is correct."""
 
     original: Value
-    """What the value being rewritten was before its operands were."""
+    """The value being rewritten, as it is in the old graph."""
 
     def __init__(self, counts: Counter[Value] | None = None) -> None:
         self.counts = counts or Counter()
         self.rewritten: dict[Value, Value] = {}
-        """What has become of each earlier value."""
+        """The replacement of each value of the old graph that has been visited."""
         self.users: Sequence[Node | None] = ()
-        """Those of the value being rewritten, with None for an output."""
+        """The nodes that read `original`, with None for a use as an output of the graph."""
 
     def once(self, value: Value) -> bool:
         return self.counts[value] <= 1
@@ -34,10 +34,10 @@ Rule: TypeAlias = Callable[[Value, Uses], Value | None]
 
 
 def rewrite(graph: Graph, rules: Sequence[Rule], once: Sequence[Rule] = ()) -> Graph:
-    """Offer each value, operands first, to the rules; bodies included.
+    """Try the rules on each value, operands first, also inside branches and loops.
 
-    What a rule builds is offered to `rules` in turn, so they have to make progress. The rules in
-    `once` see only what was in the graph, after `rules` are done with it.
+    `rules` run to a fixed point: they are tried again on every op that a rule builds, so they must
+    not undo each other. The rules in `once` are tried once on each value of the old graph, last.
     """
     return _Rewriter(graph, rules, once).run()
 
@@ -57,7 +57,7 @@ class _Rewriter:
         for value in graph.outputs:
             users[value].append(None)
 
-        # A rewrite keeps the meaning, so any run-time check that it would add has been made.
+        # Discard any run-time check that a rule adds: the graph already has an equivalent one.
         with collecting_effects():
             for node in graph.nodes:
                 rebuilt = self._rebuilt(node)

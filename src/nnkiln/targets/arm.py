@@ -80,7 +80,7 @@ _NEON = {
     "i32xN_mul_shr": """const i32xN left = vnegq_s32(vminq_s32(vmaxq_s32(c, vdupq_n_s32(1)), vdupq_n_s32(62)));
         const int64x2_t low = vrshlq_s64(vmull_s32(vget_low_s32(a), vget_low_s32(b)), vmovl_s32(vget_low_s32(left)));
         return vmovn_high_s64(vmovn_s64(low), vrshlq_s64(vmull_high_s32(a, b), vmovl_high_s32(left)));""",
-    # A tile shuffles each of its operands once, however many sums that operand goes into.
+    # The C compiler shares these shuffles between all the accumulators that use an operand.
     "i32xN_dot2": """const uint8x16_t order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
         const int16x8_t x = (int16x8_t)vqtbl1q_s8((int8x16_t)a, order), y = (int16x8_t)vqtbl1q_s8((int8x16_t)b, order);
         return vmlal_high_s16(vmlal_s16(c, vget_low_s16(x), vget_low_s16(y)), x, y);""",
@@ -120,7 +120,7 @@ NEON_DOT = NEON.with_isa(
     features=(Feature("arch=armv8.2-a+dotprod", "asimddp", "has_dot_product"),),
     probe=_DOT_PROBE,
     linux_includes=("sys/auxv.h",),
-    # Before version 16, clang cannot be asked for it by an attribute.
+    # Before version 16, clang can enable the dot product only by a flag, not by an attribute.
     attributes_if=("defined(__ARM_FEATURE_DOTPROD)", ""),
 )
 
@@ -144,7 +144,7 @@ _DSP = {
     "i32_dot2": _with_dsp(
         '__asm__("smlad %0, %1, %2, %0" : "+r"(c) : "r"(a), "r"(b));', _products(16)
     ),
-    # A tile widens each of its operands once, however many sums that operand goes into.
+    # The C compiler shares this widening between all the accumulators that use an operand.
     "i32_dot4": _with_dsp(
         """int32_t a02, a13, b02, b13;
         __asm__("sxtb16 %0, %1" : "=r"(a02) : "r"(a));
@@ -163,7 +163,7 @@ _DSP_DOTS = (
 
 CORTEX_M4 = Target(
     "cortex-m4",
-    # Of 14 registers, the others go to pointers, counters and the halves of widened words.
+    # A tile gets 8 of the 14 registers. The rest hold pointers, counters and widened operands.
     InstructionSet((Vector(1, 8, intrinsics=_DSP, dots=_DSP_DOTS),), "thumb", alignment=8),
     Machine({1: 1}, cache_bytes=64 * 1024, small_memory=True, small_code=True, single_issue=True),
     Toolchain(("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"), freestanding=True),

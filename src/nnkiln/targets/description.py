@@ -24,7 +24,7 @@ class Dot:
     load: str = "load_words"
     """The helper that loads a vector of weights for it."""
     cost: float = 1
-    """How many multiply-adds of the same width take as long."""
+    """Its time, as a multiple of that of a float multiply-add of the same width."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Vector:
     """The C types of `f32xN`, `i32xN` and `boolxN`."""
     intrinsics: Mapping[str, str] = field(default_factory=dict)
     """The body of each primitive that `backend/c/helpers/vector.h` declares, and of any
-    function there that this vector does better. A body is an expression, or whole statements.
+    helper there that it overrides. A body is an expression, or whole statements.
     The vector of one lane defines the prototypes of `scalar.h` that its dots need."""
     dots: tuple[Dot, ...] = ()
     """Best first."""
@@ -63,14 +63,14 @@ class Cores(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class InstructionSet:
-    """What code may contain, and how C asks for it."""
+    """The instructions that code may use, and how to enable them in C."""
 
     vectors: tuple[Vector, ...]
     """Widest first, down to one lane."""
     architecture: str | None = None
     """As in the first part of a C compiler's target; None if the code suits any."""
     alignment: int = 64
-    """Of every buffer, in bytes."""
+    """The alignment of every buffer, in bytes."""
     loads_halves: bool = False
     """Whether one instruction converts a vector of float16 to float32."""
     includes: tuple[str, ...] = ()
@@ -79,8 +79,8 @@ class InstructionSet:
     probe: str = ""
     """C statements that ask the processor for its features."""
     attributes_if: tuple[str, str] | None = None
-    """A preprocessor condition under which the `target` attribute is written otherwise, and how:
-    `{}` stands for `attributes`, and an empty text for no attribute."""
+    """A preprocessor condition, and the `target` attribute to write instead where it holds. In
+    that, `{}` stands for `attributes`. An empty text means no attribute."""
 
     @property
     def attributes(self) -> str:
@@ -106,11 +106,11 @@ class Machine:
     small_code: bool = False
     """Whether to give up some speed for fewer and shorter kernels."""
     single_issue: bool = False
-    """Whether instructions run one by one, so that a load costs time and a sum never waits."""
+    """Whether instructions run one by one, so that loads cost time and latency does not."""
     spare_adders: bool = False
-    """Whether additions run beside a full rate of multiply-adds, each with a number from memory."""
+    """Whether separate units can add, with a memory operand, while multiply-adds run at peak."""
     tuned_for: Cores | None = None
-    """The only cores on which it is the best target."""
+    """If set, `native` picks this target only on these cores."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class Target:
     toolchain: Toolchain
     variants: tuple[tuple[Target, ...], ...] = ()
     """Targets that share one file, best first, in families whose vectors have the same widths.
-    The other fields then describe the last and least of them."""
+    The other fields then describe the last of them, which is the baseline."""
 
     @property
     def lanes(self) -> int:

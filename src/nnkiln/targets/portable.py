@@ -1,4 +1,4 @@
-"""Vectors in the C extensions of gcc and clang, for a target to improve on where it can."""
+"""Vectors in the C extensions of gcc and clang, as defaults that a target may override."""
 
 # ruff: noqa: E501 (C statements are kept on one line each)
 from __future__ import annotations
@@ -40,7 +40,7 @@ INTRINSICS = {
     "boolxN_not": "~a",
     "f32xN_load": _loaded("f32xN"),
     "f32xN_store": "memcpy(p, &a, sizeof a)",
-    # Scaling moves the exponent, and makes a normal float of a subnormal half.
+    # A normal half gets its exponent rebiased. A subnormal one is its mantissa times 2^-24.
     "f32xN_load_f16": """const i32xN half = i32xN_load_u16(p), size = half & 0x7FFF;
         const f32xN normal = (f32xN)(((size << 13) + (112 << 23)) | ((size >= 0x7C00) & 0x7F800000));
         const f32xN plain = f32xN_select(size < 0x400, f32xN_from_i32(size) * (1.0f / 16777216), normal);
@@ -51,7 +51,7 @@ INTRINSICS = {
     "f32xN_fma": "a * b + c",
     "f32xN_least": "f32xN_select(a < b, a, b)",
     "f32xN_greatest": "f32xN_select(a > b, a, b)",
-    # From 2^23 on, every float is whole.
+    # From 2^23 on, every float is an integer, so adding 2^23 rounds.
     "f32xN_rint": """const f32xN size = f32xN_abs(a), whole = size + 8388608.0f - 8388608.0f;
         return f32xN_select(size < 8388608.0f, (f32xN)((i32xN)whole | ((i32xN)a & INT32_MIN)), a);""",
     "f32xN_floor": "const f32xN near = f32xN_rint(a);\nreturn f32xN_select(near > a, near - 1.0f, near);",

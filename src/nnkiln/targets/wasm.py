@@ -47,7 +47,7 @@ _DOTS = (Dot(I16, I16, 2, "dot2", cost=1.4), Dot(I16, I8, 2, "dot2", "load_pairs
 WASM = Target(
     "wasm",
     InstructionSet(
-        # An engine on x86 has 16 registers, keeps one or two, and needs one more for each product.
+        # 12 of x86's 16 registers: an engine reserves some, and a multiply-add needs a temporary.
         (Vector(4, 12, portable.TYPES, portable.INTRINSICS | _SIMD128, _DOTS), Vector(1, 12)),
         architecture="wasm32",
         includes=("wasm_simd128.h",),

@@ -19,7 +19,7 @@ from nnkiln.targets.description import (
 
 
 def extremes(prefix: str) -> dict[str, str]:
-    """These instructions give `b` for a NaN, but clang's fast math feels free to swap operands."""
+    """These instructions give `b` for a NaN, but clang's fast math may swap their operands."""
     return {
         f"f32xN_{name}": f"""#if defined(NK_FINITE_MATH)
             return f32xN_select(f32xN_lt({order}), a, b);
@@ -61,7 +61,7 @@ _EVERY_WIDTH = {
     "i32xN_shr": "MM_srav_epi32(a, b)",
     "i32xN_load": "MM_loadu_siBITS((const i32xN *)(const void *)p)",
     "i32xN_store": "MM_storeu_siBITS((i32xN *)(void *)p, a)",
-    # Without the barrier, gcc reorders a tile's sums and then runs out of registers.
+    # Without the barrier, gcc reorders a tile's additions and then runs out of registers.
     "i32xN_dot2": """c = MM_add_epi32(c, MM_madd_epi16(a, b));
                      __asm__("" : "+v"(c));
                      return c;""",
@@ -72,7 +72,7 @@ _EVERY_WIDTH = {
     "i32xN_mul_add_high": """const i32xN even = MM_add_epi64(MM_mul_epi32(a, b), i32xN_weave(low, MM_slli_epi64(high, 32)));
         const i32xN odd = MM_add_epi64(MM_mul_epi32(MM_srli_epi64(a, 32), MM_srli_epi64(b, 32)), i32xN_weave(MM_srli_epi64(low, 32), high));
         return i32xN_weave(MM_srli_epi64(even, 32), odd);""",
-    # Each product is shifted by one place less, as unsigned with 2^63 added, and then halved.
+    # AVX2 has no signed 64-bit shift, so add 2^63 and shift as unsigned. The last place rounds.
     "i32xN_mul_shr": """const i32xN top = i32xN_splat64(INT64_MIN), one = i32xN_splat64(1);
         const i32xN places = i32xN_sub(i32xN_min(i32xN_max(c, i32xN_splat(1)), i32xN_splat(62)), i32xN_splat(1));
         const i32xN n[2] = {i32xN_and(places, i32xN_splat64(63)), MM_srli_epi64(places, 32)};
@@ -99,12 +99,11 @@ _WITH_VECTOR_MASKS = {
     "f32xN_load_first": "MM_maskload_ps(p, i32xN_from_bits(boolxN_first(n)))",
 }
 
-_LOAD_128 = "_mm_loadu_si128((const __m128i *)(const void *)p)"
 _LOAD = {
     # gcc has `_mm_loadu_si32` only from version 11, and before 11.3 it fills the wrong lane.
     32: "_mm_cvtsi32_si128(i32_from_bits(p))",
     64: "_mm_loadl_epi64((const __m128i *)(const void *)p)",
-    128: _LOAD_128,
+    128: "_mm_loadu_si128((const __m128i *)(const void *)p)",
     256: "_mm256_loadu_si256((const __m256i *)(const void *)p)",
 }
 
@@ -189,7 +188,7 @@ def _vector(lanes: int, mask: str, own: dict[str, str]) -> Vector:
 
 
 def _with_vnni(vector: Vector) -> Vector:
-    # With the intrinsics, gcc copies each sum to another register and back, and so spills a tile.
+    # With the intrinsics, gcc copies each accumulator to another register and back, and spills.
     intrinsics = {
         f"i32xN_{helper}": f"""__asm__("{name} {{%2, %1, %0|%0, %1, %2}}" : "+v"(c) : "v"(a), "v"(b));
             return c;"""

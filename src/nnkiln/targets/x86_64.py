@@ -17,7 +17,7 @@ _SSE2 = {
     "i32xN_dot2": "i32xN_add(c, (i32xN)_mm_madd_epi16((__m128i)a, (__m128i)b))",
 }
 
-# Eight lanes are two registers. For each kind of result, the functions that treat both alike.
+# Eight lanes are two registers. These helpers, by result type and parameters, run on each half.
 _BY_PARAMETERS = {
     "f32xN": {
         "a": "sqrt rint floor ceil trunc from_bits from_i32",

@@ -1,1 +1,1 @@
-"""Algorithms that multiply or load less, each guarded so that it keeps the meaning."""
+"""Algorithms that multiply or load less, each with a guard for data on which it would be wrong."""

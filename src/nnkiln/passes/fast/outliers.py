@@ -1,13 +1,13 @@
-"""The run-time test that keeps a float Winograd convolution as right as a direct one.
+"""The run-time test that keeps a float Winograd convolution as accurate as a direct one.
 
 Winograd's transforms mix all the pixels of a tile, and rely on what they add to cancel again. So
 the rounding error of the largest pixel reaches outputs whose 3x3 window does not hold it, and a
-NaN, an infinity or a "no data" value of 1e9 ruins them. A band passes the test if its largest
-element is at most `_MAX_RATIO` times what each of its windows holds, or times the bias. Each
-channel counts by the size of its weights.
+NaN, an infinity or a "no data" value of 1e9 ruins them. A band of rows passes the test if its
+largest magnitude is at most `_MAX_RATIO` times that of a sample pixel of each window, or times that
+of the bias. Each channel is first scaled by the norm of its weights.
 
-Magnitudes are compared as the bits of their absolute values. As integers, those are in the order
-of the numbers with infinity and NaN on top, and no compiler flag changes their meaning.
+Magnitudes are compared as the int32 bit patterns of their absolute values. These sort as the floats
+do, with infinity and NaN on top, and `-ffast-math` cannot optimise the comparison away.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from nnkiln.ir.types import F32, F64, I32, Array
 from nnkiln.ir.values import Value, apply, constant, elementwise
 
 _MAX_RATIO = 128
-"""The transforms round by about 1e-6 of the largest pixel, so by 1e-4 of the smallest window."""
+"""The transforms' error is about 1e-6 of the largest pixel, and so 1e-4 of the smallest window."""
 _MIN_GAIN = 2.0**-20
 _MAX_SUM = 2.0**100
 """The transforms enlarge numbers, and must not overflow where the result would not."""
@@ -41,7 +41,7 @@ class OutlierGuard:
             # A channel of average weights has a gain of 1. Weights that are not finite make some
             # gain NaN, and then no band passes.
             gains = np.maximum(np.sqrt(energy.sum(1) * len(energy) / total), _MIN_GAIN)
-            # The size of data that would add as much as the bias does.
+            # The magnitude of input that would contribute as much to a result as the bias does.
             floor = np.abs(_bias(conv, epilogue)) @ norms / total
             ceiling = _MAX_SUM * min(gains.min(), 1) / max(norms.max(), 1)
             self._gains, self._floor, self._ceiling = (
@@ -50,21 +50,21 @@ class OutlierGuard:
         self._origin = conv.node.origin
 
     def admits(self, x: Value) -> Value:
-        """Whether the transforms may take this band of the padded input, as a bool scalar."""
+        """A bool scalar: whether this band of the padded input is safe to transform."""
         with origin(*self._origin):
-            peaks = apply(ops.Bitcast(F32), tensor.reduce("max", _magnitude(x), (0, 1, 2), True))
-            largest = tensor.reduce("max", _magnitude(peaks * self._gains))
-            pixels = tensor.reduce("max", _magnitude(_one_in_each_window(x) * self._gains), [-1])
-            # A pixel of zeros is padding or masked, and has no size of its own: take it as 1.
+            peaks = apply(ops.Bitcast(F32), tensor.reduce("max", magnitude(x), (0, 1, 2), True))
+            largest = tensor.reduce("max", magnitude(peaks * self._gains))
+            pixels = tensor.reduce("max", magnitude(_one_in_each_window(x) * self._gains), [-1])
+            # A pixel of zeros is padding or masked, and says nothing of the scale: count it as 1.
             sizes = tensor.where(tensor.equal(pixels, 0), _bits(1), pixels)
-            smallest = tensor.maximum(tensor.reduce("min", sizes), _magnitude(self._floor))
-            allowed = smallest + (_bits(_MAX_RATIO) - _bits(1))  # a product, in the exponent
-            is_finite = largest <= tensor.minimum(_magnitude(self._ceiling), _bits(_MAX_SUM))
+            smallest = tensor.maximum(tensor.reduce("min", sizes), magnitude(self._floor))
+            allowed = smallest + (_bits(_MAX_RATIO) - _bits(1))  # adds to the exponent
+            is_finite = largest <= tensor.minimum(magnitude(self._ceiling), _bits(_MAX_SUM))
             return is_finite & (largest <= allowed)
 
 
 def _bias(conv: Value, epilogue: Sequence[Value]) -> Array:
-    """For each filter; zeros if the epilogue adds no constant of one number a filter."""
+    """The per-filter constant that the epilogue adds, or zeros if there is none."""
     for member in epilogue:
         if member.op == ops.Map("add") and conv in member.args:
             for arg in member.args:
@@ -82,7 +82,8 @@ def _one_in_each_window(x: Value) -> Value:
     return x
 
 
-def _magnitude(x: Value) -> Value:
+def magnitude(x: Value) -> Value:
+    """The bits of `abs(x)`, as an int32."""
     return apply(ops.Bitcast(I32), elementwise("abs", x))
 
 

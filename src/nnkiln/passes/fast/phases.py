@@ -1,4 +1,7 @@
-"""Runs all phases of a transposed convolution as one, where each would leave lanes empty."""
+"""Merges the phases of a transposed convolution that has too few filters to fill a vector.
+
+A phase is the ordinary convolution that gives the outputs at one offset within the stride.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,8 @@ from nnkiln.ir.composites import ConvTranspose
 from nnkiln.ir.control import branch
 from nnkiln.ir.sizes import fixed, fixed_all
 from nnkiln.ir.types import F32, I32
-from nnkiln.ir.values import Value, apply, elementwise
+from nnkiln.ir.values import Value, apply
+from nnkiln.passes.fast.outliers import magnitude
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.targets import Target
 
@@ -16,7 +20,7 @@ _INFINITY_BITS = 0x7F800000
 
 def merge_phases(target: Target) -> Rule:
     def merge_phases(value: Value, uses: Uses) -> Value | None:
-        """Zero weights fill the window up to whole strides, so that all phases have equal taps.
+        """Pad the window with zero weights to whole strides, so all phases read the same taps.
 
         A zero times a NaN or an infinity is NaN, so float data has to be tested for those first.
         """
@@ -34,7 +38,7 @@ def merge_phases(target: Target) -> Rule:
 
         if not x.type.is_float:
             return merged()[0]
-        largest = tensor.reduce("max", apply(ops.Bitcast(I32), elementwise("abs", x)))
+        largest = tensor.reduce("max", magnitude(x))
         return branch(largest < _INFINITY_BITS, merged, lambda: [apply(op, x, w)])[0]
 
     return merge_phases

@@ -1,4 +1,4 @@
-"""A product of one row waits for its weights. After a ReLU, it need not read about half of them."""
+"""Activation sparsity: a vector-matrix product skips the weights of the zeros after a ReLU."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from nnkiln.passes.simplify.folding import number_in
 from nnkiln.targets import Target
 
 _MIN_LANES, _MIN_COLUMNS, _MIN_DEPTH, _MIN_BYTES = 16, 128, 32, 32 * 1024
-"""With less, finding the zeros takes as long as reading their weights."""
+"""Below these, finding the zeros takes as long as loading their weights."""
 
 
 @ops.op
@@ -45,7 +45,7 @@ class SparseMatMul(ops.MatMul):
 
 
 def _skipped(w: ops.Constant) -> Value:
-    """For each term, the data at which it is left out: 0, or NaN (which equals nothing) if it
+    """For each row of weights, the input value at which it is skipped: 0, or NaN (so never) if it
     has a weight that is not finite. Such a weight times 0 is NaN, and the result has to show it."""
     rows = w.data.reshape(-1, w.data.shape[-1])
     marks = np.where(np.isfinite(rows).all(1), 0, np.nan).astype(F32)
@@ -64,18 +64,16 @@ def _is_rectified(x: Value) -> bool:
 def skip_zeros(target: Target) -> Rule:
     def skip_zeros(value: Value, uses: Uses) -> Value | None:
         match value:
-            case Value(ops.MatMul(), (x, Value(ops.Constant() as weights) as w)) if (
-                value.dtype == F32
-            ):
+            case Value(ops.MatMul(), (x, Value(ops.Constant() as weights) as w)):
                 depth, columns = map(upper, w.shape[-2:])
                 pays = (
                     value.type.size == columns >= _MIN_COLUMNS
                     and depth >= _MIN_DEPTH
                     and target.lanes >= _MIN_LANES
-                    # From further away, weights come faster in one stream than half of them do.
+                    # Beyond the cache, loading all weights in order is faster than skipping half.
                     and _MIN_BYTES <= w.type.max_bytes <= target.machine.cache_bytes // 2
                 )
-                if pays and _is_rectified(x):
+                if value.dtype == F32 and pays and _is_rectified(x):
                     return apply(SparseMatMul(), x, w, _skipped(weights))
         return None
 

@@ -4,8 +4,8 @@ A convolution becomes a transform of each input tile, one matrix product for eac
 and a transform back, which takes over the epilogue. The three run in bands of tile rows. In
 floats, a band whose data fails the test of `outliers.py` is convolved directly.
 
-In integers the points are int16 and the result is exact: it comes out as a multiple of itself,
-modulo 2**32, and the odd part of that factor has an inverse.
+In integers the points are int16 and the result is exact. It comes out multiplied by a constant,
+which is removed by a shift and a multiplication by the inverse of its odd part modulo 2**32.
 """
 
 from __future__ import annotations
@@ -34,9 +34,9 @@ _FOR_FLOATS = (Scheme((1.0,)), Scheme((0.75, 1.5)))
 """These points are exact in binary, and have a third of the rounding error of the usual 1 and 2."""
 _FOR_INTEGERS = (Scheme((1.0,), gain=2), Scheme((1.0, 2.0), gain=24, deferred=4))
 _MAX_BYTES = 112 << 20
-"""Of one layer's transformed weights, which are in memory twice while they are packed."""
+"""The limit on one layer's transformed weights. The compiler holds two copies as it packs them."""
 _FEW_TILES, _MANY_TILES = 7, 48
-"""A band has enough tiles to fill the registers, and may have many even if they leave the cache."""
+"""A band needs the former to fill a register tile, and may have the latter whatever the cache."""
 
 
 def _transformed(w: ops.Constant, scheme: Scheme) -> Value:
@@ -54,7 +54,7 @@ def _transformed(w: ops.Constant, scheme: Scheme) -> Value:
 
 
 def _factors(scheme: Scheme) -> tuple[int, int]:
-    """The result of both axes is `odd << places` times too large."""
+    """`odd` and `places`, where the two-dimensional result is `odd << places` times too large."""
     places = 2 * ((scheme.gain & -scheme.gain).bit_length() - 1)
     return scheme.gain**2 >> places, places
 
@@ -75,7 +75,7 @@ def _as_winograd(
 
 @ops.op
 class FallbackConv(ops.Conv):
-    """The direct convolution behind a guard. It seldom runs, so its products are not counted."""
+    """The direct convolution for a band that fails the guard. It is left out of the MAC count."""
 
     multiplies = False
 
@@ -86,7 +86,7 @@ def _as_fallback(conv: Value) -> Value:
 
 
 def _is_exact(conv: Value, scheme: Scheme) -> bool:
-    """Whether both operands fit int16 once transformed, and the result has bits to spare."""
+    """Whether both operands fit int16 once transformed, and the scaled-up result int32."""
     growths = [int(abs(matrix).sum(1).max()) ** 2 for matrix in (scheme.inputs, scheme.filters)]
     growths.append(1 << _factors(scheme)[1])
     most = (
@@ -96,7 +96,7 @@ def _is_exact(conv: Value, scheme: Scheme) -> bool:
 
 
 def _term_cycles(vector: Vector, data: DType, weights: DType, depth: int) -> float | None:
-    """For a vector of products of these types, relative to floats; None with no instruction."""
+    """The cost of a multiply-add in these types, relative to float; None if there is none."""
     if data == F32:
         return 1
     dots = (dot for dot in vector.dots if (dot.data, dot.weights) == (data, weights))
@@ -118,7 +118,7 @@ def _choices(conv: Value, target: Target) -> Iterator[_Choice]:
     inward, outward = (-(-count // vector.lanes) * each_vector for count in (channels, filters))
 
     def with_weights(cycles: float, size: int, passes: int) -> float:
-        """Weights beyond the cache come from memory once, and from the shared cache after that."""
+        """Adds the time to load large weights: from memory once, then from the shared cache."""
         waiting = (
             size / 5 + (passes - 1) * size / 16 if size > target.machine.cache_bytes * 3 // 4 else 0
         )
@@ -161,7 +161,7 @@ def _applies(conv: Value) -> bool:
 def _guarded(
     band: Band, fast: Mapping[Value, Rewrite], guards: Mapping[Value, OutlierGuard]
 ) -> Value:
-    """The band with its convolutions rewritten, or left direct if a guard objects to its data."""
+    """The band with its convolutions rewritten, or left direct if its data fails a guard."""
     parts = ((part, whole) for part, whole in band.originals.items() if whole in guards)
     tests = [guards[whole].admits(part.args[0]) for part, whole in parts]
     if not tests:

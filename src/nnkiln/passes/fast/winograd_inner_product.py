@@ -2,16 +2,16 @@
 
     x0 * w0 + x1 * w1 == (x0 + w1) * (x1 + w0) - x0 * x1 - w0 * w1
 
-The last two products belong to a row and to a column, and are summed once for each. With two terms
-paired so and the third left alone, three terms take two multiply-adds and two additions.
+`x0 * x1` is summed once per row, and `w0 * w1` once per column. Of every three terms, two are
+paired like this and the third is not, so they take two multiply-adds and two additions.
 
-Adding data to weights is only as accurate as the plain product if they are of one size. So the
-weights of each term and then of each column are scaled to a root mean square of 1, and at run time
-so is each row of data. The kernel has a flag that makes it multiply plainly, which is set:
+Adding data to weights is only as accurate as the plain product if both have one magnitude. So
+the weights of each term and then of each column are scaled to a root mean square of 1, and at run
+time so is each row of data. A flag makes the kernel fall back to the plain product:
 
 - for weights with zeros, as in a bank of filters or a pruned layer, since a column would get the
-  rounding error of data that it should ignore. The parameter file says so; the code is the same,
-  since it has to serve retrained weights;
+  rounding error of data that it should ignore. That flag is in the parameter file, since the
+  same code has to serve retrained weights;
 - for a band with a row that cannot be scaled: one that is not finite, huge, tiny or all zeros.
 """
 
@@ -37,17 +37,17 @@ _GROUP = 3
 _LINE = 16
 """Floats in a cache line."""
 _MIN_NORM, _MAX_NORM = 2.0**-50, 2.0**50
-"""Of a row. Not far beyond these, the squares that it is computed from underflow or overflow."""
-_TINY, _DENSE = 2.0**-8, 0.6
-"""In each scaled column, this share of the weights is not tiny. Of normal ones, 99.7% are not."""
+"""The limits of a row's norm. Not far beyond them, its squares underflow or overflow."""
+_TINY, _MIN_DENSITY = 2.0**-8, 0.6
+"""The share of each scaled column that has to exceed `_TINY`. Of Gaussian weights, 99.7% do."""
 _ZERO = 2.0**-40
-"""A scaled weight below this is no chance of training, but meant as zero."""
+"""A scaled weight below this counts as zero: training leaves none so small by chance."""
 _MIN_ROWS = 16
-"""With fewer, a product waits for its weights."""
-_PREPARING, _A_ROW, _FINISHING = 7, 30, 4
+"""A product with fewer rows is bound by loading its weights, not by multiplying."""
+_PREPARING, _PER_ROW, _FINISHING = 7, 30, 4
 """The cycles that pairing adds: for a vector of data, for a row, and for a vector of results."""
 _MIN_GAIN, _MIN_CYCLES = 1.1, 20_000
-"""What it has to save to be worth five more kernels."""
+"""The speed-up, and the cycles saved, that make pairing worth its five extra kernels."""
 
 
 @ops.op
@@ -89,7 +89,7 @@ class PairedProduct(ops.Anchor):
 
 @ops.op
 class Windows(ops.View):
-    """All that a convolution sees at each position: `[batch, *positions, *window, channels]`."""
+    """A convolution's input as an im2col view: `[batch, *positions, *window, channels]`."""
 
     conv: ops.Conv
     window: tuple[int, ...]
@@ -135,7 +135,7 @@ def _balanced(weights: ops.Constant) -> _Balanced:
         counts = ((matrix > size) | (matrix < -size)).sum(0)[columns != 0]
         return float((counts / np.count_nonzero(terms)).min(initial=1))
 
-    is_dense = least_share_above(_TINY) >= _DENSE and least_share_above(_ZERO) == 1
+    is_dense = least_share_above(_TINY) >= _MIN_DENSITY and least_share_above(_ZERO) == 1
     if is_dense and np.isfinite(columns).all():
         return _Balanced(terms, matrix, columns, True)
     matrix[: len(w)], matrix[len(w) :] = w, 0
@@ -143,7 +143,7 @@ def _balanced(weights: ops.Constant) -> _Balanced:
 
 
 class _Weights(NamedTuple):
-    """A `_Balanced` as values."""
+    """A `_Balanced` as values of the graph."""
 
     terms: Value
     matrix: Value
@@ -152,7 +152,7 @@ class _Weights(NamedTuple):
     firsts: Value
     """1 for each term that is the first of a pair."""
     own: Value
-    """What pairing adds to each column."""
+    """Each column's sum of `w0 * w1`, which is subtracted after the product."""
 
 
 def _prepared(w: ops.Constant, balanced: Callable[[ops.Constant], _Balanced]) -> _Weights:
@@ -214,7 +214,7 @@ def _pays(anchor: Value, lanes: int) -> bool:
     w, rows = anchor.args[1], upper(product(anchor.shape[:-1]))
     depth, vectors = fixed(product(w.shape[:-1])), -(-fixed(w.shape[-1]) // lanes)
     contiguous = fixed(product(w.shape[-3:-1]))
-    preparing = _PREPARING * depth // contiguous * -(-contiguous // lanes) + _A_ROW
+    preparing = _PREPARING * depth // contiguous * -(-contiguous // lanes) + _PER_ROW
     plain, paired = depth * vectors, (2 * -(-depth // _GROUP) + _FINISHING) * vectors + preparing
     is_large = rows >= _MIN_ROWS and rows * (plain - paired) >= _MIN_CYCLES
     return is_large and plain >= _MIN_GAIN * paired

@@ -33,11 +33,11 @@ class Scheme:
     """`outputs @ ((filters @ g) * (inputs @ d))` is `gain` times `d` correlated with `g`."""
 
     points: tuple[float, ...]
-    """Those of the interpolation, besides their negatives, 0 and infinity."""
+    """The positive interpolation points. The others are their negatives, 0 and infinity."""
     gain: int = 1
-    """What makes the filters whole numbers."""
+    """A factor that makes the entries of `filters` integers."""
     deferred: int = 1
-    """A factor of the last filter that is left to `outputs`, which keeps weights small."""
+    """A factor moved from the last row of `filters` into `outputs`, to keep the weights small."""
 
     def __str__(self) -> str:
         return f"F({self.tile}x{self.tile})"
@@ -48,7 +48,7 @@ class Scheme:
 
     @property
     def side(self) -> int:
-        """Of a tile of the input."""
+        """The height and width of an input tile."""
         return self.tile + 2
 
     @property
@@ -124,7 +124,7 @@ def point_type(x: TensorType) -> DType:
 
 @ops.op
 class _Tiled(ops.Anchor):
-    """Goes between an image and `[tiles, points, channels]`, for a result of `shape`."""
+    """Converts between an image and `[tiles, points, channels]`. `shape` is the convolution's."""
 
     scheme: Scheme
     shape: Shape

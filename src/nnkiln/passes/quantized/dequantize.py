@@ -1,14 +1,14 @@
 """Finds the integer arithmetic in a model that dequantises, computes in float and quantises.
 
-The rules run on the graph as imported, before folding turns its weights into floats. What they
-do not match stays in float, and is as correct there.
+The rules run on the graph as imported, before folding turns its weights into floats. A pattern
+that they do not match is computed in float, which is slower but still correct.
 """
 
 from __future__ import annotations
 
 import dataclasses
 
-from nnkiln.analysis.ranges import exact_range, fits, range_of
+from nnkiln.analysis.ranges import cannot_wrap, fits, range_of
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, I16, I32, limits
@@ -22,18 +22,14 @@ def _number(value: Value) -> float | None:
 
 
 def _scaled_integers(value: Value) -> tuple[Value, Value] | None:
-    """`value` as small integers and their scale, which is one number or has their shape."""
+    """Split `value` into integers that fit int16 and a scale, either scalar or of their shape."""
     match value:
         case Value(ops.Map("mul"), (Value(ops.Cast(), (whole,)), scale)) if value.dtype == F32:
-            if (
-                whole.dtype.kind in "iu"
-                and whole.shape == value.shape
-                and fits(range_of(whole), I16)
-            ):
-                is_one = scale.type.size == 1
-                return whole, scale.reshape(()) if is_one else tensor.broadcast_to(
-                    scale, whole.shape
-                )
+            is_small = whole.dtype.kind in "iu" and fits(range_of(whole), I16)
+            if is_small and whole.shape == value.shape:
+                if scale.type.size == 1:
+                    return whole, scale.reshape(())
+                return whole, tensor.broadcast_to(scale, whole.shape)
         case Value(ops.View(), (x,)) if found := _scaled_integers(x):
             whole, scale = found
             return value.with_args(whole), value.with_args(scale) if scale.rank else scale
@@ -44,7 +40,7 @@ def _scaled_integers(value: Value) -> tuple[Value, Value] | None:
 
 
 def multiply_integers(value: Value, uses: Uses) -> Value | None:
-    """conv(x * s, w * t) -> conv(x, w) * (s * t), for one s, and one t for each filter."""
+    """conv(x * s, w * t) -> conv(x, w) * (s * t), for a scalar s and a per-filter t."""
     if not isinstance(value.op, ops.Conv | ops.MatMul) or not value.args[1].node.is_static:
         return None
     data, weights = map(_scaled_integers, value.args)
@@ -52,14 +48,13 @@ def multiply_integers(value: Value, uses: Uses) -> Value | None:
         return None
     per_filter = scales[(0,) * (scales.ndim - 1)] if scales.ndim and scales.size else scales
     sums = apply(dataclasses.replace(value.op, dtype=I32), data[0], weights[0])
-    span = exact_range(sums)
-    if span is None or not fits(span, I32) or (scales != per_filter).any():
+    if not cannot_wrap(sums) or (scales != per_filter).any():
         return None
     return sums.astype(F32) * (data[1] * constant(per_filter))
 
 
 def pool_integers(value: Value, uses: Uses) -> Value | None:
-    """The largest of x * s is s times the largest of x, for a positive s."""
+    """max_pool(x * s) -> max_pool(x) * s, for a positive s."""
     if not (isinstance(value.op, ops.Pool) and value.op.function == "max"):
         return None
     (seen,) = value.args
@@ -73,11 +68,7 @@ def pool_integers(value: Value, uses: Uses) -> Value | None:
             case Value(ops.Transpose() as op, (Value(ops.Map("sub") | ops.Cast()) as inner,)):
                 return pooled(inner.with_args(*(apply(op, x) if x.rank else x for x in inner.args)))
             case Value(ops.Map("sub") | ops.Cast(), (x, *zero)) if all(not z.rank for z in zero):
-                if (
-                    x.dtype.kind in "iu"
-                    and (span := exact_range(whole))
-                    and fits(span, whole.dtype)
-                ):
+                if x.dtype.kind in "iu" and cannot_wrap(whole):
                     return whole.with_args(pooled(x), *zero)
         if is_padded:
             whole = seen.with_args(whole, literal(limits(whole.dtype)[0], whole.dtype))
@@ -87,7 +78,7 @@ def pool_integers(value: Value, uses: Uses) -> Value | None:
 
 
 def skip_round_trip(value: Value, uses: Uses) -> Value | None:
-    """rint(x * s / s) -> x: a small integer is within half of itself after two roundings."""
+    """rint(x * s / s) -> x: for a small integer, the two rounding errors stay below 0.5."""
     match value:
         case Value(ops.Map("rint"), (Value(ops.Map("div"), (x, divisor)),)):
             found, step = _scaled_integers(x), _number(divisor)

@@ -1,7 +1,7 @@
 """Gives integer products the operand types and the depth that the target's dot product takes.
 
-The data is kept in its new type from the kernel that makes it, so no pass over it is added. Any
-offset between the two types, zero points included, moves to the other side of the product.
+The kernel that produces the data stores it in the new type, so converting needs no extra kernel.
+A zero point, or the 128 between int8 and uint8, becomes a constant correction after the product.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from nnkiln.analysis.ranges import exact_range, fits, range_of, type_range
+from nnkiln.analysis.ranges import cannot_wrap, fits, range_of, type_range
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.ops import Recode
 from nnkiln.ir.sizes import fixed, upper
@@ -19,12 +19,13 @@ from nnkiln.ir.values import Liftable, Value, apply, lift
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.targets import Dot, Target
 
-_FEW_ROWS = 16
-"""With fewer rows than this, a product waits for its weights, and they stay narrow."""
+_MIN_ROWS = 16
+"""A product with fewer rows is bound by loading its weights, so it gets the narrowest ones."""
 
 
 class _Shifted(NamedTuple):
-    """A value as `moved(source) + offset`. `moved` repeats its views and pads on any recoding."""
+    """A value as `moved(source) + offset`. `moved(y, shift)` applies the same views and pads to
+    `y`, which is `source + shift` in another type."""
 
     source: Value
     offset: Value
@@ -32,8 +33,7 @@ class _Shifted(NamedTuple):
 
 
 def _peeled(value: Value) -> _Shifted:
-    span = exact_range(value) if isinstance(value.op, ops.Elementwise) else None
-    is_exact = span is not None and fits(span, value.dtype)
+    is_exact = isinstance(value.op, ops.Elementwise) and cannot_wrap(value)
     match value:
         case Value(ops.Cast(), (x,)) if is_exact and x.dtype.itemsize < value.dtype.itemsize:
             return _peeled(x)
@@ -68,9 +68,8 @@ def fit_products(target: Target) -> Rule:
             return None
         x, w = value.args
         source, offset, moved = _peeled(x)
-        if not (
-            isinstance(w.op, ops.Constant) and _is_within(w, I16) and source.dtype.itemsize <= 2
-        ):
+        has_narrow_weights = isinstance(w.op, ops.Constant) and _is_within(w, I16)
+        if not has_narrow_weights or source.dtype.itemsize > 2:
             return None
         narrow = w.astype(I8 if _is_within(w, I8) else I16)
         shift, dot = 0, _best_dot(value, source, narrow, target)
@@ -90,7 +89,7 @@ def fit_products(target: Target) -> Rule:
 def _best_dot(product: Value, source: Value, w: Value, target: Target) -> Dot | None:
     if isinstance(product.op, ops.Conv) and product.op.groups > 1 and fixed(w.shape[-2]) % 4:
         return None
-    has_few_rows = product.type.max_size < _FEW_ROWS * upper(product.shape[-1])
+    has_few_rows = product.type.max_size < _MIN_ROWS * upper(product.shape[-1])
     usable = [
         dot
         for dot in target.isa.vectors[0].dots
@@ -102,17 +101,17 @@ def _best_dot(product: Value, source: Value, w: Value, target: Target) -> Dot | 
 
 
 def _deepened(product: Value, depth: int) -> Value:
-    """The product, with zero weights added until neighbouring terms come in whole lanes."""
+    """The product, padded with zero weights so that its contiguous terms divide by `depth`."""
     x, w = product.args
     channels, axis = fixed(w.shape[-2]), -1
     extra = -channels % depth
     if isinstance(conv := product.op, ops.Conv) and conv.dilations[-1:] == (1,) and extra:
-        # A window's row is contiguous too, and may be the cheaper one to lengthen.
+        # A row of the window is contiguous too, so adding taps may cost less than adding channels.
         taps = fixed(w.shape[-3])
         more = next(n for n in range(depth) if (taps + n) * channels % depth == 0)
         if more * channels <= extra * taps:
             axis, extra = -2, more
-    fill = x.args[1] if isinstance(x.op, ops.Pad) else 0  # any will do; this one merges
+    fill = x.args[1] if isinstance(x.op, ops.Pad) else 0  # so that the two pads merge
     return product.with_args(_lengthened(x, axis, extra, fill), _lengthened(w, axis - 1, extra))
 
 
@@ -122,7 +121,7 @@ def _lengthened(x: Value, axis: int, extra: int, fill: Liftable = 0) -> Value:
 
 
 def share_recoded(value: Value, uses: Uses) -> Value | None:
-    """Keep a value only as it is recoded; whoever needs it as it was converts it back."""
+    """Store a value with several readers only in its recoded type. The others convert it back."""
     match value:
         case Value(Recode(dtype, offset), (Value(Recode(_, undone, True), (recoded,)),)):
             return recoded if (recoded.dtype, -undone) == (dtype, offset) else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln.analysis.ranges import exact_range, fits, range_of, type_range
+from nnkiln.analysis.ranges import cannot_wrap, fits, range_of, type_range
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, I8, I16, I32, I64, U8, U16, Array
@@ -19,12 +19,8 @@ def merge_offsets(value: Value, uses: Uses) -> Value | None:
     match value:
         case Value(ops.Map("add"), (Value(ops.Map("add"), (x, a)) as inner, b)):
             is_small = all(c.node.is_static and c.type.max_size <= x.type.max_size for c in (a, b))
-            if (
-                value.dtype.kind in "iu"
-                and is_small
-                and uses.once(inner)
-                and x.shape == value.shape
-            ):
+            is_integer = value.dtype.kind in "iu"
+            if is_integer and is_small and uses.once(inner) and x.shape == value.shape:
                 return x + (a + b)
     return None
 
@@ -45,17 +41,21 @@ def _half_added(x: Value, places: Value) -> Value | None:
     return None
 
 
+def _split_offset(value: Value) -> tuple[Value, float]:
+    """`value` as `x + offset`, for a literal offset. That is 0 if there is none."""
+    match value:
+        case Value(ops.Map("add"), (x, c)) if (offset := number_in(c)) is not None:
+            return x, offset
+    return value, 0
+
+
 def ignore_negative_ties(value: Value, uses: Uses) -> Value | None:
     """Where negative results are clamped away, a rounding shift need not look at the sign."""
-    match value:
-        case Value(ops.Map("max"), (Value(ops.Map("add"), (shifted, zero)) as total, floor)):
-            offset = number_in(zero)
-        case Value(ops.Map("max"), (shifted, floor)):
-            total, offset = shifted, 0
-        case _:
-            return None
-    lowest = number_in(floor)
-    if shifted.op != ops.Map("shr_round") or offset is None or lowest is None or lowest < offset:
+    if value.op != ops.Map("max"):
+        return None
+    total, floor = value.args
+    (shifted, offset), lowest = _split_offset(total), number_in(floor)
+    if shifted.op != ops.Map("shr_round") or lowest is None or lowest < offset:
         return None
     x, places = shifted.args
     half_up = _half_added(x, places)
@@ -65,11 +65,11 @@ def ignore_negative_ties(value: Value, uses: Uses) -> Value | None:
 
 
 def expand_rounding_shift(value: Value, uses: Uses) -> Value | None:
-    """With constant places, the half to add is a constant too; it is one less below zero."""
+    """shr_round(x, n) -> (x + 2**(n - 1) - (x < 0)) >> n, for a constant n."""
     match value:
-        case Value(ops.Map("shr_round"), (x, places)) if (
-            half_up := _half_added(x, places)
-        ) is not None:
+        case Value(ops.Map("shr_round"), (x, places)):
+            if (half_up := _half_added(x, places)) is None:
+                return None
             below = x >> 31
             if range_of(places)[0] == 0:
                 below = below & tensor.where(places > 0, -1, tensor.full((), 0, I32))
@@ -81,14 +81,11 @@ def clamp_before_rounding(value: Value, uses: Uses) -> Value | None:
     """cast(rint(x) + z) -> cast(nearest(clip(x)) + z), where x cannot be NaN."""
     if not (isinstance(value.op, ops.Cast) and value.dtype in (I8, U8, I16, U16)):
         return None
-    match value.args[0]:
-        case Value(ops.Map("add"), (Value(ops.Map("rint"), (x,)), offset)):
-            zero = number_in(offset)
-        case Value(ops.Map("rint"), (x,)):
-            zero = 0
-        case _:
-            return None
-    if zero is None or abs(zero) > 2**16 or zero % 1 or x.dtype != F32 or not _is_finite(x):
+    rounded, zero = _split_offset(value.args[0])
+    if rounded.op != ops.Map("rint"):
+        return None
+    (x,) = rounded.args
+    if abs(zero) > 2**16 or zero % 1 or x.dtype != F32 or not _is_finite(x):
         return None
     low, high = (end - zero for end in type_range(value.dtype))
     while isinstance(x.op, ops.Map) and x.op.function in ("min", "max"):
@@ -101,7 +98,7 @@ def clamp_before_rounding(value: Value, uses: Uses) -> Value | None:
 
 
 def _is_finite(x: Value, depth: int = 8) -> bool:
-    """Whether a float is a few sums and moderate multiples away from integers."""
+    """Whether a float is sure to be finite: it comes from integers by a few sums and scalings."""
     if (data := known(x)) is not None:
         return bool((abs(data) < 2**20).all())
     match x:
@@ -116,31 +113,26 @@ def _is_finite(x: Value, depth: int = 8) -> bool:
     return False
 
 
-def _cannot_wrap(value: Value) -> bool:
-    span = exact_range(value)
-    return span is not None and fits(span, value.dtype)
-
-
 def _offset_by_constant(value: Value) -> tuple[Value, Array]:
     match value:
-        case Value(ops.Map("add"), (x, c)) if x.shape == value.shape and _cannot_wrap(value):
+        case Value(ops.Map("add"), (x, c)) if x.shape == value.shape and cannot_wrap(value):
             if (offset := known(c)) is not None:
                 return x, offset.astype(I64)
     return value, np.zeros((), I64)
 
 
 def rescale_in_one(value: Value, uses: Uses) -> Value | None:
-    """(mul_shr(x + b, m, 31) + h) >> n: the constants join in the addend of one wide product."""
+    """(mul_shr(x + b, m, 31) + h) >> n -> high_word(x * m + k) >> (n - 1), for an int64 k."""
     if value.op != ops.Map("shr") or not value.args[1].node.is_static:
         return None
     (scaled, half), places = _offset_by_constant(value.args[0]), value.args[1]
     match scaled:
-        case Value(ops.Map("mul_shr"), (total, m, shift)) if number_in(shift) == 31 and uses.once(
-            scaled
-        ):
+        case Value(ops.Map("mul_shr"), (total, m, shift)) if uses.once(scaled):
+            if number_in(shift) != 31:
+                return None
             (x, bias), multiplier = _offset_by_constant(total), known(m)
             least, most = range_of(places)
-            if multiplier is not None and 1 <= least <= most <= 31 and _cannot_wrap(scaled):
+            if multiplier is not None and 1 <= least <= most <= 31 and cannot_wrap(scaled):
                 addend = bias * multiplier + (half << 31) + (1 << 30)
                 low, high = (constant(word.astype(I32)) for word in (addend, addend >> 32))
                 return elementwise("mul_add_high", x, m, low, high) >> (places - 1)
@@ -148,16 +140,16 @@ def rescale_in_one(value: Value, uses: Uses) -> Value | None:
 
 
 def recode_as_offset(value: Value, uses: Uses) -> Value | None:
-    """A recoding of what was just narrowed is an offset before the narrowing."""
+    """recode(cast(x), k) -> cast(x + k), where k can merge with other constants."""
     match value:
         case Value(ops.Recode(dtype, offset, False), (Value(ops.Cast(), (x,)) as narrow,)):
-            if x.dtype == I32 and _cannot_wrap(narrow) and uses.once(narrow):
+            if x.dtype == I32 and cannot_wrap(narrow) and uses.once(narrow):
                 return (x + offset).astype(dtype)
     return None
 
 
 def raise_offset(value: Value, uses: Uses) -> Value | None:
-    """Move a number that is added up through clamps and shifts, to join the constants there."""
+    """Move `+ c` in front of a clamp or a shift, where it merges with the constant added there."""
     match value:
         case Value(ops.Map("add"), (x, c)) if x.dtype == I32 and uses.once(x):
             offset = number_in(c)
@@ -165,13 +157,13 @@ def raise_offset(value: Value, uses: Uses) -> Value | None:
             return None
     match x:
         case Value(ops.Map("min" | "max"), (inner, bound)) if offset and bound.node.is_static:
-            if _cannot_wrap(inner + c) and _cannot_wrap(bound + c):
+            if cannot_wrap(inner + c) and cannot_wrap(bound + c):
                 return x.with_args(inner + c, bound + c)
         case Value(ops.Map("shr"), (Value(ops.Map("mul_add_high")) as high, places)) if offset:
             *others, addend = high.args
             raised = high.with_args(*others, addend + (c << places))
             steps = (c << places, raised.args[-1], raised, high)
-            if places.node.is_static and uses.once(high) and all(map(_cannot_wrap, steps)):
+            if places.node.is_static and uses.once(high) and all(map(cannot_wrap, steps)):
                 return raised >> places
     return None
 

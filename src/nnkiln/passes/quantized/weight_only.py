@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from nnkiln.analysis.ranges import exact_range, fits, range_of
+from nnkiln.analysis.ranges import cannot_wrap, fits, range_of
 from nnkiln.ir import ops
 from nnkiln.ir.composites import ConvTranspose
 from nnkiln.ir.sizes import fixed_all
@@ -50,7 +50,7 @@ def keep_encoded(target: Target, options: CodeOptions) -> Rule:
             return _as_decode(w, keeps_halves, lambda x: as_decode(x, keeps_halves))
 
     def keep_encoded(value: Value, uses: Uses) -> Value | None:
-        """product(x, (codes - zero_point) * scale) -> product(x, decode(...)); tables likewise."""
+        """product(x, (codes - zero_point) * scale) -> product(x, decode(...)); gathers likewise."""
         is_reader = isinstance(value.op, ops.Conv | ops.MatMul | ConvTranspose | ops.Gather)
         if not is_reader or value.dtype != F32 or value.node.is_static:
             return None
@@ -59,12 +59,8 @@ def keep_encoded(target: Target, options: CodeOptions) -> Rule:
             return None
         keeps_halves, args = multiplies_halves or isinstance(value.op, ops.Gather), list(value.args)
         for at, w in enumerate(value.args):
-            if (
-                w.node.is_static
-                and w.type.is_fixed
-                and w.dtype == F32
-                and w.type.max_size >= _MIN_WEIGHTS
-            ):
+            is_weights = w.node.is_static and w.type.is_fixed and w.dtype == F32
+            if is_weights and w.type.max_size >= _MIN_WEIGHTS:
                 args[at] = w if (decoded := as_decode(w, keeps_halves)) is None else decoded
         return value.with_args(*args) if tuple(args) != value.args else None
 
@@ -99,7 +95,7 @@ def _as_decode(
 
 
 def _codes_and_zero_point(value: Value) -> tuple[Value, Value | None] | None:
-    """`value` as narrow codes, less a zero point if that cannot be subtracted ahead of time."""
+    """Split `value` into narrow codes and a zero point, which is None if the codes absorb it."""
     match value:
         case Value(ops.Cast(dtype), (x,)) if dtype == F32 or np.can_cast(x.dtype, dtype):
             return _codes_and_zero_point(x)
@@ -110,7 +106,7 @@ def _codes_and_zero_point(value: Value) -> tuple[Value, Value | None] | None:
                 return None
             if value.type.is_float:
                 return found[0], zero_point
-            if (span := exact_range(value)) is None or not fits(span, value.dtype):
+            if not cannot_wrap(value):
                 return None
             narrow = [dtype for dtype in (I8, found[0].dtype) if fits(range_of(value), dtype)]
             return (value.astype(narrow[0]), None) if narrow else (found[0], zero_point)
@@ -134,7 +130,7 @@ def move_codes(value: Value, uses: Uses) -> Value | None:
 
 
 def _moved(parameter: Value, movement: Value) -> Value | None:
-    """Move the positions of the parameter's elements, and shrink each axis where they repeat."""
+    """A scale or zero point after the movement, with size 1 on each axis where it only repeats."""
     if parameter.type.size == 1:
         return parameter.reshape(())
     (source, *others), data = movement.args, known(parameter)
@@ -150,7 +146,7 @@ def _moved(parameter: Value, movement: Value) -> Value | None:
 
 
 def scale_in_epilogue(value: Value, uses: Uses) -> Value | None:
-    """product(x, decode(codes, z, s)) -> product(x, decode(codes, z)) * s, for one s a result.
+    """product(x, decode(codes, z, s)) -> product(x, decode(codes, z)) * s, for a per-channel s.
 
     The inner loop is then a load, a conversion and a multiply-add.
     """

@@ -17,7 +17,7 @@ _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1, "shl": 0, "shr": 0
 
 
 def drop_neutral(value: Value, uses: Uses) -> Value | None:
-    """x + 0, x * 1 and their like -> x."""
+    """x + 0, x * 1, x >> 0 and so on -> x."""
     match value:
         case Value(ops.Map(function), (a, b)) if function in _NEUTRAL:
             if number_in(b) == _NEUTRAL[function]:
@@ -35,7 +35,7 @@ def decide_select(value: Value, uses: Uses) -> Value | None:
 
 
 def expand_power(value: Value, uses: Uses) -> Value | None:
-    """Small powers as products, which are exact or within a rounding of it."""
+    """x**2 -> x * x, x**0.5 -> sqrt(x) and so on, which differ by a rounding error at most."""
     match value:
         case Value(ops.Map("pow"), (x, exponent)):
             match number_in(exponent):
@@ -62,25 +62,22 @@ def multiply_by_reciprocal(value: Value, uses: Uses) -> Value | None:
 
 
 def scale_argument(value: Value, uses: Uses) -> Value | None:
-    """erf(x / c) -> erf(x * (1 / c)), as in GELU: the function's own error is the larger."""
+    """erf(x / c) -> erf(x * (1 / c)), as in GELU. This adds less error than erf itself has."""
     match value:
         case Value(ops.Map("erf"), (Value(ops.Map("div"), (x, divisor)) as quotient,)):
-            if (
-                value.dtype == F32
-                and uses.once(quotient)
-                and 0.1 < (n := number_in(divisor) or 0) < 10
-            ):
+            n = number_in(divisor) or 0
+            if value.dtype == F32 and uses.once(quotient) and 0.1 < n < 10:
                 return value.with_args(x * (1 / n))
     return None
 
 
 def merge_casts(value: Value, uses: Uses) -> Value | None:
-    """A cast that loses nothing is not needed before another."""
+    """Drop a cast to the same type, and a lossless cast that another cast follows."""
     match value:
         case Value(ops.Cast(dtype), (x,)) if x.dtype == dtype:
             return x
         case Value(ops.Cast(dtype), (Value(ops.Cast(middle), (x,)),)):
-            # From a float, an integer saturates; from an integer, it wraps.
+            # Not int -> float -> int: a cast to an integer saturates a float, but wraps an integer.
             if (x.dtype.kind == "f") == (middle.kind == "f") and np.can_cast(x.dtype, middle):
                 return x.astype(dtype)
     return None
@@ -97,7 +94,7 @@ def bound_exponent(value: Value, uses: Uses) -> Value | None:
 
 
 def scale_after_product(value: Value, uses: Uses) -> Value | None:
-    """(exp(s) * r) @ v -> (exp(s) @ v) * r for one r a row: softmax's division, on fewer terms.
+    """(exp(s) * r) @ v -> (exp(s) @ v) * r, for a per-row r: softmax divides after the product.
 
     Only for s <= 0, or the sums could overflow before they are scaled.
     """
@@ -120,7 +117,7 @@ ALGEBRA: tuple[Rule, ...] = (
 
 
 def fold_into_weights(value: Value, uses: Uses) -> Value | None:
-    """(conv(x, w) + b) * s + t -> conv(x, w * s) + (b * s + t), for one s and t a channel.
+    """(conv(x, w) + b) * s + t -> conv(x, w * s) + (b * s + t), for per-channel s and t.
 
     Floats only: integer weights would overflow. The weights may be shared; they are not changed.
     """
@@ -140,7 +137,7 @@ def fold_into_weights(value: Value, uses: Uses) -> Value | None:
             if function in ("mul", "div"):
                 return _from_both(_scaled(product, function, c) + elementwise(function, bias, c), y)
         case Value(ops.Map("max" | "min"), (inner, bound)) if function == "div":
-            # A quantiser's step, which is positive, passes through the ReLU in front of it.
+            # relu(y) / c -> relu(y / c) for c > 0, which folds a quantiser's scale too.
             if isinstance(bound.op, ops.Literal) and (number_in(c) or 0) > 0:
                 folded = fold_into_weights(inner / c, uses)
                 return None if folded is None else y.with_args(folded, bound / c)
@@ -155,7 +152,7 @@ def _is_per_channel(value: Value) -> bool:
 
 
 def _is_linear(y: Value, uses: Uses) -> bool:
-    """Whether `y`, but for a crop, is a product whose second operand can take a scale."""
+    """Whether `y` is a product, maybe cropped, with a constant operand that can absorb a scale."""
     match y:
         case Value(ops.Slice(_, shape, steps), (x,)) if (shape[-1], steps[-1]) == (x.shape[-1], 1):
             return uses.once(y) and _is_linear(x, uses)
@@ -175,6 +172,6 @@ def _scaled(y: Value, function: str, factor: Value) -> Value:
 
 
 def _from_both(new: Value, old: Value) -> Value:
-    """`new`, credited to the layers of `old` as well."""
+    """`new`, with the source layers of `old` added to its origin."""
     node = new.node
     return Node(node.op, node.args, tuple(dict.fromkeys(old.node.origin + node.origin))).results[0]

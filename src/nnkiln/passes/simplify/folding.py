@@ -1,4 +1,4 @@
-"""Constant and shape folding, and common subexpressions."""
+"""Constant folding, shape folding and common subexpression elimination."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ from nnkiln.ir.values import Node, Value, constant, lift, literal
 from nnkiln.passes.rewriting import Rule, Uses
 
 _MAX_CREATED = 1 << 22
-"""The elements that folding may add to the parameter file with one constant."""
+"""How many elements a folded constant may have, beyond four times those of its operands."""
 
 
 def uniform(value: Value) -> Value | None:
-    """The literal that every element of the value is, if there is one."""
+    """If the value is a literal or a broadcast of one, that literal."""
     if isinstance(value.op, ops.Broadcast):
         (value,) = value.args
     return value if isinstance(value.op, ops.Literal) else None
@@ -33,7 +33,7 @@ def fold_empty(value: Value, uses: Uses) -> Value | None:
 
 
 def fold_uniform(value: Value, uses: Uses) -> Value | None:
-    """However one number is moved about, it stays that number, and in the code."""
+    """A view, pad or concatenation of a single literal -> a broadcast of that literal."""
     if isinstance(value.op, ops.View | ops.Assembly) and uniform(value) is None:
         first, *others = map(uniform, value.args)
         if first is not None and all(x is not None and x.op == first.op for x in others):
@@ -51,7 +51,7 @@ def sink_broadcast(value: Value, uses: Uses) -> Value | None:
 
 
 def fold_constant(value: Value, uses: Uses) -> Value | None:
-    """Compute now what depends on no input, unless that only makes it larger."""
+    """Evaluate an op of constants, unless the result would take much more room than they do."""
     expands = isinstance(value.op, ops.Broadcast | ops.Decode)
     if not (value.node.is_static and value.args) or expands:
         return None
@@ -73,7 +73,7 @@ FOLDING: tuple[Rule, ...] = (fold_empty, fold_uniform, sink_broadcast, fold_cons
 
 
 def merge_common(graph: Graph) -> Graph:
-    """Compute once what is the same op on the same operands."""
+    """Common subexpression elimination: nodes with the same op and operands become one."""
     new: dict[Value, Value] = {}
     seen: dict[tuple[ops.Op, tuple[Value, ...]], Node] = {}
     for node in graph.nodes:

@@ -1,7 +1,8 @@
 """Keeps data channels-last, by moving transposes towards the outputs until they cancel.
 
 A channels-first format wraps each convolution in a pair of transposes. Each rule here is
-`op(transpose(x)) -> transpose(op'(x))`, so the first of the next pair meets the last of this one.
+`op(transpose(x)) -> transpose(op'(x))`, so the transpose after one convolution reaches the
+transpose before the next, and the two cancel.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ def _permuted(items: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
 
 
 def sink_past_many(value: Value, uses: Uses) -> Value | None:
-    """With several operands, the others follow the layout of the largest transposed one."""
+    """For an op with several operands, convert the others to the layout of the largest one."""
     if not isinstance(value.op, ops.Elementwise | ops.Concat):
         return None
     moving = [arg for arg in value.args if not arg.node.is_static]
@@ -80,7 +81,7 @@ def sink_past_reshape(value: Value, uses: Uses) -> Value | None:
 
 
 def pad_last(value: Value, uses: Uses) -> Value | None:
-    """Data that really has to be transposed for a window is written straight into its padding."""
+    """conv(transpose(pad(x))) -> conv(pad(transpose(x))): one copy both transposes and pads."""
     match value:
         case Value(ops.Conv() as conv, (Value(ops.Transpose(perm), (padded,)) as seen, w)):
             if isinstance(pad := padded.op, ops.Pad) and conv.needs_channels_together(seen.type):

@@ -1,4 +1,4 @@
-"""Replaces what the back end has no form for, and decides where float16 is used."""
+"""Legalization: replaces ops that the back end cannot lower, and decides where float16 is used."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _widened(half: Value) -> Value:
 
 
 def halve_weights(value: Value, uses: Uses) -> Value | None:
-    """Store the weights of products, and tables, as float16, unless one of them would overflow."""
+    """Store a weight matrix or an embedding table as float16, unless an element would overflow."""
     readers = ops.Conv | ops.MatMul | ops.Gather
     if isinstance(value.op, ops.Constant) and value.dtype == F32:
         is_read_in_bulk = all(user and isinstance(user.op, readers) for user in uses.users)

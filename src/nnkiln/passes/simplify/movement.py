@@ -24,7 +24,7 @@ def drop_identity(value: Value, uses: Uses) -> Value | None:
 
 
 def merge_views(value: Value, uses: Uses) -> Value | None:
-    """Two views of one kind -> one."""
+    """reshape(reshape(x)) -> reshape(x), and likewise for broadcasts, transposes and slices."""
     match value:
         case Value(ops.Reshape(), (Value(ops.Reshape(), (x,)),)):
             return value.with_args(x)
@@ -39,7 +39,7 @@ def merge_views(value: Value, uses: Uses) -> Value | None:
 
 
 def merge_pads(value: Value, uses: Uses) -> Value | None:
-    """Only pads with one fill merge: zeros in front of a max pool are not its own padding."""
+    """pad(pad(x)) -> pad(x), if both have the same fill value."""
     match value:
         case Value(ops.Pad() as outer, (Value(ops.Pad() as inner, (x, other)) as padded, fill)):
             is_same = other is fill or (isinstance(fill.op, ops.Literal) and fill.op == other.op)
@@ -76,7 +76,7 @@ def slice_one_part(value: Value, uses: Uses) -> Value | None:
 
 
 def slice_fewer_parts(value: Value, uses: Uses) -> Value | None:
-    """A slice across a concatenation -> a concatenation of slices, which copies only what stays."""
+    """A slice across a concatenation -> a concatenation of slices, so that less is copied."""
     match value:
         case Value(ops.Slice(starts, shape, steps), (Value(ops.Concat(axis), parts) as whole,)):
             if not (steps[axis] == 1 and whole.type.is_fixed and not value.op.symbols):
@@ -101,7 +101,7 @@ def _is_view_of_memory(value: Value) -> bool:
 
 
 def gather_as_slice(value: Value, uses: Uses) -> Value | None:
-    """Evenly spaced constant indices -> a slice. So are 0..n-1, the filled part of a cache."""
+    """A gather at evenly spaced constants, or at 0..n-1 for a dynamic size n -> a slice."""
     match value:
         case Value(ops.Gather(axis), (x, Value(ops.Iota(count)))):
             return tensor.narrow(x, axis, 0, count)
@@ -130,7 +130,7 @@ def scatter_as_concat(value: Value, uses: Uses) -> Value | None:
 
 
 def _as_box(indices: Array, size: int) -> tuple[list[int], tuple[int, ...], list[int]] | None:
-    """A shape for `size` rows, and the corner and sides of the box in it that the indices list."""
+    """A grid of `size` cells in which the indices form a box, and that box's corner and sides."""
     if not indices.size:
         return None
     strides, sides, rest = [1], list[int](), indices

@@ -12,7 +12,7 @@ from nnkiln.passes.rewriting import Rule, Uses
 
 
 def concat_as_update(read_only: Collection[Value]) -> Rule:
-    """`read_only` has the inputs that belong to the model's caller."""
+    """`read_only` has the inputs that belong to the caller, and cannot be updated in place."""
 
     def is_long_lived(x: Value) -> bool:
         """Whether `x` is a state or a loop-carried value, perhaps reshaped or updated."""
@@ -23,7 +23,7 @@ def concat_as_update(read_only: Collection[Value]) -> Rule:
     def concat_as_update(value: Value, uses: Uses) -> Value | None:
         """concat(x[:i], row, x[i + 1:]) -> update_slice(x, row, i), if half of x or more stays.
 
-        Other tensors keep the concatenation, which layout passes and producers can work through.
+        Any other `x` keeps its concatenation: transposes move past that, and kernels write into it.
         """
         if not isinstance(value.op, ops.Concat):
             return None
@@ -43,7 +43,7 @@ def concat_as_update(read_only: Collection[Value]) -> Rule:
 
 
 def _pieces(concat: Value, start: Index, uses: Uses) -> Iterator[tuple[Value, Index]]:
-    """Each operand with its position. Those joined along other axes are taken apart too."""
+    """Each operand with its position. Nested concatenations on later axes are flattened."""
     assert isinstance(concat.op, ops.Concat)
     for number, offset, _ in concat.op.pieces(*types_of(concat.args)):
         piece, at = concat.args[number], tuple(a + b for a, b in zip(start, offset, strict=True))
@@ -54,7 +54,7 @@ def _pieces(concat: Value, start: Index, uses: Uses) -> Iterator[tuple[Value, In
 
 
 def _unmoved_source(piece: Value, start: Index) -> Value | None:
-    """The tensor that `piece` is a slice of, if it lies at `start` there too."""
+    """The tensor that `piece` is a slice of, if the slice begins at `start` too."""
     match piece:
         case Value(ops.Slice(starts, _, steps), (x,)) if starts == start and set(steps) == {1}:
             return x

@@ -1,8 +1,8 @@
-"""Runs a chain of convolutions a few rows at a time, so that its large tensors never exist whole.
+"""Line buffering: runs a chain of convolutions by rows, and never stores its tensors whole.
 
-Each member runs ahead of its readers by as many rows as their windows need, and the rows that they
-will need again are carried to the next trip, so nothing is computed twice. The first and the last
-rows, which touch the padding, are computed before and after the loop. Every shape stays fixed.
+Each op of the chain (a member) runs ahead of its readers by as many rows as their windows need.
+Rows that are read again are carried to the next iteration, so nothing is computed twice. The first
+and last rows, which touch the padding, are peeled off the loop. No size becomes dynamic.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _ROWS = 1
 """The axis that is streamed."""
 _SMALL_BYTES = 32 * 1024
 _MAX_ANCHORS = 10
-"""With more, the first members run so far ahead that the rows before the loop are most of them."""
+"""With more, the first members run so far ahead that most rows are computed before the loop."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _Budget:
     large: int
     """A tensor of more bytes is worth streaming."""
     band: int
-    """The bytes of the largest member in one trip."""
+    """How many bytes of the largest member one iteration computes."""
     weights: float
 
 
@@ -47,7 +47,7 @@ def stream_for_cache(graph: Graph, target: Target) -> Graph:
 def stream_for_memory(graph: Graph) -> Graph:
     read = (node.args[0] for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Pool))
     largest = max((value.type.max_bytes for value in read if not value.node.is_free), default=0)
-    # Every chain adds code, so a small model streams only what sets its peak.
+    # Every chain adds code, so a small model streams only its largest tensors.
     large = min(largest // 2, max(largest // 8, _SMALL_BYTES))
     return _stream(graph, _Budget(large, band=0, weights=float("inf")))
 
@@ -63,7 +63,7 @@ def _stream(graph: Graph, budget: _Budget) -> Graph:
 
 
 def _reaches(value: Value) -> list[Reach | None] | None:
-    """As the op's own, for one image of a fixed size. Pads and joins work by rows too."""
+    """`reaches_of` along the rows of a single fixed-size image, extended to pads and concats."""
     if not (value.rank > 2 and value.type.is_fixed and value.shape[0] == 1 != value.shape[_ROWS]):
         return None
     match value.op:
@@ -78,7 +78,7 @@ def _reaches(value: Value) -> list[Reach | None] | None:
 
 def _chains(graph: Graph, budget: _Budget) -> Iterator[_Chain]:
     uses, taken = Uses(graph.uses), set[Value]()
-    # What only elementwise ops or an assembly take is part of the kernel that makes the next value.
+    # The values that will be stored. Those that only elementwise ops or assemblies read are fused.
     is_read = {
         arg
         for node in graph.nodes
@@ -130,9 +130,9 @@ class _Pace:
 @dataclass(frozen=True)
 class _Chain:
     paces: dict[Value, _Pace]
-    """Of each member, operands first."""
+    """The pace of each member, operands first."""
     row_bytes: int
-    """Of the largest member in memory, for one row of the root."""
+    """The bytes of the largest stored member, per row of the root."""
 
     @property
     def root(self) -> Value:
@@ -157,7 +157,7 @@ class _Chain:
         return _Chain(dict(reversed(paces.items())), row_bytes)
 
     def build(self, outside: dict[Value, Value], budget: _Budget) -> Value | None:
-        """`outside` gives what has become of each value that the chain reads."""
+        """`outside` has the replacement of each value that the chain reads from the graph."""
         height, size = _height(self.root), max(budget.band // self.row_bytes, 1)
         if budget.band and any(self._has_tiles(member) for member in self.paces):
             size = max(size // 4 * 4, 4)
@@ -191,7 +191,7 @@ class _Chain:
         return False
 
     def _is_steady(self, rows: int) -> bool:
-        """Whether, with so many rows of the root, no member is in its top or bottom padding."""
+        """Whether no member is in its top or bottom padding when the root has `rows` rows."""
         return all(
             max(pace.kept, _top(member) + 1) <= fixed(pace.at(rows)) <= _end(member)
             for member, pace in self.paces.items()
@@ -215,7 +215,7 @@ def _end(member: Value) -> int:
 
 
 class _Advance:
-    """Takes each member from where it is at `start` rows of the root to where it is at `end`."""
+    """Computes the rows of each member that take the root from `start` rows to `end` rows."""
 
     def __init__(
         self,
@@ -227,7 +227,7 @@ class _Advance:
     ) -> None:
         self.paces, self.outside = paces, outside
         self.windows: dict[Value, tuple[Value, Size]] = {}
-        """The rows of each member that are at hand, and the number of the first."""
+        """Each member's line buffer (its kept and new rows), and the number of its first row."""
         for member, pace in paces.items():
             first, last = 0 if start is None else pace.at(start), pace.at(end)
             if isinstance(last, int):

@@ -1,7 +1,7 @@
-"""Runs a chain of ops one band at a time, so that what passes between them stays in the cache.
+"""Tile and fuse: runs a chain of ops band by band, so that its intermediates stay in the cache.
 
-The chain becomes the body of a `Loop`, over slices of its operands. Attention is the main case:
-only a few rows of the score matrix ever exist.
+A band is a slice of a few rows. The chain becomes the body of a `Loop` over the bands. Attention is
+the main case: only a few rows of the score matrix ever exist.
 """
 
 from __future__ import annotations
@@ -24,19 +24,19 @@ Rewrite = Callable[[Value], Value]
 
 _ROW_MULTIPLE = 12
 """Bands of a multiple of this many rows are covered by whole register tiles of most heights."""
-_LONGEST_CHAIN = 256
+_MAX_CHAIN = 256
 """Growing a chain takes quadratic time, and cutting it into bands is recursive."""
 
 
 class Run(NamedTuple):
-    """Anchors, and the elementwise epilogue in which they meet."""
+    """Anchors, and the elementwise ops that combine their results, as in `relu(conv + conv)`."""
 
     anchors: list[Value]
     epilogue: list[Value]
 
 
 def run_ending_at(value: Value, uses: Uses, is_anchor: Callable[[Value], bool]) -> Run:
-    """It has no anchors unless their epilogue ends at `value`."""
+    """The run whose last op is `value`. It is empty if the epilogue continues after `value`."""
 
     def is_epilogue(member: Value) -> bool:
         return isinstance(member.op, ops.Elementwise) and member.shape == value.shape
@@ -52,7 +52,7 @@ def run_ending_at(value: Value, uses: Uses, is_anchor: Callable[[Value], bool]) 
 
 
 def _goes_on(uses: Uses, admits: Callable[[Value], bool]) -> bool:
-    """Whether all users are admitted and meet again, as those of `x * sigmoid(x)` do."""
+    """Whether `admits` holds for all users, and they join in one value, as in `x * sigmoid(x)`."""
 
     def is_admitted(node: Node | None) -> bool:
         return node is not None and len(node.results) == 1 and admits(node.results[0])
@@ -66,27 +66,27 @@ def _goes_on(uses: Uses, admits: Callable[[Value], bool]) -> bool:
 
 
 def grown(root: Value, uses: Uses, admits: Callable[[Value], bool]) -> list[Value]:
-    """`root`, and the admitted values under it that nothing else uses; users come first."""
+    """The chain of `root`: the values that `admits` and that only the chain uses, users first."""
     members, inside = [root], Counter[Value]()
     for member in members:
         inside.update(member.args)
         for arg in dict.fromkeys(member.args):
             if inside[arg] >= uses.counts[arg] and arg not in members and admits(arg):
                 members.append(arg)
-        if len(members) >= _LONGEST_CHAIN:
+        if len(members) >= _MAX_CHAIN:
             break
     return members
 
 
 class Band(NamedTuple):
-    """A chain of ops on a part of its operands."""
+    """A chain of ops, applied to slices of its operands."""
 
     root: Value
     originals: dict[Value, Value]
     """For each member of the chain, operands first, the whole value that it is a part of."""
 
     def rebuilt(self, rewrites: Mapping[Value, Rewrite]) -> Value:
-        """A new copy of the chain, with the bands of some of the whole values rewritten."""
+        """A copy of the chain, with `rewrites` applied. Their keys are the whole values."""
         copies: dict[Value, Value] = {}
         for member, original in self.originals.items():
             args = (copies.get(arg, arg) for arg in member.args)
@@ -101,7 +101,7 @@ def in_bands(
     cuts: Sequence[tuple[int, int]],
     finish: Callable[[Band], Value] = lambda band: band.root,
 ) -> Value:
-    """`root`, with `members` computed in loops: for each cut, so many positions of an axis a time.
+    """`root`, with `members` computed in nested loops. Each cut is a loop's axis and band size.
 
     `finish` gives the body of the innermost loop.
     """
@@ -117,9 +117,9 @@ def _in_loops(
 
     def step(trip: Size, carried: list[Value]) -> tuple[list[Value], list[Part]]:
         start, count = (trip * size, size) if size else (0, length)
-        if isinstance(length, int):  # all bands are alike: the last overlaps the one before it
+        if isinstance(length, int):  # all bands have one size: the last overlaps its neighbour
             start = minimum(start, length - count)
-        elif size:  # no band is empty, though the bounds of the sizes may not show it
+        elif size:  # a dynamic size: no band is empty, but the bounds alone may not prove that
             count = maximum(minimum(size, length - start), 1)
         cutter = _Cutter(whole.originals)
         band = Band(cutter.band(root, axis, start, count), cutter.inner)
@@ -160,7 +160,7 @@ def band_products(target: Target) -> Rule:
     budget = target.machine.cache_bytes // 4
 
     def band_products(value: Value, uses: Uses) -> Value | None:
-        """A matrix product, with the large values that lead from another product to its rows."""
+        """Tile two products and the large tensors between them, as in softmax(q @ k) @ v."""
         anchors, epilogue = run_ending_at(value, uses, lambda x: isinstance(x.op, ops.MatMul))
         if not anchors:
             return None
@@ -182,7 +182,7 @@ def band_norms(target: Target) -> Rule:
     budget = target.machine.cache_bytes // 32
 
     def band_norms(value: Value, uses: Uses) -> Value | None:
-        """A norm or a softmax, in whatever pieces it came, makes all its passes over a few rows."""
+        """Tile the ops of a norm or a softmax, so that each pass finds its rows in the cache."""
         if not (value.rank > 1 and value.type.max_bytes > target.machine.cache_bytes // 2):
             return None
 
@@ -192,7 +192,7 @@ def band_norms(target: Target) -> Rule:
         if not isinstance(value.op, ops.Elementwise) or _goes_on(uses, is_pass):
             return None
         near = grown(value, uses, is_pass)
-        # What comes before the first pass is better off in the kernel that makes the rows.
+        # Leave out the ops before the first reduction: they fuse into the producer's kernel.
         chain: list[Value] = []
         for member in reversed(near):
             if isinstance(member.op, ops.Reduce):
@@ -208,7 +208,7 @@ def band_norms(target: Target) -> Rule:
 
 
 def cuts_within(rows: TensorType, budget: int) -> list[tuple[int, int]]:
-    """From the outermost axis in, until a band of `rows` is within the budget."""
+    """The cuts for `in_bands`, outermost axis first, that fit a band into `budget` bytes."""
     cuts, size = [], rows.max_bytes
     for axis, length in enumerate(map(upper, rows.shape[:-1])):
         size //= length

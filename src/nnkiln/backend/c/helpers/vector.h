@@ -2,7 +2,7 @@
  * LANES. A target defines each prototype, and may replace any definition. Generated code gets the
  * helpers that it uses, each with the comment right above it.
  *
- * An i32xN also holds narrower integers, extended. An `n` is a number of lanes, 0..LANES.
+ * An i32xN also holds narrower integers, sign- or zero-extended. An `n` is a number of lanes, 0..LANES.
  */
 
 /* ---- Primitives ---- */
@@ -84,7 +84,7 @@ boolxN boolxN_or(boolxN a, boolxN b);
 boolxN boolxN_xor(boolxN a, boolxN b);
 boolxN boolxN_not(boolxN a);
 
-/* ---- Parts of vectors ---- */
+/* ---- Partial vectors ---- */
 
 i32xN i32xN_iota(void)
 {
@@ -198,7 +198,7 @@ i32xN i32xN_splat_word(const void *p)
     return i32xN_splat(word);
 }
 
-/* ---- Tests and conversions ---- */
+/* ---- Comparisons and conversions ---- */
 
 boolxN boolxN_from_i32(i32xN a)
 {
