@@ -27,7 +27,7 @@ def leaky_relu(x: Value, slope: Liftable) -> Value:
     return tensor.where(x < 0, x * slope, x)
 
 
-def elu(x: Value, alpha: float = 1.0) -> Value:
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
     return tensor.where(x < 0, alpha * (elementwise("exp", x) - 1), x)
 
 

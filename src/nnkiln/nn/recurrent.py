@@ -18,6 +18,8 @@ from nnkiln.ir.values import Value, conformed
 from nnkiln.nn.activations import sigmoid, tanh
 
 Activation: TypeAlias = Callable[[Value], Value]
+Matrix: TypeAlias = Value | Activation
+"""Weights, or a function that multiplies by them (for hybrid layers)."""
 Cell: TypeAlias = Callable[[Value, Sequence[Value]], Sequence[Value]]
 """Maps one step's projected input and the current states to the next states."""
 
@@ -54,11 +56,11 @@ def scan(
 
 @dataclass(frozen=True)
 class Rnn:
-    recurrent: Value
+    recurrent: Matrix
     activation: Activation = tanh
 
     def __call__(self, projected: Value, states: Sequence[Value]) -> Sequence[Value]:
-        return [self.activation(projected + states[0] @ self.recurrent)]
+        return [self.activation(projected + _times(states[0], self.recurrent))]
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,7 @@ class Gru:
 class Lstm:
     """The states are the output `h` and the cell state `c`."""
 
-    recurrent: Value | Activation
-    """The recurrent weights, or a function that multiplies `h` by them (for hybrid layers)."""
+    recurrent: Matrix
     order: str = "ifco"
     """The gates' order: input, forget, cell, output. A missing `i` or `f` is 1 minus the other."""
     peepholes: dict[str, Value] | None = None
@@ -111,9 +112,7 @@ class Lstm:
 
     def __call__(self, projected: Value, states: Sequence[Value]) -> Sequence[Value]:
         output, cell = states
-        weights = self.recurrent
-        fed = output @ weights if isinstance(weights, Value) else weights(output)
-        sums = tensor.split(projected + fed, -1, len(self.order))
+        sums = tensor.split(projected + _times(output, self.recurrent), -1, len(self.order))
 
         def gate(letter: str, cell: Value) -> Value:
             if letter not in self.order:
@@ -127,3 +126,7 @@ class Lstm:
         if self.cell_clip is not None:
             cell = tensor.clip(cell, -self.cell_clip, self.cell_clip)
         return [self.project(gate("o", cell) * self.output_activation(cell)), cell]
+
+
+def _times(x: Value, weights: Matrix) -> Value:
+    return x @ weights if isinstance(weights, Value) else weights(x)

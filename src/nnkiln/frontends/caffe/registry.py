@@ -10,43 +10,35 @@ the layer's section, with Caffe's defaults, and any of these that it asks for:
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
+from nnkiln.frontends import signatures
+from nnkiln.frontends.signatures import Definition
 from nnkiln.ir.values import Value
-from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.errors import require
 
-Build = TypeVar("Build", bound=Callable[..., Value | Sequence[Value]])
+Build = TypeVar("Build", bound=Definition)
 
 
 @dataclass(frozen=True)
 class Rule:
-    build: Callable[..., Value | Sequence[Value]]
+    build: Definition
     section: str | None
     note: str
 
-    @cached_property
-    def signature(self) -> inspect.Signature:
-        return inspect.signature(self.build)
-
     def asks_for(self, name: str) -> bool:
-        return name in self.signature.parameters
+        return name in signatures.parameters(self.build)
 
     def __call__(self, bottoms: Sequence[Value], fields: dict[str, Any]) -> Sequence[Value]:
         for name in fields:
             require(self.asks_for(name), f"'{name}' in {self.section} is not supported")
-        for name, parameter in self.signature.parameters.items():
-            if parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty:
-                require(name in fields, f"it needs '{name}' in its {self.section}")
-        try:
-            self.signature.bind(*bottoms, **fields)
-        except TypeError as error:
-            raise NnkilnError(f"it cannot take {len(bottoms)} bottom(s)") from error
-        tops = self.build(*bottoms, **fields)
-        return [tops] if isinstance(tops, Value) else tops
+        absent = signatures.missing(self.build, fields)
+        require(not absent, f"it needs '{absent}' in its {self.section}")
+        fits = signatures.inputs_of(self.build, len(bottoms)) is not None
+        require(fits, f"it cannot take {len(bottoms)} bottom(s)")
+        return signatures.call(self.build, bottoms, fields)
 
 
 RULES: dict[str, Rule] = {}

@@ -10,16 +10,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
+from nnkiln.frontends import signatures
 from nnkiln.frontends.onnx.arguments import Site, flag
+from nnkiln.frontends.signatures import Definition
 from nnkiln.ir.values import Value
 from nnkiln.support.errors import located, require
 
 FIRST_OPSET = 7
 
-Definition: TypeAlias = Callable[..., Value | Sequence[Value]]
 D = TypeVar("D", bound=Definition)
 
 
@@ -30,20 +30,9 @@ class Rule:
     limits: str
     """The rule's restrictions, for the table in `docs/operators.md`."""
 
-    @cached_property
+    @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
-        return inspect.signature(self.definition).parameters
-
-    @cached_property
-    def readers(self) -> dict[str, Callable[[Value], Any]]:
-        """The converter for each parameter that is annotated with a type from `arguments`."""
-        hints = get_type_hints(self.definition, include_extras=True)
-        return {
-            name: option.__metadata__[0]
-            for name, hint in hints.items()
-            for option in (hint, *get_args(hint))
-            if get_origin(option) is Annotated
-        }
+        return signatures.parameters(self.definition)
 
     def takes(self, attribute: str) -> bool:
         return attribute.lower() in self.parameters
@@ -52,8 +41,7 @@ class Rule:
         self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], site: Site
     ) -> list[Value]:
         named = {name.lower(): value for name, value in attributes.items()}
-        if "site" in self.parameters:
-            named["site"] = site
+        named["site"] = site
         left, positional = list(inputs), list[Any]()
         for name, parameter in self.parameters.items():
             if parameter.kind is parameter.VAR_POSITIONAL:
@@ -61,27 +49,26 @@ class Rule:
                 positional, left = positional + left, []
             elif parameter.kind is not parameter.KEYWORD_ONLY:
                 given = left.pop(0) if left else None
-                positional.append(self._argument(parameter, given, named))
-            elif name not in named:
-                has_default = parameter.default is not parameter.empty
-                require(has_default, f"its attribute '{name}' is missing")
-            elif isinstance(parameter.default, bool):
+                positional.append(_argument(parameter, given, named))
+            elif name in named and isinstance(parameter.default, bool):
                 named[name] = flag(name, named[name])
+        absent = signatures.missing(self.definition, named)
+        require(not absent, f"its attribute '{absent}' is missing")
         require(not left, f"it has {len(inputs)} inputs, which is too many")
-        results = self.definition(*positional, **named)
-        return [results] if isinstance(results, Value) else list(results)
+        return signatures.call(self.definition, positional, named)
 
-    def _argument(
-        self, parameter: inspect.Parameter, given: Value | None, named: dict[str, Any]
-    ) -> Any:
-        found = named.pop(parameter.name, parameter.default)
-        if given is None:
-            require(found is not parameter.empty, f"its input '{parameter.name}' is missing")
-            return found
-        if parameter.name not in self.readers:
-            return given
-        with located(f"input '{parameter.name}'"):
-            return self.readers[parameter.name](given)
+
+def _argument(parameter: inspect.Parameter, given: Value | None, named: Mapping[str, Any]) -> Any:
+    """An input, converted if its type is one from `arguments`; or else the attribute or default."""
+    if given is None:
+        found = named.get(parameter.name, parameter.default)
+        require(found is not parameter.empty, f"its input '{parameter.name}' is missing")
+        return found
+    for option in (parameter.annotation, *get_args(parameter.annotation)):
+        if get_origin(option) is Annotated:
+            with located(f"input '{parameter.name}'"):
+                return option.__metadata__[0](given)
+    return given
 
 
 RULES: dict[str, list[Rule]] = {}

@@ -6,22 +6,16 @@ import math
 
 from nnkiln.frontends.tflite.file_format import ActivationFunctionType as Kind
 from nnkiln.ir import tensor
-from nnkiln.ir.values import Value, elementwise
+from nnkiln.ir.values import Value
 from nnkiln.support.errors import require
 
-NONE, RELU, RELU_N1_TO_1, RELU6, TANH = (
-    Kind.NONE,
-    Kind.RELU,
-    Kind.RELU_N1_TO_1,
-    Kind.RELU6,
-    Kind.TANH,
-)
+NONE, TANH = Kind.NONE, Kind.TANH
 
 _RANGES: dict[int, tuple[float, float]] = {
     NONE: (-math.inf, math.inf),
-    RELU: (0, math.inf),
-    RELU_N1_TO_1: (-1, 1),
-    RELU6: (0, 6),
+    Kind.RELU: (0, math.inf),
+    Kind.RELU_N1_TO_1: (-1, 1),
+    Kind.RELU6: (0, 6),
 }
 
 
@@ -34,8 +28,3 @@ def activate(x: Value, activation: int) -> Value:
     low, high = bounds(activation)
     x = tensor.maximum(x, low) if math.isfinite(low) else x
     return tensor.minimum(x, high) if math.isfinite(high) else x
-
-
-def activate_cell(x: Value, activation: int) -> Value:
-    """Like `activate`, but also allows tanh, which only recurrent operators can have."""
-    return elementwise("tanh", x) if activation == TANH else activate(x, activation)

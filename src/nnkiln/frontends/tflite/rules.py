@@ -13,9 +13,10 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from nnkiln.frontends import signatures
+from nnkiln.frontends.signatures import Definition
 from nnkiln.frontends.tflite.schema import Encoding, Operator, Tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known, known_sizes
@@ -26,13 +27,12 @@ from nnkiln.support.errors import NnkilnError, located, require
 if TYPE_CHECKING:
     from nnkiln.frontends.tflite.importer import Importer
 
-Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
-R = TypeVar("R", bound=Rule)
+R = TypeVar("R", bound=Definition)
 
-PLAIN: dict[str, Rule] = {}
-QUANTIZED: dict[str, Rule] = {}
+PLAIN: dict[str, Definition] = {}
+QUANTIZED: dict[str, Definition] = {}
 """The rules for operators that have a quantised input or output."""
-COMPLEX: dict[str, Rule] = {}
+COMPLEX: dict[str, Definition] = {}
 FORMS = {"plain": PLAIN, "quantised": QUANTIZED, "complex": COMPLEX}
 
 
@@ -65,7 +65,7 @@ class Site:
         return self.importer.options.rounding == "tflite-micro"
 
 
-def _registrar(*tables: dict[str, Rule]) -> Callable[..., Callable[[R], R]]:
+def _registrar(*tables: dict[str, Definition]) -> Callable[..., Callable[[R], R]]:
     def register(*names: str) -> Callable[[R], R]:
         def add(rule: R) -> R:
             for table in tables:
@@ -90,20 +90,18 @@ def form_of(operator: Operator) -> str:
     return "quantised" if any(tensor.is_quantized for tensor in tensors) else "plain"
 
 
-def invoke(rule: Rule, operands: Sequence[Operand | None], site: Site) -> list[Value]:
-    positional, rest, keywords = _parameters(rule)
-    wanted = positional + rest * (len(operands) - len(positional))
-    least = sum(parameter.default is parameter.empty for parameter in positional)
-    require(least <= len(operands) <= len(wanted), f"it cannot take {len(operands)} inputs")
-    arguments = [_argument(*pair) for pair in zip(wanted, operands, strict=False)]
+def invoke(rule: Definition, operands: Sequence[Operand | None], site: Site) -> list[Value]:
+    wanted = signatures.inputs_of(rule, len(operands))
+    require(wanted is not None, f"it cannot take {len(operands)} inputs")
+    arguments = list(map(_argument, wanted or (), operands))
 
     given = {**site.operator.options, "site": site}
-    unknown = ", ".join(sorted(site.operator.changed - keywords.keys()))
+    keywords = {p.name for p in signatures.parameters(rule).values() if p.kind is p.KEYWORD_ONLY}
+    unknown = ", ".join(sorted(site.operator.changed - keywords))
     require(not unknown, f"nnkiln does not implement its option {unknown}")
-    for name, parameter in keywords.items():
-        require(name in given or parameter.default is not parameter.empty, f"it has no {name}")
-    results = rule(*arguments, **{name: given[name] for name in keywords.keys() & given.keys()})
-    return [results] if isinstance(results, Value) else list(results)
+    absent = signatures.missing(rule, given)
+    require(not absent, f"it has no {absent}")
+    return signatures.call(rule, arguments, given)
 
 
 def numbers(value: Value) -> Array:
@@ -170,15 +168,3 @@ def _argument(parameter: inspect.Parameter, operand: Operand | None) -> Any:
         if operand is None:
             raise NnkilnError("it is missing")
         return _CONVERTERS[parameter.annotation](operand)
-
-
-@cache
-def _parameters(
-    rule: Rule,
-) -> tuple[list[inspect.Parameter], list[inspect.Parameter], dict[str, inspect.Parameter]]:
-    parameters = inspect.signature(rule, eval_str=True).parameters.values()
-    return (
-        [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD],
-        [p for p in parameters if p.kind is p.VAR_POSITIONAL],
-        {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY},
-    )

@@ -13,15 +13,17 @@ from nnkiln.ir.values import Value, conformed, elementwise
 from nnkiln.nn import activations
 from nnkiln.support.errors import require
 
+caffe_layer("AbsVal")(lambda x: elementwise("abs", x))
+caffe_layer("BNLL")(activations.softplus)
+caffe_layer("ELU", "elu_param")(activations.elu)
+caffe_layer("ReLU6", "relu_param", "from a fork")(lambda x: tensor.clip(x, 0, 6))
+caffe_layer("Sigmoid", "sigmoid_param")(activations.sigmoid)
+caffe_layer("TanH", "tanh_param")(activations.tanh)
+
 
 @caffe_layer("ReLU", "relu_param")
 def relu(x: Value, *, negative_slope: float = 0.0) -> Value:
     return activations.leaky_relu(x, negative_slope) if negative_slope else activations.relu(x)
-
-
-@caffe_layer("ReLU6", "relu_param", "from a fork")
-def relu6(x: Value) -> Value:
-    return tensor.clip(x, 0, 6)
 
 
 @caffe_layer("Clip", "clip_param")
@@ -29,34 +31,9 @@ def clip(x: Value, *, min: float, max: float) -> Value:
     return tensor.maximum(tensor.minimum(x, max), min)
 
 
-@caffe_layer("ELU", "elu_param")
-def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    return activations.elu(x, alpha)
-
-
-@caffe_layer("Sigmoid", "sigmoid_param")
-def sigmoid(x: Value) -> Value:
-    return activations.sigmoid(x)
-
-
-@caffe_layer("TanH", "tanh_param")
-def tanh(x: Value) -> Value:
-    return activations.tanh(x)
-
-
 @caffe_layer("Swish", "swish_param")
 def swish(x: Value, *, beta: float = 1.0) -> Value:
-    return x * sigmoid(beta * x)
-
-
-@caffe_layer("BNLL")
-def bnll(x: Value) -> Value:
-    return activations.softplus(x)
-
-
-@caffe_layer("AbsVal")
-def abs_val(x: Value) -> Value:
-    return elementwise("abs", x)
+    return x * activations.sigmoid(beta * x)
 
 
 @caffe_layer("Threshold", "threshold_param")

@@ -3,54 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from nnkiln.frontends.caffe.fillers import ONES, ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import at_axis, channels, flattened
 from nnkiln.frontends.caffe.weights import Weights
+from nnkiln.frontends.signatures import Group
 from nnkiln.ir import tensor
+from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import I64, Shape
 from nnkiln.ir.values import Value
 from nnkiln.nn import activations
+from nnkiln.nn.normalization import affine
 from nnkiln.support.errors import require
 
 _DEFAULT_SLOPES: Filler = {"value": 0.25}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Linear(Group):
+    """The fields of every layer that multiplies by weights and adds a bias."""
+
+    weights: Weights
+    num_output: int
+    bias_term: bool = True
+    weight_filler: Filler | None = None
+    bias_filler: Filler = field(default_factory=lambda: ZEROS)
+
+    def take(self, *shape: Size) -> Value:
+        return self.weights.take(*shape, filler=self.weight_filler)
+
+    def take_bias(self, size: int) -> Value | None:
+        return self.weights.take(size, filler=self.bias_filler) if self.bias_term else None
+
+
 @caffe_layer("InnerProduct", "inner_product_param")
-def inner_product(
-    x: Value,
-    *,
-    weights: Weights,
-    num_output: int,
-    bias_term: bool = True,
-    axis: int = 1,
-    transpose: bool = False,
-    weight_filler: Filler | None = None,
-    bias_filler: Filler = ZEROS,
-) -> Value:
-    x = flattened(x, axis)
-    depth = x.shape[-1]
-    shape = (depth, num_output) if transpose else (num_output, depth)
-    w = weights.take(*shape, filler=weight_filler)
-    y = x @ (w if transpose else w.mT)
-    return y + weights.take(num_output, filler=bias_filler) if bias_term else y
+def inner_product(x: Value, *, linear: Linear, axis: int = 1, transpose: bool = False) -> Value:
+    x, units = flattened(x, axis), linear.num_output
+    w = linear.take(x.shape[-1], units) if transpose else linear.take(units, x.shape[-1]).mT
+    return affine(x @ w, bias=linear.take_bias(units))
 
 
 @caffe_layer("Embed", "embed_param", "an index out of range stops the run")
-def embed(
-    x: Value,
-    *,
-    weights: Weights,
-    num_output: int,
-    input_dim: int,
-    bias_term: bool = True,
-    weight_filler: Filler | None = None,
-    bias_filler: Filler = ZEROS,
-) -> Value:
+def embed(x: Value, *, linear: Linear, input_dim: int) -> Value:
     indices = tensor.checked_indices(x.astype(I64), input_dim, from_end=False)
-    y = tensor.take(weights.take(input_dim, num_output, filler=weight_filler), indices, 0)
-    return y + weights.take(num_output, filler=bias_filler) if bias_term else y
+    y = tensor.take(linear.take(input_dim, linear.num_output), indices, 0)
+    return affine(y, bias=linear.take_bias(linear.num_output))
 
 
 @caffe_layer("PReLU", "prelu_param")

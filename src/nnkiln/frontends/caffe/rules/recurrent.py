@@ -8,91 +8,60 @@ Without `expose_hidden`, the states are kept from one run to the next.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from nnkiln.frontends.builder import Variables
-from nnkiln.frontends.caffe.fillers import ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.frontends.caffe.rules.blobs import flattened
-from nnkiln.frontends.caffe.weights import Weights
+from nnkiln.frontends.caffe.rules.learned import Linear
 from nnkiln.ir import sizes, tensor, tracing
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import Value, conformed
 from nnkiln.nn import activations, recurrent
 from nnkiln.nn.indexing import fixed_size
+from nnkiln.nn.normalization import affine
 from nnkiln.support.errors import require
 
 _NOTE = "keeps its state between runs, unless it has expose_hidden"
 
 
-@caffe_layer("LSTM", "recurrent_param", _NOTE)
-def lstm(
+def _layer(
+    is_lstm: bool,
     x: Value,
     goes_on: Value,
     *rest: Value,
-    weights: Weights,
+    linear: Linear,
     variables: Variables,
-    num_output: int,
     expose_hidden: bool = False,
-    weight_filler: Filler | None = None,
-    bias_filler: Filler = ZEROS,
 ) -> list[Value]:
-    static, given = _divided(rest, 2 if expose_hidden else 0)
-    projected = _projected(x, static, weights, 4 * num_output, weight_filler, bias_filler)
-    cell = recurrent.Lstm(
-        weights.take(4 * num_output, num_output, filler=weight_filler).mT, order="ifoc"
+    names, units = ["h", "c"] if is_lstm else ["h"], linear.num_output
+    width, exposed = 4 * units if is_lstm else units, len(names) if expose_hidden else 0
+    static = len(rest) - exposed
+    require(
+        static in (0, 1), f"it takes {exposed + 2} or {exposed + 3} bottoms, not {len(rest) + 2}"
     )
-    states = given or [_kept(variables, name, x, num_output) for name in ("h", "c")]
-    return _scan(cell, projected, goes_on, states, num_output, None if given else variables)
+    projected = _projected(x, rest[:static], linear, width)
+    w = linear.take(width, units).mT
+    cell = recurrent.Lstm(w, order="ifoc") if is_lstm else recurrent.Rnn(w)
+    states = rest[static:] or [_kept(variables, name, x, units) for name in names]
+    y, *last = _scan(cell, projected, goes_on, states, units, None if exposed else variables)
+    return [y if is_lstm else activations.tanh(_projected(y, [], linear, units)), *last]
 
 
-@caffe_layer("RNN", "recurrent_param", _NOTE)
-def rnn(
-    x: Value,
-    goes_on: Value,
-    *rest: Value,
-    weights: Weights,
-    variables: Variables,
-    num_output: int,
-    expose_hidden: bool = False,
-    weight_filler: Filler | None = None,
-    bias_filler: Filler = ZEROS,
-) -> list[Value]:
-    static, given = _divided(rest, 1 if expose_hidden else 0)
-    projected = _projected(x, static, weights, num_output, weight_filler, bias_filler)
-    cell = recurrent.Rnn(weights.take(num_output, num_output, filler=weight_filler).mT)
-    states = given or [_kept(variables, "h", x, num_output)]
-    hidden, *last = _scan(
-        cell, projected, goes_on, states, num_output, None if given else variables
-    )
-    outputs = _projected(hidden, [], weights, num_output, weight_filler, bias_filler)
-    return [activations.tanh(outputs), *last]
+caffe_layer("LSTM", "recurrent_param", _NOTE)(partial(_layer, True))
+caffe_layer("RNN", "recurrent_param", _NOTE)(partial(_layer, False))
 
 
-def _divided(rest: Sequence[Value], states: int) -> tuple[Sequence[Value], Sequence[Value]]:
-    """Split the further bottoms into the static input, if there is one, and the initial states."""
-    static = len(rest) - states
-    require(static in (0, 1), f"it takes {states + 2} or {states + 3} bottoms, not {len(rest) + 2}")
-    return rest[:static], rest[static:]
-
-
-def _projected(
-    x: Value,
-    static: Sequence[Value],
-    weights: Weights,
-    width: int,
-    weight_filler: Filler | None,
-    bias_filler: Filler,
-) -> Value:
+def _projected(x: Value, static: Sequence[Value], linear: Linear, width: int) -> Value:
     require(x.rank >= 2, f"{x.type} has no axes of time and streams")
     x = x.reshape((*x.shape[:2], sizes.product(x.shape[2:])))
-    projected = x @ weights.take(width, x.shape[-1], filler=weight_filler).mT
-    projected += weights.take(width, filler=bias_filler)
+    projected = affine(x @ linear.take(width, x.shape[-1]).mT, bias=linear.take_bias(width))
     for extra in static:
         extra = flattened(extra, 1)
         extra = conformed(extra, (x.shape[1], extra.shape[1]))
-        projected += extra @ weights.take(width, extra.shape[1], filler=weight_filler).mT
+        projected += extra @ linear.take(width, extra.shape[1]).mT
     return projected
 
 

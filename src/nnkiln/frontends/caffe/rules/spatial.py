@@ -8,9 +8,8 @@ from operator import le
 
 import numpy as np
 
-from nnkiln.frontends.caffe.fillers import ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
-from nnkiln.frontends.caffe.weights import Weights
+from nnkiln.frontends.caffe.rules.learned import Linear
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F32
@@ -24,9 +23,7 @@ def convolution(
     kind: str,
     x: Value,
     *more: Value,
-    weights: Weights,
-    num_output: int,
-    bias_term: bool = True,
+    linear: Linear,
     group: int = 1,
     axis: int = 1,
     kernel_size: Sequence[int] = (),
@@ -39,11 +36,9 @@ def convolution(
     pad_h: int | None = None,
     pad_w: int | None = None,
     dilation: Sequence[int] = (),
-    weight_filler: Filler | None = None,
-    bias_filler: Filler = ZEROS,
 ) -> list[Value]:
     """Each bottom gives one top, with the same weights."""
-    axis = x.axis(axis)
+    axis, num_output = x.axis(axis), linear.num_output
     batch, depth, rank = x.shape[:axis], fixed_size(x, axis), x.rank - axis - 1
     window = _per_axis("kernel", rank, kernel_size, kernel_h, kernel_w)
     strides = _per_axis("stride", rank, stride, stride_h, stride_w, default=1)
@@ -54,13 +49,13 @@ def convolution(
     require(fits, f"{depth} channels and {num_output} outputs do not make {group} groups")
 
     if kind == "transposed":
-        w = weights.take(depth, num_output // group, *window, filler=weight_filler)
+        w = linear.take(depth, num_output // group, *window)
         w = tensor.move_axis(w.reshape((group, depth // group, *w.shape[1:])), 1, 2)
         w = w.reshape((num_output, depth // group, *window))
     else:
-        w = weights.take(num_output, depth // group, *window, filler=weight_filler)
+        w = linear.take(num_output, depth // group, *window)
     w = w.transpose((*range(2, w.rank), 1, 0))
-    bias = weights.take(num_output, filler=bias_filler) if bias_term else None
+    bias = linear.take_bias(num_output)
     slide = windows.conv_transpose if kind == "transposed" else windows.conv
 
     def convolved(bottom: Value) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
@@ -27,9 +28,9 @@ from nnkiln.nn import activations
 from nnkiln.support.errors import require
 
 _UNARY = {
-    **{name: name.lower() for name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Sqrt", "Sigmoid")},
+    **{name: name.lower() for name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Sqrt")},
     **{name: name.lower() for name in ("Exp", "Expm1", "Log1p")},
-    **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
+    **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh")},
     **{name: name.lower() for name in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")},
     "Round": "rint",
     "BitwiseNot": "not",
@@ -43,38 +44,43 @@ _BINARY = {
 }
 _VARIADIC = {"Sum": "add", "Min": "min", "Max": "max"}
 
+ACTIVATIONS: dict[str, Callable[..., Value]] = {
+    "Relu": activations.relu,
+    "Tanh": activations.tanh,
+    "Sigmoid": activations.sigmoid,
+    "LeakyRelu": lambda x, alpha=0.01: activations.leaky_relu(x, alpha),
+    "ThresholdedRelu": lambda x, alpha=1.0: tensor.where(x > alpha, x, 0),
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: activations.hard_sigmoid(x, alpha, beta),
+    "Elu": activations.elu,
+    "Softsign": lambda x: x / (1 + elementwise("abs", x)),
+    "Softplus": activations.softplus,
+}
+"""The operators that a recurrent layer may also name as its activation."""
 
-def _register(name: str, function: str) -> None:
-    def rule(*operands: Value) -> Value:
-        if name in _VARIADIC:
-            return reduce(partial(elementwise, function), operands)
-        return elementwise(function, *operands)
+_EXPRESSIONS: dict[str, Callable[..., Value]] = {
+    "Greater": lambda a, b: a > b,
+    "GreaterOrEqual": lambda a, b: a >= b,
+    "IsNaN": lambda x: elementwise("ne", x, x),
+    "PRelu": activations.leaky_relu,
+    "Reciprocal": lambda x: 1 / x,
+    "Sign": lambda x: tensor.where(x > 0, 1, tensor.where(x < 0, -1, x)),
+    "Where": lambda condition, x, y: tensor.where(condition, x, y),
+}
 
-    onnx_op(name)(rule)
+
+def _folded(function: str, *operands: Value) -> Value:
+    return reduce(partial(elementwise, function), operands)
 
 
 for _name, _function in (_UNARY | _BINARY | _VARIADIC).items():
-    _register(_name, _function)
-
-
-@onnx_op("Greater")
-def greater(a: Value, b: Value) -> Value:
-    return a > b
-
-
-@onnx_op("GreaterOrEqual")
-def greater_or_equal(a: Value, b: Value) -> Value:
-    return a >= b
+    onnx_op(_name)(partial(_folded if _name in _VARIADIC else elementwise, _function))
+for _name, _rule in (ACTIVATIONS | _EXPRESSIONS).items():
+    onnx_op(_name)(_rule)
 
 
 @onnx_op("Mean")
 def mean(*operands: Value) -> Value:
-    return reduce(Value.__add__, operands) / len(operands)
-
-
-@onnx_op("Reciprocal")
-def reciprocal(x: Value) -> Value:
-    return 1 / x
+    return _folded("add", *operands) / len(operands)
 
 
 @onnx_op("Erf")
@@ -125,26 +131,11 @@ def bit_shift(x: Value, y: Value, *, direction: str) -> Value:
     return elementwise(choice("direction", direction, {"LEFT": "shl", "RIGHT": "shr"}), x, y)
 
 
-@onnx_op("Sign")
-def sign(x: Value) -> Value:
-    return tensor.where(x > 0, 1, tensor.where(x < 0, -1, x))
-
-
-@onnx_op("IsNaN")
-def is_nan(x: Value) -> Value:
-    return elementwise("ne", x, x)
-
-
 @onnx_op("IsInf")
 def is_inf(x: Value, *, detect_negative: bool = True, detect_positive: bool = True) -> Value:
     require(x.type.is_float, f"{x.type} cannot be infinite")
     negative = tensor.equal(x, -math.inf) & detect_negative
     return negative | (tensor.equal(x, math.inf) & detect_positive)
-
-
-@onnx_op("Where")
-def where(condition: Value, x: Value, y: Value) -> Value:
-    return tensor.where(condition, x, y)
 
 
 @onnx_op("Clip")
@@ -213,46 +204,6 @@ def dropout(
         "export the model in evaluation mode",
     )
     return x, tensor.full(x.shape, 1, BOOL if site.opset >= 10 else x.dtype)
-
-
-@onnx_op("Relu")
-def relu(x: Value) -> Value:
-    return activations.relu(x)
-
-
-@onnx_op("LeakyRelu")
-def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    return activations.leaky_relu(x, alpha)
-
-
-@onnx_op("PRelu")
-def prelu(x: Value, slope: Value) -> Value:
-    return activations.leaky_relu(x, slope)
-
-
-@onnx_op("ThresholdedRelu")
-def thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
-    return tensor.where(x > alpha, x, 0)
-
-
-@onnx_op("Elu")
-def elu(x: Value, *, alpha: float = 1.0) -> Value:
-    return activations.elu(x, alpha)
-
-
-@onnx_op("HardSigmoid")
-def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
-    return activations.hard_sigmoid(x, alpha, beta)
-
-
-@onnx_op("Softplus")
-def softplus(x: Value) -> Value:
-    return activations.softplus(x)
-
-
-@onnx_op("Softsign")
-def softsign(x: Value) -> Value:
-    return x / (1 + elementwise("abs", x))
 
 
 @onnx_op("Gelu")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from nnkiln.frontends.onnx.arguments import Ints, Setting
+from nnkiln.frontends.onnx.arguments import Setting
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.rules.windows import Sliding, biased, convolve, window_of
+from nnkiln.frontends.onnx.rules.windows import Sliding, biased, convolve
 from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import ceil_div, fixed
@@ -146,16 +146,10 @@ def conv_integer(
     x_zero_point: Setting | None = None,
     w_zero_point: Setting | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    sliding: Sliding,
 ) -> Value:
-    sliding = Sliding.of(x.rank, window_of(w, kernel_shape), strides, dilations, pads, auto_pad)
     x, w = _centred(x, x_zero_point, 1), _centred(w, w_zero_point)
-    return channels_first(convolve(x, w, sliding, group, I32))
+    return channels_first(convolve(x, w, sliding, I32))
 
 
 @onnx_op("QLinearConv")
@@ -170,14 +164,8 @@ def qlinear_conv(
     y_zero_point: Setting,
     b: Value | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
+    sliding: Sliding,
 ) -> Value:
-    sliding = Sliding.of(x.rank, window_of(w, kernel_shape), strides, dilations, pads, auto_pad)
     x, w = _centred(x, x_zero_point, 1), _centred(w, w_zero_point)
-    sums = biased(convolve(x, w, sliding, group, I32), b)
+    sums = biased(convolve(x, w, sliding, I32), b)
     return channels_first(_requantized(sums, x_scale, w_scale, y_scale, y_zero_point))

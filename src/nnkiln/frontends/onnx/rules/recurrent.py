@@ -4,44 +4,23 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from nnkiln.frontends.onnx.arguments import Floats, choice, ranked
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules import elementwise
 from nnkiln.ir import ops, tensor
-from nnkiln.ir.sizes import Size
 from nnkiln.ir.values import Value, conformed
 from nnkiln.nn import recurrent
-from nnkiln.nn.activations import sigmoid, tanh
+from nnkiln.nn.activations import tanh
 from nnkiln.nn.recurrent import Activation, Cell
 from nnkiln.support.errors import require
 
-
-def _affine(x: Value, *, alpha: float = 1.0, beta: float = 0.0) -> Value:
-    return alpha * x + beta
-
-
-def _scaled_tanh(x: Value, *, alpha: float = 1.0, beta: float = 1.0) -> Value:
-    return alpha * tanh(beta * x)
-
-
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
-    "relu": elementwise.relu,
-    "tanh": tanh,
-    "sigmoid": sigmoid,
-    "affine": _affine,
-    "leakyrelu": elementwise.leaky_relu,
-    "thresholdedrelu": elementwise.thresholded_relu,
-    "scaledtanh": _scaled_tanh,
-    "hardsigmoid": elementwise.hard_sigmoid,
-    "elu": elementwise.elu,
-    "softsign": elementwise.softsign,
-    "softplus": elementwise.softplus,
+    **{name.lower(): function for name, function in elementwise.ACTIVATIONS.items()},
+    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * tanh(beta * x),
 }
-_ACTIVATIONS_BY_GATES = {1: 1, 3: 2, 4: 3}
-"""The activations per direction, by number of gates: for an RNN, a GRU and an LSTM."""
 
 
 def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Activation]:
@@ -59,29 +38,29 @@ def _clipped(function: Activation, clip: float | None) -> Activation:
     return function if clip is None else lambda x: function(tensor.clip(x, -clip, clip))
 
 
-@dataclass(frozen=True)
-class _Direction:
-    """The weights and activations of one direction of a layer."""
-
-    number: int
-    units: Size
-    recurrent: Value
-    recurrent_bias: Value | None
-    activations: Sequence[Activation]
-
-
 def _layer(
-    make_cell: Callable[[_Direction], tuple[Cell, Value | None]],
     gates: int,
-    operands: tuple[Value, Value, Value, Value | None, Value | None],
-    initial: Sequence[Value | None],
-    activations: Sequence[Activation],
-    direction: str,
-    hidden_size: int | None,
-    layout: int,
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
+    p: Value | None = None,
+    *,
+    activations: Sequence[str],
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int | None = None,
+    input_forget: bool = False,
+    layout: int = 0,
+    linear_before_reset: int = 0,
 ) -> list[Value]:
-    """Import a layer. `make_cell` gives a cell, and the recurrent bias to hoist out of the loop."""
-    x, w, r, b, lengths = operands
+    """An RNN has 1 gate, a GRU 3 and an LSTM 4. The schema of each refuses what it lacks."""
+    functions = _activations(activations, activation_alpha, activation_beta)
     options = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
     reversals = choice("direction", direction, options)
     swapped = choice("layout", layout, {0: (0, 1, 2), 1: (1, 0, 2)})
@@ -95,14 +74,33 @@ def _layer(
         tensor.full(shape, 0, x.dtype)
         if state is None
         else conformed(ranked(state, "a state", 3).transpose(swapped), shape)
-        for state in initial
+        for state in ([initial_h, initial_c] if gates == 4 else [initial_h])
     ]
     if lengths is not None:
         lengths = conformed(lengths, (batch,))
         tensor.check((lengths >= 0) & (lengths <= steps), ops.Fault.BAD_SIZE)
-    each = _ACTIVATIONS_BY_GATES[gates]
-    fits = len(activations) >= count * each
-    require(fits, f"it has {len(activations)} activations, but needs {count * each}")
+    each = max(gates - 1, 1)
+    fits = len(functions) >= count * each
+    require(fits, f"it has {len(functions)} activations, but needs {count * each}")
+
+    def make_cell(number: int, bias: Value | None) -> tuple[Cell, Value | None]:
+        """One direction's cell, and the part of its recurrent bias to hoist out of the loop."""
+        weights, own = tensor.select(r, 0, number).mT, functions[number * each :][:each]
+        clipped = [_clipped(function, clip) for function in own]
+        if gates == 1:
+            return recurrent.Rnn(weights, clipped[0]), bias
+        if gates == 3:
+            kept = None
+            if linear_before_reset and bias is not None:
+                bias, kept = tensor.split(bias, 0, [2 * units, units])
+                bias = tensor.pad(bias, [0], [units])
+            return recurrent.Gru(weights, bool(linear_before_reset), kept, *clipped), bias
+        peepholes = None
+        if p is not None:
+            row = tensor.select(conformed(p, (count, 3 * units)), 0, number)
+            peepholes = dict(zip("iof", tensor.split(row, 0, 3), strict=True))
+        cell = partial(recurrent.Lstm, weights, "io-c" if input_forget else "iofc", peepholes)
+        return cell(gate=clipped[0], activation=clipped[1], output_activation=own[2]), bias
 
     results = []
     for number, reverse in enumerate(reversals):
@@ -110,9 +108,7 @@ def _layer(
         if b is not None:
             both = tensor.select(conformed(b, (count, 2 * gates * units)), 0, number)
             bias, recurrent_bias = tensor.split(both, 0, 2)
-        functions = activations[number * each :][:each]
-        own = tensor.select(r, 0, number).mT
-        cell, hoisted = make_cell(_Direction(number, units, own, recurrent_bias, functions))
+        cell, hoisted = make_cell(number, recurrent_bias)
         projected = x @ tensor.select(w, 0, number).mT
         if bias is not None and hoisted is not None:
             projected += bias + hoisted
@@ -127,99 +123,6 @@ def _layer(
     return [y, *(tensor.stack(final).transpose(swapped) for final in finals)]
 
 
-@onnx_op("RNN")
-def rnn(
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    sequence_lens: Value | None = None,
-    initial_h: Value | None = None,
-    *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: Sequence[str] = ("Tanh",) * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
-) -> Sequence[Value]:
-    def make_cell(own: _Direction) -> tuple[Cell, Value | None]:
-        return recurrent.Rnn(own.recurrent, _clipped(own.activations[0], clip)), own.recurrent_bias
-
-    functions = _activations(activations, activation_alpha, activation_beta)
-    operands = (x, w, r, b, sequence_lens)
-    return _layer(make_cell, 1, operands, [initial_h], functions, direction, hidden_size, layout)
-
-
-@onnx_op("GRU")
-def gru(
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    sequence_lens: Value | None = None,
-    initial_h: Value | None = None,
-    *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: Sequence[str] = ("Sigmoid", "Tanh") * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
-    linear_before_reset: int = 0,
-) -> Sequence[Value]:
-    def make_cell(own: _Direction) -> tuple[Cell, Value | None]:
-        hoisted, kept = own.recurrent_bias, None
-        if linear_before_reset and hoisted is not None:
-            hoisted, kept = tensor.split(hoisted, 0, [2 * own.units, own.units])
-            hoisted = tensor.pad(hoisted, [0], [own.units])
-        gate, activation = (_clipped(function, clip) for function in own.activations)
-        cell = recurrent.Gru(own.recurrent, bool(linear_before_reset), kept, gate, activation)
-        return cell, hoisted
-
-    functions = _activations(activations, activation_alpha, activation_beta)
-    operands = (x, w, r, b, sequence_lens)
-    return _layer(make_cell, 3, operands, [initial_h], functions, direction, hidden_size, layout)
-
-
-@onnx_op("LSTM")
-def lstm(
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    sequence_lens: Value | None = None,
-    initial_h: Value | None = None,
-    initial_c: Value | None = None,
-    p: Value | None = None,
-    *,
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    input_forget: bool = False,
-    layout: int = 0,
-) -> Sequence[Value]:
-    def make_cell(own: _Direction) -> tuple[Cell, Value | None]:
-        peepholes = None
-        if p is not None:
-            weights = tensor.select(conformed(p, (w.shape[0], 3 * own.units)), 0, own.number)
-            peepholes = dict(zip("iof", tensor.split(weights, 0, 3), strict=True))
-        gate, activation, output_activation = own.activations
-        cell = recurrent.Lstm(
-            own.recurrent,
-            "io-c" if input_forget else "iofc",
-            peepholes,
-            gate=_clipped(gate, clip),
-            activation=_clipped(activation, clip),
-            output_activation=output_activation,
-        )
-        return cell, own.recurrent_bias
-
-    functions = _activations(activations, activation_alpha, activation_beta)
-    operands, initial = (x, w, r, b, sequence_lens), [initial_h, initial_c]
-    return _layer(make_cell, 4, operands, initial, functions, direction, hidden_size, layout)
+onnx_op("RNN")(partial(_layer, 1, activations=("Tanh",) * 2))
+onnx_op("GRU")(partial(_layer, 3, activations=("Sigmoid", "Tanh") * 2))
+onnx_op("LSTM")(partial(_layer, 4, activations=("Sigmoid", "Tanh", "Tanh") * 2))

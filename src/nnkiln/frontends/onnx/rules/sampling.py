@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from nnkiln.frontends.onnx.arguments import Ints, one_of, ranked, widened
+from nnkiln.frontends.onnx.arguments import one_of, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.rules.windows import Sliding, biased, window_of
+from nnkiln.frontends.onnx.rules.windows import Sliding, biased
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import I64, replaced
@@ -112,27 +112,22 @@ def deform_conv(
     b: Value | None = None,
     mask: Value | None = None,
     *,
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
+    sliding: Sliding,
     offset_group: int = 1,
-    pads: Ints = (),
-    strides: Ints = (),
 ) -> Value:
-    window = window_of(w, kernel_shape)
-    sliding = Sliding.of(x.rank, window, strides, dilations, pads)
+    sliding = sliding.for_weight(w, x.rank)
+    window = tuple(sliding.kernel_shape)
     require(offset_group > 0, f"it has {offset_group} offset groups")
     (batch, channels, *space), axes = x.shape, len(window)
-    padded = windows.pad_space(channels_last(x), sliding.pads).shape
+    padded = windows.pad_space(channels_last(x), sliding.pairs).shape
     counts = ops.Conv(tuple(sliding.strides), tuple(sliding.dilations)).positions(padded, window)
     points = (batch, offset_group, *window, *counts)
     offset = offset.reshape((batch, offset_group, *window, axes, *counts))
     taps = []
     for axis in range(axes):
         moved = widened(tensor.select(offset, 2 + axes, axis))
-        start = (
-            tensor.positions(moved, 2 + axes + axis) * sliding.strides[axis] - sliding.pads[axis][0]
-        )
+        start = tensor.positions(moved, 2 + axes + axis) * sliding.strides[axis]
+        start -= sliding.pairs[axis][0]
         regular = start + tensor.positions(moved, 2 + axis) * sliding.dilations[axis]
         taps.append(taps_around(regular.astype(moved.dtype) + moved))
     planes = channels_last(x.reshape((batch * offset_group, channels // offset_group, *space)))
@@ -144,5 +139,5 @@ def deform_conv(
     seen = seen.transpose((0, *range(2 + axes, 2 + 2 * axes), 1, -1, *range(2, 2 + axes)))
     seen = seen.reshape((batch, sizes.product(counts), channels * sizes.product(window)))
     w = w.reshape((1, w.shape[0], sizes.product(w.shape[1:]))).mT
-    y = windows.conv(seen, w, [1], [1], [(0, 0)], group)
+    y = windows.conv(seen, w, [1], [1], [(0, 0)], sliding.group)
     return channels_first(biased(y.reshape((batch, *counts, y.shape[-1])), b))

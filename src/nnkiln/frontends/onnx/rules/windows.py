@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from nnkiln.frontends.onnx.arguments import Ints, Site, Sizes, one_of, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.frontends.signatures import Group
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import DType, limits
@@ -15,88 +16,89 @@ from nnkiln.ir.values import Value, conformed, elementwise
 from nnkiln.nn import windows
 from nnkiln.nn.indexing import coordinates_of, flat
 from nnkiln.nn.normalization import lp_norm
-from nnkiln.nn.windows import Pads, channels_first, channels_last
+from nnkiln.nn.windows import Pads, Steps, channels_first, channels_last
 from nnkiln.support.errors import require
 from nnkiln.support.limits import MAX_RANK
 
 
-@dataclass(frozen=True)
-class Sliding:
-    """The attributes that say how a window slides, with their defaults filled in."""
+@dataclass(frozen=True, kw_only=True)
+class Sliding(Group):
+    """The attributes of a sliding window. An operator's schema refuses those that it lacks."""
 
-    window: Sequence[int]
-    strides: Sequence[int]
-    dilations: Sequence[int]
-    pads: Pads
-    auto_pad: str
+    auto_pad: str = "NOTSET"
+    ceil_mode: bool = False
+    dilations: Sequence[int] = ()
+    group: int = 1
+    kernel_shape: Sequence[int] = ()
+    pads: Sequence[int] = ()
+    strides: Sequence[int] = ()
 
-    @classmethod
-    def of(
-        cls,
-        rank: int,
-        window: Sequence[int],
-        strides: Sequence[int] = (),
-        dilations: Sequence[int] = (),
-        pads: Sequence[int] = (),
-        auto_pad: str = "NOTSET",
-    ) -> Sliding:
-        one_of("auto_pad", auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
-        axes = len(window)
-        strides, dilations = strides or [1] * axes, dilations or [1] * axes
-        ops.Conv(tuple(strides), tuple(dilations)).check_window(rank, tuple(window))
+    def resolved(self, rank: int) -> Sliding:
+        """Check the attributes against an input of `rank`, and fill in their defaults."""
+        one_of("auto_pad", self.auto_pad or "NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+        require(self.kernel_shape, "its attribute 'kernel_shape' is missing")
+        axes, pads = len(self.kernel_shape), self.pads
+        strides, dilations = self.strides or [1] * axes, self.dilations or [1] * axes
+        ops.Conv(tuple(strides), tuple(dilations)).check_window(rank, tuple(self.kernel_shape))
         require(len(pads) in (0, 2 * axes), f"pads {list(pads)} do not fit {axes} spatial axes")
-        pads = pads if pads and auto_pad != "VALID" else [0] * (2 * axes)
-        return cls(window, strides, dilations, list(zip(pads, pads[axes:], strict=False)), auto_pad)
+        pads = pads if pads and self.auto_pad != "VALID" else [0] * (2 * axes)
+        return replace(self, strides=strides, dilations=dilations, pads=pads)
+
+    def for_weight(self, w: Value, rank: int) -> Sliding:
+        """`resolved`, for a convolution, whose window is that of its weight."""
+        ranked(w, "the weight", 3, MAX_RANK)
+        require(w.type.is_fixed, f"the weight {w.type} varies in size")
+        window, given = sizes.fixed_all(w.shape[2:]), list(self.kernel_shape)
+        require(given in ([], [*window]), f"kernel_shape {given} does not fit the weight {w.type}")
+        return replace(self, kernel_shape=window).resolved(rank)
+
+    @property
+    def pairs(self) -> Pads:
+        """`pads` as (before, after) for each axis."""
+        return list(zip(self.pads, self.pads[len(self.kernel_shape) :], strict=False))
 
     @property
     def spans(self) -> list[int]:
         """The extent of the dilated window on each axis."""
-        return [(k - 1) * d + 1 for k, d in zip(self.window, self.dilations, strict=True)]
+        return [(k - 1) * d + 1 for k, d in zip(self.kernel_shape, self.dilations, strict=True)]
 
     def padding(self, x: Value) -> Pads:
         if not self.auto_pad.startswith("SAME"):
-            return self.pads
+            return self.pairs
         lower = self.auto_pad == "SAME_LOWER"
-        return windows.same_pads(x, self.window, self.strides, self.dilations, odd_first=lower)
+        return windows.same_pads(
+            x, self.kernel_shape, self.strides, self.dilations, odd_first=lower
+        )
 
-    def pool_padding(self, x: Value, ceil_mode: bool) -> Pads:
-        """A pool's pads. `ceil_mode` adds a last, partial window, unless it starts in padding."""
-        if not ceil_mode or self.auto_pad.startswith("SAME"):
-            return self.padding(x)
-        pads = []
-        along = zip(x.shape[1:-1], self.spans, self.strides, self.pads, strict=True)
-        for n, span, stride, (before, after) in along:
-            last = sizes.ceil_div(n + before + after - span, stride)
-            last = sizes.minimum(last, (n + before - 1) // stride)
-            pads.append((before, sizes.maximum(last * stride + span - n - before, 0)))
-        return pads
+    def pooling(self, x: Value) -> tuple[Steps, Steps, Steps, Pads]:
+        """A pool's geometry. `ceil_mode` adds a partial window, unless it starts in padding."""
+        pads = list(self.padding(x))
+        if self.ceil_mode and not self.auto_pad.startswith("SAME"):
+            along = zip(x.shape[1:-1], self.spans, self.strides, self.pairs, strict=True)
+            for axis, (n, span, stride, (before, after)) in enumerate(along):
+                last = sizes.ceil_div(n + before + after - span, stride)
+                last = sizes.minimum(last, (n + before - 1) // stride)
+                pads[axis] = before, sizes.maximum(last * stride + span - n - before, 0)
+        return self.kernel_shape, self.strides, self.dilations, pads
 
     def patches(self, x: Value) -> Value:
         """im2col of a padded `x`, as `[batch, *positions, *window, channels]`."""
         conv = ops.Conv(tuple(self.strides), tuple(self.dilations))
-        x = windows.fitting(conv, x, self.window)
-        counts, axes = conv.positions(x.shape, tuple(self.window)), len(self.window)
+        x = windows.fitting(conv, x, self.kernel_shape)
+        counts, axes = conv.positions(x.shape, tuple(self.kernel_shape)), len(self.kernel_shape)
         for axis in reversed(range(axes)):
             starts = tensor.unsqueeze(tensor.iota(counts[axis]), 1) * self.strides[axis]
-            taps = tensor.iota(self.window[axis]) * self.dilations[axis]
+            taps = tensor.iota(self.kernel_shape[axis]) * self.dilations[axis]
             x = tensor.take(x, starts + taps, axis + 1)
         return x.transpose((0, *range(1, 2 * axes, 2), *range(2, 2 * axes + 1, 2), -1))
 
 
-def window_of(w: Value, kernel_shape: Sequence[int]) -> tuple[int, ...]:
-    require(
-        ranked(w, "the weight", 3, MAX_RANK).type.is_fixed, f"the weight {w.type} varies in size"
-    )
-    window = sizes.fixed_all(w.shape[2:])
-    fits = tuple(kernel_shape) in ((), window)
-    require(fits, f"kernel_shape {list(kernel_shape)} does not fit the weight {w.type}")
-    return window
-
-
-def convolve(x: Value, w: Value, sliding: Sliding, group: int, dtype: DType | None = None) -> Value:
+def convolve(x: Value, w: Value, sliding: Sliding, dtype: DType | None = None) -> Value:
     """The convolution of operands in ONNX's layouts. The result is channels-last."""
+    sliding = sliding.for_weight(w, x.rank)
     x, w = channels_last(x), w.transpose((*range(2, w.rank), 1, 0))
-    return windows.conv(x, w, sliding.strides, sliding.dilations, sliding.padding(x), group, dtype)
+    pads = sliding.padding(x)
+    return windows.conv(x, w, sliding.strides, sliding.dilations, pads, sliding.group, dtype)
 
 
 def biased(y: Value, bias: Value | None) -> Value:
@@ -104,20 +106,8 @@ def biased(y: Value, bias: Value | None) -> Value:
 
 
 @onnx_op("Conv")
-def conv(
-    x: Value,
-    w: Value,
-    b: Value | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    sliding = Sliding.of(x.rank, window_of(w, kernel_shape), strides, dilations, pads, auto_pad)
-    return channels_first(biased(convolve(x, w, sliding, group), b))
+def conv(x: Value, w: Value, b: Value | None = None, *, sliding: Sliding) -> Value:
+    return channels_first(biased(convolve(x, w, sliding), b))
 
 
 @onnx_op("ConvTranspose")
@@ -126,23 +116,18 @@ def conv_transpose(
     w: Value,
     b: Value | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
+    sliding: Sliding,
     output_padding: Ints = (),
     output_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
 ) -> Value:
-    sliding = Sliding.of(x.rank, window_of(w, kernel_shape), strides, dilations, pads, auto_pad)
+    sliding, group, auto_pad = sliding.for_weight(w, x.rank), sliding.group, sliding.auto_pad
     axes, (channels, filters, *window) = x.rank - 2, w.shape
     fits = len(output_padding) in (0, axes) and len(output_shape) in (0, axes, x.rank)
     require(fits and group > 0, f"its output_padding, output_shape or group do not fit {x.type}")
     crops = []
     for axis, (n, stride) in enumerate(zip(x.shape[2:], sliding.strides, strict=True)):
         extra = output_padding[axis] if output_padding else 0
-        before, after = sliding.pads[axis]
+        before, after = sliding.pairs[axis]
         if output_shape or auto_pad.startswith("SAME"):
             wanted = output_shape[axis - axes] if output_shape else n * stride
             excess = (n - 1) * stride + sliding.spans[axis] + extra - wanted
@@ -160,27 +145,16 @@ def conv_transpose(
 
 @onnx_op("MaxPool")
 def max_pool(
-    x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: bool = False,
-    dilations: Ints = (),
-    pads: Ints = (),
-    storage_order: bool = False,
-    strides: Ints = (),
-    site: Site,
+    x: Value, *, sliding: Sliding, storage_order: bool = False, site: Site
 ) -> Sequence[Value]:
-    sliding = Sliding.of(x.rank, kernel_shape, strides, dilations, pads, auto_pad)
-    padding = sliding.pool_padding(channels_last(x), ceil_mode)
-    y = windows.max_pool(
-        channels_last(x), kernel_shape, sliding.strides, sliding.dilations, padding
-    )
+    sliding = sliding.resolved(x.rank)
+    geometry = sliding.pooling(channels_last(x))
+    y = windows.max_pool(channels_last(x), *geometry)
     if site.outputs < 2:
         return [channels_first(y)]
 
     def patches(of: Value, fill: float | Size) -> Value:
-        return sliding.patches(windows.pad_space(channels_last(of), padding, fill))
+        return sliding.patches(windows.pad_space(channels_last(of), geometry[-1], fill))
 
     size, window_axes = x.type.size, range(x.rank - 1, 2 * x.rank - 3)
     seen = patches(x, limits(x.dtype)[0])
@@ -195,23 +169,12 @@ def max_pool(
 
 
 @onnx_op("AveragePool", limits="not dilations, ceil_mode and count_include_pad together")
-def average_pool(
-    x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: bool = False,
-    count_include_pad: bool = False,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    sliding = Sliding.of(x.rank, kernel_shape, strides, dilations, pads, auto_pad)
-    wide = channels_last(widened(x))
-    padding = sliding.pool_padding(wide, ceil_mode)
+def average_pool(x: Value, *, sliding: Sliding, count_include_pad: bool = False) -> Value:
+    sliding, wide = sliding.resolved(x.rank), channels_last(widened(x))
+    geometry = sliding.pooling(wide)
     counted = sliding.padding(wide) if count_include_pad else None
     overhangs = counted and any(
-        not sizes.at_most(a[1], b[1]) for a, b in zip(padding, counted, strict=True)
+        not sizes.at_most(a[1], b[1]) for a, b in zip(geometry[-1], counted, strict=True)
     )
     require(
         not overhangs or max(sliding.dilations) == 1,
@@ -219,32 +182,14 @@ def average_pool(
         "disagree on what count_include_pad counts",
         "give pads that hold the last window, and turn ceil_mode off",
     )
-    y = windows.average_pool(
-        wide, kernel_shape, sliding.strides, sliding.dilations, padding, counted
-    )
-    return channels_first(y).astype(x.dtype)
+    return channels_first(windows.average_pool(wide, *geometry, counted)).astype(x.dtype)
 
 
 @onnx_op("LpPool")
-def lp_pool(
-    x: Value,
-    *,
-    kernel_shape: Ints,
-    auto_pad: str = "NOTSET",
-    ceil_mode: bool = False,
-    dilations: Ints = (),
-    p: int = 2,
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    sliding = Sliding.of(x.rank, kernel_shape, strides, dilations, pads, auto_pad)
-    wide = channels_last(widened(x))
-    padding = sliding.pool_padding(wide, ceil_mode)
-
-    def total(terms: Value) -> Value:
-        return windows.sum_pool(terms, kernel_shape, sliding.strides, sliding.dilations, padding)
-
-    return channels_first(lp_norm(wide, p, total)).astype(x.dtype)
+def lp_pool(x: Value, *, sliding: Sliding, p: int = 2) -> Value:
+    sliding, wide = sliding.resolved(x.rank), channels_last(widened(x))
+    y = lp_norm(wide, p, lambda terms: windows.sum_pool(terms, *sliding.pooling(wide)))
+    return channels_first(y).astype(x.dtype)
 
 
 def _image(x: Value) -> Value:
@@ -272,17 +217,9 @@ def global_lp_pool(x: Value, *, p: int = 2) -> Value:
 
 
 @onnx_op("MaxUnpool")
-def max_unpool(
-    x: Value,
-    indices: Value,
-    output_shape: Sizes = (),
-    *,
-    kernel_shape: Ints,
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    sliding = Sliding.of(x.rank, kernel_shape, strides, pads=pads)
-    along = zip(x.shape[2:], sliding.strides, kernel_shape, sliding.pads, strict=True)
+def max_unpool(x: Value, indices: Value, output_shape: Sizes = (), *, sliding: Sliding) -> Value:
+    sliding = sliding.resolved(x.rank)
+    along = zip(x.shape[2:], sliding.strides, sliding.kernel_shape, sliding.pairs, strict=True)
     shape = output_shape or (*x.shape[:2], *((n - 1) * s + k - a - b for n, s, k, (a, b) in along))
     size = sizes.product(shape)
     positions = tensor.checked_indices(flat(indices), size, from_end=False)
@@ -290,19 +227,11 @@ def max_unpool(
 
 
 @onnx_op("Col2Im")
-def col2im(
-    x: Value,
-    image_shape: Sizes,
-    block_shape: Ints,
-    *,
-    dilations: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    sliding = Sliding.of(len(image_shape) + 2, block_shape, strides, dilations, pads)
+def col2im(x: Value, image_shape: Sizes, block_shape: Ints, *, sliding: Sliding) -> Value:
+    sliding = replace(sliding, kernel_shape=block_shape).resolved(len(image_shape) + 2)
     batch, rows, blocks = ranked(x, "the input", 3).shape
     taps = sizes.product(block_shape)
-    padded = [n + a + b for n, (a, b) in zip(image_shape, sliding.pads, strict=True)]
+    padded = [n + a + b for n, (a, b) in zip(image_shape, sliding.pairs, strict=True)]
     area, channels = sizes.product(padded), rows // taps
     places = sliding.patches(tensor.iota(area).reshape((1, *padded, 1)))
     columns = x.reshape((batch, channels, taps, blocks)).transpose((3, 2, 0, 1))
@@ -311,4 +240,4 @@ def col2im(
         tensor.full((area, batch, channels), 0, x.dtype), flat(places), columns, "add"
     )
     y = tensor.move_axis(y, 1, 0).reshape((batch, *padded, channels))
-    return channels_first(windows.pad_space(y, [(-a, -b) for a, b in sliding.pads]))
+    return channels_first(windows.pad_space(y, [(-a, -b) for a, b in sliding.pairs]))

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from nnkiln.frontends.signatures import Group
 from nnkiln.frontends.tflite.fused import NONE
 from nnkiln.frontends.tflite.operators.images import pads
 from nnkiln.frontends.tflite.products import MATRIX, Product, Weights, layer
@@ -46,26 +48,30 @@ def conv_2d(
     )
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Conv3DOptions(Group):
+    padding: int
+    stride_d: int
+    stride_h: int
+    stride_w: int
+    dilation_d_factor: int
+    dilation_h_factor: int
+    dilation_w_factor: int
+    fused_activation_function: int
+
+    @property
+    def geometry(self) -> tuple[int, Sequence[int], Sequence[int]]:
+        dilations = self.dilation_d_factor, self.dilation_h_factor, self.dilation_w_factor
+        return self.padding, (self.stride_d, self.stride_h, self.stride_w), dilations
+
+
 @plain("CONV_3D")
 def conv_3d(
-    x: Operand,
-    w: Value,
-    bias: Value | None = None,
-    *,
-    site: Site,
-    padding: int,
-    stride_d: int,
-    stride_h: int,
-    stride_w: int,
-    dilation_d_factor: int,
-    dilation_h_factor: int,
-    dilation_w_factor: int,
-    fused_activation_function: int,
+    x: Operand, w: Value, bias: Value | None = None, *, site: Site, options: _Conv3DOptions
 ) -> Value:
     require_rank(w, 5)
-    dilations = dilation_d_factor, dilation_h_factor, dilation_w_factor
-    product = _convolution(padding, (stride_d, stride_h, stride_w), dilations)
-    return layer(x, Weights(w, None), bias, product, site.output, fused_activation_function)
+    product = _convolution(*options.geometry)
+    return layer(x, Weights(w, None), bias, product, site.output, options.fused_activation_function)
 
 
 @either("TRANSPOSE_CONV")
@@ -96,19 +102,11 @@ def conv_3d_transpose(
     bias: Value | None = None,
     *,
     site: Site,
-    padding: int,
-    stride_d: int,
-    stride_h: int,
-    stride_w: int,
-    dilation_d_factor: int,
-    dilation_h_factor: int,
-    dilation_w_factor: int,
-    fused_activation_function: int,
+    options: _Conv3DOptions,
 ) -> Value:
     require_rank(w, 5)
-    dilations = dilation_d_factor, dilation_h_factor, dilation_w_factor
-    product = _transposed(shape, padding, (stride_d, stride_h, stride_w), dilations)
-    return layer(x, Weights(w.mT, None), bias, product, site.output, fused_activation_function)
+    weights, product = Weights(w.mT, None), _transposed(shape, *options.geometry)
+    return layer(x, weights, bias, product, site.output, options.fused_activation_function)
 
 
 @either("FULLY_CONNECTED")

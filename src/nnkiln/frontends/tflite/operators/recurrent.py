@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 
+from nnkiln.frontends.signatures import Group
 from nnkiln.frontends.tflite.arithmetic import (
     centred,
     clamp,
@@ -14,34 +17,54 @@ from nnkiln.frontends.tflite.arithmetic import (
     scaled,
     symmetric,
 )
-from nnkiln.frontends.tflite.fused import activate_cell
+from nnkiln.frontends.tflite.fused import TANH, activate
 from nnkiln.frontends.tflite.products import MATRIX, Weights, integer_sums, real_sums
 from nnkiln.frontends.tflite.rules import Operand, Site, either, require_rank
+from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.values import Value, conformed
 from nnkiln.nn import recurrent
+from nnkiln.nn.activations import tanh
 from nnkiln.support.errors import require
 
 
-def run(
-    cell: recurrent.Cell,
-    projected: Value,
-    states: Sequence[Operand],
-    site: Site,
-    time_major: bool,
-    reverse: bool = False,
-) -> Value:
-    """Run a cell over a sequence, or for one step if there is no time axis, and update `states`."""
-    require_rank(projected, 2, 3)
-    steps = projected if projected.rank == 3 else tensor.unsqueeze(projected, 0)
-    swap = (0, 1, 2) if time_major or projected.rank == 2 else (1, 0, 2)
-    steps = steps.transpose(swap)
-    initial = [state.value.reshape((steps.shape[1], -1)) for state in states]
-    outputs, last = recurrent.scan(cell, steps, initial, reverse)
-    for state, value in zip(states, last, strict=True):
-        site.importer.store.write(state.tensor, value.reshape(state.value.shape))
-    return outputs.transpose(swap) if projected.rank == 3 else tensor.squeeze(outputs, 0)
+@dataclass(frozen=True, kw_only=True)
+class Recurrence(Group):
+    """The options that the recurrent layers share."""
+
+    site: Site
+    fused_activation_function: int
+    time_major: bool = False
+    asymmetric_quantize_inputs: bool = False
+
+    def activate(self, x: Value) -> Value:
+        """The fused activation, which only in these layers may be tanh."""
+        kind = self.fused_activation_function
+        return tanh(x) if kind == TANH else activate(x, kind)
+
+    def dense(self, matrices: Sequence[Operand], x: Encoding) -> recurrent.Activation:
+        """The float or hybrid product of values like `x` with matrices `[units, features]`."""
+        w, asymmetric = Weights.side_by_side(matrices, x), self.asymmetric_quantize_inputs
+        return lambda value: real_sums(value, w, MATRIX, asymmetric)
+
+    def run(
+        self,
+        cell: recurrent.Cell,
+        projected: Value,
+        states: Sequence[Operand],
+        reverse: bool = False,
+    ) -> Value:
+        """Run a cell over a sequence, or one step if there is no time axis, and update `states`."""
+        require_rank(projected, 2, 3)
+        steps = projected if projected.rank == 3 else tensor.unsqueeze(projected, 0)
+        swap = (0, 1, 2) if self.time_major or projected.rank == 2 else (1, 0, 2)
+        steps = steps.transpose(swap)
+        initial = [state.value.reshape((steps.shape[1], -1)) for state in states]
+        outputs, last = recurrent.scan(cell, steps, initial, reverse)
+        for state, value in zip(states, last, strict=True):
+            self.site.importer.store.write(state.tensor, value.reshape(state.value.shape))
+        return outputs.transpose(swap) if projected.rank == 3 else tensor.squeeze(outputs, 0)
 
 
 def both_ways(forward: Value, backward: Value, merge: bool) -> list[Value]:
@@ -53,11 +76,6 @@ def refuse_second_input(inputs: Sequence[Operand | None]) -> None:
     require(unused, "nnkiln does not implement its auxiliary input")
 
 
-def dense(x: Operand, matrices: Sequence[Operand], asymmetric: bool) -> Value:
-    """The float or hybrid products with matrices `[units, features]`, side by side."""
-    return real_sums(x.value, Weights.side_by_side(matrices, x), MATRIX, asymmetric)
-
-
 @either("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN")
 def rnn(
     x: Operand,
@@ -66,13 +84,11 @@ def rnn(
     bias: Value,
     state: Operand,
     *,
-    site: Site,
-    fused_activation_function: int,
-    time_major: bool = False,
-    asymmetric_quantize_inputs: bool = False,
+    layer: Recurrence,
+    reverse: bool = False,
 ) -> Value:
-    cell = _rnn_cell(recurrent_w, state, fused_activation_function, asymmetric_quantize_inputs)
-    return run(cell, dense(x, [w], asymmetric_quantize_inputs) + bias, [state], site, time_major)
+    cell = recurrent.Rnn(layer.dense([recurrent_w], state), layer.activate)
+    return layer.run(cell, layer.dense([w], x)(x.value) + bias, [state], reverse)
 
 
 @either("BIDIRECTIONAL_SEQUENCE_RNN")
@@ -87,29 +103,16 @@ def bidirectional_rnn(
     backward_bias: Value,
     backward_state: Operand,
     *second: Operand | None,
-    site: Site,
-    fused_activation_function: int,
-    time_major: bool,
+    layer: Recurrence,
     merge_outputs: bool,
-    asymmetric_quantize_inputs: bool,
 ) -> list[Value]:
     refuse_second_input(second)
-    asymmetric, outputs = asymmetric_quantize_inputs, []
-    for reverse, w, recurrent_w, bias, state in (
-        (False, forward_w, forward_recurrent_w, forward_bias, forward_state),
-        (True, backward_w, backward_recurrent_w, backward_bias, backward_state),
-    ):
-        cell = _rnn_cell(recurrent_w, state, fused_activation_function, asymmetric)
-        projected = dense(x, [w], asymmetric) + bias
-        outputs.append(run(cell, projected, [state], site, time_major, reverse))
-    return both_ways(outputs[0], outputs[1], merge_outputs)
-
-
-def _rnn_cell(w: Operand, state: Operand, activation: int, asymmetric: bool) -> recurrent.Cell:
-    weights = Weights.side_by_side([w], state)
-    return lambda projected, states: [
-        activate_cell(projected + real_sums(states[0], weights, MATRIX, asymmetric), activation)
-    ]
+    one_way = partial(rnn, x, layer=layer)
+    forward = one_way(forward_w, forward_recurrent_w, forward_bias, forward_state)
+    backward = one_way(
+        backward_w, backward_recurrent_w, backward_bias, backward_state, reverse=True
+    )
+    return both_ways(forward, backward, merge_outputs)
 
 
 @either("SVDF")
@@ -120,10 +123,9 @@ def svdf(
     bias: Value | None,
     state: Operand,
     *,
+    layer: Recurrence,
     site: Site,
     rank: int,
-    fused_activation_function: int,
-    asymmetric_quantize_inputs: bool,
 ) -> Value:
     """Each filter keeps a history of its responses; the sums of `rank` filters make one unit."""
     require_rank(x.value, 2)
@@ -138,7 +140,7 @@ def svdf(
         newest = clamp(scaled(sums, gain(x, feature_w, state)), state.dtype)
         newest = plus(newest, state.zero_point).astype(state.dtype)
     else:
-        newest = dense(x, [feature_w], asymmetric_quantize_inputs)
+        newest = layer.dense([feature_w], x)(x.value)
     history = _remember(state, conformed(newest, (batch, filters)), memory, site)
 
     time_w = symmetric(time_w, x)
@@ -151,7 +153,7 @@ def svdf(
     y = y if bias is None else y + conformed(bias, y.shape[1:])
     if x.is_quantized:  # the runtimes leave the activation to the output's range
         return encode(scaled(y, gain(state, time_w, site.output)), site.output)
-    return activate_cell(y, fused_activation_function)
+    return layer.activate(y)
 
 
 def _remember(state: Operand, newest: Value, memory: Size, site: Site) -> Value:
