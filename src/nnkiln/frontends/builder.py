@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln.frontends.input_shapes import Declared, fixed_sizes, input_shapes, type_text
+from nnkiln.frontends.input_shapes import Declared as Declared
+from nnkiln.frontends.input_shapes import fixed_sizes, input_shapes, type_text
 from nnkiln.frontends.options import EVERY_TENSOR, ModelOptions, check_names
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
@@ -19,16 +20,6 @@ from nnkiln.ir.tracing import collecting_effects, collecting_layers
 from nnkiln.ir.types import Array, TensorType
 from nnkiln.ir.values import Value, apply, conformed, constant
 from nnkiln.support.errors import NnkilnError, located, require
-
-__all__ = [
-    "Declared",
-    "Inner",
-    "Result",
-    "Variables",
-    "build_model",
-    "pinned_array",
-    "unique_names",
-]
 
 
 @dataclass(frozen=True)

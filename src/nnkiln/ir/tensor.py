@@ -182,6 +182,12 @@ def pad(x: Value, before: Sequence[Size], after: Sequence[Size], fill: Liftable 
     return x
 
 
+def pad_to(x: Value, axis: int, size: Size) -> Value:
+    """Zero-pad or crop the end of one axis to `size`."""
+    axis, none = x.axis(axis), (0,) * x.rank
+    return pad(x, none, replaced(none, axis, size - x.shape[axis]))
+
+
 # Indexing
 
 
@@ -241,20 +247,17 @@ def flat_positions(shape: Shape, coordinates: Sequence[Value]) -> Value:
 
 def take_along(x: Value, indices: Value, axis: int) -> Value:
     """`numpy.take_along_axis`, without broadcasting; the indices are in range, as for `take`."""
-    return take(
-        x.reshape((-1,)) if x.type.size != 0 else x.reshape((0,)), along(x, indices, axis), 0
-    )
+    return take(x.reshape((x.type.size,)), along(x, indices, axis), 0)
 
 
 def along(x: Value, indices: Value, axis: int) -> Value:
     """The row-major positions in `x` of the elements that `take_along(x, indices, axis)` reads."""
     axis = x.axis(axis)
-    pairs = [
-        pair for at, pair in enumerate(zip(indices.shape, x.shape, strict=False)) if at != axis
-    ]
     require(indices.rank == x.rank, f"indices {indices.type} do not fit {x.type}")
-    for count, size in pairs:
-        require_at_most(count, size, f"indices {indices.type} reach beyond {x.type}")
+    message = f"indices {indices.type} reach beyond {x.type}"
+    for at in range(x.rank):
+        if at != axis:
+            require_at_most(indices.shape[at], x.shape[at], message)
     coordinates = [indices if at == axis else positions(indices, at) for at in range(x.rank)]
     return flat_positions(x.shape, coordinates)
 

@@ -43,7 +43,7 @@ def softplus(x: Value) -> Value:
     return relu(x) + elementwise("log1p", elementwise("exp", -elementwise("abs", x)))
 
 
-def gelu(x: Value, approximate: bool = False) -> Value:
+def gelu(x: Value, *, approximate: bool = False) -> Value:
     if approximate:  # (1 + tanh(u)) / 2 equals sigmoid(2 u), which has no cancellation for u < 0
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * (x * x * x)))
     return 0.5 * x * (1 + elementwise("erf", x * math.sqrt(0.5)))

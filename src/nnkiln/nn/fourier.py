@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkiln.ir import tensor
-from nnkiln.ir.types import Array, replaced
+from nnkiln.ir.types import Array
 from nnkiln.ir.values import Value, constant
 from nnkiln.support.errors import require
 
@@ -57,9 +56,3 @@ def transform(x: Complex, length: int, sign: int) -> Complex:
     x = x.times(_roots(columns, rows, length, sign), Value.__mul__)
     x = transform(x.each(lambda part: part.mT), columns, sign)
     return x.each(lambda part: part.mT.reshape((*outer, length)))
-
-
-def fitted(x: Value, length: int) -> Value:
-    """Truncate or zero-pad the last axis to `length`."""
-    none = (0,) * x.rank
-    return tensor.pad(x, none, replaced(none, x.rank - 1, length - x.shape[-1]))

@@ -29,6 +29,12 @@ def flat(x: Value) -> Value:
     return as_rows(x, x.rank)
 
 
+def count_steps(span: Size, step: float) -> Size:
+    """The length of `arange(0, span, step)`, or a negative number if the signs differ."""
+    numerator, denominator = abs(step).as_integer_ratio()
+    return sizes.ceil_div((span if step > 0 else -span) * denominator, numerator)
+
+
 def coordinates_of(positions: Value, shape: Shape) -> list[Value]:
     """The inverse of `tensor.flat_positions`."""
     return [

@@ -18,18 +18,11 @@ ZEROS: Filler = {"value": 0.0}
 ONES: Filler = {"value": 1.0}
 
 
-def is_deterministic(filler: Filler) -> bool:
-    return type_of(filler) in ("constant", "bilinear")
+def _constant(filler: Filler, shape: tuple[int, ...]) -> Array:
+    return np.broadcast_to(F32.type(filler.get("value", 0.0)), shape)
 
 
-def type_of(filler: Filler) -> str:
-    return str(filler.get("type", "constant"))
-
-
-def filled(filler: Filler, shape: tuple[int, ...]) -> Array:
-    """The weights of a deterministic filler."""
-    if type_of(filler) == "constant":
-        return np.broadcast_to(F32.type(filler.get("value", 0.0)), shape)
+def _bilinear(filler: Filler, shape: tuple[int, ...]) -> Array:
     is_square = len(shape) == 4 and shape[2] == shape[3]
     require(is_square, f"a bilinear filler needs square 2-D filters, not the shape {list(shape)}")
     # Each filter is the same tent, which falls to zero at `radius` from its centre.
@@ -37,3 +30,6 @@ def filled(filler: Filler, shape: tuple[int, ...]) -> Array:
     radius = math.ceil(width / 2)
     tent = 1 - np.abs(np.arange(width) - (width - 1) / 2) / radius
     return np.broadcast_to(np.outer(tent, tent).astype(F32), shape)
+
+
+DETERMINISTIC = {"constant": _constant, "bilinear": _bilinear}

@@ -49,15 +49,18 @@ class Weights:
             if name := spec.get("name"):
                 parameter = self._parameters[at] = shared.setdefault(name, _Parameter(layer))
                 parameter.is_permissive |= spec.get("share_mode") == "PERMISSIVE"
-        self._load(layer.fields.get("blobs", ()), replaces_shared=False)
+        self.load(layer.fields.get("blobs", ()), replaces_shared=False)
 
     @property
     def are_stored(self) -> bool:
         return any(parameter.blob is not None for parameter in self._parameters.values())
 
-    def load(self, blobs: Blobs) -> None:
-        """Load this layer's blobs from the caffemodel, also for the layers that share them."""
-        self._load(blobs, replaces_shared=True)
+    def load(self, blobs: Blobs, replaces_shared: bool = True) -> None:
+        """Load this layer's blobs. Those of the caffemodel also go to layers that share them."""
+        self._loaded = len(blobs)
+        for at, blob in enumerate(blobs):
+            if replaces_shared or self._parameters[at].owner is self._layer:
+                self._parameters[at].blob = blob
 
     def take(self, *shape: Size, filler: Filler | None) -> Value:
         """The next blob, or the filler's weights if none is stored.
@@ -93,12 +96,6 @@ class Weights:
         taken, count = self._taken, self._loaded
         require(taken >= count, f"it uses {taken} of its {count} blobs", _MISMATCH)
 
-    def _load(self, blobs: Blobs, replaces_shared: bool) -> None:
-        self._loaded = len(blobs)
-        for at, blob in enumerate(blobs):
-            if replaces_shared or self._parameters[at].owner is self._layer:
-                self._parameters[at].blob = blob
-
     def _filled(
         self, parameter: _Parameter, filler: Filler | None, shape: tuple[int, ...]
     ) -> Array:
@@ -106,15 +103,16 @@ class Weights:
         require(owner is self._layer, f"{_MISSING}, nor for {owner}, whose it shares", _MISMATCH)
         if filler is None:
             raise NnkilnError(_MISSING, _MISMATCH, "only a filler in the prototxt can stand in")
+        kind = filler.get("type", "constant")
         require(
-            fillers.is_deterministic(filler),
-            f"{_MISSING}, and its filler '{fillers.type_of(filler)}' is random or unknown",
+            kind in fillers.DETERMINISTIC,
+            f"{_MISSING}, and its filler '{kind}' is random or unknown",
             _MISMATCH,
             "only the fillers 'constant' and 'bilinear' can stand in",
         )
         limits.count_folded(TensorType(F32, shape).max_bytes)
         tracing.warn("it is not in the caffemodel, so it has the weights of its filler")
-        return fillers.filled(filler, shape)
+        return fillers.DETERMINISTIC[kind](filler, shape)
 
 
 def load_weights(layers: Sequence[Layer], saved: Sequence[Saved]) -> dict[Layer, Weights]:

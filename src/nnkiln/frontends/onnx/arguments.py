@@ -117,7 +117,6 @@ def _integral(value: Value) -> Value:
 
 Int: TypeAlias = Annotated[int, lambda x: int(numbers(scalar(_integral(x))).item())]
 Ints: TypeAlias = Annotated[Sequence[int], lambda x: numbers(_integral(x)).ravel().tolist()]
-Float: TypeAlias = Annotated[float, lambda x: float(numbers(scalar(x)).item())]
 Floats: TypeAlias = Annotated[Sequence[float], lambda x: numbers(x).ravel().tolist()]
 Sizes: TypeAlias = Annotated[Sequence[int | Formula], sizes_in]
 """Integers that may be formulas of the dynamic sizes."""

@@ -20,8 +20,9 @@ from onnx import (
     TensorProto,
 )
 
+from nnkiln.ir.values import topological_sort
 from nnkiln.support import limits
-from nnkiln.support.errors import NnkilnError
+from nnkiln.support.errors import require
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 """A domain, a name and an overload."""
@@ -100,20 +101,15 @@ def needed_nodes(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[Nod
     """The nodes that `outputs` depend on, in topological order. A cycle is refused."""
     listed = list(nodes)
     producers = {name: at for at, node in enumerate(listed) for name in node.output if name}
-    done: dict[int, None] = {}
     entered: set[int] = set()
-    stack = [(producers[name], False) for name in outputs if name in producers][::-1]
-    while stack:
-        at, ready = stack.pop()
-        if ready:
-            done[at] = None
-        elif at not in done:
-            if at in entered:
-                raise NnkilnError(f"node '{label(listed[at])}' depends on its own output")
-            entered.add(at)
-            sources = [producers[name] for name in reads(listed[at]) if name in producers]
-            stack += [(at, True), *((source, False) for source in reversed(sources))]
-    return [listed[at] for at in done]
+
+    def sources(at: int) -> list[int]:
+        require(at not in entered, f"node '{label(listed[at])}' depends on its own output")
+        entered.add(at)
+        return [producers[name] for name in reads(listed[at]) if name in producers]
+
+    roots = (producers[name] for name in outputs if name in producers)
+    return [listed[at] for at in topological_sort(roots, sources, lambda _: False)]
 
 
 def computed_names(graph: GraphProto, wanted: Iterable[str]) -> list[str]:

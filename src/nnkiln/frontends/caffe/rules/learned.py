@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from nnkiln.frontends.caffe.fillers import ONES, ZEROS, Filler
 from nnkiln.frontends.caffe.registry import caffe_layer
@@ -12,8 +13,8 @@ from nnkiln.frontends.caffe.weights import Weights
 from nnkiln.frontends.signatures import Group
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import I64, Shape
-from nnkiln.ir.values import Value
+from nnkiln.ir.types import I64
+from nnkiln.ir.values import Value, elementwise
 from nnkiln.nn import activations
 from nnkiln.nn.normalization import affine
 from nnkiln.support.errors import require
@@ -60,48 +61,33 @@ def prelu(
     return activations.leaky_relu(x, at_axis(slopes, x))
 
 
-@caffe_layer("Scale", "scale_param")
-def scale(
+def _scale_or_bias(
+    function: str,
     x: Value,
-    factors: Value | None = None,
+    operand: Value | None = None,
     *,
     weights: Weights,
+    filler: Filler,
     axis: int = 1,
     num_axes: int = 1,
     bias_term: bool = False,
-    filler: Filler = ONES,
     bias_filler: Filler = ZEROS,
 ) -> Value:
-    if factors is None:
-        factors = weights.take(*_covered(x, axis, num_axes), filler=filler)
-    y = x * at_axis(factors, x, axis)
-    return (
-        y + at_axis(weights.take(*factors.shape, filler=bias_filler), x, axis) if bias_term else y
-    )
+    """Without a second bottom, weights span `num_axes` axes from `axis` on; -1 is all of them."""
+    if operand is None:
+        shape = x.shape[x.axis(axis) :] if num_axes else ()
+        require(-1 <= num_axes <= len(shape), f"{x.type} has no {num_axes} axes from axis {axis}")
+        operand = weights.take(*(shape if num_axes == -1 else shape[:num_axes]), filler=filler)
+    y = elementwise(function, x, at_axis(operand, x, axis))
+    if bias_term:
+        y += at_axis(weights.take(*operand.shape, filler=bias_filler), x, axis)
+    return y
 
 
-@caffe_layer("Bias", "bias_param")
-def bias(
-    x: Value,
-    terms: Value | None = None,
-    *,
-    weights: Weights,
-    axis: int = 1,
-    num_axes: int = 1,
-    filler: Filler = ZEROS,
-) -> Value:
-    if terms is None:
-        terms = weights.take(*_covered(x, axis, num_axes), filler=filler)
-    return x + at_axis(terms, x, axis)
+caffe_layer("Scale", "scale_param")(partial(_scale_or_bias, "mul", filler=ONES))
+caffe_layer("Bias", "bias_param")(partial(_scale_or_bias, "add", filler=ZEROS))
 
 
 @caffe_layer("Parameter", "parameter_param")
 def parameter(*, weights: Weights, shape: Sequence[int]) -> Value:
     return weights.take(*shape, filler=ZEROS)
-
-
-def _covered(x: Value, axis: int, num_axes: int) -> Shape:
-    """The sizes of `num_axes` axes of `x` from `axis` on; -1 is all of them."""
-    shape = x.shape[x.axis(axis) :] if num_axes else ()
-    require(-1 <= num_axes <= len(shape), f"{x.type} has no {num_axes} axes from axis {axis}")
-    return shape if num_axes == -1 else shape[:num_axes]

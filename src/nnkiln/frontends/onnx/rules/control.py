@@ -43,9 +43,7 @@ def if_else(condition: Value, *, then_branch: Body, else_branch: Body, site: Sit
         lengths = [size_value(results[number].shape[axis]) for number, axis in bounds]
         with collecting_effects() as checks:
             for (number, axis), (_, high) in bounds.items():
-                x = results[number]
-                none = (0,) * x.rank
-                results[number] = tensor.pad(x, none, replaced(none, axis, high - x.shape[axis]))
+                results[number] = tensor.pad_to(results[number], axis, high)
         return Graph((), (*results, *lengths), (*effects, *checks))
 
     bodies = padded(first, first_effects), padded(second, second_effects)

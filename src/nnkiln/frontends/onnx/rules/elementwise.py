@@ -15,6 +15,7 @@ from nnkiln.frontends.onnx.arguments import (
     Site,
     choice,
     numbers,
+    one_of,
     scalar,
 )
 from nnkiln.frontends.onnx.registry import onnx_op
@@ -208,4 +209,5 @@ def dropout(
 
 @onnx_op("Gelu")
 def gelu(x: Value, *, approximate: str = "none") -> Value:
-    return activations.gelu(x, choice("approximate", approximate, {"none": False, "tanh": True}))
+    one_of("approximate", approximate, "none", "tanh")
+    return activations.gelu(x, approximate=approximate == "tanh")

@@ -11,14 +11,11 @@ from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import control, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F64
-from nnkiln.ir.values import Value, common_shape, conformed, elementwise
+from nnkiln.ir.values import Value, common_shape, conformed, elementwise, matmul
 from nnkiln.support.errors import require
 from nnkiln.support.limits import MAX_RANK
 
-
-@onnx_op("MatMul")
-def matmul(a: Value, b: Value) -> Value:
-    return a @ b
+onnx_op("MatMul")(matmul)
 
 
 @onnx_op("Gemm")

@@ -86,7 +86,7 @@ def _dequantized_blocks(
     x: Value, scale: Value, zero_point: Value | None, axis: int, block_size: int
 ) -> Value:
     """Each block gets an axis of its own, so that its scale broadcasts and is not repeated."""
-    length, none = x.shape[axis], (0,) * x.rank
+    length = x.shape[axis]
     block_size = min(block_size, fixed(length))
     count = ceil_div(length, block_size)
 
@@ -95,7 +95,7 @@ def _dequantized_blocks(
 
     if zero_point is not None and zero_point.rank:
         zero_point = per_block(zero_point)
-    padded = tensor.pad(x, none, replaced(none, axis, count * block_size - length))
+    padded = tensor.pad_to(x, axis, count * block_size)
     blocks = padded.reshape((*x.shape[:axis], count, block_size, *x.shape[axis + 1 :]))
     y = _centred(blocks, zero_point).astype(F32) * per_block(scale).astype(F32)
     return tensor.narrow(y.reshape(padded.shape), axis, 0, length)

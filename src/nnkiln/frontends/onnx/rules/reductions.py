@@ -63,14 +63,9 @@ def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     return activations.log_sum_exp(x - peak, axes) + peak
 
 
-def _exact(x: Value) -> Value:
-    """Narrow integers as int64, so that their sum can saturate where it would have wrapped."""
-    return x.astype(I64) if x.dtype.kind in "iu" and x.dtype.itemsize < 8 else x
-
-
-def _unbounded(x: Value) -> Value:
-    """Narrow integers as float64, which holds their products too."""
-    return x.astype(F64) if x.dtype.kind in "iu" and x.dtype.itemsize < 8 else x
+def _held_in(dtype: DType, x: Value) -> Value:
+    """Narrow integers as int64 for a sum or float64 for a product, to saturate and not wrap."""
+    return x.astype(dtype) if x.dtype.kind in "iu" and x.dtype.itemsize < 8 else x
 
 
 def _square(x: Value) -> Value:
@@ -79,8 +74,8 @@ def _square(x: Value) -> Value:
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
     """As in onnxruntime, the mean of nothing is 0, and that of 64-bit integers is in float64."""
-    count = sizes.product(x.shape[axis] for axis in set(map(x.axis, axes)))
-    return _sum(_real(x) if x.dtype.itemsize == 8 else _exact(x), axes) / sizes.maximum(count, 1)
+    count = sizes.maximum(sizes.product(x.shape[axis] for axis in set(map(x.axis, axes))), 1)
+    return _sum(_real(x) if x.dtype.itemsize == 8 else _held_in(I64, x), axes) / count
 
 
 def _saturated(y: Value, dtype: DType) -> Value:
@@ -90,13 +85,13 @@ def _saturated(y: Value, dtype: DType) -> Value:
 
 
 _REDUCTIONS: dict[str, Reducer] = {
-    "Sum": lambda x, axes: _sum(_exact(x), axes),
-    "Prod": lambda x, axes: tensor.reduce("mul", _unbounded(x), axes, keep=True),
+    "Sum": lambda x, axes: _sum(_held_in(I64, x), axes),
+    "Prod": lambda x, axes: tensor.reduce("mul", _held_in(F64, x), axes, keep=True),
     "Min": lambda x, axes: tensor.reduce("min", x, axes, keep=True),
     "Max": lambda x, axes: tensor.reduce("max", x, axes, keep=True),
     "Mean": _mean,
-    "SumSquare": lambda x, axes: _sum(_square(_unbounded(x)), axes),
-    "L1": lambda x, axes: lp_norm(_exact(x), 1, lambda terms: _sum(terms, axes)),
+    "SumSquare": lambda x, axes: _sum(_square(_held_in(F64, x)), axes),
+    "L1": lambda x, axes: lp_norm(_held_in(I64, x), 1, lambda terms: _sum(terms, axes)),
     "L2": lambda x, axes: lp_norm(_real(x), 2, lambda terms: _sum(terms, axes)),
     "LogSum": lambda x, axes: elementwise("log", _sum(_real(x), axes)),
     "LogSumExp": _log_sum_exp,

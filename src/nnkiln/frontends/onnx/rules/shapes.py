@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from operator import or_
 
 from nnkiln.frontends.onnx.arguments import (
@@ -188,16 +188,10 @@ def trilu(x: Value, k: Scalar | int = 0, *, upper: bool = True) -> Value:
     return tensor.where(diagonal >= k if upper else diagonal <= k, x, 0)
 
 
-_CHANNELS_OUTER = {"DCR": False, "CRD": True}
+def _in_blocks(move: Callable[..., Value], x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    channels_outer = choice("mode", mode, {"DCR": False, "CRD": True})
+    return channels_first(move(channels_last(x), [blocksize] * 2, channels_outer))
 
 
-@onnx_op("DepthToSpace")
-def depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    outer = choice("mode", mode, _CHANNELS_OUTER)
-    return channels_first(resize.depth_to_space(channels_last(x), [blocksize] * 2, outer))
-
-
-@onnx_op("SpaceToDepth")
-def space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
-    outer = choice("mode", mode, _CHANNELS_OUTER)
-    return channels_first(resize.space_to_depth(channels_last(x), [blocksize] * 2, outer))
+onnx_op("DepthToSpace")(partial(_in_blocks, resize.depth_to_space))
+onnx_op("SpaceToDepth")(partial(_in_blocks, resize.space_to_depth))

@@ -11,7 +11,7 @@ from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F64
 from nnkiln.ir.values import Value, constant, elementwise, size_value
-from nnkiln.nn.fourier import Complex, fitted, transform
+from nnkiln.nn.fourier import Complex, transform
 from nnkiln.support.errors import require
 
 _MAX_LENGTH = 2**24
@@ -44,8 +44,8 @@ def dft(
     if to_real:
         # The missing half mirrors the given one, so it doubles the real part of each term.
         doubled = constant(np.where(2 * np.arange(half) % length, 2, 1), parts.dtype)
-        signal = signal.each(lambda part: fitted(part, half) * doubled)
-    signal = signal.each(lambda part: fitted(part, length))
+        signal = signal.each(lambda part: tensor.pad_to(part, -1, half) * doubled)
+    signal = signal.each(lambda part: tensor.pad_to(part, -1, length))
     real, imaginary = transform(signal, length, 1 if inverse else -1)
     y = tensor.stack([real] if to_real or imaginary is None else [real, imaginary], -1)
     y = y / length if inverse else tensor.narrow(y, -2, 0, half if onesided else length)

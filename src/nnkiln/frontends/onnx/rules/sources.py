@@ -15,6 +15,7 @@ from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F16, F32, I64, Array
 from nnkiln.ir.values import Value, constant, literal, size_value
+from nnkiln.nn import indexing
 from nnkiln.support.errors import require
 
 
@@ -66,20 +67,12 @@ def range_of(start: Scalar, limit: Scalar, delta: Scalar, *, stash_type: int = 1
     step: float = numbers(delta).item()
     span = limit - start
     require(step != 0, "its step is 0")
-    count: Size
     if known(span) is not None:
         steps = (numbers(limit).item() - numbers(start).item()) / step
         require(abs(steps) < 2**62, f"it has {steps} elements")
-        count = math.ceil(steps)
+        count: Size = math.ceil(steps)
     else:
-        count = _count_of_sizes(span, step)
+        count = indexing.count_steps(sizes_in(span.astype(I64))[0], step)
     working = element_type(stash_type) if start.dtype == F16 else start.dtype
     positions = tensor.iota(sizes.maximum(count, 0)).astype(working)
     return (start.astype(working) + positions * step).astype(start.dtype)
-
-
-def _count_of_sizes(span: Value, step: float) -> Size:
-    """The number of steps that cover `span`, a dynamic integer."""
-    (length,) = sizes_in(span.astype(I64))
-    numerator, denominator = abs(step).as_integer_ratio()
-    return sizes.ceil_div((length if step > 0 else -length) * denominator, numerator)

@@ -7,13 +7,13 @@ import numpy as np
 from nnkiln.frontends.tflite.rules import numbers, plain, require_rank
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, I32, I64
-from nnkiln.ir.values import Value, apply, conformed, constant
+from nnkiln.ir.values import Value, apply, conformed, constant, literal
 from nnkiln.support.errors import require
 
 
 @plain("NON_MAX_SUPPRESSION_V4")
 def suppress(boxes: Value, scores: Value, most: int, overlap: Value, lowest: Value) -> list[Value]:
-    chosen, _, count = _chosen(boxes, scores, most, overlap, lowest)
+    chosen, _, count = suppress_with_scores(boxes, scores, most, overlap, lowest, literal(0, F32))
     return [chosen, count]
 
 
@@ -21,12 +21,8 @@ def suppress(boxes: Value, scores: Value, most: int, overlap: Value, lowest: Val
 def suppress_with_scores(
     boxes: Value, scores: Value, most: int, overlap: Value, lowest: Value, softness: Value
 ) -> list[Value]:
-    require(not numbers(softness).any(), "nnkiln does not implement soft suppression")
-    return _chosen(boxes, scores, most, overlap, lowest)
-
-
-def _chosen(boxes: Value, scores: Value, most: int, overlap: Value, lowest: Value) -> list[Value]:
     """The indices and the scores of the kept boxes, zero-padded to `most`, and their count."""
+    require(not numbers(softness).any(), "nnkiln does not implement soft suppression")
     require_rank(scores, 1)
     limit = numbers(overlap.reshape(()).astype(F32))
     require(0 < limit <= 1 and most >= 0, f"it keeps {most} boxes that overlap by under {limit}")

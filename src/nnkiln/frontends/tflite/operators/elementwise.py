@@ -37,6 +37,7 @@ UNARY: dict[str, Callable[[Value], Value]] = {
     "RSQRT": normalization.rsqrt,
     "SIGN": lambda x: (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype),
     "SQUARE": lambda x: x * x,
+    "ZEROS_LIKE": lambda x: tensor.full(x.shape, 0, x.dtype),
 }
 
 COMPARISONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -57,6 +58,7 @@ _BINARY: dict[str, Callable[[Value, Value], Value]] = {
     "POW": partial(elementwise, "pow"),
     "PRELU": activations.leaky_relu,
     "RIGHT_SHIFT": lambda a, b: a >> tensor.clip(b, 0, 8 * a.dtype.itemsize - 1),
+    "SQUARED_DIFFERENCE": lambda a, b: UNARY["SQUARE"](a - b),
 }
 
 
@@ -93,12 +95,6 @@ def add_n(first: Value, *others: Value) -> Value:
     return reduce(operator.add, others, first)
 
 
-@plain("SQUARED_DIFFERENCE")
-def squared_difference(a: Value, b: Value) -> Value:
-    difference = a - b
-    return difference * difference
-
-
 @plain("FLOOR_DIV")
 def floor_div(a: Value, b: Value) -> Value:
     if a.type.is_float:
@@ -122,9 +118,7 @@ def leaky_relu(x: Value, *, alpha: float = 0.0) -> Value:
     return activations.leaky_relu(x, alpha)
 
 
-@plain("GELU")
-def gelu(x: Value, *, approximate: bool = False) -> Value:
-    return activations.gelu(x, approximate)
+plain("GELU")(activations.gelu)
 
 
 @either("SELECT")

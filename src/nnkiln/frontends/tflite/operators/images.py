@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from nnkiln.frontends.signatures import Group
 from nnkiln.frontends.tflite.arithmetic import divide_rounding, saturate
 from nnkiln.frontends.tflite.file_format import Padding
 from nnkiln.frontends.tflite.fused import activate
@@ -55,35 +57,40 @@ def pool(
     return activate(y, fused_activation_function)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Sampling(Group):
+    """Where the output positions of a resized axis lie in the input."""
+
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    def centres(self, size: Size, count: Size) -> Value:
+        """The centre of each of `count` output positions, on an axis of `size`."""
+        centres = tensor.iota(count).astype(F32) + (0.5 if self.half_pixel_centers else 0)
+        if self.align_corners:
+            size, count = size - 1, sizes.maximum(count - 1, 1)
+        return centres * (lift(size, F32) / lift(count, F32))
+
+    def bilinear(self, size: Size, count: Size) -> Value:
+        """The same as coordinates to interpolate at, where whole numbers are input positions."""
+        both = self.align_corners and self.half_pixel_centers
+        require(not both, "it aligns both corners and pixel centres")
+        return self.centres(size, count) - (0.5 if self.half_pixel_centers else 0)
+
+
 @either("RESIZE_NEAREST_NEIGHBOR")
-def resize_nearest(
-    x: Value, size: list[Size], *, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Value:
+def resize_nearest(x: Value, size: list[Size], *, sampling: Sampling) -> Value:
     for axis, count in resized_axes(x, size):
-        centres = tensor.iota(count).astype(F32) + (0.5 if half_pixel_centers else 0)
-        sources = centres * _step(x.shape[axis], count, align_corners)
-        x = resize.nearest(x, axis, fixed_point.round_away(sources) if align_corners else sources)
+        at = sampling.centres(x.shape[axis], count)
+        x = resize.nearest(x, axis, fixed_point.round_away(at) if sampling.align_corners else at)
     return x
 
 
 @plain("RESIZE_BILINEAR")
-def resize_bilinear(
-    x: Value, size: list[Size], *, align_corners: bool = False, half_pixel_centers: bool = False
-) -> Value:
+def resize_bilinear(x: Value, size: list[Size], *, sampling: Sampling) -> Value:
     for axis, count in resized_axes(x, size):
-        x = resize.linear(
-            x, axis, bilinear_sources(x.shape[axis], count, align_corners, half_pixel_centers)
-        )
+        x = resize.linear(x, axis, sampling.bilinear(x.shape[axis], count))
     return x
-
-
-def bilinear_sources(
-    size: Size, count: Size, align_corners: bool, half_pixel_centers: bool
-) -> Value:
-    """The source coordinate, on an axis of `size`, of each of `count` output positions."""
-    require(not (align_corners and half_pixel_centers), "it aligns both corners and pixel centres")
-    half = 0.5 if half_pixel_centers else 0
-    return (tensor.iota(count).astype(F32) + half) * _step(size, count, align_corners) - half
 
 
 def resized_axes(x: Value, size: list[Size]) -> list[tuple[int, Size]]:
@@ -93,9 +100,3 @@ def resized_axes(x: Value, size: list[Size]) -> list[tuple[int, Size]]:
     )
     require(fits, f"{size} is not a height and a width")
     return list(enumerate(size, 1))
-
-
-def _step(size: Size, count: Size, align_corners: bool) -> Value:
-    if align_corners:
-        size, count = size - 1, sizes.maximum(count - 1, 1)
-    return lift(size, F32) / lift(count, F32)

@@ -77,11 +77,6 @@ def fill(shape: list[Size], value: Value) -> Value:
     return tensor.broadcast_to(value.reshape(()), shape)
 
 
-@plain("ZEROS_LIKE")
-def zeros_like(x: Value) -> Value:
-    return tensor.full(x.shape, 0, x.dtype)
-
-
 @plain("RANGE")
 def arange(start: Value, limit: Value, delta: Value) -> Value:
     require_type(delta, start.dtype)
@@ -94,7 +89,7 @@ def arange(start: Value, limit: Value, delta: Value) -> Value:
         require(0 <= steps < 2**31, f"a range cannot have {steps} steps")
         count: Size = math.ceil(steps)
     else:
-        count = sizes.ceil_div(span[0] if step > 0 else -span[0], abs(step))
+        count = indexing.count_steps(span[0], step)
     return start + tensor.iota(count).astype(start.dtype) * delta
 
 

@@ -20,7 +20,7 @@ def rfft_2d(x: Value, lengths: list[int]) -> Value:
     fits = len(lengths) == 2 and x.rank >= 2 and all(0 < n <= 2**16 for n in lengths)
     require(fits, f"the lengths {lengths} do not fit {x.type}")
     height, width = lengths
-    x = fourier.fitted(fourier.fitted(x.mT, height).mT, width)
+    x = tensor.pad_to(tensor.pad_to(x.mT, -1, height).mT, -1, width)
     y = fourier.transform(fourier.Complex(x, None), width, -1)
     y = y.each(lambda part: tensor.narrow(part, -1, 0, width // 2 + 1))
     if height > 1:
