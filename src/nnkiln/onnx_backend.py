@@ -33,6 +33,16 @@ class _Input(NamedTuple):
     pinned: bytes | None
 
 
+def _by_name(inputs: Any, names: Sequence[str], owner: str) -> dict[str, Array]:
+    if not isinstance(inputs, Mapping):
+        given, count = inputs if isinstance(inputs, Sequence) else [inputs], len(names)
+        require(len(given) == count, f"the {owner} has {count} inputs, but got {len(given)}")
+        inputs = dict(zip(names, given, strict=True))
+    for name in names:
+        require(name in inputs, f"input '{name}' is missing")
+    return {name: np.asarray(x) for name, x in inputs.items()}
+
+
 class _Prepared(base.BackendRep):
     def __init__(self, model: onnx.ModelProto, engine: Callable[..., Runner]) -> None:
         support.check(model)
@@ -44,7 +54,7 @@ class _Prepared(base.BackendRep):
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, a dict by name, or the only input."""
-        arrays = self._by_name(inputs)
+        arrays = _by_name(inputs, self._names, "model")
         self._pinned |= arrays.keys() - self._names  # inputs that override initialisers
         while True:
             assumed = tuple(
@@ -60,16 +70,6 @@ class _Prepared(base.BackendRep):
                 self._pinned.update(error.inputs)
         outputs = runner.run({name: x for name, x in arrays.items() if name not in self._pinned})
         return base.namedtupledict("Outputs", list(outputs))(*outputs.values())
-
-    def _by_name(self, inputs: Any) -> dict[str, Array]:
-        if not isinstance(inputs, Mapping):
-            given = inputs if isinstance(inputs, Sequence) else [inputs]
-            count = len(self._names)
-            require(len(given) == count, f"the model has {count} inputs, but got {len(given)}")
-            inputs = dict(zip(self._names, given, strict=True))
-        for name in self._names:
-            require(name in inputs, f"input '{name}' is missing")
-        return {name: np.asarray(x) for name, x in inputs.items()}
 
     def _build(self, inputs: tuple[_Input, ...]) -> Runner:
         constants = {
@@ -109,16 +109,10 @@ class _Backend(base.Backend):
         **kwargs: Any,
     ) -> tuple[Any, ...]:
         """Run one node, in the latest opset or in `opset_version`."""
-        names = [name for name in node.input if name]
-        if not isinstance(inputs, Mapping):
-            count = len(names)
-            require(len(inputs) == count, f"the node has {count} inputs, but got {len(inputs)}")
-            inputs = dict(zip(names, inputs, strict=True))
+        inputs = _by_name(inputs, [name for name in node.input if name], "node")
         helper = onnx.helper
         declared = [
-            helper.make_tensor_value_info(
-                name, helper.np_dtype_to_tensor_dtype(np.asarray(x).dtype), np.shape(x)
-            )
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in inputs.items()
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]

@@ -13,18 +13,16 @@ from nnkiln.cli.feedback import say, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_options
 from nnkiln.driver.options import TO_IMPORT, Options
 from nnkiln.frontends import detect
+from nnkiln.frontends.options import check_names
 from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError, located, require
 
 if TYPE_CHECKING:
-    from nnkiln.formats.gnam.records import Endpoint, Network
+    from nnkiln.formats.gnam.records import Header
     from nnkiln.ir.model import Model
     from nnkiln.quantize.calibration.data import Data
-    from nnkiln.quantize.gnam.accuracy import Accuracy
-    from nnkiln.quantize.gnam.assembly import Settings
+    from nnkiln.quantize.calibration.deviation import Deviations
 
-_MAX_COMPARED = 2000
-"""The error is measured over at most this many samples."""
 _LARGE_ERROR = 0.05
 _SCALE_BOUNDS = (1e-30, 1e30)
 
@@ -55,6 +53,7 @@ def export(
     """
     from nnkiln.formats.gnam import file, plugin
     from nnkiln.formats.gnam.records import Version
+    from nnkiln.quantize import gnam
     from nnkiln.quantize.gnam.assembly import Settings
 
     version = Version(*map(int, gnam_version.split(".")))
@@ -71,7 +70,7 @@ def export(
         )
         with located(source.label):
             written = file.write(plugin.conform(file.read(source.data), version), version)
-        report = list(_describe_order(loaded, written))
+        report = list(_describe_order(loaded, file.read_header(written)))
     elif calibration is None:
         raise NnkilnError(
             "a float model needs calibration data",
@@ -83,7 +82,14 @@ def export(
         )
         data = read_data(calibration, loaded)
         with located(source.label):
-            written, report = _quantized(loaded, data, settings, keep_outliers)
+            outcome = gnam.quantize(loaded, data, settings, tracked, keep_outliers)
+        written, header = outcome.built, file.read_header(outcome.built)
+        report = [
+            *_describe_inputs(loaded, header, data),
+            *_describe_order(loaded, header),
+            *_describe_errors(outcome.errors, min(len(data), gnam.MAX_COMPARED), len(data)),
+            *outlier_warning(outcome.outliers),
+        ]
     files.write(output, written)
     name = typer.format_filename(output)
     say("\n".join((*report, f"wrote {name} (GNAM {version}, {len(written):,} bytes)")))
@@ -93,11 +99,7 @@ def _input_scales(given: Sequence[str], model: Model) -> dict[str, float]:
     names, scales = [port.name for port in model.inputs], dict[str, float]()
     for text in given:
         name, _, number = text.rpartition("=")
-        require(
-            not name or name in names,
-            f"--input-scale names '{name}', but the model has no such input",
-            f"its inputs: {', '.join(map(repr, names))}",
-        )
+        check_names("--input-scale", filter(None, [name]), names, "input")
         problem = (f"cannot make sense of --input-scale {text}", "give a number above 0, like 2048")
         try:
             scale = float(number)
@@ -108,34 +110,9 @@ def _input_scales(given: Sequence[str], model: Model) -> dict[str, float]:
     return scales
 
 
-def _quantized(
-    model: Model, data: Data, settings: Settings, keep_outliers: bool
-) -> tuple[bytes, list[str]]:
-    """The file, and the lines of the report."""
-    from nnkiln.formats.gnam import file
-    from nnkiln.quantize.calibration.outliers import calibrate
-    from nnkiln.quantize.gnam import accuracy
-    from nnkiln.quantize.gnam.assembly import assemble
-
-    def build(samples: Data) -> tuple[Network, bytes]:
-        network = assemble(model, tracked(samples, "calibrating"), settings)
-        return network, file.write(network, settings.version)
-
-    def measure(built: tuple[Network, bytes], samples: Data) -> Accuracy:
-        return accuracy.compare(model, built[1], tracked(samples[:_MAX_COMPARED], "comparing"))
-
-    built, errors, outliers = calibrate(model, data, build, measure, tracked, keep_outliers)
-    network, written = built
-    return written, [
-        *_describe_inputs(network.inputs, model, data),
-        *_describe_order(model, written),
-        *_describe_errors(errors, len(data)),
-        *outlier_warning(outliers),
-    ]
-
-
-def _describe_inputs(endpoints: Sequence[Endpoint], model: Model, data: Data) -> Iterator[str]:
-    scales = {endpoint.name: endpoint.scale for endpoint in endpoints}
+def _describe_inputs(model: Model, header: Header, data: Data) -> Iterator[str]:
+    names = sorted(port.name for port in model.inputs)  # Version 1.1 stores none.
+    scales = {name: endpoint.scale for name, endpoint in zip(names, header.inputs, strict=True)}
     for number, port in enumerate(model.inputs):
         limit = 2**15 / scales[port.name]
         clipped = sum(int((abs(sample.inputs[number]) > limit).sum()) for sample in data)
@@ -143,11 +120,8 @@ def _describe_inputs(endpoints: Sequence[Endpoint], model: Model, data: Data) ->
         yield f"input {port.name!r}: scale factor {scales[port.name]:.9g}{warning}"
 
 
-def _describe_order(model: Model, written: bytes) -> Iterator[str]:
+def _describe_order(model: Model, header: Header) -> Iterator[str]:
     """The file's inputs and its outputs, if their order, names or shapes are not the model's."""
-    from nnkiln.formats.gnam import file
-
-    header = file.read_header(written)
     for side, ports, endpoints in (
         ("inputs", model.inputs, header.inputs),
         ("outputs", model.outputs, header.outputs),
@@ -158,8 +132,8 @@ def _describe_order(model: Model, written: bytes) -> Iterator[str]:
             yield f"the file's {side}, as Intel's plugin needs them: {spelled}"
 
 
-def _describe_errors(errors: Accuracy, count: int) -> Iterator[str]:
-    yield f"error against float, over {min(count, _MAX_COMPARED):,} of {count:,} samples:"
+def _describe_errors(errors: Deviations, compared: int, count: int) -> Iterator[str]:
+    yield f"error against float, over {compared:,} of {count:,} samples:"
     for each in errors.outputs:
         yield (
             f"  output {each.name!r}: {each.typical:.3%} in the median sample, "

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from nnkiln.cli.tensor_files import groups_of, score_keys, stems
+from nnkiln.cli.tensor_files import groups_of, score_groups
 from nnkiln.formats import kaldi, tensor_formats
 from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import TensorInfo, fits
@@ -31,12 +31,10 @@ def check(
     """
     if format == "dat" and folder:
         force = True  # Nothing in a raw file shows who wrote it.
-    infos = {info.name: info for info in outputs}
     if utterances is None:
-        groups = groups_of(infos, format)
+        groups = groups_of({info.name: info for info in outputs}, format)
     else:
-        keys = score_keys(utterances, format)
-        groups = {s: dict.fromkeys(keys, x) for s, x in zip(stems(infos), outputs, strict=True)}
+        groups = score_groups({x.name: dict.fromkeys(utterances, x) for x in outputs}, format)
     is_ours = partial(
         _is_earlier_output,
         format=format,

@@ -62,8 +62,8 @@ def run(
     if are_utterances:
         features = utterances.read(paths)
         check(features)
-        scores = utterances.score(runner, features, paths[0])
-        written = tensor_files.write_scores(scores, folder, suffix)
+        groups = tensor_files.score_groups(utterances.score(runner, features, paths[0]), suffix)
+        written = tensor_files.write_groups(groups, folder, suffix)
     else:
         samples = tensor_files.read_samples(runner.inputs, located)
         check()

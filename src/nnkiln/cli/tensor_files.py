@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -157,18 +157,18 @@ def _read_typed(path: Path, info: TensorInfo, stem: str) -> Array:
 def _read_raw(path: Path, info: TensorInfo) -> Array:
     data = files.read(path)
     fixed = [size for size in info.shape if isinstance(size, int)]
-    unit, varying = math.prod(fixed) * info.dtype.itemsize, len(info.shape) - len(fixed)
+    unit, dynamic = math.prod(fixed) * info.dtype.itemsize, len(info.shape) - len(fixed)
     with located(str(path)):
         refuse_failed_download(data, "a tensor")
         require(not data.startswith(b"\x93NUMPY"), "this is NumPy's format", "rename it to .npy")
         require(
-            varying <= 1, f"input {info}, and raw data cannot tell its shape", "give a .npy file"
+            dynamic <= 1, f"input {info}, and raw data cannot tell its shape", "give a .npy file"
         )
-        count = len(data) // unit if varying and unit else 1
+        count = len(data) // unit if dynamic and unit else 1
         require(
             len(data) == count * unit,
             f"the file has {len(data)} bytes, but input {info}, "
-            f"which takes {'a multiple of ' * varying}{unit} bytes",
+            f"which takes {'a multiple of ' * dynamic}{unit} bytes",
             f"write the raw elements with x.astype(np.{info.dtype}).tofile(path)",
             "for another type, such as float64, or for many samples, give a .npy file",
         )
@@ -184,27 +184,21 @@ def groups_of(outputs: Mapping[str, T], format: str) -> dict[str, dict[str, T]]:
     return {"outputs": named} if format == "npz" else {s: {s: x} for s, x in named.items()}
 
 
-def score_keys(keys: Collection[str], format: str) -> list[str]:
-    """The utterances' keys as they are stored. In HDF5, a / in a key would start a group."""
-    return stems(keys) if format == "hdf5" else list(keys)
+def score_groups(scores: Mapping[str, Mapping[str, T]], format: str) -> dict[str, dict[str, T]]:
+    """Like `groups_of`, with a file for each output and a key for each utterance."""
+    keys = stems if format == "hdf5" else list  # In HDF5, a / in a key would start a group.
+    return {
+        stem: dict(zip(keys(matrices), matrices.values(), strict=True))
+        for stem, matrices in zip(stems(scores), scores.values(), strict=True)
+    }
 
 
 def write_outputs(outputs: Mapping[str, Array], folder: Path, format: str) -> list[Path]:
     """Write the outputs, and return the files' paths."""
-    return _write_groups(groups_of(outputs, format), folder, format)
+    return write_groups(groups_of(outputs, format), folder, format)
 
 
-def write_scores(
-    scores: Mapping[str, utterances.Utterances], folder: Path, format: str
-) -> list[Path]:
-    """A file for each output, with its matrix for each utterance."""
-    groups = {}
-    for stem, matrices in zip(stems(scores), scores.values(), strict=True):
-        groups[stem] = dict(zip(score_keys(matrices, format), matrices.values(), strict=True))
-    return _write_groups(groups, folder, format)
-
-
-def _write_groups(
+def write_groups(
     groups: Mapping[str, Mapping[str, Array]], folder: Path, format: str
 ) -> list[Path]:
     """A file for each group, named by its key."""

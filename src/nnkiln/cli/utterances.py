@@ -112,9 +112,9 @@ def _as_input(info: TensorInfo, frames: Array) -> Array:
 def _filled(info: TensorInfo, frames: Array) -> Array:
     """Shape frames as the input. If they are too few, shorten a dynamic axis or repeat the last."""
     shape = list(info.max_shape)
-    varying = [axis for axis, size in enumerate(info.shape) if isinstance(size, str)]
-    if varying and frames.size % (unit := math.prod(shape) // shape[varying[0]]) == 0:
-        shape[varying[0]] = frames.size // unit
+    dynamic = [axis for axis, size in enumerate(info.shape) if isinstance(size, str)]
+    if dynamic and frames.size % (unit := math.prod(shape) // shape[dynamic[0]]) == 0:
+        shape[dynamic[0]] = frames.size // unit
     missing = math.prod(shape) // frames.shape[1] - len(frames)
     return (np.pad(frames, ((0, missing), (0, 0)), "edge") if missing else frames).reshape(shape)
 

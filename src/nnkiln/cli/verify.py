@@ -11,6 +11,7 @@ import typer
 from nnkiln.cli import feedback
 from nnkiln.cli.options import InputFiles, ModelFile, option, with_options
 from nnkiln.driver.options import TO_COMPILE, Options
+from nnkiln.support import progress
 from nnkiln.support.errors import require
 
 if TYPE_CHECKING:
@@ -43,8 +44,8 @@ def verify(
     from nnkiln import targets
     from nnkiln.cli import tensor_files
     from nnkiln.driver import engines
+    from nnkiln.runtime.seeding import find_samples
     from nnkiln.verify.compare import Comparison
-    from nnkiln.verify.samples import seeded_samples
 
     require(
         tolerance is None or tolerance < 1,
@@ -58,7 +59,8 @@ def verify(
         data = tensor_files.read_sequence(inputs, input_dir or Path(), input_files or ())
         ranges = ""
     else:
-        data, spreads = seeded_samples(options, range(seed, seed + samples))
+        with progress.stage("choosing samples"):
+            data, spreads = find_samples(options.load(), range(seed, seed + samples), may_mix=True)
         ranges = f", with inputs in {' and '.join(map(str, spreads))}" * bool(spreads)
     where = "" if chosen.runs_here() else ", in an emulator"
     count = f"{len(data)} {'given' if is_given else 'seeded'} sample{'s' * (len(data) > 1)}"

@@ -22,7 +22,7 @@ from nnkiln.runtime.runner import Runner
 from nnkiln.support.errors import require
 from nnkiln.support.limits import within_memory
 from nnkiln.toolchain import cache
-from nnkiln.toolchain.compilers import Compiler, find_compiler
+from nnkiln.toolchain.compilers import find_compiler, version_of
 
 
 @within_memory()
@@ -52,20 +52,20 @@ def anywhere(options: Options) -> Runner:
 
 
 def _library(options: Options) -> Library:
-    source, compiler = options.open(), find_compiler()
+    source = options.open()
     # Try the main file's key first: listing the other files needs the frontend, a slow import.
-    key = _key(source, options, compiler)
+    key = _key(source, options)
     found = cache.find(key, library.load)
     if not found and ((companions := source.companions(options)) or source.format.looks_beside):
         key = _key_with_companions(key, companions)
         found = cache.find(key, library.load)
     if not found:
-        return cache.add(key, partial(_build, source, options, compiler), library.load)
+        return cache.add(key, partial(_build, source, options), library.load)
     source.warn(found.warnings)
     return found
 
 
-def _build(source: Source, options: Options, compiler: Compiler, folder: Path) -> None:
+def _build(source: Source, options: Options, folder: Path) -> None:
     # Imported here, so that a cache hit does not pay for importing the compiler.
     from nnkiln.backend.package.unit import Unit
     from nnkiln.backend.package.writing import write
@@ -73,16 +73,17 @@ def _build(source: Source, options: Options, compiler: Compiler, folder: Path) -
 
     program = pipeline.compile_program(source, options)
     write(Unit(program, "net", embed=False), folder)
-    library.build(program, compiler, folder)
+    library.build(program, folder)
 
 
-def _key(source: Source, options: Options, compiler: Compiler) -> str:
+def _key(source: Source, options: Options) -> str:
     """The cache key: a hash of all that a build depends on, except the model's other files."""
+    compiler = find_compiler()
     return _hashed(
         hashlib.sha256(source.data).digest(),
         options.values(TO_COMPILE),
         compiler.command,
-        compiler.version,
+        version_of(compiler),
         sysconfig.get_platform(),
         bridge.HEADER_WORDS,
         _nnkiln_digest(),

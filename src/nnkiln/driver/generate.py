@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nnkiln import targets
 from nnkiln.backend.package import cpp, footprint, names
-from nnkiln.backend.package.bundle import Bundle, parts_of
+from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.unit import Unit
 from nnkiln.driver import dumps
 from nnkiln.driver.destination import Destination
@@ -20,20 +20,15 @@ from nnkiln.toolchain.commands import Commands
 
 def generate(options: Options, folder: Path) -> tuple[Bundle, list[Path]]:
     """Compile the model into `folder`. Returns the bundle and the files written."""
-    parts = parts_of(options.embed, bool(options.self_test), options.cmake)
-    is_cpp = options.lang == "c++"
-    destination = Destination(
-        folder, options.name, parts, is_cpp, options.library, options.dump_ir, options.force
-    )
+    destination = Destination(folder, options)
     bundle = prepare(options, destination)
     return bundle, deliver(bundle, destination)
 
 
 def prepare(options: Options, destination: Destination | None = None) -> Bundle:
     """Compile the model, and write nothing yet. The name and a `destination` are checked first."""
-    is_cpp = options.lang == "c++"
-    names.check(options.name, is_cpp, options.cmake)
-    if is_cpp:
+    names.check(options.name, options.is_cpp, options.cmake)
+    if options.is_cpp:
         cpp.check_namespace(options.name)
     target, source = targets.find(options.target), options.open()
     files.note_inputs(source.companions(options))
@@ -43,11 +38,11 @@ def prepare(options: Options, destination: Destination | None = None) -> Bundle:
         program = compile_program(source, options, observe)
     unit, wrapper = Unit(program, options.name, options.embed), None
     with located(source.label):
-        names.check_code(unit, is_cpp)
+        names.check_code(unit, options.is_cpp)
         if options.max_ram is not None:
             favors_memory = options.favours_memory(target)
             footprint.check_ram(unit.layout.description, options.max_ram, favors_memory)
-        if is_cpp:
+        if options.is_cpp:
             outputs = [port.name for port in program.model.outputs]
             own = [name for name in outputs if name not in options.output_tensors]
             main = outputs[0] if outputs and len(own) <= 1 else None
@@ -60,8 +55,8 @@ def deliver(bundle: Bundle, destination: Destination) -> list[Path]:
     """Write the files and return their paths. Old files are replaced once all are complete."""
     with files.staged(destination.folder) as stage:
         bundle.write(stage)
-        if destination.library:
-            _build_library(Commands(bundle, stage), destination.library)
+        if kind := destination.options.library:
+            _build_library(Commands(bundle, stage), kind)
         destination.check()  # again, since much time may have passed
         stale = destination.stale_files(bundle, stage)
     files.remove(stale)

@@ -11,10 +11,9 @@ import numpy as np
 from nnkiln.backend.package.self_test import Vectors, tolerance_of
 from nnkiln.formats.nnmp.description import Endpoint, given_sizes
 from nnkiln.ir.model import Model
-from nnkiln.ir.types import Array
 from nnkiln.quantize.calibration.data import Sample
 from nnkiln.quantize.calibration.jitter import jittered
-from nnkiln.quantize.calibration.observers import Observer, run_over
+from nnkiln.quantize.calibration.observers import run_over
 from nnkiln.runtime.evidence import Strength, Tensors, assess
 from nnkiln.runtime.inputs import TensorInfo, checked
 from nnkiln.runtime.seeding import find_samples
@@ -32,23 +31,21 @@ def make_vectors(model: Model, given: bool | InputsFor) -> Vectors:
 
     If `given` is a function, it supplies the inputs. Otherwise they are seeded.
     """
-    infos, names = _infos(model), [port.name for port in model.outputs]
-
-    def run(samples: Sequence[Tensors]) -> list[Tensors]:
-        runs = _runs(model, as_sample(model, *samples))
-        return [dict(zip(names, outputs, strict=True)) for outputs in runs]
-
+    names, repeats = [port.name for port in model.outputs], _RUNS_WITH_STATE if model.states else 1
     with located("the self-test"):
         if callable(given):
-            inputs = given(infos)
+            inputs = given(_infos(model))
         else:
-            (inputs,) = find_samples(model, [(0, infos)], run, may_mix=False).samples
+            (inputs,) = find_samples(model, range(1), may_mix=False, repeats=repeats).samples
         sample = as_sample(model, inputs)
-        runs = _runs(model, sample)
+        try:
+            runs = list(run_over(model, [sample] * repeats, unit="run"))
+        except NnkilnError as error:
+            raise NnkilnError(str(error), "give it valid inputs with --input-dir") from error
         _check_evidence(model, [dict(zip(names, outputs, strict=True)) for outputs in runs])
     jitter = partial(jittered, size=_JITTER * tolerance_of(model), random=np.random.default_rng(0))
     try:
-        jittered_runs = _runs(model, sample, jitter)
+        jittered_runs = list(run_over(model, [sample] * repeats, jitter))
     except NnkilnError:  # A disturbed index may be out of range.
         jittered_runs = runs
     return Vectors(sample.inputs, sample.sizes, runs, jittered_runs)
@@ -62,14 +59,6 @@ def as_sample(model: Model, inputs: Mapping[str, Any]) -> Sample:
 
 def _infos(model: Model) -> list[TensorInfo]:
     return [TensorInfo.of(Endpoint.of(port)) for port in model.inputs]
-
-
-def _runs(model: Model, sample: Sample, watch: Observer | None = None) -> list[list[Array]]:
-    samples = [sample] * (_RUNS_WITH_STATE if model.states else 1)
-    try:
-        return list(run_over(model, samples, watch, unit="run"))
-    except NnkilnError as error:
-        raise NnkilnError(str(error), "give it valid inputs with --input-dir") from error
 
 
 def _check_evidence(model: Model, results: Sequence[Tensors]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.backend.package.status import MEANINGS, Status
+from nnkiln.backend.package.status import Status
 from nnkiln.ir.types import Array
 from nnkiln.runtime import bridge, memory
 from nnkiln.runtime.inputs import checked
@@ -47,8 +47,8 @@ class CompiledRunner(Runner):
             self._arena.ctypes,
             ctypes.c_size_t(self._arena.size),
         )
-        require(status != Status.BAD_PROCESSOR, MEANINGS[Status(status)], "use the target 'x86-64'")
-        assert not status, MEANINGS[status]
+        require(status != Status.BAD_PROCESSOR, Status(status).meaning, "use the target 'x86-64'")
+        assert not status, Status(status).meaning
         return handle
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
@@ -69,7 +69,7 @@ class CompiledRunner(Runner):
                     {info.name: x for info, x in zip(self.inputs, arrays, strict=True)}
                 )
         if isinstance(result, int):
-            raise NnkilnError(MEANINGS[Status(result)])
+            raise NnkilnError(Status(result).meaning)
         outputs: dict[str, Array] = result
         axes = iter(result.pop(bridge.AXES, ()))
         for info in self._dynamic_outputs:

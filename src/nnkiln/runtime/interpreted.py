@@ -1,22 +1,27 @@
-"""The reference engine: the graph as it was imported, run in NumPy."""
+"""The reference engine, which runs a graph in NumPy, and the state that it keeps between runs."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nnkiln.formats.nnmp.description import Endpoint, given_sizes
 from nnkiln.ir.model import Model
+from nnkiln.ir.sizes import Symbol
 from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import checked
 from nnkiln.runtime.runner import Factory, Runner
 from nnkiln.support.limits import within_memory
 
 
-class InterpretedRunner(Runner):
-    def __init__(self, model: Model, factory: Factory) -> None:
+class GraphRunner(Runner):
+    """Keeps the state for an engine that has none, and only computes what the graph does."""
+
+    def __init__(self, model: Model, factory: Factory | None = None) -> None:
         self._model = model
         super().__init__(
             map(Endpoint.of, model.inputs),
@@ -24,7 +29,7 @@ class InterpretedRunner(Runner):
             given_sizes(model),
             [state.initial.copy() for state in model.states],
             model.identity,
-            factory,
+            factory or partial(type(self), model),
         )
 
     @within_memory()
@@ -32,9 +37,7 @@ class InterpretedRunner(Runner):
         arrays, sizes = checked(inputs, self.inputs, self._sizes)
         bindings = dict(zip(self._model.given_sizes, sizes, strict=True))
         with self._lock:
-            views = self._model.graph.run([*arrays, *self._states], bindings)
-            # A result may be a view of an input, a weight, a state or another result.
-            results = [np.array(view, order="C") for view in views]
+            results = self._execute(arrays, bindings)
             for state, following in zip(self._states, results[len(self.outputs) :], strict=True):
                 state[...] = following
         return {info.name: result for info, result in zip(self.outputs, results, strict=False)}
@@ -42,3 +45,14 @@ class InterpretedRunner(Runner):
     def _reset(self) -> None:
         for array, state in zip(self._states, self._model.states, strict=True):
             array[...] = state.initial
+
+    @abstractmethod
+    def _execute(self, inputs: list[Array], sizes: dict[Symbol, int]) -> list[Array]:
+        """The outputs and then the next states, as new arrays."""
+
+
+class InterpretedRunner(GraphRunner):
+    def _execute(self, inputs: list[Array], sizes: dict[Symbol, int]) -> list[Array]:
+        views = self._model.graph.run([*inputs, *self._states], sizes)
+        # A result may be a view of an input, a weight, a state or another result.
+        return [np.array(view, order="C") for view in views]

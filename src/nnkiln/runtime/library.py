@@ -13,7 +13,7 @@ from nnkiln.formats.nnmp import params
 from nnkiln.ir.types import Array
 from nnkiln.runtime import bridge, memory
 from nnkiln.support.errors import NnkilnError, require
-from nnkiln.toolchain.compilers import Compiler
+from nnkiln.toolchain.compilers import build_library
 
 if TYPE_CHECKING:
     from nnkiln.backend.emit import Program
@@ -29,10 +29,10 @@ class Library:
     warnings: list[str]
 
 
-def build(program: Program, compiler: Compiler, folder: Path) -> None:
+def build(program: Program, folder: Path) -> None:
     """Build the library in a folder that holds the model's files under the name `net`."""
     (folder / "bridge.c").write_text(bridge.source(program), "ascii")
-    compiler.build_library(folder / "bridge.c", folder / _LIBRARY)
+    build_library(folder / "bridge.c", folder / _LIBRARY)
     require((folder / _LIBRARY).exists(), "the C compiler wrote no library", "check CC")
     (folder / _WARNINGS).write_text(json.dumps(program.model.warnings), "ascii")
     (folder / _DIGEST).write_bytes(digest(folder / _LIBRARY))

@@ -9,7 +9,7 @@ import weakref
 
 import numpy as np
 
-from nnkiln.backend.package.status import MEANINGS, Status
+from nnkiln.backend.package.status import Status
 from nnkiln.ir.types import Array
 from nnkiln.support.errors import require
 
@@ -23,7 +23,7 @@ class Pool:
             np.zeros(functions.bridge_pool_bytes(), np.uint8).ctypes,
         )
         status = self.start()
-        require(not status, MEANINGS[Status(status)], "ask for fewer threads")
+        require(not status, Status(status).meaning, "ask for fewer threads")
         weakref.finalize(self, _stop, functions, self._arguments, lock)
         _POOLS.add(self)
 

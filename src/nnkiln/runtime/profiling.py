@@ -17,7 +17,7 @@ from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.runner import Runner
 from nnkiln.targets import Target
-from nnkiln.toolchain.compilers import find_compiler
+from nnkiln.toolchain.compilers import build_library
 
 _WARM_UP_RUNS, _MIN_RUNS = 2, 10
 _CHAINS = 12
@@ -56,6 +56,6 @@ def peak_macs(target: Target) -> float:
     with tempfile.TemporaryDirectory() as name:
         file, library = Path(name, "peak.c"), Path(name, "peak.so")
         file.write_text(source)
-        find_compiler().build_library(file, library)
+        build_library(file, library)
         spin = partial(ctypes.CDLL(str(library)).spin, rounds)
     return rounds * _CHAINS * target.lanes / min(timeit.repeat(spin, number=1, repeat=30))

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from nnkiln.ir.model import Model
 from nnkiln.ir.scalars import convert
+from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.types import Array
 from nnkiln.runtime.evidence import BEST, Evidence, Tensors, assess
 from nnkiln.runtime.inputs import TensorInfo
+from nnkiln.runtime.interpreted import InterpretedRunner
 from nnkiln.runtime.profiling import seeded_inputs
 from nnkiln.support.errors import NnkilnError
-
-Run: TypeAlias = Callable[[Sequence[Tensors]], Sequence[Tensors]]
-"""Gives the outputs for a sequence of samples, starting from the initial state."""
 
 
 class Spread(NamedTuple):
@@ -48,19 +48,21 @@ class Seeded(NamedTuple):
     """The ranges that were used other than the default one."""
 
 
-def find_samples(
-    model: Model, plans: Sequence[tuple[int, Sequence[TensorInfo]]], run: Run, may_mix: bool
-) -> Seeded:
-    """Seeded samples from the default range, or from another if that gives better evidence.
+def find_samples(model: Model, seeds: range, may_mix: bool, repeats: int = 1) -> Seeded:
+    """A sample for each seed, from the default range or from another that gives better evidence.
 
-    `plans` has the seed of each sample, and its inputs at the sizes to draw. With `may_mix`, the
-    samples of several ranges are joined if different outputs need different ranges.
+    The samples are run as one sequence, `repeats` times over. With `may_mix`, the samples of
+    several ranges are joined if different outputs need different ranges.
     """
+    runner = InterpretedRunner(model)
+    plans = list(zip(seeds, _sized(runner.inputs, model, seeds), strict=True))
 
     def assessed(seeded: Seeded) -> list[Evidence]:
         """Empty if a run on the samples fails."""
+        runner.reset()
         try:
-            return list(assess(model, seeded.samples, run(seeded.samples)).values())
+            results = [runner.run(sample) for _ in range(repeats) for sample in seeded.samples]
+            return list(assess(model, seeded.samples, results).values())
         except NnkilnError:
             return []
 
@@ -80,6 +82,18 @@ def find_samples(
         if sum(each.rank for each in found) > sum(each.rank for each in best_evidence):
             best, best_evidence = other, found
     return best
+
+
+def _sized(inputs: Sequence[TensorInfo], model: Model, seeds: range) -> Iterator[list[TensorInfo]]:
+    """Input shapes for each seed: dynamic sizes at their maximum, their minimum, then random."""
+    for number, seed in enumerate(seeds):
+        random = np.random.default_rng(seed)
+        sizes = {}
+        for symbol in model.given_sizes:
+            low, high = symbol.bounds
+            between = int(random.integers(low, high, endpoint=True))
+            sizes[symbol.name] = (high, low, between)[min(number, 2)]
+        yield [replace(info, max_shape=fixed_all(info.shape_at(sizes))) for info in inputs]
 
 
 def _random_inputs(inputs: Sequence[TensorInfo], seed: int, spread: Spread) -> Tensors:

@@ -7,21 +7,8 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nnkiln.backend.package.bundle import Bundle, Part
-from nnkiln.toolchain.compilers import ARCHIVER, C_COMPILER, CPP_COMPILER, Command, Tool
-
-
-@dataclass(frozen=True)
-class Invocation:
-    tool: Tool
-    command: Command
-    arguments: Command
-
-    def __str__(self) -> str:
-        return shlex.join((*self.command, *self.arguments))
-
-    def run(self) -> None:
-        self.tool.run(self.command, *self.arguments)
+from nnkiln.backend.package.bundle import Bundle, Part, library_name
+from nnkiln.toolchain.compilers import ARCHIVER, C_COMPILER, CPP_COMPILER, Command, Invocation, Tool
 
 
 @dataclass(frozen=True)
@@ -39,7 +26,7 @@ class Commands:
         return ("-lm",) * self.has_system + ("-pthread",) * has_threads
 
     def library_file(self, kind: str) -> Path:
-        return self.folder / f"lib{self.bundle.stem}.{'so' if kind == 'shared' else 'a'}"
+        return self.folder / library_name(self.bundle.stem, kind)
 
     def object(self, *flags: str) -> Invocation:
         return self._compile(self.object_file, *flags, "-c", self._path("code"))

@@ -77,21 +77,21 @@ ARCHIVER = Tool("archiver", "AR", ("ar",))
 
 
 @dataclass(frozen=True)
-class Compiler:
-    command: tuple[str, ...]
+class Invocation:
+    tool: Tool
+    command: Command
+    arguments: Command = ()
 
-    @property
-    def version(self) -> str:
-        return _version(self.command)
+    def __str__(self) -> str:
+        return shlex.join((*self.command, *self.arguments))
 
-    def build_library(self, source: Path, library: Path) -> None:
-        flags = ("-O2", "-fPIC", "-shared", "-pthread", "-o", str(library), str(source), "-lm")
-        C_COMPILER.run(self.command, *flags)
+    def run(self, *more: str) -> str:
+        return self.tool.run(self.command, *self.arguments, *more)
 
 
-def find_compiler() -> Compiler:
+def find_compiler() -> Invocation:
     if command := C_COMPILER.find():
-        return Compiler(command)
+        return Invocation(C_COMPILER, command)
     raise NnkilnError(
         "no C compiler was found",
         "install one with `pip install ziglang`, or install gcc or clang, or set CC",
@@ -100,5 +100,10 @@ def find_compiler() -> Compiler:
 
 
 @cache
-def _version(command: tuple[str, ...]) -> str:
-    return C_COMPILER.run(command, "--version")
+def version_of(compiler: Invocation) -> str:
+    return compiler.run("--version")
+
+
+def build_library(source: Path, library: Path) -> None:
+    flags = ("-O2", "-fPIC", "-shared", "-pthread", "-o", str(library), str(source), "-lm")
+    find_compiler().run(*flags)

@@ -24,20 +24,23 @@ TEMPLATES: dict[Part, str] = {
 }
 
 
-def parts_of(embed: bool, has_self_test: bool, has_cmake: bool) -> list[Part]:
-    extras: dict[Part, bool] = {"params": not embed, "self-test": has_self_test, "cmake": has_cmake}
-    return ["header", "code", *(part for part, is_wanted in extras.items() if is_wanted)]
-
-
-def file_name(part: Part, stem: str, is_cpp: bool) -> str:
+def file_names(
+    stem: str, is_cpp: bool, embed: bool, has_self_test: bool, has_cmake: bool
+) -> dict[Part, str]:
+    """The parts that these options give, each with the name of its file."""
     suffix = "cpp" if is_cpp else "c"
-    return {
-        "header": f"{stem}.h",
-        "code": f"{stem}.{suffix}",
-        "params": f"{stem}.params",
-        "self-test": f"{stem}_self_test.{suffix}",
-        "cmake": "CMakeLists.txt",
-    }[part]
+    names: dict[Part, str] = {"header": f"{stem}.h", "code": f"{stem}.{suffix}"}
+    if not embed:
+        names["params"] = f"{stem}.params"
+    if has_self_test:
+        names["self-test"] = f"{stem}_self_test.{suffix}"
+    if has_cmake:
+        names["cmake"] = "CMakeLists.txt"
+    return names
+
+
+def library_name(stem: str, kind: str) -> str:
+    return f"lib{stem}.{'so' if kind == 'shared' else 'a'}"
 
 
 @dataclass(frozen=True)
@@ -53,8 +56,8 @@ class Bundle:
 
     @property
     def names(self) -> dict[Part, str]:
-        parts = parts_of(self.unit.embed, bool(self.vectors), self.cmake)
-        return {part: file_name(part, self.stem, bool(self.wrapper)) for part in parts}
+        is_cpp, has_self_test = bool(self.wrapper), bool(self.vectors)
+        return file_names(self.stem, is_cpp, self.unit.embed, has_self_test, self.cmake)
 
     def write(self, folder: Path) -> None:
         for part, name in self.names.items():

@@ -43,3 +43,7 @@ class PackageOptions:
         None, "Write the graph after each pass, the plan and the kernel IR.", "DIR", convert=Path
     )
     force: bool = option(False, "Replace files that nnkiln did not write, but no input.")
+
+    @property
+    def is_cpp(self) -> bool:
+        return self.lang == "c++"

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from nnkiln.backend.package.bundle import TEMPLATES, Part, file_name, parts_of
+from nnkiln.backend.package.bundle import TEMPLATES, Part, file_names
 from nnkiln.backend.package.templating import template
 from nnkiln.backend.package.unit import BANNER_START
 from nnkiln.formats.nnmp import params
@@ -66,7 +66,7 @@ def _is_cmake_lists(path: Path, stem: str) -> bool:
     """Whether some choice of options gives these very words, so that a user has added nothing."""
     words = files.head(path).decode("utf-8-sig", "replace").split()
     for threaded, is_cpp, embed, has_test in itertools.product((False, True), repeat=4):
-        names = {part: file_name(part, stem, is_cpp) for part in parts_of(embed, has_test, True)}
+        names = file_names(stem, is_cpp, embed, has_test, has_cmake=True)
         text = template(TEMPLATES["cmake"]).render(net=stem, threads=1 + threaded, files=names)
         if words == text.split():
             return True

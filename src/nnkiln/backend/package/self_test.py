@@ -24,7 +24,7 @@ class Vectors:
     inputs: Sequence[Array]
     sizes: Mapping[Symbol, int]
     runs: Sequence[Sequence[Array]]
-    jittered_runs: Sequence[Sequence[Array]] = ()
+    jittered_runs: Sequence[Sequence[Array]]
     """The same runs with a small error added to each sum: how far correct code may deviate."""
 
 
@@ -76,7 +76,7 @@ class SelfTest:
 
     @cached_property
     def runs(self) -> list[list[Expected]]:
-        pairs = zip(self.vectors.runs, self.vectors.jittered_runs or self.vectors.runs, strict=True)
+        pairs = zip(self.vectors.runs, self.vectors.jittered_runs, strict=True)
         return [list(map(self._expected, outputs, jittered)) for outputs, jittered in pairs]
 
     def _expected(self, y: Array, jittered: Array) -> Expected:

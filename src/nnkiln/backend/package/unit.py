@@ -11,7 +11,7 @@ import nnkiln
 from nnkiln.backend.c.syntax import C_TYPES, declaration
 from nnkiln.backend.emit import Program
 from nnkiln.backend.package.parameters import layout_of
-from nnkiln.backend.package.status import MEANINGS, Status
+from nnkiln.backend.package.status import Status
 from nnkiln.backend.plan.plan import Region
 from nnkiln.formats import saved_state
 from nnkiln.formats.nnmp.description import Endpoint
@@ -108,10 +108,10 @@ class Unit:
         )
 
     @property
-    def statuses(self) -> dict[Status, str]:
-        """Each status that the code can return, with its meaning."""
+    def statuses(self) -> list[Status]:
+        """Each status that the code can return."""
         has_threads = self.program.options.threads > 1
-        return {each: MEANINGS[each] for each in Status if has_threads or each != Status.NO_THREADS}
+        return [each for each in Status if has_threads or each != Status.NO_THREADS]
 
     @property
     def parameters(self) -> list[str]:
@@ -126,7 +126,7 @@ class Unit:
     @property
     def size_solutions(self) -> list[Solution]:
         """How each given size follows from an axis of an input."""
-        return list(solve([port.type.shape for port in self.program.model.inputs]))
+        return solve([port.type.shape for port in self.program.model.inputs])
 
     @property
     def saved_states(self) -> list[tuple[Region, int]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nnkiln import targets
 from nnkiln.backend.package import names
-from nnkiln.backend.package.bundle import Bundle, parts_of
+from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.cpp import MAX_DIMS, Wrapper
 from nnkiln.backend.package.unit import Unit
 from nnkiln.cli import feedback, output_files, tensor_files
@@ -40,29 +40,22 @@ def interpret(options: Options, input_dir: Path, output_dir: Path, dump: bool) -
         feedback.say(samples.summary(runner, reset_state=False))
 
 
-def destination(base: Path, dumps: Path | None, force: bool) -> Destination:
-    """`base` is the path of the files, less their suffixes."""
-    names.check_header(base.name)
-    parts = parts_of(embed=False, has_self_test=False, has_cmake=False)
-    return Destination(
-        base.parent, base.name, parts, is_cpp=True, library=None, dump_ir=dumps, force=force
-    )
-
-
-def generate(options: Options, to: Destination, has_inner: bool) -> None:
-    source = options.open()
+def generate(options: Options, folder: Path, has_inner: bool) -> None:
+    """`options.name` starts the file names only: the C names are always the same."""
+    names.check_header(options.name)
+    source, to = options.open(), Destination(folder, options)
     targets.find(options.target)
     to.check()
     own = [p.name for p in source.load(dataclasses.replace(options, output_tensors=())).outputs]
     if has_inner and not options.output_tensors:
         options = dataclasses.replace(options, output_tensors=_inner_tensors(source, options))
-    with dumps.dumping(to.dump_ir, to.force) as observe:
+    with dumps.dumping(options.dump_ir, options.force) as observe:
         unit = Unit(compile_program(source, options, observe), _C_NAME, embed=False)
     # As in nnc, `getOutput` of a Caffe model with several outputs returns the last one.
     has_main = len(own) == 1 or (own and source.format == detect.CAFFE)
     with located(source.label):
         wrapper = Wrapper(unit, own[-1] if has_main else None, namespace=None)
-    deliver(Bundle(unit, to.stem, wrapper), to)
+    deliver(Bundle(unit, options.name, wrapper), to)
 
 
 def _inner_tensors(source: detect.Source, options: ModelOptions) -> tuple[str, ...]:

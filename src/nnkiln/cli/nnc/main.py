@@ -98,10 +98,9 @@ def nnc(
         base = Path(f"{output_dir}/{output}")
         is_name = output.rpartition("/")[2].strip(".") and base.name.isprintable()
         require(is_name and not {'"', "\\"} & set(base.name), f"{output!r} cannot name a header")
-        destination = backends.destination(base, output_dir if dump else None, options.force)
-        backends.generate(
-            replace(options, target=cpu or _CPUS[target]), destination, not outputs_only
-        )
+        options = replace(options, target=cpu or _CPUS[target], name=base.name, lang="c++")
+        options = replace(options, dump_ir=output_dir if dump else None)
+        backends.generate(options, base.parent, not outputs_only)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from onnx import GraphProto, ModelProto, TensorProto, helper
+from onnx import ModelProto, TensorProto, helper
 
 from nnkiln.formats.onnx_writer.expanding import expanded
 from nnkiln.formats.onnx_writer.graphs import write_graph
@@ -14,7 +14,7 @@ from nnkiln.formats.onnx_writer.operators import OPSET, WIDE_OPSET
 from nnkiln.formats.onnx_writer.raising import raised
 from nnkiln.formats.onnx_writer.scope import Names, Scope, described
 from nnkiln.frontends.builder import unique_names
-from nnkiln.frontends.onnx.graphs import subgraphs
+from nnkiln.frontends.onnx.graphs import all_tensors
 from nnkiln.ir.model import Model
 from nnkiln.ir.size_solver import solve
 from nnkiln.ir.types import BOOL, Array
@@ -59,16 +59,12 @@ def write(model: Model, next_names: Mapping[str, str]) -> Written:
         for names, values in ((inputs, graph.inputs), (outputs, graph.outputs))
     ]
     written = scope.finished(declared[0], list(zip(results, declared[1], strict=True)))
-    is_wide = any(tensor.data_type == TensorProto.INT16 for tensor in _initializers(written))
-    opset = helper.make_opsetid("", WIDE_OPSET if is_wide else OPSET)
-    proto = helper.make_model_gen_version(written, opset_imports=[opset], producer_name="nnkiln")
+    opset = helper.make_opsetid("", OPSET)
+    proto = helper.make_model(written, opset_imports=[opset], producer_name="nnkiln")
+    if any(tensor.data_type == TensorProto.INT16 for tensor in all_tensors(proto)):
+        proto.opset_import[0].version = WIDE_OPSET
+    proto.ir_version = helper.find_min_ir_version_for(proto.opset_import)
     return Written(proto, dict(zip(inputs[count:], outputs[len(model.outputs) :], strict=True)))
-
-
-def _initializers(graph: GraphProto) -> Iterator[TensorProto]:
-    yield from graph.initializer
-    for body in (body for node in graph.node for body in subgraphs(node)):
-        yield from _initializers(body)
 
 
 def _offset(scope: Scope, kind: str, state: str, initial: Array) -> str:

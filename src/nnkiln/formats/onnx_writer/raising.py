@@ -19,7 +19,7 @@ from nnkiln.ir.sizes import Size, product
 from nnkiln.ir.static import known
 from nnkiln.ir.tensor import broadcast_to, flip, full
 from nnkiln.ir.tracing import origin
-from nnkiln.ir.types import F32, I64, Array, Shape
+from nnkiln.ir.types import F32, I64, Array
 from nnkiln.ir.values import Value, conformed
 from nnkiln.nn import windows
 from nnkiln.nn.windows import channels_first, channels_last, sum_pool
@@ -30,6 +30,7 @@ from nnkiln.passes.simplify.movement import MOVES, transpose_as_reshape
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm")
 """The operators that take data, weights and perhaps a bias. Axis 1 of a result is its filters."""
+_Windowed = ops.Conv | ops.Pool | ConvTranspose
 
 
 def raised(graph: Graph) -> Graph:
@@ -45,10 +46,10 @@ def raised(graph: Graph) -> Graph:
 
 def conv(value: Value, uses: Uses) -> Value | None:
     match value:
-        case Value(ops.Conv(strides, dilations, groups, None), (x, w)) if w.dtype == F32:
+        case Value(ops.Conv(_, _, groups, None) as op, (x, w)) if w.dtype == F32:
             x, pads = _unpadded(x, 0)
             w = w.transpose((-1, -2, *range(w.rank - 2)))
-            return _sliding(value, "Conv", x, w, pads=pads, group=groups, like=(strides, dilations))
+            return _sliding(value, "Conv", op, x, w, pads=pads, group=groups)
     return None
 
 
@@ -67,36 +68,26 @@ def cropped_conv_transpose(value: Value, uses: Uses) -> Value | None:
 
 def _transposed(value: Value, whole: Value, crops: list[int]) -> Value | None:
     match whole:
-        case Value(ConvTranspose(strides, dilations, groups, None), (x, w)) if w.dtype == F32:
+        case Value(ConvTranspose(strides, _, groups, None) as op, (x, w)) if w.dtype == F32:
             *window, depth, filters = w.shape
             if set(strides) == {1}:
-                return _as_conv(whole, crops)
+                with origin(*whole.node.origin):
+                    return _as_conv(op, x, w, crops)
             w = w.reshape((*window, depth, groups, filters // groups))
             w = w.transpose((-2, -3, -1, *range(len(window))))
             w = w.reshape((groups * depth, filters // groups, *window))
             with origin(*whole.node.origin):
-                return _sliding(
-                    value,
-                    "ConvTranspose",
-                    x,
-                    w,
-                    pads=crops,
-                    group=groups,
-                    like=(strides, dilations),
-                )
+                return _sliding(value, "ConvTranspose", op, x, w, pads=crops, group=groups)
     return None
 
 
-def _as_conv(whole: Value, crops: list[int]) -> Value:
+def _as_conv(op: ConvTranspose, x: Value, w: Value, crops: list[int]) -> Value:
     """Write a ConvTranspose of stride 1 as a Conv, whose weights get a scale for every filter."""
-    op, (x, w) = whole.op, whole.args
-    assert isinstance(op, ConvTranspose)
     pads = []
-    with origin(*whole.node.origin):
-        for axis, dilation in enumerate(op.dilations):
-            reach, w = (w.shape[axis] - 1) * dilation, flip(w, axis)
-            pads.append((reach - crops[axis], reach - crops[axis + len(op.dilations)]))
-        return windows.conv(x, w, op.strides, op.dilations, pads, op.groups)
+    for axis, dilation in enumerate(op.dilations):
+        reach, w = (w.shape[axis] - 1) * dilation, flip(w, axis)
+        pads.append((reach - crops[axis], reach - crops[axis + len(op.dilations)]))
+    return windows.conv(x, w, op.strides, op.dilations, pads, op.groups)
 
 
 def pool(value: Value, uses: Uses) -> Value | None:
@@ -138,20 +129,18 @@ def _pooled(value: Value, kind: str, fill: float, **keywords: int) -> Value:
     op = value.op
     assert isinstance(op, ops.Pool)
     x, pads = _unpadded(value.args[0], fill, op.window)
-    like = (op.strides, op.dilations)
-    return _sliding(value, kind, x, kernel_shape=op.window, pads=pads, like=like, **keywords)
+    return _sliding(value, kind, op, x, kernel_shape=op.window, pads=pads, **keywords)
 
 
 def _sliding(
-    value: Value, kind: str, x: Value, *w: Value, like: Sequence[Shape], **keywords: object
+    value: Value, kind: str, op: _Windowed, x: Value, *w: Value, **keywords: object
 ) -> Value:
-    """Compute `value` with a channels-first operator. `like` is `(strides, dilations)`."""
-    strides, dilations = like
+    """Compute `value` with a channels-first operator. `op` has its strides and dilations."""
     if w:
         keywords["kernel_shape"] = w[0].shape[2:]
-    if set(dilations) != {1}:
-        keywords["dilations"] = dilations
-    y = operator(kind, channels_first(x), *w, strides=strides, **keywords)
+    if set(op.dilations) != {1}:
+        keywords["dilations"] = op.dilations
+    y = operator(kind, channels_first(x), *w, strides=op.strides, **keywords)
     return conformed(channels_last(y), value.shape)
 
 

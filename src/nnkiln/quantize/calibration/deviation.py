@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from array import array
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,6 +76,12 @@ class Deviation:
     def rms(self) -> float:
         """The absolute RMS error over all samples."""
         return math.sqrt(np.nanmean(np.square(self._noise))) if self.is_measured else 0.0
+
+
+class Deviations(NamedTuple):
+    outputs: Sequence[Deviation]
+    layers: Sequence[Deviation] = ()
+    """Worst first, by their typical errors."""
 
 
 def _rms(x: Array) -> float:

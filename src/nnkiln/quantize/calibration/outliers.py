@@ -9,7 +9,7 @@ from __future__ import annotations
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from nnkiln.ir.model import Model
 from nnkiln.ir.types import Array
 from nnkiln.ir.values import Value
 from nnkiln.quantize.calibration.data import Data, Sample
-from nnkiln.quantize.calibration.deviation import Deviation
+from nnkiln.quantize.calibration.deviation import Deviations
 from nnkiln.quantize.calibration.observers import Execution, floats_in, run_over
 
 Tracker: TypeAlias = Callable[[Data, str], Iterable[Sample]]
@@ -32,18 +32,12 @@ _MIN_GAIN = 1.5
 """The factor by which leaving outliers out has to lower the other samples' error."""
 
 
-class Measured(Protocol):
-    @property
-    def outputs(self) -> Sequence[Deviation]: ...
-
-
 Built = TypeVar("Built")
-Report = TypeVar("Report", bound=Measured)
 
 
-class Calibrated(NamedTuple, Generic[Built, Report]):
+class Calibrated(NamedTuple, Generic[Built]):
     built: Built
-    report: Report
+    errors: Deviations
     """The errors over all the samples, outliers included."""
     outliers: Sequence[int] = ()
     """The numbers of the samples that the ranges do not cover."""
@@ -53,10 +47,10 @@ def calibrate(
     model: Model,
     data: Data,
     build: Callable[[Data], Built],
-    measure: Callable[[Built, Data], Report],
+    measure: Callable[[Built, Data], Deviations],
     track: Tracker,
     keep_outliers: bool = False,
-) -> Calibrated[Built, Report]:
+) -> Calibrated[Built]:
     """Quantise with all the data, or without its outliers if that measurably helps the rest."""
     built = build(data)
     whole = Calibrated(built, measure(built, data))

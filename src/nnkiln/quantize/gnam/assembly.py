@@ -13,6 +13,7 @@ from nnkiln.formats.gnam.records import Endpoint, Fragment, Network, Tensor, Ver
 from nnkiln.ir.model import Model, Port
 from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.types import F32, I16, I32
+from nnkiln.ir.values import topological_sort
 from nnkiln.quantize.calibration.data import Sample
 from nnkiln.quantize.gnam import scales, statistics
 from nnkiln.quantize.gnam.batches import Batch
@@ -20,7 +21,7 @@ from nnkiln.quantize.gnam.emission import Emitter, split_form
 from nnkiln.quantize.gnam.image import Image
 from nnkiln.quantize.gnam.lowering import LoweredState, lower
 from nnkiln.quantize.gnam.preparation import prepare
-from nnkiln.quantize.gnam.signals import Conv1d, Form, Pick, Signal, in_order
+from nnkiln.quantize.gnam.signals import Conv1d, Form, Pick, Signal
 from nnkiln.quantize.gnam.statistics import Statistics
 from nnkiln.support.errors import located, require
 
@@ -61,7 +62,8 @@ def assemble(model: Model, data: Iterable[Sample], settings: Settings) -> Networ
         for port, batch in zip(model.outputs, lowered.outputs, strict=True)
     ]
     results = [*(end.signal for end in outputs), *(state.following for state in lowered.states)]
-    signals = in_order((*lowered.inputs, *(state.signal for state in lowered.states), *results))
+    roots = (*lowered.inputs, *(state.signal for state in lowered.states), *results)
+    signals = topological_sort(roots, lambda signal: signal.sources, skip=lambda _: False)
     inputs = []
     for port, source in zip(model.inputs, lowered.inputs, strict=True):
         end = _PendingEndpoint(port.name, fixed_all(port.type.shape), source)

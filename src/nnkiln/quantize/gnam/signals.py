@@ -9,7 +9,7 @@ and whose curve is ReLU. Both describe one vector of the batch.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -19,7 +19,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from nnkiln.formats.gnam.records import Fragment, Pooling, count_positions
 from nnkiln.ir.tracing import current_origin
 from nnkiln.ir.types import F32, Array
-from nnkiln.ir.values import topological_sort
 from nnkiln.support.errors import require
 
 Curve: TypeAlias = Callable[[Array], Array]
@@ -233,8 +232,3 @@ def _check_weights(rows: int, columns: int) -> None:
         "GNAM convolves and pools along one axis only, with a batch of 1 and filters of at most "
         "768 coefficients; anything else becomes an affine layer",
     )
-
-
-def in_order(roots: Iterable[Signal]) -> list[Signal]:
-    """The roots and all that they are computed from, sources first."""
-    return topological_sort(roots, lambda signal: signal.sources, skip=lambda _: False)

@@ -14,11 +14,11 @@ from nnkiln.ir.types import I8, I16, U8, U16, DType
 from nnkiln.ir.values import Node, Value
 from nnkiln.passes.order import simplify
 from nnkiln.quantize.calibration.data import Data
-from nnkiln.quantize.calibration.deviation import Deviation
+from nnkiln.quantize.calibration.deviation import Deviation, Deviations
 from nnkiln.quantize.calibration.observers import observe_ranges
 from nnkiln.quantize.calibration.outliers import Tracker, calibrate
 from nnkiln.quantize.qdq.insertion import QdqInserter
-from nnkiln.quantize.qdq.measuring import Deviations, measure
+from nnkiln.quantize.qdq.measuring import measure
 from nnkiln.quantize.qdq.planning import all_graphs, is_product, make_plan, name_of
 from nnkiln.quantize.qdq.weights import WeightQuantizer
 from nnkiln.support.errors import NnkilnError, require
@@ -26,9 +26,9 @@ from nnkiln.support.errors import NnkilnError, require
 
 class Outcome(NamedTuple):
     written: onnx_writer.Written
-    layers: list[Deviation]
+    layers: Sequence[Deviation]
     """The error of each layer, worst first."""
-    outputs: list[Deviation]
+    outputs: Sequence[Deviation]
     unreached: list[str]
     """The layers that stay in float because the data never ran them."""
     outliers: Sequence[int]

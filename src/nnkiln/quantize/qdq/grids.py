@@ -32,20 +32,19 @@ class Grid:
 
     def stored(self, data: Array) -> Value:
         """Quantise a constant now, and return the DequantizeLinear of its integers."""
-        return self._dequantized(
-            constant(np.rint(data / self._spread(data.ndim)), self.zero_point.dtype)
-        )
+        return self._dequantized(constant(self._integers(data), self.zero_point.dtype))
 
     def rounding_error(self, data: Array) -> Array:
         """The quantisation error of a constant: its `stored` value minus `data`."""
-        return np.asarray(
-            np.rint(data / self._spread(data.ndim)) * self._spread(data.ndim) - data, F32
-        )
+        return np.asarray(self._integers(data) * self._spread(data.ndim) - data, F32)
 
     def lies_within(self, low: float, high: float) -> bool:
         """Whether the whole grid lies in `low..high`, which makes a clamp to those redundant."""
         first, last = (end - int(self.zero_point) for end in limits(self.zero_point.dtype))
         return bool(np.rint(low / self.scale) <= first and last <= np.rint(high / self.scale))
+
+    def _integers(self, data: Array) -> Array:
+        return np.asarray(np.rint(data / self._spread(data.ndim)))
 
     def _spread(self, rank: int) -> Array:
         return self.scale.astype(F64).reshape([-1 if at == self.axis else 1 for at in range(rank)])

@@ -4,23 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from itertools import tee
-from typing import NamedTuple
 
 from nnkiln.formats.onnx_writer.operators import kind_of
 from nnkiln.formats.onnx_writer.raising import clamp_bounds
 from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value
 from nnkiln.quantize.calibration.data import Sample
-from nnkiln.quantize.calibration.deviation import Deviation
+from nnkiln.quantize.calibration.deviation import Deviation, Deviations
 from nnkiln.quantize.calibration.observers import Execution, run_over
 from nnkiln.quantize.qdq.insertion import QdqInserter
 from nnkiln.quantize.qdq.planning import name_of
-
-
-class Deviations(NamedTuple):
-    layers: list[Deviation]
-    """Worst first, by their typical errors."""
-    outputs: list[Deviation]
 
 
 def measure(
@@ -46,7 +39,7 @@ def measure(
     worst: dict[str, Deviation] = {}  # one layer of the user's may be several of ours
     for deviation in sorted(layers.values(), key=lambda deviation: -deviation.typical):
         worst.setdefault(deviation.name, deviation)
-    return Deviations(list(worst.values()), outputs)
+    return Deviations(outputs, list(worst.values()))
 
 
 def _kind(value: Value) -> str:
