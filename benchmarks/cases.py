@@ -1,4 +1,4 @@
-"""What is timed: a model, one set of inputs, and the outputs that are right for them."""
+"""What is timed: a model, several sets of inputs, and the outputs that are right for the first."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from nnkiln.frontends import detect
 from nnkiln.ir.types import Array
 from nnkiln.runtime.profiling import seeded_inputs
 
+_MAX_SAMPLES = 8
 _INTEGER_OPS = (
     b"QuantizeLinear",
     b"DequantizeLinear",
@@ -31,8 +32,8 @@ class Case:
     name: str
     path: Path
     options: dict[str, Any]
-    inputs: dict[str, Array]
-    """All that the file declares, the pinned ones too."""
+    samples: list[dict[str, Array]]
+    """Each has all the inputs that the file declares, the pinned ones too."""
     outputs: dict[str, Array]
     is_quantized: bool
     atol: float
@@ -44,8 +45,11 @@ class Case:
         return Options.of(self.path, self.options).open().format
 
     @property
-    def free_inputs(self) -> dict[str, Array]:
-        return {name: x for name, x in self.inputs.items() if name not in self.pinned}
+    def inputs(self) -> dict[str, Array]:
+        return self.samples[0]
+
+    def unpinned(self, sample: dict[str, Array]) -> dict[str, Array]:
+        return {name: x for name, x in sample.items() if name not in self.pinned}
 
     def error(self, outputs: list[Array], slack: float = 0) -> str | None:
         """How the outputs are wrong, or None. `slack` is a share of each output's range."""
@@ -79,15 +83,16 @@ def _recorded(folder: Path) -> Case:
     shapes = {name: shape for name, shape in spec["input_shapes"].items() if name not in constants}
     with np.load(folder / "data.npz") as data:
         inputs, outputs = (
-            {name: np.array(data[f"{key}{at}"][0]) for at, name in enumerate(spec[f"{key}puts"])}
+            {name: data[f"{key}{at}"] for at, name in enumerate(spec[f"{key}puts"])}
             for key in ("in", "out")
         )
+    count = min(_MAX_SAMPLES, *map(len, inputs.values()))
     return Case(
         folder.name,
         folder / spec["model"],
         {"input_shapes": shapes, "constants": constants},
-        inputs,
-        outputs,
+        [{name: np.array(x[at]) for name, x in inputs.items()} for at in range(count)],
+        {name: np.array(y[0]) for name, y in outputs.items()},
         spec["kind"] != "float",
         spec["atol"],
         spec["rtol"],
@@ -104,7 +109,8 @@ def _seeded(path: Path, options: dict[str, Any]) -> Case:
     is_quantized = any(info.scale for info in reference.inputs)
     is_quantized = is_quantized or any(name in data for name in _INTEGER_OPS)
     atol = max(map(_range, outputs.values())) * (0.02 if is_quantized else 1e-4)
-    return Case(str(path), path, options, inputs, outputs, is_quantized, atol)
+    samples = [{name: np.array(np.roll(x, at)) for name, x in inputs.items()} for at in range(2)]
+    return Case(str(path), path, options, samples, outputs, is_quantized, atol)
 
 
 def _range(x: Array) -> float:

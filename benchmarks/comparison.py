@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import multiprocessing
+import os
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 
 import nnkiln
 from benchmarks import timing
 from benchmarks.cases import Case
-from benchmarks.peers import Call, peers_for
+from benchmarks.peers import Call, Peer, in_turn, peers_for
 from nnkiln.driver.options import Options
 from nnkiln.ir.control import If, Loop
 from nnkiln.ir.elements import extent
@@ -20,6 +25,7 @@ from nnkiln.targets import Target
 
 # A peer is left out only if it is far off. Quantised kernels differ widely in how they round.
 _FLOAT_SLACK, _QUANTIZED_SLACK = 0.01, 0.25
+_MAX_LOADING_SECONDS = 180
 
 
 @dataclass(frozen=True)
@@ -51,16 +57,20 @@ def compare(case: Case, target: Target, threads: int, seconds: float) -> Compari
     start = time.perf_counter()
     runner = nnkiln.compile(case.path, target=target.name, threads=threads, **case.options)
     compile_seconds = time.perf_counter() - start
-    inputs = case.free_inputs
-    outputs = runner.run(inputs)
+    samples = list(map(case.unpinned, case.samples))
+    outputs = runner.run(samples[0])
     error = case.error([outputs[name] for name in case.outputs])
     require(not error, f"nnkiln's outputs are wrong: {error}")
 
-    calls: list[tuple[str, Call]] = [("nnkiln", partial(runner.run, inputs))]
+    calls: list[tuple[str, Call]] = [("nnkiln", in_turn(runner.run, samples))]
     remarks: dict[str, str | None] = {}
     for peer in peers_for(case):
+        if peer.may_crash and _crashes(peer, case):
+            remarks[peer.name] = "cannot run it"
+            continue
         try:
-            results, ways = peer.load(case, threads)
+            with _silenced():
+                results, ways = peer.load(case, threads)
         except ImportError:
             remarks[peer.name] = "not installed"
         except Exception:  # Each peer has errors of its own.
@@ -83,6 +93,36 @@ def compare(case: Case, target: Target, threads: int, seconds: float) -> Compari
         best["nnkiln"],
         [PeerResult(name, best.get(name), remark) for name, remark in remarks.items()],
     )
+
+
+@contextlib.contextmanager
+def _silenced() -> Iterator[None]:
+    """Peers print from C, which would break up the table."""
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    with Path(os.devnull).open("wb") as nowhere:
+        for stream in saved:
+            os.dup2(nowhere.fileno(), stream)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).fflush(None)
+        for stream, original in saved.items():
+            os.dup2(original, stream)
+            os.close(original)
+
+
+def _crashes(peer: Peer, case: Case) -> bool:
+    """Tries the peer in a process of its own, which it may end or hang."""
+
+    def attempt() -> None:
+        with _silenced(), contextlib.suppress(Exception):
+            peer.load(case, 1)
+
+    child = multiprocessing.get_context("fork").Process(target=attempt)
+    child.start()
+    child.join(_MAX_LOADING_SECONDS)
+    child.kill()
+    return child.exitcode != 0
 
 
 def _model_macs(graph: Graph) -> int:

@@ -66,7 +66,7 @@ def main() -> None:
 
 def _row(case: cases.Case, folder: Path) -> list[str]:
     nnkiln.generate(case.path, folder, **case.options)
-    tensors = [f"INPUT{at}" for at in range(len(case.free_inputs))]
+    tensors = [f"INPUT{at}" for at in range(len(case.unpinned(case.inputs)))]
     tensors += [f"OUTPUT{at}" for at in range(len(case.outputs))]
     buffers = ", ".join(f"calloc(NET_{tensor}_BYTES, 1)" for tensor in tensors)
     (folder / "main.c").write_text(_C_PROGRAM % buffers)
@@ -74,7 +74,7 @@ def _row(case: cases.Case, folder: Path) -> list[str]:
     subprocess.run(build, cwd=folder, check=True)
 
     pinned = {name: case.inputs[name] for name in case.pinned}
-    given = (str(case.path.absolute()), case.options, case.free_inputs, pinned)
+    given = (str(case.path.absolute()), case.options, case.unpinned(case.inputs), pinned)
     (folder / "case.pickle").write_bytes(pickle.dumps(given))
     commands = [
         (str(folder / "program"),),
