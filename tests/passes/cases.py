@@ -10,7 +10,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.composites import ConvTranspose, Softmax
 from nnkiln.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8
 from nnkiln.ir.values import apply, constant, elementwise, literal, matmul
-from nnkiln.passes.fast import sparsity, winograd, winograd_inner_product
+from nnkiln.passes.fast import phases, sparsity, winograd, winograd_inner_product
 from nnkiln.passes.options import DEFAULT
 from nnkiln.passes.quantized import dequantize, dot_products, rescaling, weight_only
 from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement, updates
@@ -62,6 +62,20 @@ def scattered(x, at, combine=None):
 def attention(x, shows_scores=False):
     scores = elementwise("tanh", x @ x.mT)
     return [scores @ x, *[scores] * shows_scores]
+
+
+def centered(x, axis=1):
+    return x - tensor.reduce("max", x, [axis], keep=True)
+
+
+def normalized(x):
+    y = centered(x)
+    return y / tensor.reduce("add", y * y, [1], keep=True)
+
+
+def upsampled(x, window, filters, dilation=1):
+    op = ConvTranspose((2, 2), (dilation, dilation))
+    return apply(op, x, weights(window, window, x.shape[-1], filters))
 
 
 def rounded(x, places=3):
@@ -196,6 +210,14 @@ ALGEBRA = {
         [lambda x=X: x / 8],
         [lambda x=X: x / 3, lambda x=X: x / 2.0**-140, lambda x=WORDS: x / 8],
     ),
+    algebra.scale_argument: (
+        [lambda x=X: elementwise("erf", x / 1.4142135)],
+        [
+            lambda x=X: elementwise("erf", x / 1e-40),
+            lambda x=(F64, (4, 6)): elementwise("erf", x / 3),
+            lambda x=X: shared(x / 3, lambda y: elementwise("erf", y)),
+        ],
+    ),
     algebra.merge_casts: (
         [lambda x=BYTES: x.astype(I32).astype(U8), lambda x=X: x.astype(F64).astype(F32)],
         [lambda x=BYTES: x.astype(F32).astype(U8), lambda x=WORDS: x.astype(I8).astype(I32)],
@@ -309,6 +331,14 @@ LOWERING = {
         [lambda x=X: x @ constant(np.arange(12).reshape(6, 2), F32)],
         [lambda x=X: x @ constant(np.full((6, 2), 1e5), F32), lambda x=X: x + weights(4, 6)],
     ),
+    phases.merge_phases(AVX2): (
+        [lambda x=IMAGE: upsampled(x, 3, 2)],
+        [
+            lambda x=IMAGE: upsampled(x, 4, 2),
+            lambda x=IMAGE: upsampled(x, 3, 8),
+            lambda x=IMAGE: upsampled(x, 3, 2, dilation=2),
+        ],
+    ),
     winograd.use_winograd(AVX2): (
         [
             lambda x=(F32, (2, 41, 38, 32)): tensor.maximum(
@@ -343,6 +373,10 @@ LOWERING = {
     tile_and_fuse.band_products(AVX2): (
         [lambda x=(F32, (2, 301, 4)): attention(x)],
         [lambda x=(F32, (2, 30, 4)): attention(x), lambda x=(F32, (2, 301, 4)): attention(x, True)],
+    ),
+    tile_and_fuse.band_norms(AVX2): (
+        [lambda x=(F32, (601, 256)): normalized(x)],
+        [lambda x=(F32, (6, 256)): normalized(x)],
     ),
 }
 

@@ -1,18 +1,17 @@
-import inspect
-
-import numpy as np
 import pytest
-from backend import harness
 from ir.graphs import argument, traced
 from passes.cases import CASES, VNNI, conv, framed, weights
+from passes.support import assert_same_meaning, model_and_runs
 
 from nnkiln.ir import ops
 from nnkiln.ir.control import Loop, loop
-from nnkiln.ir.types import F32, limits
-from nnkiln.ir.values import Value
+from nnkiln.ir.types import F32
 from nnkiln.passes.order import optimize
+from nnkiln.passes.quantized.dot_products import share_recoded
 from nnkiln.passes.rewriting import rewrite
 from nnkiln.passes.simplify.folding import merge_common
+from nnkiln.passes.simplify.layout import sink_past_many
+from nnkiln.passes.simplify.legalize import halve_weights, widen_halves
 from nnkiln.passes.tiling.line_buffer import stream_for_memory
 
 EACH = [
@@ -21,31 +20,12 @@ EACH = [
     for fires, graphs in zip((True, False), both, strict=True)
     for number, graph in enumerate(graphs)
 ]
-
-
-def sample(dtype, shape, random):
-    if dtype.kind == "f":
-        return random.normal(size=shape).astype(dtype)
-    low, high = limits(dtype)
-    x = random.integers(low, high, shape, dtype, endpoint=True)
-    x.flat[:2] = low, high
-    return x
-
-
-def model_and_runs(graph):
-    def outputs(*inputs):
-        found = graph(*inputs)
-        return [found] if isinstance(found, Value) else found
-
-    random = np.random.default_rng(0)
-    defaults = (parameter.default for parameter in inspect.signature(graph).parameters.values())
-    inputs = [sample(*default, random) for default in defaults if isinstance(default, tuple)]
-    return harness.model_of(outputs, *inputs), [inputs]
-
-
-def assert_same_meaning(before, after, runs):
-    found, expected = (harness.interpreted(model, runs) for model in (after, before))
-    assert harness.differences(found, expected, tolerance=1e-5) == {}
+MATCH_AGAIN = (sink_past_many, widen_halves, halve_weights, share_recoded)
+EXHAUSTED = [
+    rule for rule in CASES if rule not in MATCH_AGAIN and "<locals>" not in rule.__qualname__
+]
+"""Rules that take no target or option, and do not match their own result. For the others, see
+`test_order.py`."""
 
 
 @pytest.mark.parametrize(("rule", "graph", "fires"), EACH)
@@ -55,6 +35,14 @@ def test_rule(rule, graph, fires):
     assert (rewritten.outputs != model.graph.outputs) == fires
     assert_same_meaning(model, model.with_graph(rewritten), runs)
     assert_same_meaning(model, optimize(model, VNNI), runs)
+
+
+@pytest.mark.parametrize("rule", EXHAUSTED, ids=lambda rule: rule.__name__)
+def test_the_passes_leave_nothing_for_a_rule_to_do(rule):
+    """A rule that works, but that no pass has in its list, would fire here."""
+    for graph in CASES[rule][0]:
+        optimized = optimize(model_and_runs(graph)[0], VNNI).graph
+        assert rewrite(optimized, rules=(), once=[rule]).outputs == optimized.outputs
 
 
 def count(graph, kind):
