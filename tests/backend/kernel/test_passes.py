@@ -1,7 +1,7 @@
 """The passes over the kernel IR, and its verifier."""
 
 import pytest
-from backend.plan.planned import planned
+from backend.plan.planned import planned, weights
 
 from nnkiln.backend.emit import emit
 from nnkiln.backend.kernel import nodes
@@ -124,10 +124,10 @@ def modules(plan):
 
 
 def test_emitting_removes_a_pointer_that_the_reduction_turns_out_not_to_use():
-    def backwards(x):
-        return [tensor.reduce("add", tensor.flip(x, 1), [1])]
+    def regrouped(x):
+        return [tensor.reduce("add", x.mT.reshape(x.shape), [1])]
 
-    lowered, final = modules(planned(backwards, (F32, (60, 50)), target="generic"))
+    lowered, final = modules(planned(regrouped, (F32, (60, 50)), target="generic"))
     assert count_of(Let, final) < count_of(Let, lowered)
 
 
@@ -135,3 +135,15 @@ def test_emitting_removes_a_pointer_that_the_reduction_turns_out_not_to_use():
 def test_kernels_are_merged_only_where_code_has_to_be_small(target, merged):
     found = planned(lambda a, b: [-a, -b], (F32, (9,)), (F32, (11,)), target=target)
     assert sum(function.is_inline for function in modules(found)[1].functions) == merged
+
+
+def test_emitting_moves_parallel_work_into_tasks():
+    lowered, final = modules(planned(lambda x: [x @ weights(64, 64)], (F32, (96, 64)), threads=2))
+    assert (count_of(nodes.Parallel, lowered), count_of(nodes.Parallel, final)) == (1, 0)
+    assert len(final.functions) == len(lowered.functions) + 1
+
+
+def test_each_variant_has_an_entry_of_its_own_unless_a_later_one_has_the_same_code():
+    program = emit(planned(lambda x: [-x], (F32, (64,)), target="x86-64"))
+    assert [variant.name for variant in program.variants] == ["avx512", "avx2", "sse2"]
+    assert {"avx512_run_steps", "avx2_run_steps", "sse2_run_steps"} <= program.names

@@ -39,6 +39,18 @@ def test_producers_write_into_a_concatenation():
     assert buffered.stored_bytes(plan.calls) == 2 * BYTES + 4 * 16
 
 
+def test_a_concatenation_that_its_producers_fill_has_no_kernel():
+    assert len(planned(lambda x: tensor.concat([-x, x * x], 1)).calls) == 2
+
+
+def test_producers_write_through_a_reshaped_concatenation_into_another():
+    def nested(x):
+        return tensor.concat([tensor.concat([-x, x * x], 1).reshape((32, 32)), x + 1], 0)
+
+    plan = planned(nested)
+    assert plan.written == set(plan.outputs)
+
+
 def test_only_the_border_of_a_pad_is_filled_apart():
     plan = planned(lambda x: tensor.pad(-x, (1, 1), (1, 1)))
     assert buffered.stored_bytes(plan.calls) == 4 * 18 * 34
@@ -86,6 +98,14 @@ def test_a_carried_value_that_does_not_change_is_not_copied_in_the_loop():
 
     (repeat,) = (step for step in planned(repeated).statements if isinstance(step, Repeat))
     assert len(repeat.body) == 1
+
+
+def test_a_carried_value_that_does_not_change_shares_the_buffer_of_its_initial_value():
+    def repeated(x):
+        y = -x
+        return y * loop(3, [x, y], lambda trip, pair: ([pair[0] + pair[1], pair[1]], []))[0][0]
+
+    assert buffered.stored_bytes(planned(repeated).calls) == 4 * BYTES
 
 
 @pytest.mark.parametrize(("axis", "copies"), [(0, 0), (1, 1)])

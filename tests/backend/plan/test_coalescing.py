@@ -62,6 +62,11 @@ def in_nested_loops(row, at, cache):
     return loop(3, [cache], lambda trip, carried: (in_a_loop(row, at, carried[0]), []))[0]
 
 
+def old_value_read_after_a_loop(row, at, cache):
+    (new,) = in_a_loop(row, at, cache)
+    return [total(new), total(-cache), new]
+
+
 IN_PLACE = {
     "slice": lambda row, at, cache: put(cache, row, at),
     "scatter": lambda row, at, cache: tensor.scatter(cache, at.reshape((1,)), row, "add"),
@@ -72,6 +77,7 @@ IN_PLACE = {
     "old value read later": old_value_read_by_a_later_node,
     "old row read later": old_row_read_by_a_later_kernel,
     "loop": in_a_loop,
+    "old value read after a loop": old_value_read_after_a_loop,
     "nested loops": in_nested_loops,
 }
 
@@ -86,10 +92,24 @@ def test_a_row_is_written_into_a_state_without_a_copy(name):
     assert_in_place(with_state(IN_PLACE[name]))
 
 
-def test_a_state_that_is_also_an_output_is_copied_once():
-    plan = with_state(lambda row, at, cache: [put(cache, row, at)] * 2)
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.reshape((-1,))], ids=["whole", "flat"])
+def test_a_state_that_is_also_an_output_is_copied_once(view):
+    def shown(row, at, cache):
+        new = put(cache, row, at)
+        return [view(new), new]
+
+    plan = with_state(shown)
     assert buffered.stored_bytes(plan.calls) == CACHE_BYTES + ROW_BYTES
     assert plan.memory().size == CACHE_BYTES
+
+
+def test_a_state_that_another_takes_over_stays_where_it_is():
+    """Merging the copies in the order in which they run would leave three, and a spare buffer."""
+    plan = buffered.of_function(
+        lambda old, new: [total(new), new, new], *[argument(ROWS, WIDTH) for _ in "ab"], states=2
+    )
+    assert buffered.stored_bytes(plan.calls) == CACHE_BYTES + ROW_BYTES
+    assert plan.memory().size == 2 * CACHE_BYTES
 
 
 def test_a_state_is_copied_if_one_kernel_reads_it_old_and_new():

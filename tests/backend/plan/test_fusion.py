@@ -9,7 +9,7 @@ from passes.cases import conv, weights
 from nnkiln.backend.plan.fusion import fuse
 from nnkiln.ir import tensor
 from nnkiln.ir.control import loop
-from nnkiln.ir.types import F32, I8, I32
+from nnkiln.ir.types import F32, I8, I32, I64
 from nnkiln.ir.values import elementwise, matmul
 
 
@@ -53,8 +53,13 @@ CASES = {
     "epilogue through a transpose": (lambda x: exp(product(x).mT), ["exp"]),
     "one anchor to a kernel": (lambda x: product(x) * product(x), ["mat_mul", "mul"]),
     "epilogue before a reduction": (lambda x: sums(exp(product(x))), ["exp", "add"]),
+    "transpose before a reduction": (lambda x: sums(product(x).mT), ["transpose", "add"]),
     "an anchor is not sliced": (lambda x: -tensor.narrow(product(x), 0, 0, 8), ["mat_mul", "neg"]),
     "reused transposed weights": (lambda x: x @ x.mT, ["transpose", "mat_mul"]),
+    "weights that a product has transposed": (
+        lambda x: x @ tensor.narrow(product(x).mT, 1, 0, 8),
+        ["transpose", "mat_mul"],
+    ),
     "transposed weights read once": (lambda x: tensor.narrow(x, 0, 0, 1) @ x.mT, ["mat_mul"]),
     "transposed rows": (lambda x: product(tensor.flip(x, 0)), ["mat_mul"]),
     "a loop reads a slice": (lambda x: repeated(tensor.flip(x, 0)), ["neg", "loop"]),
@@ -67,6 +72,20 @@ CASES = {
 def test_kernels(name):
     function, wanted = CASES[name]
     assert kernels(function) == wanted
+
+
+def test_a_source_with_a_formula_is_repeated_by_each_reader():
+    def ramps(x):
+        ramp = tensor.iota(16)
+        return [x + ramp, x * ramp]
+
+    graph = traced(ramps, argument(16, dtype=I64))
+    assert fuse(graph).stored == {*graph.inputs, *graph.outputs}
+
+
+def test_reused_weights_are_copied_even_if_their_last_axis_stays():
+    found = kernels(lambda x: x @ x.transpose((1, 0, 2)), argument(16, 16, 16))
+    assert found == ["transpose", "mat_mul"]
 
 
 def test_a_widening_cast_is_repeated_by_each_reader():

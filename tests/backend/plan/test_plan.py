@@ -33,6 +33,17 @@ def test_equal_layers_share_a_kernel_and_tied_weights_a_block():
     assert (len(found.steps), len(found.schedules[0].kernels), len(found.blocks)) == (3, 1, 2)
 
 
+def test_equal_layers_on_different_slices_share_a_kernel():
+    found = planned(lambda x: [-tensor.narrow(x, 0, start, 2) for start in (1, 4)], X)
+    assert (len(found.steps), len(found.schedules[0].kernels)) == (2, 1)
+
+
+def test_constants_of_one_array_share_a_block():
+    data = weights(16, 16).op.data
+    found = planned(lambda x: [x @ apply(ops.Constant(data)) @ apply(ops.Constant(data))], X)
+    assert len(found.blocks) == 1
+
+
 def test_axes_that_are_contiguous_together_become_one_loop():
     kernel = only_kernel(lambda x: [x + 1], (F32, (3, 5, 7)))
     assert len(kernel.nests[0].tiling.nest.axes) == 1
@@ -55,6 +66,22 @@ def test_threads_run_whole_trips_of_an_independent_loop():
     (iteration,) = (action for action in schedule.actions if isinstance(action, Iteration))
     assert iteration.shares > 2
     assert [kernel.shares for kernel in schedule.kernels] == [1]
+
+
+def test_of_two_nested_loops_threads_run_the_one_with_more_trips():
+    def in_parts(x, count, each):
+        length, rows = x.shape[0], x.shape[0] // count
+
+        def trip(at, _):
+            return [], [Part(each(tensor.narrow(x, 0, at * rows, rows)), 0, at * rows, length)]
+
+        return loop(count, [], trip)[1][0]
+
+    def layer(x):
+        return [in_parts(x, 2, lambda half: in_parts(half, 16, lambda y: y @ weights(64, 64)))]
+
+    (outer,) = planned(layer, (F32, (1024, 64)), threads=2).schedules[0].actions
+    assert [outer.shares, *(inner.shares for inner in outer.body)] == [1, 16]
 
 
 def test_parameters_are_named_for_their_roles():

@@ -99,6 +99,20 @@ def test_a_long_epilogue_is_written_once_for_all_rows_of_a_long_reduction():
     assert not loops(64, lambda y: y + 1)
 
 
+def test_a_long_epilogue_is_written_once_in_the_edge_tiles_of_a_shorter_reduction():
+    def loops(depth):
+        return product(125, depth, 48, tanh).nests[0].unrolling.loops_in_edge_tiles
+
+    assert loops(4)
+    assert not loops(3)
+
+
+@pytest.mark.parametrize(("target", "keeps_loops"), [("cortex-m4", True), ("generic", False)])
+def test_only_small_code_keeps_its_elementwise_loops(target, keeps_loops):
+    (nest,) = only_kernel(lambda x: [-x], (F32, (9,)), target=target).nests
+    assert nest.unrolling.keeps_loops == keeps_loops
+
+
 def test_small_code_keeps_its_loops_but_unrolls_a_few_dot_products():
     unrolling = product(8, 64, 32, types=(I8, I8), target="cortex-m4").nests[0].unrolling
     assert (unrolling.keeps_loops, unrolling.steps) == (True, 4)
