@@ -45,13 +45,26 @@ _BINARY = {
 }
 _VARIADIC = {"Sum": "add", "Min": "min", "Max": "max"}
 
+
+def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return activations.leaky_relu(x, alpha)
+
+
+def _thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return tensor.where(x > alpha, x, 0)
+
+
+def _hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return activations.hard_sigmoid(x, alpha, beta)
+
+
 ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "Relu": activations.relu,
     "Tanh": activations.tanh,
     "Sigmoid": activations.sigmoid,
-    "LeakyRelu": lambda x, alpha=0.01: activations.leaky_relu(x, alpha),
-    "ThresholdedRelu": lambda x, alpha=1.0: tensor.where(x > alpha, x, 0),
-    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: activations.hard_sigmoid(x, alpha, beta),
+    "LeakyRelu": _leaky_relu,
+    "ThresholdedRelu": _thresholded_relu,
+    "HardSigmoid": _hard_sigmoid,
     "Elu": activations.elu,
     "Softsign": lambda x: x / (1 + elementwise("abs", x)),
     "Softplus": activations.softplus,
