@@ -13,7 +13,7 @@ from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, I8, I16, I32, U8, U16, DType, limits
 from nnkiln.ir.values import Value, apply, constant
-from nnkiln.nn.fixed_point import Multiplier, rescale, round_array
+from nnkiln.nn.fixed_point import Multiplier, rescale, rescale_wide, round_array
 from nnkiln.support.errors import require
 
 
@@ -64,9 +64,13 @@ def gain(a: Encoding, b: Encoding, out: Encoding) -> float:
     return float(a.scale) * float(b.scale) / float(out.scale)
 
 
-def scaled(x: Value, real: Any) -> Value:
-    """Multiply int32 `x` by the factor `real` in fixed point, with gemmlowp's double rounding."""
-    return rescale(x, Multiplier.of(real))
+def scaled(x: Value, real: Any, wide: bool = False) -> Value:
+    """Multiply `x` by the factor `real` in fixed point, with gemmlowp's double rounding.
+
+    `wide` says that the runtime holds `x` in int64, and so rounds once.
+    """
+    multiplier = Multiplier.of(real)
+    return rescale_wide(x, multiplier) if wide else rescale(x.astype(I32), multiplier)
 
 
 def divide_rounding(sums: Value, counts: Value, most: int) -> Value:

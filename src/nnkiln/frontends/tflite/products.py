@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln.frontends.tflite import fused
-from nnkiln.frontends.tflite.arithmetic import centred, encode, output_range, symmetric
+from nnkiln.frontends.tflite.arithmetic import centred, encode, output_range, scaled, symmetric
 from nnkiln.frontends.tflite.rules import Operand, require_rank, require_type
 from nnkiln.frontends.tflite.schema import Encoding
 from nnkiln.ir import tensor
@@ -20,7 +20,7 @@ from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, F64, I8, I16, I32, I64, U8, Array, DType
 from nnkiln.ir.values import Value, constant, matmul
 from nnkiln.nn import fixed_point
-from nnkiln.nn.fixed_point import Multiplier, round_away
+from nnkiln.nn.fixed_point import round_away
 from nnkiln.nn.indexing import fixed_size
 from nnkiln.support.errors import require
 
@@ -126,13 +126,6 @@ def gains(x: Encoding, w: Weights, out_scale: Any) -> Array:
     return np.asarray(np.asarray(w.scales, F64) * float(x.scale) / np.asarray(out_scale, F64))
 
 
-def rescaled(sums: Value, real: Array, wide: bool = False) -> Value:
-    """Requantise accumulators in fixed point. `wide` says that the runtime holds them in int64."""
-    if wide:
-        return fixed_point.rescale_wide(sums, Multiplier.of(real))
-    return fixed_point.rescale(sums.astype(I32), Multiplier.of(real))
-
-
 def layer(
     x: Operand,
     w: Weights,
@@ -161,7 +154,7 @@ def layer(
         low, high = (end - out.zero_point for end in output_range(out, activation))
         return encode(fixed_point.rescale_real(sums, real, low, high), out, activation)
     wide = x.dtype == I16 and (bias is None or bias.dtype == I64)
-    return encode(rescaled(sums, real, wide), out, activation)
+    return encode(scaled(sums, real, wide), out, activation)
 
 
 def _fits_int32(w: Weights, bias: Value | None) -> bool:

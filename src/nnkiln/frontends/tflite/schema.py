@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkiln.frontends.options import check_names
 from nnkiln.ir.types import Array, DType, Shape, limits
 from nnkiln.support.errors import require
 
@@ -133,10 +134,5 @@ class File:
             first = self.subgraphs[0]
             own = (entry for entry in self.signatures.values() if entry.subgraph is first)
             return next(own, Signature(first, {}, {}))
-        listed = ", ".join(f"'{key}'" for key in self.signatures) or "none"
-        require(
-            key in self.signatures,
-            f"the model has no signature '{key}'",
-            f"its signatures: {listed}",
-        )
+        check_names("--signature", [key], list(self.signatures), "signature")
         return self.signatures[key]

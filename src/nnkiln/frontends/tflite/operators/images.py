@@ -18,6 +18,16 @@ from nnkiln.nn import fixed_point, resize, windows
 from nnkiln.support.errors import require
 
 
+@dataclass(frozen=True, kw_only=True)
+class Window(Group):
+    """The options that pools and convolutions share."""
+
+    padding: int
+    stride_h: int
+    stride_w: int
+    fused_activation_function: int
+
+
 def pads(
     x: Value, padding: int, window: Sequence[Size], strides: Sequence[int], dilations: Sequence[int]
 ) -> windows.Pads:
@@ -28,20 +38,10 @@ def pads(
 
 @plain("L2_POOL_2D")
 @either("AVERAGE_POOL_2D", "MAX_POOL_2D")
-def pool(
-    x: Operand,
-    *,
-    site: Site,
-    padding: int,
-    stride_h: int,
-    stride_w: int,
-    filter_height: int,
-    filter_width: int,
-    fused_activation_function: int,
-) -> Value:
+def pool(x: Operand, *, site: Site, window: Window, filter_height: int, filter_width: int) -> Value:
     """Quantised elements are pooled as they are, whatever the output's scale."""
-    steps = (filter_height, filter_width), (stride_h, stride_w), (1, 1)
-    geometry, value = (*steps, pads(x.value, padding, *steps)), x.value
+    steps = (filter_height, filter_width), (window.stride_h, window.stride_w), (1, 1)
+    geometry, value = (*steps, pads(x.value, window.padding, *steps)), x.value
     if site.operator.name == "MAX_POOL_2D":
         y = windows.max_pool(value, *geometry)
     elif site.operator.name == "L2_POOL_2D":
@@ -53,8 +53,8 @@ def pool(
     else:
         y = windows.average_pool(value, *geometry)
     if x.is_quantized:
-        return saturate(y, site.output, fused_activation_function)
-    return activate(y, fused_activation_function)
+        return saturate(y, site.output, window.fused_activation_function)
+    return activate(y, window.fused_activation_function)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nnkiln.frontends.signatures import Group
 from nnkiln.frontends.tflite.fused import NONE
-from nnkiln.frontends.tflite.operators.images import pads
+from nnkiln.frontends.tflite.operators.images import Window, pads
 from nnkiln.frontends.tflite.products import MATRIX, Product, Weights, layer
 from nnkiln.frontends.tflite.rules import Operand, Site, either, plain, require_rank
 from nnkiln.ir import tensor
@@ -28,36 +27,29 @@ def conv_2d(
     bias: Value | None = None,
     *,
     site: Site,
-    padding: int,
-    stride_h: int,
-    stride_w: int,
+    window: Window,
     dilation_h_factor: int,
     dilation_w_factor: int,
-    fused_activation_function: int,
     depth_multiplier: int = 0,
     quantized_bias_type: int = 0,
 ) -> Value:
     require_rank(w.value, 4)
     axis = 0 if site.operator.name == "CONV_2D" else 3
     weights = Weights.of(w, x, axis, lambda w: tensor.move_axis(w, 0, 2 if axis else 3))
-    product = _convolution(padding, (stride_h, stride_w), (dilation_h_factor, dilation_w_factor))
+    strides, dilations = (window.stride_h, window.stride_w), (dilation_h_factor, dilation_w_factor)
+    product = _convolution(window.padding, strides, dilations)
     is_grouped = x.value.shape[-1:] != w.value.shape[-1:]
     asymmetric = bool(axis or is_grouped or (w.scales != w.scales[:1]).any())
-    return layer(
-        x, weights, bias, product, site.output, fused_activation_function, asymmetric=asymmetric
-    )
+    activation = window.fused_activation_function
+    return layer(x, weights, bias, product, site.output, activation, asymmetric=asymmetric)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Conv3DOptions(Group):
-    padding: int
+class _Conv3DOptions(Window):
     stride_d: int
-    stride_h: int
-    stride_w: int
     dilation_d_factor: int
     dilation_h_factor: int
     dilation_w_factor: int
-    fused_activation_function: int
 
     @property
     def geometry(self) -> tuple[int, Sequence[int], Sequence[int]]:
@@ -82,16 +74,14 @@ def transpose_conv(
     bias: Value | None = None,
     *,
     site: Site,
-    padding: int,
-    stride_h: int,
-    stride_w: int,
-    fused_activation_function: int,
+    window: Window,
     quantized_bias_type: int = 0,
 ) -> Value:
     require_rank(w.value, 4)
     weights = Weights.of(w, x, 0, lambda w: tensor.move_axis(w, 0, 3))
-    product = _transposed(shape, padding, (stride_h, stride_w), (1, 1))
-    return layer(x, weights, bias, product, site.output, fused_activation_function, asymmetric=True)
+    product = _transposed(shape, window.padding, (window.stride_h, window.stride_w), (1, 1))
+    activation = window.fused_activation_function
+    return layer(x, weights, bias, product, site.output, activation, asymmetric=True)
 
 
 @plain("CONV_3D_TRANSPOSE")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from nnkiln.frontends.tflite.arithmetic import real_values, symmetric
 from nnkiln.frontends.tflite.fused import NONE, TANH
 from nnkiln.frontends.tflite.lstm_parts import LstmParts
-from nnkiln.frontends.tflite.operators.recurrent import Recurrence, both_ways, refuse_second_input
+from nnkiln.frontends.tflite.operators.recurrent import LstmOptions, both_ways, refuse_second_input
 from nnkiln.frontends.tflite.quantized.lstm import IntegerLstm
 from nnkiln.frontends.tflite.rules import Operand, either
 from nnkiln.ir import tensor
@@ -15,42 +15,28 @@ from nnkiln.support.errors import require
 
 
 @either("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
-def lstm(
-    x: Operand, *inputs: Operand | None, layer: Recurrence, cell_clip: float, proj_clip: float
-) -> Value:
+def lstm(x: Operand, *inputs: Operand | None, layer: LstmOptions) -> Value:
     parts = LstmParts.of(inputs)
     if not x.is_quantized:
-        return _in_floats(x, parts, layer, cell_clip, proj_clip)
+        return _in_floats(x, parts, layer)
     require(layer.fused_activation_function == TANH, "an integer LSTM needs the activation tanh")
-    cell = IntegerLstm(x, parts, layer.site, cell_clip, proj_clip)
+    cell = IntegerLstm(x, parts, layer.site, layer.cell_clip, layer.proj_clip)
     return layer.run(cell, cell.projected(), [parts.output, parts.cell])
 
 
 @either("BIDIRECTIONAL_SEQUENCE_LSTM")
 def bidirectional_lstm(
-    x: Operand,
-    *inputs: Operand | None,
-    layer: Recurrence,
-    cell_clip: float,
-    proj_clip: float,
-    merge_outputs: bool,
+    x: Operand, *inputs: Operand | None, layer: LstmOptions, merge_outputs: bool
 ) -> list[Value]:
     refuse_second_input(inputs[38:])
     outputs = []
     for way in (0, 1):
         parts = LstmParts.of((*inputs[17 * way :][:17], *inputs[34 + 2 * way :][:2]))
-        outputs.append(_in_floats(x, parts, layer, cell_clip, proj_clip, reverse=way == 1))
+        outputs.append(_in_floats(x, parts, layer, reverse=way == 1))
     return both_ways(outputs[0], outputs[1], merge_outputs)
 
 
-def _in_floats(
-    x: Operand,
-    parts: LstmParts,
-    layer: Recurrence,
-    cell_clip: float,
-    proj_clip: float,
-    reverse: bool = False,
-) -> Value:
+def _in_floats(x: Operand, parts: LstmParts, layer: LstmOptions, reverse: bool = False) -> Value:
     require(
         layer.fused_activation_function != NONE,
         "it has no activation, and LiteRT then puts a gate in the place of the cell's state",
@@ -68,14 +54,15 @@ def _in_floats(
             return output
         output = layer.dense([parts.projection], parts.output)(output)
         output = output + parts.projection_bias.value if parts.projection_bias else output
-        return tensor.clip(output, -proj_clip, proj_clip) if proj_clip > 0 else output
+        limit = layer.proj_clip
+        return tensor.clip(output, -limit, limit) if limit > 0 else output
 
     cell = recurrent.Lstm(
         layer.dense(list(parts.recurrent.values()), parts.output),
         parts.order,
         {letter: real_values(symmetric(w, parts.output)) for letter, w in parts.peepholes.items()},
         normalize,
-        cell_clip if cell_clip > 0 else None,
+        layer.cell_clip if layer.cell_clip > 0 else None,
         project,
         activation=layer.activate,
         output_activation=layer.activate,

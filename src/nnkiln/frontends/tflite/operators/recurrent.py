@@ -67,6 +67,12 @@ class Recurrence(Group):
         return outputs.transpose(swap) if projected.rank == 3 else tensor.squeeze(outputs, 0)
 
 
+@dataclass(frozen=True, kw_only=True)
+class LstmOptions(Recurrence):
+    cell_clip: float
+    proj_clip: float
+
+
 def both_ways(forward: Value, backward: Value, merge: bool) -> list[Value]:
     return [tensor.concat([forward, backward], -1)] if merge else [forward, backward]
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from nnkiln.frontends.tflite.arithmetic import centred, clamp, plus, scaled, symmetric
 from nnkiln.frontends.tflite.lstm_parts import LstmParts
-from nnkiln.frontends.tflite.products import MATRIX, Weights, gains, integer_sums, rescaled
+from nnkiln.frontends.tflite.products import MATRIX, Weights, gains, integer_sums
 from nnkiln.frontends.tflite.quantized import tables
 from nnkiln.frontends.tflite.rules import Operand, Site, require_type
 from nnkiln.frontends.tflite.schema import Encoding
@@ -102,7 +102,7 @@ class IntegerLstm:
         units = fixed_size(weights.value, -1) // len(matrices)
         targets = np.repeat([*self.sum_scales.values()], units)
         if self.is_micro:
-            return clamp(rescaled(sums, gains(x, weights, targets), wide=x.dtype == I16), I16)
+            return clamp(scaled(sums, gains(x, weights, targets), wide=x.dtype == I16), I16)
         y = scaled(sums, gains(x, weights, 1).astype(F32) / targets)
         return clamp(y, I16) if x is self.x else y
 
