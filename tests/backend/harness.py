@@ -16,7 +16,7 @@ import numpy as np
 from backend import simde
 
 from nnkiln import targets
-from nnkiln.backend.package import unit, writing
+from nnkiln.backend.package import bundle, unit
 from nnkiln.driver.pipeline import compile_model
 from nnkiln.frontends.builder import Declared, Result, build_model
 from nnkiln.frontends.options import ModelOptions
@@ -61,7 +61,8 @@ def with_variants(model, **choices):
 
 
 def write(program, folder):
-    writing.write(unit.Unit(program, "net", False), folder)
+    folder.mkdir(exist_ok=True)
+    bundle.Bundle(unit.Unit(program, "net", False), "net").write(folder)
 
 
 def interpreted(model, runs):

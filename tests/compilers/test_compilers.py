@@ -9,8 +9,8 @@ from backend import harness
 from compilers import matrix
 from needs import need
 
+from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.unit import Unit
-from nnkiln.backend.package.writing import write
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F16, F32, F64, I8, I32, U16
 from nnkiln.ir.values import apply, elementwise
@@ -53,7 +53,7 @@ def test_fast_math_changes_no_result(compiler, language, target):
 
 def built_for_avr(model, folder, *arguments):
     need(programs=["avr-gcc", "simavr"])
-    write(Unit(harness.compiled(model, "generic"), "net", embed=True), folder)
+    Bundle(Unit(harness.compiled(model, "generic"), "net", embed=True), "net").write(folder)
     return subprocess.run((*AVR, "net.c", *arguments), cwd=folder, capture_output=True, text=True)
 
 

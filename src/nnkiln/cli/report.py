@@ -12,8 +12,8 @@ from nnkiln.cli.feedback import printable
 from nnkiln.cli.findings import Findings
 from nnkiln.formats.nnmp.description import Endpoint
 from nnkiln.formats.nnmp.params import Layout
-from nnkiln.frontends.outline import Listed, Outline
-from nnkiln.runtime.inputs import spelled
+from nnkiln.frontends.outline import Outline
+from nnkiln.ir.types import type_text
 
 
 class Table(NamedTuple):
@@ -74,9 +74,9 @@ def as_data(found: Findings) -> dict[str, Any]:
 def _outline_tables(format: str, outline: Outline) -> tuple[Table, Table, Table]:
     summary = (("format", format), ("layers", f"{len(outline.layers):,}"))
     interface = [
-        (side, listed.name, _declared(listed))
+        (side, x.name, type_text(x.dtype or "?", ["..."] if x.shape is None else x.shape))
         for side, endpoints in (("input", outline.inputs), ("output", outline.outputs))
-        for listed in endpoints
+        for x in endpoints
     ]
     counts = ((name, f"{count:,}") for name, count in _operators(outline).items())
     operators = [("operator", "layers"), *counts]
@@ -85,11 +85,6 @@ def _outline_tables(format: str, outline: Outline) -> tuple[Table, Table, Table]
 
 def _operators(outline: Outline) -> dict[str, int]:
     return dict(Counter(layer.operator for layer in outline.layers).most_common())
-
-
-def _declared(listed: Listed) -> str:
-    shape = ["..."] if listed.shape is None else ["?" if n is None else n for n in listed.shape]
-    return spelled(listed.dtype or "?", shape)
 
 
 def _layout_data(layout: Layout) -> dict[str, Any]:
@@ -130,7 +125,7 @@ def _layout_tables(layout: Layout) -> tuple[Table, Table]:
         *(_endpoint_row("input", endpoint) for endpoint in about.inputs),
         *(_endpoint_row("output", endpoint) for endpoint in about.outputs),
         *(
-            ("state", s.name, spelled(s.dtype, s.shape), f"{s.bytes:,} bytes", "")
+            ("state", s.name, type_text(s.dtype, s.shape), f"{s.bytes:,} bytes", "")
             for s in about.states
         ),
         *(("size", s.name, f"{s.low}..{s.high}", "", "") for s in about.given_sizes),
@@ -142,7 +137,7 @@ def _endpoint_row(kind: str, endpoint: Endpoint) -> tuple[str, ...]:
     return (
         kind,
         endpoint.name,
-        spelled(endpoint.dtype, endpoint.axes),
+        type_text(endpoint.dtype, endpoint.axes),
         f"{endpoint.bytes:,} bytes",
         f"scale {endpoint.scale:.9g}, zero point {endpoint.zero_point}" if endpoint.scale else "",
     )

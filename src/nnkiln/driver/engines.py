@@ -67,12 +67,12 @@ def _library(options: Options) -> Library:
 
 def _build(source: Source, options: Options, folder: Path) -> None:
     # Imported here, so that a cache hit does not pay for importing the compiler.
+    from nnkiln.backend.package.bundle import Bundle
     from nnkiln.backend.package.unit import Unit
-    from nnkiln.backend.package.writing import write
     from nnkiln.driver import pipeline
 
     program = pipeline.compile_program(source, options)
-    write(Unit(program, "net", embed=False), folder)
+    Bundle(Unit(program, "net", embed=False), "net").write(folder)
     library.build(program, folder)
 
 

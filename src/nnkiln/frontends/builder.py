@@ -10,14 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkiln.frontends.input_shapes import Declared as Declared
-from nnkiln.frontends.input_shapes import fixed_sizes, input_shapes, type_text
+from nnkiln.frontends.input_shapes import fixed_sizes, input_shapes
 from nnkiln.frontends.options import EVERY_TENSOR, ModelOptions, check_names
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model, Port, State
 from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.tracing import collecting_effects, collecting_layers
-from nnkiln.ir.types import Array, TensorType
+from nnkiln.ir.types import Array, TensorType, type_text
 from nnkiln.ir.values import Value, apply, conformed, constant
 from nnkiln.support.errors import NnkilnError, located, require
 

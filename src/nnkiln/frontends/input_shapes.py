@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -11,7 +11,7 @@ from nnkiln.frontends.options import ModelOptions, check_names
 from nnkiln.ir import size_parser, tracing
 from nnkiln.ir.size_solver import solve
 from nnkiln.ir.sizes import Size, Symbol, at_most, bounds, symbols_in
-from nnkiln.ir.types import DType, Shape
+from nnkiln.ir.types import DType, Shape, type_text
 from nnkiln.support.errors import NnkilnError, require
 
 DeclaredShape: TypeAlias = Sequence[int | str | None] | None
@@ -63,10 +63,6 @@ def fixed_sizes(entry: Declared, options: ModelOptions) -> list[int | None] | No
     fixed = {name: low for name, (low, high) in options.dims.items() if low == high}
     found = (_size(size, fixed) for size in shape or ())
     return None if shape is None else [n if isinstance(n, int) else None for n in found]
-
-
-def type_text(dtype: DType, shape: Iterable[Size | str | None]) -> str:
-    return f"{dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
 def _shape(entry: Declared, options: ModelOptions) -> DeclaredShape:

@@ -25,7 +25,7 @@ from nnkiln.support.errors import require
 UNBOUNDED = 2**31 - 1
 """The trip count of a loop that only its condition ends."""
 
-_FLAG = TensorType(BOOL, ())
+FLAG = TensorType(BOOL, ())
 
 
 @ops.op
@@ -43,7 +43,7 @@ class If(Control):
     """Run the first body if the first operand is true, else the second, on the other operands."""
 
     def infer(self, condition: TensorType, *operands: TensorType) -> tuple[TensorType, ...]:
-        require(condition == _FLAG, f"{condition} is not a condition")
+        require(condition == FLAG, f"{condition} is not a condition")
         assert all(types_of(body.inputs) == operands for body in self.bodies)
         then, otherwise = (types_of(body.outputs) for body in self.bodies)
         require(
@@ -88,7 +88,7 @@ class Loop(Control):
         assert types_of(body.inputs) == operands
         before, after = operands[: self.carried], types_of(body.outputs[: self.carried])
         require(before == after, f"a loop turns {_listed(before)} into {_listed(after)}")
-        require(not self.conditional or before[:1] == (_FLAG,), "a loop has no condition")
+        require(not self.conditional or before[:1] == (FLAG,), "a loop has no condition")
         scanned = tuple(
             part.type.with_shape(replaced(part.shape, at.axis, at.length))
             for part, at in zip(body.outputs[self.carried :], self.placements, strict=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
+from nnkiln.ir.size_solver import Solution, solve
 from nnkiln.ir.sizes import Symbol, symbols_in
 from nnkiln.ir.types import Array, TensorType
 
@@ -51,6 +52,11 @@ class Model:
         """The dynamic sizes that the caller chooses on each run, through the inputs' shapes."""
         found = symbols_in(*(size for port in self.inputs for size in port.type.shape))
         return tuple(sorted(found, key=lambda symbol: symbol.key))
+
+    @property
+    def size_solutions(self) -> list[Solution]:
+        """How each given size follows from an axis of an input."""
+        return solve([port.type.shape for port in self.inputs])
 
     @property
     def measured_sizes(self) -> tuple[Symbol, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
@@ -29,15 +29,12 @@ def _setting(variable: ContextVar[T], value: T) -> Iterator[T]:
         variable.reset(token)
 
 
-@contextmanager
-def origin(*layers: str) -> Iterator[None]:
+def origin(*layers: str) -> AbstractContextManager[object]:
     """Mark the nodes made inside as coming from these layers of the user's model."""
-    with _setting(current_origin, layers):
-        yield
+    return _setting(current_origin, layers)
 
 
-@contextmanager
-def layer(name: str, kind: str) -> Iterator[None]:
+def layer(name: str, kind: str) -> AbstractContextManager[object]:
     """Record a layer of the source model, and make it the origin of the nodes made inside.
 
     Formats let layers share a name. Such a name gets all their kinds: `Convolution+ReLU`.
@@ -45,24 +42,17 @@ def layer(name: str, kind: str) -> Iterator[None]:
     kinds = _current_layers.get({})
     if kind not in kinds.setdefault(name, kind).split("+"):
         kinds[name] += f"+{kind}"
-    with origin(name):
-        yield
+    return origin(name)
 
 
-@contextmanager
-def collecting_layers() -> Iterator[dict[str, str]]:
+def collecting_layers() -> AbstractContextManager[dict[str, str]]:
     """Gather the name and the kind of each layer that is recorded inside, in order."""
-    kinds: dict[str, str] = {}
-    with _setting(_current_layers, kinds):
-        yield kinds
+    return _setting(_current_layers, {})
 
 
-@contextmanager
-def collecting_effects() -> Iterator[list[Node]]:
+def collecting_effects() -> AbstractContextManager[list[Node]]:
     """Gather the checks and measurements made inside, in order, for the graph being built."""
-    effects: list[Node] = []
-    with _setting(current_effects, effects):
-        yield effects
+    return _setting(current_effects, [])
 
 
 @contextmanager

@@ -30,6 +30,11 @@ def short_name(dtype: DType) -> str:
     return "bool" if dtype == BOOL else f"{dtype.kind}{dtype.itemsize * 8}"
 
 
+def type_text(dtype: DType | str, shape: Iterable[Size | str | None]) -> str:
+    """A type as a user writes it, such as `float32[1, seq, ?]`. None is an unknown size."""
+    return f"{dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
 def limits(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest value of a type; infinities for floats."""
     if dtype.kind == "f":

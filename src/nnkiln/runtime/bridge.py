@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from nnkiln.backend.package.templating import template
-from nnkiln.ir.size_solver import solve
 from nnkiln.ir.sizes import Formula
 from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import TensorInfo
@@ -42,7 +41,6 @@ def source(program: Program) -> str:
         program=program,
         model=model,
         names=names,
-        solutions=solve([port.type.shape for port in model.inputs]),
         dynamic_axes=[size for size in axes if isinstance(size, Formula)],
         header_words=HEADER_WORDS,
     )

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkiln.backend.emit import Program
+from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.status import Status
 from nnkiln.backend.package.templating import template
 from nnkiln.backend.package.unit import Unit
-from nnkiln.backend.package.writing import write
 from nnkiln.formats import saved_state
 from nnkiln.ir.sizes import Symbol, fixed, substitute
 from nnkiln.ir.types import Array
@@ -44,9 +44,10 @@ class EmulatedRunner(GraphRunner):
         with files.attempting("make a temporary folder"):
             self.folder = Path(tempfile.mkdtemp(prefix="nnkiln-"))
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
-        write(Unit(program, "net", embed=False), self.folder)
         exchange = template("exchange.h.j2", __package__).render(model=program.model)
-        (self.folder / "exchange.h").write_text(exchange, "ascii")
+        with files.attempting(f"write to {self.folder}"):
+            Bundle(Unit(program, "net", embed=False), "net").write(self.folder)
+            (self.folder / "exchange.h").write_text(exchange, "ascii")
         emulator.build(self.folder, program.target)
         self._start = emulator.load(self.folder)
         self.cost = Cost(0, 0)

@@ -13,7 +13,7 @@ from nnkiln.formats.nnmp.description import DynamicSize, Endpoint
 from nnkiln.ir import size_parser
 from nnkiln.ir.size_solver import solve
 from nnkiln.ir.sizes import Size, Symbol, substitute
-from nnkiln.ir.types import Array, DType
+from nnkiln.ir.types import Array, DType, type_text
 from nnkiln.support.errors import NnkilnError, require
 
 
@@ -49,11 +49,7 @@ class TensorInfo:
         return f"quantise it: {formula}, clipped to {self.dtype}"
 
     def __str__(self) -> str:
-        return f"'{self.name}' is {spelled(self.dtype, self.shape)}"
-
-
-def spelled(dtype: DType | str, shape: Sequence[int | str]) -> str:
-    return f"{dtype}[{', '.join(map(str, shape))}]"
+        return f"'{self.name}' is {type_text(self.dtype, self.shape)}"
 
 
 def checked(
@@ -169,7 +165,8 @@ def _shape_hint(shape: tuple[int, ...], info: TensorInfo) -> str:
         return "a run takes one sample: loop over the first axis"
     if len(shape) != rank:
         return f"give an array with {rank} axes"
-    return f"give an array of that shape, or {_recompile_hint(shape, info)}"
+    sizes = ",".join(map(str, shape))
+    return f"give an array of that shape, or compile with --input-shape {info.name}={sizes}"
 
 
 def _channels_hint(shape: tuple[int, ...], info: TensorInfo) -> str | None:
@@ -182,9 +179,5 @@ def _channels_hint(shape: tuple[int, ...], info: TensorInfo) -> str | None:
     return None
 
 
-def _recompile_hint(shape: tuple[int, ...], info: TensorInfo) -> str:
-    return f"compile with --input-shape {info.name}={','.join(map(str, shape))}"
-
-
 def _mismatch(array: Array, info: TensorInfo, *hints: str) -> NnkilnError:
-    return NnkilnError(f"input {info}, but {spelled(array.dtype, array.shape)} is given", *hints)
+    return NnkilnError(f"input {info}, but {type_text(array.dtype, array.shape)} is given", *hints)

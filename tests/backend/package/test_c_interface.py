@@ -13,10 +13,11 @@ import pytest
 from runtime import handmade, models
 
 import nnkiln
+from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.unit import Unit
-from nnkiln.backend.package.writing import write
 from nnkiln.formats import saved_state
 from nnkiln.formats.nnmp import params
+from nnkiln.support import files
 
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic")
 SANITIZED = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -27,6 +28,11 @@ COMPILERS = {
     "clang++": ("clang++", "-std=c++17", "-x", "c++", "-O2"),
     "sanitized": ("gcc", "-std=c99", *SANITIZED),
 }
+
+
+def write(unit, folder):
+    with files.staged(folder) as stage:
+        Bundle(unit, unit.name).write(stage)
 
 
 def build(compiler, folder, *arguments):

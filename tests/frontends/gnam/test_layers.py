@@ -20,7 +20,7 @@ from nnkiln.formats.gnam.records import (
     Tensor,
     Transpose,
 )
-from nnkiln.frontends import gnam
+from nnkiln.frontends.gnam.importer import import_network
 from nnkiln.frontends.options import ModelOptions
 from nnkiln.ir import ops
 
@@ -149,7 +149,7 @@ def test_sums_stay_in_the_vector_types():
     for bits, count in ((8, 1), (10, 1), (16, 2)):
         b = Builder()
         b.output(b.affine(b.input(64), 16, bits, b.segments()))
-        nodes = gnam.import_network(b.network(), ModelOptions()).graph.nodes
+        nodes = import_network(b.network(), ModelOptions()).graph.nodes
         products = [node for node in nodes if isinstance(node.op, ops.MatMul)]
         assert [node.op.dtype for node in products] == [I32] * count
         assert all(node.args[0].dtype == I16 and node.args[1].node.is_static for node in products)
@@ -162,7 +162,7 @@ def test_padding_that_zero_weights_ignore_is_not_state():
     weights[:, :5] = 1
     y = b.add(Affine, view(x, (8, 1)), (8, 1), b.put(weights), b.random((8,), I32), None, at=0)
     b.output(y)
-    assert gnam.import_network(b.network(), ModelOptions()).states == ()
+    assert import_network(b.network(), ModelOptions()).states == ()
 
 
 def test_refusals(tmp_path):

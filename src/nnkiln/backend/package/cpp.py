@@ -13,22 +13,6 @@ from nnkiln.support.errors import require
 
 MAX_DIMS = 8
 
-_RESERVED_NAMES = """
-    alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept
-    const consteval constexpr constinit continue decltype default delete do double else enum
-    explicit export extern false float for friend goto if inline int linux long main mutable
-    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
-    requires return short signed sizeof static std struct switch template this throw true try
-    typedef typeid typename union unix unsigned using virtual void volatile while xor xor_eq
-    clock exp log rand random remove select signal sin system time
-"""
-"""C++ keywords, and global names of the C library that are likely choices for a model's name."""
-
-
-def check_namespace(name: str) -> None:
-    is_free = name not in _RESERVED_NAMES.split()
-    require(is_free, f"'{name}' cannot name a C++ namespace", "choose another with --name")
-
 
 @dataclass(frozen=True)
 class Accessors(TensorArgument):

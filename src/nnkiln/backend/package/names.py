@@ -38,6 +38,17 @@ _CMAKE_WORDS = """
 SYSTEM_FAMILIES = re.compile(r"(IOPOL|PTHREAD|SYS|TARGET_OS|pthread)_\w+")
 """Global names of the system that share a prefix. system_names.txt lists the others."""
 
+_CPP_WORDS = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept
+    const consteval constexpr constinit continue decltype default delete do double else enum
+    explicit export extern false float for friend goto if inline int linux long main mutable
+    namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
+    requires return short signed sizeof static std struct switch template this throw true try
+    typedef typeid typename union unix unsigned using virtual void volatile while xor xor_eq
+    clock exp log rand random remove select signal sin system time
+"""
+"""C++ keywords, and global names of the C library that are likely choices for a model's name."""
+
 _CLASS_NAMES = ("Index", "MAX_DIMS", "NNModel", "Shape", "Tensor", "TensorOf")
 
 
@@ -54,6 +65,7 @@ def check(name: str, is_cpp: bool, has_cmake: bool) -> None:
     if has_cmake:
         _refuse_if(name in _CMAKE_WORDS.split(), name, "cannot name a CMake target")
     if is_cpp:
+        _refuse_if(name in _CPP_WORDS.split(), name, "cannot name a C++ namespace")
         listed = resources.files(__package__).joinpath("system_names.txt").read_text("ascii")
         is_taken = SYSTEM_FAMILIES.fullmatch(name) or name in (*listed.split(), *_CLASS_NAMES)
         _refuse_if(is_taken, name, "is taken in C++, so it cannot name a namespace")

@@ -18,7 +18,6 @@ from nnkiln.formats.nnmp.description import Endpoint
 from nnkiln.formats.nnmp.params import Layout
 from nnkiln.ir.model import Port
 from nnkiln.ir.ops import Fault
-from nnkiln.ir.size_solver import Solution, solve
 from nnkiln.ir.sizes import Symbol, lower
 from nnkiln.targets import Target
 
@@ -122,11 +121,6 @@ class Unit:
     def size_names(self) -> dict[Symbol, str]:
         symbols = (*self.program.model.given_sizes, *self.program.model.measured_sizes)
         return {symbol: f"size{at}" for at, symbol in enumerate(symbols)}
-
-    @property
-    def size_solutions(self) -> list[Solution]:
-        """How each given size follows from an axis of an input."""
-        return solve([port.type.shape for port in self.program.model.inputs])
 
     @property
     def saved_states(self) -> list[tuple[Region, int]]:

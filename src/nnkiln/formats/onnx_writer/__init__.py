@@ -16,7 +16,6 @@ from nnkiln.formats.onnx_writer.scope import Names, Scope, described
 from nnkiln.frontends.builder import unique_names
 from nnkiln.frontends.onnx.graphs import all_tensors
 from nnkiln.ir.model import Model
-from nnkiln.ir.size_solver import solve
 from nnkiln.ir.types import BOOL, Array
 
 
@@ -40,7 +39,7 @@ def write(model: Model, next_names: Mapping[str, str]) -> Written:
     outputs = unique_names((*inputs, *wanted), "output")[len(inputs) :]
     scope = Scope(Names((*inputs, *outputs)))
 
-    for found in solve([port.type.shape for port in model.inputs]):
+    for found in model.size_solutions:
         size = scope.add("Shape", inputs[found.input], start=found.axis, end=found.axis + 1)
         if found.offset != 0:
             size = scope.add("Sub", size, scope.vector([found.offset]))

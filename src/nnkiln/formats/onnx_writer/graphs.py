@@ -9,14 +9,12 @@ from onnx import ValueInfoProto
 from nnkiln.formats.onnx_writer.nodes import flipped, write_value
 from nnkiln.formats.onnx_writer.scope import Scope, described
 from nnkiln.ir import ops
-from nnkiln.ir.control import If, Loop, Placement
+from nnkiln.ir.control import FLAG, If, Loop, Placement
 from nnkiln.ir.elements import extent
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.types import BOOL, I64, TensorType
+from nnkiln.ir.types import I64, TensorType
 from nnkiln.ir.values import Node, Value
 from nnkiln.support.errors import located
-
-_FLAG = TensorType(BOOL, ())
 
 
 def write_graph(scope: Scope, graph: Graph, inputs: Sequence[str]) -> list[str]:
@@ -57,7 +55,7 @@ def _write_if(scope: Scope, op: If, args: Sequence[str]) -> list[str]:
 
 def _write_loop(scope: Scope, op: Loop, args: Sequence[str], results: Sequence[Value]) -> list[str]:
     (body,), inner, carried = op.bodies, scope.nested(), op.carried
-    types = [TensorType(I64, ()), _FLAG, *(value.type for value in results[:carried])]
+    types = [TensorType(I64, ()), FLAG, *(value.type for value in results[:carried])]
     inputs = [_declared(inner, type) for type in types]
     counter, goes_on, *current = (info.name for info in inputs)
     inner.bind(op.counter, counter)

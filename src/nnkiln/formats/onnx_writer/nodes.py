@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkiln.formats.onnx_writer.operators import Operator
-from nnkiln.formats.onnx_writer.scope import Scope, element_code
+from nnkiln.formats.onnx_writer.scope import Scope
 from nnkiln.ir import ops
 from nnkiln.ir.composites import Softmax
 from nnkiln.ir.sizes import Size, lower
@@ -45,9 +45,9 @@ def write_value(scope: Scope, value: Value, args: Sequence[str]) -> str:
         case ops.Map(function):
             return _map(scope, function, value.dtype, args)
         case ops.Cast(dtype):
-            return scope.add("Cast", *args, to=element_code(dtype))
+            return scope.cast(args[0], dtype)
         case ops.Bitcast(dtype) if "f" not in (dtype.kind, value.args[0].dtype.kind):
-            return scope.add("Cast", *args, to=element_code(dtype))
+            return scope.cast(args[0], dtype)
         case ops.Reshape(shape):
             may_be_empty = {"allowzero": 1} if 0 in map(lower, shape) else {}
             return scope.add("Reshape", *args, scope.vector(shape), **may_be_empty)
@@ -106,7 +106,7 @@ def _map(scope: Scope, function: str, dtype: DType, args: Sequence[str]) -> str:
 
 
 def _indices(scope: Scope, indices: Value, name: str) -> str:
-    return name if indices.dtype == I64 else scope.add("Cast", name, to=element_code(I64))
+    return name if indices.dtype == I64 else scope.cast(name, I64)
 
 
 def _slice(scope: Scope, op: ops.Slice, x: str, whole: Shape) -> str:
@@ -128,7 +128,7 @@ def _suppress(
     """Write `Suppress` as NonMaxSuppression on descending dummy scores, scattered into a mask."""
     zero, one = scope.constant(0, F32), scope.constant(1, F32)
     order = scope.add("Range", *map(scope.scalar, (shape[1], 0, -1)))
-    scores = scope.add("Where", candidates, scope.add("Cast", order, to=element_code(F32)), zero)
+    scores = scope.add("Where", candidates, scope.cast(order, F32), zero)
     scores = scope.add("Unsqueeze", scores, scope.vector([1]))
     chosen = scope.add("NonMaxSuppression", boxes, scores, scope.vector([limit]), overlap, zero)
     marks = scope.add("Expand", one, scope.add("Shape", chosen, end=1))

@@ -61,6 +61,9 @@ class Scope:
     def add(self, kind: str, *inputs: str, **attributes: Any) -> str:
         return self.many(kind, inputs, 1, **attributes)[0]
 
+    def cast(self, x: str, dtype: DType) -> str:
+        return self.add("Cast", x, to=helper.np_dtype_to_tensor_dtype(dtype))
+
     def constant(self, data: Any, dtype: DType | None = None) -> str:
         array = np.asarray(data, dtype)
         # onnxruntime may rewrite int8 weights and zero points, and fails if layers share them.
@@ -130,13 +133,9 @@ class Scope:
         return graph
 
 
-def element_code(dtype: DType) -> int:
-    return helper.np_dtype_to_tensor_dtype(dtype)
-
-
 def described(name: str, type: TensorType) -> ValueInfoProto:
     shape = [size if isinstance(size, int) else _dim_param(size) for size in type.shape]
-    return helper.make_tensor_value_info(name, element_code(type.dtype), shape)
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(type.dtype), shape)
 
 
 def _dim_param(size: Formula) -> str:

@@ -11,8 +11,6 @@ from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
 
-__all__ = ["companions", "import_network", "load", "outline", "recognizes", "supported"]
-
 
 def recognizes(data: bytes) -> bool:
     return data.startswith(binary.MAGIC)

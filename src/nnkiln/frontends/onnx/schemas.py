@@ -6,14 +6,11 @@ from collections.abc import Sequence
 from functools import cache
 
 import onnx
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto
+from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
 from onnx.defs import OpSchema
 
-from nnkiln.frontends.onnx.tensors import ELEMENT_TYPES
 from nnkiln.ir.values import Value
 from nnkiln.support.errors import NnkilnError, require
-
-_CODES = {dtype: code for code, dtype in ELEMENT_TYPES.items()}
 
 
 @cache
@@ -82,4 +79,4 @@ def _type_proto(value: Value | None) -> TypeProto:
     if value is None:
         return TypeProto()
     shape = [size if isinstance(size, int) else None for size in value.shape]
-    return onnx.helper.make_tensor_type_proto(_CODES[value.dtype], shape)
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)

@@ -11,7 +11,6 @@ import numpy as np
 from nnkiln.formats import kaldi
 from nnkiln.formats.numpy_files import read_arrays
 from nnkiln.ir.model import Model, Port
-from nnkiln.ir.size_solver import solve
 from nnkiln.ir.sizes import Size, Symbol, fixed_all, substitute
 from nnkiln.ir.types import Array
 from nnkiln.support.errors import NnkilnError, located, require
@@ -65,7 +64,7 @@ def from_arrays(arrays: Mapping[str, Array], model: Model) -> Data:
     counts = ", ".join(f"'{name}' has {list(axes)}" for name, axes in leading.items())
     require(len(set(leading.values())) == 1, f"the inputs differ in their samples: {counts}")
     shapes = [x.shape[len(axes) :] for x, axes in zip(columns, leading.values(), strict=True)]
-    sizes = _sizes_of(shapes, model.inputs)
+    sizes = _sizes_of(shapes, model)
     return [
         Sample(tuple(np.asarray(column[index]) for column in columns), sizes, index[-1] == 0)
         for index in np.ndindex(leading[model.inputs[0].name])
@@ -116,15 +115,16 @@ def _leading_axes(shape: tuple[int, ...], port: Port, has_state: bool) -> tuple[
     return shape[:extra]
 
 
-def _sizes_of(shapes: Sequence[Sequence[int]], ports: Sequence[Port]) -> dict[Symbol, int]:
+def _sizes_of(shapes: Sequence[Sequence[int]], model: Model) -> dict[Symbol, int]:
     """Solve for the dynamic sizes, from the shape of one sample of each input."""
     sizes: dict[Symbol, int] = {}
-    for solution in solve([port.type.shape for port in ports]):
+    for solution in model.size_solutions:
         size, (low, high) = solution.value(shapes, sizes), solution.symbol.bounds
-        made = f"the data for input '{ports[solution.input].name}': it makes '{solution.symbol}'"
+        port = model.inputs[solution.input]
+        made = f"the data for input '{port.name}': it makes '{solution.symbol}'"
         require(low <= size <= high, f"{made} {size}, which is outside {low}..{high}")
         sizes[solution.symbol] = size
-    for port, shape in zip(ports, shapes, strict=True):
+    for port, shape in zip(model.inputs, shapes, strict=True):
         for axis, size in zip(port.type.shape, shape, strict=True):
             made, first = f"the data for input '{port.name}': it makes", substitute(axis, sizes)
             require(first == size, f"{made} '{axis}' {size}, which is already {first}")
