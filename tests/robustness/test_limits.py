@@ -50,7 +50,7 @@ def test_the_deepest_branches_compile():
 
 
 def test_folded_constants_are_bounded_in_all(monkeypatch):
-    monkeypatch.setattr(limits, "MOST_FOLDED_BYTES", 1 << 20)
+    monkeypatch.setattr(limits, "MAX_FOLDED_BYTES", 1 << 20)
     excesses.generated(excesses.doubled(16))
     with pytest.raises(nnkiln.NnkilnError, match="more than 1,048,576 bytes of constants"):
         excesses.generated(excesses.doubled(17))
@@ -83,9 +83,9 @@ def gnam_layers(_):
 @pytest.mark.parametrize("sample", [caffe_layers, tflite_branches, gnam_layers])
 def test_nodes_are_bounded_in_each_format(sample, tmp_path, monkeypatch):
     path, count = sample(tmp_path)
-    monkeypatch.setattr(limits, "MOST_NODES", count)
+    monkeypatch.setattr(limits, "MAX_NODES", count)
     assert nnkiln.interpret(path).outputs
-    monkeypatch.setattr(limits, "MOST_NODES", count - 1)
+    monkeypatch.setattr(limits, "MAX_NODES", count - 1)
     with pytest.raises(nnkiln.NnkilnError, match=f"more than {count - 1} nodes"):
         nnkiln.interpret(path)
 

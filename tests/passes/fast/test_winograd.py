@@ -1,7 +1,5 @@
 """Winograd's two algorithms save multiplications, and may cost next to no accuracy."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from backend import harness
@@ -102,7 +100,7 @@ def test_paired_convolutions_in_bands(threads):
 
     runs = [[rng.normal(size=(2, 27, 22, 97)).astype(F32)]]
     model = harness.model_of(block, *runs[0])
-    program = paired(model, dataclasses.replace(PAIRING, cache_bytes=2**19), threads=threads)
+    program = paired(model, PAIRING.with_machine(cache_bytes=2**19), threads=threads)
     assert count(program, "paired_product") == 2
     found = harness.executed(program, runs, harness.SANITIZED)
     assert harness.differences(found, harness.interpreted(model, runs), 1e-5) == {}
@@ -127,7 +125,7 @@ def test_bands_of_a_strided_convolution_of_any_height():
         return [windows.conv(x, w, (2, 2), (1, 1), [(0, 1)] * 2)]
 
     model = harness.model_of(strided, (F32, (1, "n", 200, 64)), dims={"n": (1, 40)})
-    program = paired(model, dataclasses.replace(PAIRING, cache_bytes=2**20))
+    program = paired(model, PAIRING.with_machine(cache_bytes=2**20))
     assert count(program, "paired_product") == 1
     runs = [[rng.normal(size=(1, rows, 200, 64)).astype(F32)] for rows in (1, 6, 39)]
     found = harness.executed(program, runs)

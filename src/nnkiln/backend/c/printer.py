@@ -121,7 +121,8 @@ class Printer:
 
 def _comment(text: str, indent: str) -> list[str]:
     inside = comment(text).removesuffix(" */")
-    width, hanging = MAX_LINE_LENGTH - len(" */"), f"{indent}   "
+    # Branches may nest so deeply that the indentation alone fills a line.
+    width, hanging = max(MAX_LINE_LENGTH - len(" */"), len(indent) + 40), f"{indent}   "
     # A backslash at the end of a line is harmless here, since the next starts with spaces.
     lines = textwrap.wrap(inside, width, initial_indent=indent, subsequent_indent=hanging)
     return [*lines[:-1], f"{lines[-1]} */"]
