@@ -184,14 +184,14 @@ def _norms() -> Iterator[Layer]:
     yield Layer("l2_norm_channels", l2, x=data(1, 256, 60, 80), axes=[1])  # SuperPoint
     yield Layer("lrn", "y = LRN<size=5>(x)", x=data(1, 96, 55, 55))  # AlexNet
     for op in ("Softmax", "ArgMax"):
-        for name, axis, shape in (
-            ("vocabulary", -1, (1, 50257)),
-            ("rows", -1, (1, 12, 128, 128)),
-            ("channels", 1, (1, 21, 128, 128)),
-            ("short_rows", -1, (1, 4420, 2)),
-            ("middle", 2, (1, 4, 16, 8400)),  # YOLOv8
+        for name, axis, x in (
+            ("vocabulary", -1, data(1, 50257)),
+            ("rows", -1, data(1, 12, 128, 128)),
+            ("channels", 1, data(1, 21, 128, 128)),
+            ("short_rows", -1, data(1, 4420, 2)),
+            ("middle", 2, data(1, 4, 16, 8400)),  # YOLOv8
         ):
-            yield Layer(f"{op.lower()}_{name}", f"y = {op}<axis={axis}>(x)", x=Data(shape))
+            yield Layer(f"{op.lower()}_{name}", f"y = {op}<axis={axis}>(x)", x=x)
     yield Layer("log_softmax", "y = LogSoftmax(x)", x=data(1, 250, 1024))  # CTC
     yield Layer("mean_channels", "y = ReduceMean(x, axes)", x=data(1, 64, 56, 56), axes=[1])
     yield Layer("max_points", "y = ReduceMax(x, axes)", x=data(1, 1024, 1024), axes=[2])  # PointNet
@@ -242,14 +242,14 @@ def _movement() -> Iterator[Layer]:
     picks = Data((1, 64, 512), (0, 1024), "int64")
     yield Layer("gather_elements", "y = GatherElements<axis=2>(x, i)", x=data(1, 64, 1024), i=picks)
     yield Layer("concat", "y = Concat<axis=1>(a, b)", a=data(1, 64, 40, 40), b=data(1, 64, 40, 40))
-    for name, shape, k in (
-        ("top_k_vocabulary", (1, 50257), 50),
-        ("top_k_boxes", (1, 8400), 300),
-        ("top_k_neighbours", (1, 1024, 1024), 20),
-        ("top_k_experts", (1, 512, 8), 2),
-        ("sort", (1, 4096), 4096),
+    for name, x, k in (
+        ("top_k_vocabulary", data(1, 50257), 50),
+        ("top_k_boxes", data(1, 8400), 300),
+        ("top_k_neighbours", data(1, 1024, 1024), 20),
+        ("top_k_experts", data(1, 512, 8), 2),
+        ("sort", data(1, 4096), 4096),
     ):
-        yield Layer(name, "y, i = TopK(x, k)", x=Data(shape), k=[k])
+        yield Layer(name, "y, i = TopK(x, k)", x=x, k=[k])
     yield Layer("cumsum_rows", "y = CumSum(x, axis)", x=data(1, 64, 4096), axis=2)
     yield Layer("cumsum_columns", "y = CumSum(x, axis)", x=data(1, 512, 256), axis=1)
 

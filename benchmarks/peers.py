@@ -183,8 +183,8 @@ _MNN_TYPES = {
     "int32": ("Int", np.int32),
     "int64": ("Int", np.int32),
     "uint8": ("Uint8", np.uint8),
-    "int8": ("Uint8", np.uint8),  # Python cannot name int8, and the bytes are the same.
 }
+"""MNN's Python interface has no name for int8, so it cannot run a model with such inputs."""
 
 
 def _ncnn(case: Case, threads: int) -> Loaded:
