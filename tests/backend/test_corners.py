@@ -134,3 +134,36 @@ def test_long_chains(name):
         return [x]
 
     assert_agrees(harness.model_of(chain, floats(6, 6)), [[floats(6, 6)]], "generic")
+
+
+@pytest.mark.parametrize("target", ["generic", "avx2", "avx512"])
+def test_sorts_and_top_k_are_stable_and_put_nan_last(target):
+    def sorts(*inputs):
+        return {
+            f"{at} {descending} {count}": tensor.narrow(order, 1, 0, min(count, x.shape[1]))
+            for (at, x), descending in itertools.product(enumerate(inputs), (False, True))
+            for count in (1, 7, 999)
+            for order in [tensor.argsort(x, 1, descending)]
+        }
+
+    random, special = np.random.default_rng(0), [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1e-42]
+    values = np.concatenate([special, random.integers(-9, 9, 9) / 3])
+    inputs = [
+        random.choice(values, (3, n)).astype(t) for t, n in ((F32, 201), (F32, 11), (F64, 50))
+    ]
+    inputs.append(random.choice([*limits(I64), -1, 0, 1, 2**32, 2**31], (2, 40)).astype(I64))
+    assert_agrees(harness.model_of(sorts, *inputs), [inputs], target, harness.SANITIZED)
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512", harness.SSE2])
+def test_transposes_and_strides_at_every_kind_of_edge(target):
+    shapes = [(rows, columns) for rows in (2, 3, 4, 7, 33) for columns in (2, 3, 5, 16, 37)]
+
+    def moved(*inputs):
+        transposed = [x.mT for x in inputs]
+        products = [(x @ constant(floats(x.shape[1], 21))).mT for x in inputs[::4]]
+        spaced = [tensor.slice_axis(inputs[-1], 1, 1, None, step) for step in (2, 3, 4, 5)]
+        return [*transposed, *products, *spaced]
+
+    inputs = [floats(*shape) for shape in shapes]
+    assert_agrees(harness.model_of(moved, *inputs), [inputs], target, harness.SANITIZED)

@@ -163,7 +163,7 @@ def test_literals(target):
     assert faults(harness.model_of(with_literals, *inputs), inputs, target) == []
 
 
-# For each function: its exact value, where it is measured, and the error that `vector.h` states.
+# For each function: its exact value, where it is measured, and its stated error.
 ULP = None
 ACCURACY = {
     "exp": (np.exp, (-3e38, 88.72), 3, ULP),
@@ -172,6 +172,19 @@ ACCURACY = {
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), (-86.98, 3e38), 4, ULP),
     "tanh": (np.tanh, (-3e38, 3e38), 1, 4e-7),
     "erf": (np.vectorize(math.erf), (-3e38, 3e38), 1, 4e-7),
+    "expm1": (np.expm1, (-3e38, 88.72), 3, ULP),
+    "log1p": (np.log1p, (-0.99999994, 3.4e38), 3, ULP),
+    "sinh": (np.sinh, (-89.41, 89.41), 3, ULP),
+    "cosh": (np.cosh, (-89.41, 89.41), 3, ULP),
+    "asinh": (np.arcsinh, (-3.4e38, 3.4e38), 4, ULP),
+    "acosh": (np.arccosh, (1, 3.4e38), 4, ULP),
+    "atanh": (np.arctanh, (-0.99999994, 0.99999994), 4, ULP),
+    "sin": (np.sin, (-3.4e38, 3.4e38), 4, ULP),
+    "cos": (np.cos, (-3.4e38, 3.4e38), 4, ULP),
+    "tan": (np.tan, (-3.4e38, 3.4e38), 5, ULP),
+    "asin": (np.arcsin, (-1, 1), 4, ULP),
+    "acos": (np.arccos, (-1, 1), 4, ULP),
+    "atan": (np.arctan, (-3.4e38, 3.4e38), 4, ULP),
 }
 
 
@@ -182,7 +195,8 @@ def samples():
     patterns = random.integers(0, 2**32, 100_000, np.uint32).view(F32)
     usual = [random.uniform(-reach, reach, 100_000) for reach in (2, 10, 105)]
     is_normal = np.isfinite(patterns) & (np.abs(patterns) > 2 * np.finfo(F32).tiny)
-    return np.concatenate([patterns[is_normal], *usual]).astype(F32)
+    quarter_turns = np.arange(1, 25_000) * np.pi / 2  # where reducing an angle loses the most bits
+    return np.concatenate([patterns[is_normal], *usual, quarter_turns]).astype(F32)
 
 
 @pytest.mark.parametrize("target", ["generic", "avx2", "avx512", harness.SSE2])
@@ -196,11 +210,31 @@ def test_stated_accuracy(target):
         unit = np.spacing(np.abs(want).astype(F32)).astype(F64)
         unit = np.maximum(unit, relative * np.abs(want)) if relative else unit
         assert (np.abs(found[name][inside] - want) / unit).max() <= most, name
-    assert max(np.abs(found[name]).max() for name in ("sigmoid", "tanh")) <= 1
+    assert max(np.abs(found[name]).max() for name in ("sigmoid", "tanh", "sin", "cos")) <= 1
     # Far out they are exact, or a GELU's error would grow with its operand.
     far = np.abs(x) > 100
     for name, low in (("sigmoid", 0), ("tanh", -1), ("erf", -1)):
         assert (found[name][far] == np.where(x[far] > 0, 1, low)).all(), name
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512", harness.SSE2])
+def test_stated_accuracy_with_two_operands(target):
+    x = samples()
+    y = np.random.default_rng(1).permutation(x) / np.resize(F32.type([1, 3, 30]), len(x))
+
+    def functions(x, y):
+        return [elementwise("pow", elementwise("abs", x), y), elementwise("atan2", y, x)]
+
+    program = harness.compiled(harness.model_of(functions, x, y), target)
+    (found,) = harness.executed(program, [[x, y]])
+    with np.errstate(all="ignore"):
+        exact = np.abs(x).astype(F64) ** y, np.arctan2(y, x, dtype=F64)
+        for got, want, most in zip(found.values(), exact, (8, 4), strict=True):
+            is_finite = np.isfinite(want.astype(F32))
+            assert (np.abs(got - want) / np.spacing(np.abs(want), dtype=F32))[
+                is_finite
+            ].max() <= most
+            assert np.isinf(got[~is_finite]).all()
 
 
 @pytest.mark.parametrize("target", ["generic", "avx2"])

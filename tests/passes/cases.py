@@ -8,12 +8,12 @@ import numpy as np
 from nnkiln import targets
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.composites import ConvTranspose, Softmax
-from nnkiln.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8
+from nnkiln.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U32, U64
 from nnkiln.ir.values import apply, constant, elementwise, literal, matmul
 from nnkiln.passes.fast import phases, sparsity, winograd, winograd_inner_product
 from nnkiln.passes.options import DEFAULT
 from nnkiln.passes.quantized import dequantize, dot_products, rescaling, weight_only
-from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement, updates
+from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement, sorting, updates
 from nnkiln.passes.tiling import tile_and_fuse
 
 AVX2, VNNI, ZEN4 = map(targets.find, ("avx2", "avx512-vnni", "zen4"))
@@ -97,6 +97,10 @@ def scaled(x):
 def decoded(*scales):
     """A [4, 6] matrix, with a zero point and a scale of this shape."""
     return weight_only.decode(weights(4, 6, dtype=I8), weights(*scales, dtype=I8), weights(*scales))
+
+
+def smallest(x, count=None):
+    return apply(ops.Smallest(count or x.shape[-1]), x)
 
 
 def recoded(x):
@@ -296,6 +300,25 @@ LOWERING = {
             lambda x=IMAGE: apply(ConvTranspose((2, 3), (2, 1), 2), x, weights(3, 2, 4, 6)),
         ],
         [lambda x=X: -x],
+    ),
+    sorting.sort_keys: (
+        [
+            lambda x=(dtype, (3, 40)), descending=descending: tensor.argsort(x, 1, descending)
+            for dtype in (F32, F64, I8, I64, U32, U64)
+            for descending in (False, True)
+        ],
+        [lambda x=WORDS: smallest(x)],
+    ),
+    sorting.select_only_the_first: (
+        [lambda x=WORDS: tensor.narrow(smallest(x), 1, 0, 40)],
+        [
+            lambda x=WORDS: tensor.narrow(smallest(x), 1, 1, 40),
+            lambda x=WORDS: shared(smallest(x), lambda y: tensor.narrow(y, 1, 0, 40)),
+        ],
+    ),
+    sorting.sort_by_counting: (
+        [lambda x=(I32, (5, 2, 32)): smallest(x & 7), lambda x=(I32, (9,)): smallest(x, 2)],
+        [lambda x=WORDS: smallest(x)],
     ),
     legalize.widen_halves: (
         [lambda x=(F16, (4, 6)): tensor.maximum(x, -x).mT],

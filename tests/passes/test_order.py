@@ -73,6 +73,8 @@ PASSES = [
     case("batch_norm", lambda x=X: (x @ weights(6, 3)) * weights(1, 3), {"mul": 0}),
     case("phases", lambda x=IMAGE: cases.upsampled(x, 3, 2), {"if": 1}),
     case("decompose", lambda x=X: apply(Softmax(1), x), {"softmax": 0}),
+    case("counting", lambda x=X: tensor.argsort(x), {"smallest": 0}),
+    case("counting is long", lambda x=X: tensor.argsort(x), {"smallest": 1}, optimize="memory"),
     case("dots", lambda x=BYTES: product(x), {"recode": 1}),
     case("dots after a clamp", lambda x=BYTES: tensor.maximum(cases.rounded(x), 0), {"shr": 1}),
     case("shifts", lambda x=BYTES: cases.rounded(x), {"shr_round": 0}),

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from nnkiln.ir import ops
 from nnkiln.ir.ops.base import Reach
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.values import Value, types_of
 
 
 def reaches_of(value: Value, axis: int) -> list[Reach | None] | None:
-    """`Formulaic.reaches` for any value: None if it cannot be computed in slices along `axis`."""
-    if isinstance(value.op, ops.Formulaic):
-        return value.op.reaches(axis, *types_of(value.args))
-    return None
+    """None if the value cannot be computed in slices along `axis`."""
+    return value.op.reaches(axis, *types_of(value.args))
 
 
 def span_read(reach: Reach, start: Size, count: Size) -> tuple[Size, Size]:

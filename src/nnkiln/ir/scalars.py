@@ -125,7 +125,7 @@ FUNCTIONS: dict[str, Function] = {
     # Integer `div` rounds toward zero, and `rem` has the sign of the dividend, as in C.
     "div": Function(2, NUMBER, _divide, _sizes_divide, cost=6),
     "rem": Function(2, NUMBER, np.fmod, lambda a, b: a - _sizes_divide(a, b) * b, cost=100),
-    "pow": Function(2, NUMBER, _power, cost=100),
+    "pow": Function(2, NUMBER, _power, cost=50),
     "neg": Function(1, NUMBER, np.negative, operator.neg),
     "abs": Function(1, NUMBER, np.abs, lambda a: sizes.maximum(a, -a)),
     # `min` and `max` give NaN if either operand is NaN. `greatest` is a `max` that may then give
@@ -167,13 +167,13 @@ FUNCTIONS: dict[str, Function] = {
     "tanh": Function(1, FLOAT, np.tanh, cost=20),
     "sigmoid": Function(1, FLOAT, _sigmoid, cost=20),
     "erf": Function(1, FLOAT, _erf, cost=20),
-    "atan2": Function(2, FLOAT, np.arctan2, cost=100),
+    "atan2": Function(2, FLOAT, np.arctan2, cost=30),
     **{
-        name: Function(1, FLOAT, getattr(np, name), cost=100)
+        name: Function(1, FLOAT, getattr(np, name), cost=24)
         for name in ("sin", "cos", "tan", "sinh", "cosh", "log1p", "expm1")
     },
     **{
-        f"a{name}": Function(1, FLOAT, getattr(np, f"arc{name}"), cost=100)
+        f"a{name}": Function(1, FLOAT, getattr(np, f"arc{name}"), cost=36)
         for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
     },
 }

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.sizes import Size, Symbol, at_most
 from nnkiln.ir.static import known
-from nnkiln.ir.types import BOOL, I64, DType, Shape, replaced
+from nnkiln.ir.types import BOOL, I32, I64, DType, Shape, replaced
 from nnkiln.ir.values import (
     Liftable,
     Value,
@@ -31,15 +31,14 @@ def full(shape: Iterable[Size], fill: Liftable, dtype: DType) -> Value:
     return broadcast_to(lift(fill, dtype), shape)
 
 
-def iota(size: Size) -> Value:
-    """0, 1, ... as int64."""
-    return apply(ops.Iota(size))
+def iota(size: Size, dtype: DType = I64) -> Value:
+    return apply(ops.Iota(size, dtype))
 
 
-def positions(x: Value, axis: int) -> Value:
+def positions(x: Value, axis: int, dtype: DType = I64) -> Value:
     """The indices along `axis` of `x`, shaped to broadcast against `x`."""
     axis = x.axis(axis)
-    return iota(x.shape[axis]).reshape(replaced((1,) * x.rank, axis, x.shape[axis]))
+    return iota(x.shape[axis], dtype).reshape(replaced((1,) * x.rank, axis, x.shape[axis]))
 
 
 def size_vector(shape: Sequence[Size]) -> Value:
@@ -308,8 +307,8 @@ def argreduce(function: str, x: Value, axis: int, keep: bool = False, last: bool
     wins = equal(x, reduce(function, x, [axis], keep=True))
     if x.type.is_float:
         wins = wins | elementwise("ne", x, x)
-    candidates = where(wins, positions(x, axis), 0 if last else size - 1)
-    return reduce("max" if last else "min", candidates, [axis], keep)
+    candidates = where(wins, positions(x, axis, I32), 0 if last else size - 1)
+    return reduce("max" if last else "min", candidates, [axis], keep).astype(I64)
 
 
 def cumulate(function: str, x: Value, axis: int) -> Value:

@@ -35,6 +35,7 @@ from nnkiln.passes.simplify.folding import FOLDING, merge_common
 from nnkiln.passes.simplify.layout import LAYOUT
 from nnkiln.passes.simplify.legalize import decompose, halve_weights, widen_halves
 from nnkiln.passes.simplify.movement import MOVES, transpose_as_reshape
+from nnkiln.passes.simplify.sorting import SORTING, sort_by_counting
 from nnkiln.passes.simplify.updates import concat_as_update
 from nnkiln.passes.tiling.line_buffer import stream_for_cache, stream_for_memory
 from nnkiln.passes.tiling.tile_and_fuse import band_norms, band_products
@@ -67,7 +68,9 @@ def _general(updates: Sequence[Rule] = ()) -> Iterator[tuple[str, Pass]]:
 
 def _specific(target: Target, options: CodeOptions) -> Iterator[tuple[str, Pass]]:
     yield _pass("phases", once=[merge_phases(target)])
-    yield _pass("decompose", *_FINAL, decompose)
+    yield _pass("decompose", *_FINAL, decompose, *SORTING)
+    if not options.favours_memory(target):
+        yield _pass("counting", *_FINAL, sort_by_counting)
     yield _pass("dots", *_FINAL, *RESCALING, once=[fit_products(target)])
     yield _pass("shifts", *_FINAL, expand_rounding_shift)
     yield _pass("rescale", *_FINAL, rescale_in_one)

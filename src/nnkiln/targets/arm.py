@@ -15,6 +15,7 @@ from nnkiln.targets.description import (
     Toolchain,
     Vector,
 )
+from nnkiln.targets.portable import ONE_QUAD
 
 _ROUNDINGS = {"rint": "n", "floor": "m", "ceil": "p", "trunc": ""}
 _WORD = "int32_t word;\nmemcpy(&word, p, sizeof word);\n"
@@ -46,6 +47,10 @@ _NEON = {
     "f32xN_ne": "vmvnq_u32(vceqq_f32(a, b))",
     "f32xN_select": "vbslq_f32(mask, a, b)",
     "f32xN_swap": "distance == 2 ? vextq_f32(a, a, 2) : vrev64q_f32(a)",
+    "f32xN_zip_low": "vzip1q_f32(a, b)",
+    "f32xN_zip_high": "vzip2q_f32(a, b)",
+    "f32xN_interleave2": "part ? vzip2q_f32(a, b) : vzip1q_f32(a, b)",
+    **ONE_QUAD,
     "f32xN_head": "vgetq_lane_f32(a, 0)",
     "f32xN_from_bits": "vreinterpretq_f32_s32(a)",
     "f32xN_from_i32": "vcvtq_f32_s32(a)",
@@ -90,6 +95,7 @@ _NEON = {
     "boolxN_or": "vorrq_u32(a, b)",
     "boolxN_xor": "veorq_u32(a, b)",
     "boolxN_not": "vmvnq_u32(a)",
+    "boolxN_bits": "const uint32x4_t bits = {1, 2, 4, 8};\nreturn vaddvq_u32(vandq_u32(a, bits));",
 }
 
 _PAIRS = (Dot(I16, I16, 2, "dot2", cost=2), Dot(I16, I8, 2, "dot2", "load_pairs", cost=2))

@@ -42,6 +42,11 @@ class Vector:
     dots: tuple[Dot, ...] = ()
     """Best first."""
 
+    @property
+    def permutes(self) -> bool:
+        """Whether one instruction takes each lane from any lane of another vector."""
+        return "f32xN_permute" in self.intrinsics
+
 
 class Feature(NamedTuple):
     """An extension that not every processor of an architecture has."""

@@ -31,7 +31,14 @@ def _loaded(kind: str) -> str:
     return f"{kind} a;\nmemcpy(&a, p, sizeof a);\nreturn a;"
 
 
+ONE_QUAD = {
+    "f32xN_load_quads": "(void)stride, (void)n;\nreturn f32xN_load(p);",
+    "f32xN_store_quads": "(void)stride, (void)n;\nf32xN_store(p, a);",
+}
+"""For any vector of four lanes."""
+
 INTRINSICS = {
+    **ONE_QUAD,
     **{f"f32xN_{name}": f"a {sign} b" for name, sign in (_ARITHMETIC | _TESTS).items()},
     **{f"i32xN_{name}": f"a {sign} b" for name, sign in (_BITWISE | _TESTS).items()},
     **{f"i32xN_{name}": f"(i32xN)((u32xN)a {sign} (u32xN)b)" for name, sign in _ARITHMETIC.items()},
@@ -59,6 +66,8 @@ INTRINSICS = {
     "f32xN_trunc": "f32xN_select(a < 0.0f, f32xN_ceil(a), f32xN_floor(a))",
     "f32xN_select": "(f32xN)(((i32xN)a & mask) | ((i32xN)b & ~mask))",
     "f32xN_swap": by_lane("f32xN", "a[LANE ^ distance]"),
+    "f32xN_zip_low": "const f32xN lanes = {a[0], b[0], a[1], b[1]};\nreturn lanes;",
+    "f32xN_zip_high": "const f32xN lanes = {a[2], b[2], a[3], b[3]};\nreturn lanes;",
     "f32xN_head": "a[0]",
     "f32xN_from_bits": "(f32xN)a",
     "f32xN_from_i32": "__builtin_convertvector(a, f32xN)",

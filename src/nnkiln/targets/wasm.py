@@ -21,6 +21,7 @@ _SIMD128 = {
     **{f"f32xN_{name}": f"(f32xN)wasm_f32x4_{own}((v128_t)a)" for name, own in _UNARY.items()},
     "f32xN_least": "(f32xN)wasm_f32x4_pmin((v128_t)b, (v128_t)a)",
     "f32xN_greatest": "(f32xN)wasm_f32x4_pmax((v128_t)b, (v128_t)a)",
+    "boolxN_bits": "wasm_i32x4_bitmask(a)",
     "i32xN_min": "wasm_i32x4_min(a, b)",
     "i32xN_max": "wasm_i32x4_max(a, b)",
     "i32xN_abs": "wasm_i32x4_abs(a)",

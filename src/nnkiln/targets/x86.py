@@ -16,6 +16,7 @@ from nnkiln.targets.description import (
     Toolchain,
     Vector,
 )
+from nnkiln.targets.portable import ONE_QUAD
 
 
 def extremes(prefix: str) -> dict[str, str]:
@@ -42,6 +43,8 @@ _EVERY_WIDTH = {
     "f32xN_fma": "MM_fmadd_ps(a, b, c)",
     "f32xN_sqrt": "MM_sqrt_ps(a)",
     **extremes("MM"),
+    "f32xN_zip_low": "MM_unpacklo_ps(a, b)",
+    "f32xN_zip_high": "MM_unpackhi_ps(a, b)",
     "f32xN_from_bits": "MM_castsiBITS_ps(a)",
     "f32xN_from_i32": "MM_cvtepi32_ps(a)",
     "i32xN_from_bits": "MM_castps_siBITS(a)",
@@ -91,6 +94,7 @@ _WITH_VECTOR_MASKS = {
     **{f"f32xN_{name}": f"MM_cmp_ps(a, b, {test})" for name, test in _COMPARISONS.items()},
     **{f"boolxN_{name}": f"MM_{name}_ps(a, b)" for name in ("and", "or", "xor")},
     "boolxN_not": "MM_xor_ps(a, f32xN_from_bits(i32xN_splat(-1)))",
+    "boolxN_bits": "(uint32_t)MM_movemask_ps(a)",
     "f32xN_select": "MM_blendv_ps(b, a, mask)",
     "i32xN_eq": "f32xN_from_bits(MM_cmpeq_epi32(a, b))",
     "i32xN_lt": "f32xN_from_bits(MM_cmpgt_epi32(b, a))",
@@ -116,6 +120,8 @@ _STORE = {
 _SSE = {
     "f32xN_swap": "distance == 2 ? _mm_permute_ps(a, 0x4E) : _mm_permute_ps(a, 0xB1)",
     "f32xN_head": "_mm_cvtss_f32(a)",
+    "f32xN_permute": "_mm_permutevar_ps(a, positions)",
+    **ONE_QUAD,
     # A masked store is slow on AMD, and no load can be forwarded from one.
     "f32xN_store_first": """if (n == 4) { _mm_storeu_ps(p, a); return; }
         if (n & 2) { _mm_storel_epi64((__m128i *)(void *)p, _mm_castps_si128(a)); a = _mm_movehl_ps(a, a); p += 2; }
@@ -129,6 +135,10 @@ _AVX = {
     "f32xN_swap": """if (distance == 4) return _mm256_permute2f128_ps(a, a, 1);
         return distance == 2 ? _mm256_permute_ps(a, 0x4E) : _mm256_permute_ps(a, 0xB1);""",
     "f32xN_head": "_mm256_cvtss_f32(a)",
+    "f32xN_permute": "_mm256_permutevar8x32_ps(a, positions)",
+    "f32xN_load_quads": "_mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(p)), _mm_loadu_ps(p + (n > 1) * stride), 1)",
+    "f32xN_store_quads": """_mm_storeu_ps(p, _mm256_castps256_ps128(a));
+        if (n > 1) _mm_storeu_ps(p + stride, _mm256_extractf128_ps(a, 1));""",
     "f32xN_store_first": """if (n < 4) { f32x4_store_first(p, _mm256_castps256_ps128(a), n); return; }
         _mm_storeu_ps(p, _mm256_castps256_ps128(a));
         f32x4_store_first(p + 4, _mm256_extractf128_ps(a, 1), n - 4);""",
@@ -143,6 +153,7 @@ _AVX512 = {
     **{f"f32xN_{name}": f"MM_cmp_ps_mask(a, b, {test})" for name, test in _COMPARISONS.items()},
     **{f"boolxN_{name}": f"_k{name}_mask16(a, b)" for name in ("and", "or", "xor")},
     "boolxN_not": "_knot_mask16(a)",
+    "boolxN_bits": "a",
     "boolxN_first": "(__mmask16)((1u << n) - 1)",
     "f32xN_select": "MM_mask_blend_ps(mask, b, a)",
     "i32xN_select": "MM_mask_blend_epi32(mask, b, a)",
@@ -152,6 +163,15 @@ _AVX512 = {
     "i32xN_weave": "MM_mask_blend_epi32(0xAAAA, even, odd)",
     "f32xN_swap": "MM_permutexvar_ps(i32xN_xor(i32xN_iota(), i32xN_splat(distance)), a)",
     "f32xN_head": "MM_cvtss_f32(a)",
+    "f32xN_permute": "MM_permutexvar_ps(positions, a)",
+    "f32xN_load_quads": """f32xN a = MM_broadcast_f32x4(_mm_loadu_ps(p));
+        if (n > 1) a = MM_insertf32x4(a, _mm_loadu_ps(p + stride), 1);
+        if (n > 2) a = MM_insertf32x4(a, _mm_loadu_ps(p + 2 * stride), 2);
+        return n > 3 ? MM_insertf32x4(a, _mm_loadu_ps(p + 3 * stride), 3) : a;""",
+    "f32xN_store_quads": """_mm_storeu_ps(p, MM_castps512_ps128(a));
+        if (n > 1) _mm_storeu_ps(p + stride, MM_extractf32x4_ps(a, 1));
+        if (n > 2) _mm_storeu_ps(p + 2 * stride, MM_extractf32x4_ps(a, 2));
+        if (n > 3) _mm_storeu_ps(p + 3 * stride, MM_extractf32x4_ps(a, 3));""",
     "f32xN_load_first": "MM_maskz_loadu_ps(boolxN_first(n), p)",
     "f32xN_store_first": "MM_mask_storeu_ps(p, boolxN_first(n), a)",
     "i32xN_store_8": "_mm_storeu_si128((__m128i *)p, MM_cvtepi32_epi8(a))",

@@ -21,7 +21,7 @@ _SSE2 = {
 _BY_PARAMETERS = {
     "f32xN": {
         "a": "sqrt rint floor ceil trunc from_bits from_i32",
-        "a b": "add sub mul div least greatest",
+        "a b": "add sub mul div least greatest zip_low zip_high",
         "a b c": "fma",
         "mask a b": "select",
         "x": "splat",
@@ -77,6 +77,8 @@ _TWO_REGISTERS = {
     "f32xN_swap": f"""const f32xN crossed = {{a.hi, a.lo}};
         if (distance == 4) return crossed;
         {_pair("f32xN", "f32xN_swap", "a.lo, distance", "a.hi, distance")}""",
+    "f32xN_load_quads": _pair("f32xN", "f32xN_load", "p", "p + (n > 1) * stride"),
+    "f32xN_store_quads": "f32x4_store(p, a.lo);\nif (n > 1) f32x4_store(p + stride, a.hi);",
     "f32xN_head": "f32x4_head(a.lo)",
 }
 

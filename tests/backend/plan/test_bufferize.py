@@ -5,10 +5,11 @@ from backend.plan import buffered
 from ir.graphs import argument
 
 from nnkiln.backend.plan.statements import Repeat, RoutineCall
-from nnkiln.ir import tensor
+from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Part, branch, loop
 from nnkiln.ir.sizes import stride
-from nnkiln.ir.types import BOOL
+from nnkiln.ir.types import BOOL, I32
+from nnkiln.ir.values import apply
 
 BYTES = 4 * 16 * 32
 
@@ -110,7 +111,10 @@ def test_a_carried_value_that_does_not_change_shares_the_buffer_of_its_initial_v
 
 @pytest.mark.parametrize(("axis", "copies"), [(0, 0), (1, 1)])
 def test_a_routine_reads_a_contiguous_slice_where_it_is(axis, copies):
-    statements = planned(lambda x: tensor.argsort(tensor.narrow(x, axis, 2, 8))).statements
+    def smallest(x):
+        return apply(ops.Smallest(3), tensor.narrow(x, axis, 2, 8))
+
+    statements = buffered.of_function(smallest, argument(16, 64, dtype=I32)).statements
     assert [type(statement) for statement in statements].index(RoutineCall) == copies
 
 

@@ -128,3 +128,9 @@ def test_winograds_inner_product_has_tiles_of_one_vector():
     )
     kernel = next(x for x in found.schedules[0].kernels if x.name.startswith("paired_product"))
     assert tiling(kernel).vectors == 1
+
+
+@pytest.mark.parametrize(("shape", "rows"), [((64, 100), 4), ((3, 100), 3), ((2, 100), 2)])
+def test_a_transpose_has_a_tile_of_the_rows_that_are_neighbours_in_memory(shape, rows):
+    found = tiling(only_kernel(lambda x: [x.mT], (F32, shape)))
+    assert (found.rows, found.vector.lanes) == (rows, 8)

@@ -128,7 +128,7 @@ class Expressions:
 
     def _intrinsic(self, intrinsic: Intrinsic) -> Text:
         """Its helper is named after the vector that it gives or, failing that, takes."""
-        result, operand = _register(intrinsic.type), _register(intrinsic.args[0].type)
+        result, operand = _register(intrinsic.type), _register((*intrinsic.args, intrinsic)[0].type)
         takes_vector = isinstance(operand, VectorType) and not isinstance(result, VectorType)
         family = (
             ""

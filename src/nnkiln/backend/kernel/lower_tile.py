@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -92,8 +92,10 @@ class _NestLowering:
         if context.plan.unrolling.loops_over_epilogue(tiling, rows, vectors):
             self._finish_by_rows(tile, totals, rows, vectors)
         else:
-            for cell in cells:
-                self._finish(Cell.of(context, tile, *cell, total=totals.get(cell)))
+            group = max(map(tiling.together, self.nest.stores))
+            for first, vector in itertools.product(range(0, rows, group), range(vectors)):
+                places = ((row, vector) for row in range(first, min(first + group, rows)))
+                self._finish([Cell.of(context, tile, *at, total=totals.get(at)) for at in places])
         self.code.forget()
 
     def _warm(self, tile: Tile, vectors: int) -> None:
@@ -112,11 +114,16 @@ class _NestLowering:
         with self.context.loop("row", len(tile[across])) as at:
             yield tile | {across: [Run(tile[across][0].start + at, 1)]}, self.context.index(at)
 
-    def _finish(self, cell: Cell) -> None:
+    def _finish(self, cells: Sequence[Cell]) -> None:
+        """The epilogue for one vector of neighbouring rows."""
         # A store over an operand comes last, when nothing is left that has to read the operand.
         loaded = {load.buffer.memory for load in self.nest.loads}
         for store in sorted(self.nest.stores, key=lambda store: store.buffer.memory in loaded):
-            cell.store(store)
+            if cells[0].together(store) == len(cells) > 1:
+                cells[0].store_rows(store, cells)
+            else:
+                for cell in cells:
+                    cell.store(store)
 
     def _finish_by_rows(
         self, tile: Tile, totals: dict[Position, Expr], rows: int, vectors: int
@@ -132,4 +139,4 @@ class _NestLowering:
         for row, at in self._each_row(tile):
             for vector in range(vectors):
                 total = nodes.subscript(nodes.subscript(sums, at), vector)
-                self._finish(Cell.of(self.context, row, 0, vector, total=total))
+                self._finish([Cell.of(self.context, row, 0, vector, total=total)])

@@ -5,11 +5,11 @@ What has no vector form is computed lane by lane, through an array on the stack.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from nnkiln.backend.kernel import lanewise, nodes
+from nnkiln.backend.kernel import lanewise, nodes, transposes
 from nnkiln.backend.kernel.context import Context, Tile
 from nnkiln.backend.kernel.nodes import Address, Const, Expr, Intrinsic, Op, Var, cast
 from nnkiln.backend.kernel.types import (
@@ -19,9 +19,11 @@ from nnkiln.backend.kernel.types import (
     Type,
     VectorType,
     is_element,
+    type_name,
 )
 from nnkiln.backend.plan.lanes import LANE_TYPES, has_vector_form
-from nnkiln.backend.plan.loop_nest import Access, Store
+from nnkiln.backend.plan.loop_nest import Access, Buffer, Store
+from nnkiln.backend.plan.tiling import MAX_SPACING, QUAD
 from nnkiln.backend.plan.weights import PANEL_START, PANEL_WIDTH
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Count, Element, Load, Number, Reduction, lookups
@@ -49,6 +51,8 @@ class Cell:
     """None for a cell of one element."""
     total: Expr | None = None
     """The value of the nest's reduction at this cell, once that is known."""
+    rows: tuple[int, int] = (0, 1)
+    """The cell's row in its tile, and how many rows that has."""
     _built: dict[tuple[Element, bool], Expr] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -62,9 +66,9 @@ class Cell:
     ) -> Cell:
         """With `step`, a cell of the reduction's term, at that run of the reduction's last axis."""
         tiling, reduction = context.tiling, context.nest.reduction
-        columns, width = tiling.columns, tiling.vector.lanes
+        across, columns, width = tiling.across, tiling.columns, tiling.vector.lanes
         last = reduction.axes[-1] if reduction else None
-        chosen = {tiling.across: row, columns: vector, last: step or 0}
+        chosen = {across: row, columns: vector, last: step or 0}
         runs = {axis: found[chosen.get(axis, 0)] for axis, found in tile.items()}
         bindings = {axis: run.start for axis, run in runs.items()}
         if columns:
@@ -72,7 +76,7 @@ class Cell:
             bindings[PANEL_WIDTH] = len(tile[columns]) * width
         along = columns if step is None else tiling.along
         lanes = Lanes(along, width, runs[along].length) if along and width > 1 else None
-        return Cell(context, bindings, lanes, total)
+        return Cell(context, bindings, lanes, total, (row, len(tile[across]) if across else 1))
 
     def value(self, element: Element) -> Expr:
         """The element in the cell's own width."""
@@ -99,10 +103,47 @@ class Cell:
             for cell in self._each_lane(unroll=isinstance(self.lanes.active, int)):
                 code.add(nodes.Store(cell.address(store), nodes.subscript(lanes, cell._lane(self))))
 
-    def address(self, access: Access) -> Address:
-        """Of what the access touches; in a vector, of its first lane."""
+    def together(self, access: Access) -> int:
+        """The size of the group of rows with which this cell makes an access; 1 if alone."""
+        (row, rows), count = self.rows, self.context.tiling.together(access)
+        is_fixed = self.lanes is not None and isinstance(self.lanes.active, int)
+        return count if is_fixed and row < rows // count * count else 1
+
+    def store_rows(self, store: Store, cells: Sequence[Cell]) -> None:
+        """Stores for the cells of a group of rows, of which this is the first."""
+        assert self.lanes is not None
+        code, (_, width, active) = self.context.code, self.lanes
+        values: list[Expr] = [code.let("v", cell._vector(store.value)) for cell in cells]
+        if len(cells) < QUAD:
+            for part, value in enumerate(transposes.interleaved(values)):
+                if (count := sizes.fixed(active) * len(cells) - part * width) > 0:
+                    at = self.address(store, part * width)
+                    lanes = Const(Builtin.INT, count) if count < width else None
+                    code.add(nodes.Store(at, value, None, lanes))
+            return
+        results = transposes.transposed(code, values)
+        for (address, *spacing), value in zip(self._quads(store), results, strict=False):
+            code.add(
+                nodes.Call(
+                    f"{type_name(value.type)}_store_quads", (address, spacing[0], value, spacing[1])
+                )
+            )
+
+    def _quads(self, access: Access) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """For each lane of a quad, where that lane of each quad has its four rows in memory:
+        the first address, the stride and the count."""
+        assert self.lanes is not None
+        active, step = sizes.fixed(self.lanes.active), self._step(access)
+        assert step is not None
+        for lane in range(min(active, QUAD)):
+            count = Const(Builtin.INT, len(range(lane, active, QUAD)))
+            at = self.address(access, lane * step - self.rows[0] % QUAD)
+            yield at, self.context.index(QUAD * step), count
+
+    def address(self, access: Access, beyond: Size = 0) -> Address:
+        """Of what the access touches; in a vector, of its first lane. `beyond` is added to it."""
         context, pointer = self.context, self.context.plan.pointers[access]
-        base, offset = context.parameters[pointer.parameter], self._bound(pointer.offset)
+        base, offset = context.parameters[pointer.parameter], self._bound(pointer.offset) + beyond
         corner = sizes.separate(offset, context.inner)[1]
         corner -= sizes.constant_term(corner)
         if (
@@ -178,6 +219,12 @@ class Cell:
             function, args = lanewise.simplified(element)
             operands = tuple(map(self._vector, args))
             return lanewise.applied(function, element, operands, self.lanes.width)
+        if isinstance(element, Count) and element.dtype == I32:
+            step = sizes.stride(element.size, self.lanes.axis)
+            if step is not None:
+                return self._ramp(element, step)
+        if isinstance(element, Load) and self.together(element) == QUAD:
+            return self._transposed_load(element)
         if isinstance(element, Load):
             step = self._step(element)
             if step == 0:
@@ -188,10 +235,30 @@ class Cell:
         code = self.context.code
         lanes = code.fresh(ArrayType(element.dtype, self.lanes.width), "lanes")
         code.add(nodes.Declare((lanes,), nodes.Aggregate(lanes.type, ())))
-        for cell in self._each_lane(element):
+        # Unrolled, a gather's loads go straight into the lanes of a register.
+        is_gather = isinstance(element, Load) and element.dtype == F32
+        is_gather = is_gather and isinstance(self.lanes.active, int)
+        for cell in self._each_lane(element, unroll=is_gather):
             value = cell._scalar(element)
             code.add(nodes.Store(nodes.address(lanes, cell._lane(self)), value))
+        if is_gather:
+            spacing = self.context.index(1), self.active_lanes()
+            return nodes.Load(self.type_of(F32), nodes.address(lanes), *spacing)
         return self._load(element.dtype, nodes.address(lanes), 1, is_whole=True)
+
+    def _ramp(self, count: Count, step: Size) -> Expr:
+        """A count that grows by `step` from lane to lane."""
+        type = self.type_of(I32)
+        lanes: Expr = Intrinsic(type, "iota", ())
+        if step != 1:
+            lanes = Op(type, "mul", (lanes, self._splat(I32, self._scalar(Count(I32, step)))))
+        return Op(type, "add", (self._splat(I32, self._build_scalar(count)), lanes))
+
+    def _transposed_load(self, load: Load[Buffer]) -> Expr:
+        """The four rows of a group build the same loads and zips, which therefore are made once."""
+        code, type = self.context.code, self.type_of(F32)
+        quads = [code.let("v", Intrinsic(type, "load_quads", where)) for where in self._quads(load)]
+        return transposes.transposed(code, (quads * QUAD)[:QUAD])[self.rows[0] % QUAD]
 
     def _splat(self, dtype: DType, single: Expr) -> Expr:
         single = cast(single, F32) if dtype == F16 else single
@@ -199,6 +266,9 @@ class Cell:
 
     def _load(self, dtype: DType, address: Address, step: Size, is_whole: bool) -> Expr:
         type = self.type_of(I32 if dtype == BOOL else dtype)
+        if step in range(2, MAX_SPACING + 1) and self.context.tiling.vector.permutes:
+            spacing = self.context.index(step), self.active_lanes()
+            return Intrinsic(type, "load_spaced", (address, *spacing))
         loaded = nodes.Load(type, address, *self._spacing(step, is_whole))
         return cast(loaded, self.type_of(BOOL)) if dtype == BOOL else loaded
 

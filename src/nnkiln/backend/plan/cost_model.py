@@ -7,12 +7,14 @@ latency of its accumulators. To that come the epilogue and the overhead of loops
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 from nnkiln.backend.plan.lanes import LANE_TYPES, has_vector_form
 from nnkiln.backend.plan.loop_nest import Access, Buffer, Space, Store, loads_in
 from nnkiln.backend.plan.tiling import (
+    MAX_SPACING,
+    QUAD,
     Tiling,
     cases,
     filtered,
@@ -34,6 +36,10 @@ _SHAPE_PENALTY, _SHAPE_PENALTY_IN_SMALL_CODE = 0.007, 0.2
 """Each further shape of tile is more code, and counts as this share of the kernel's time."""
 _FROM_SECOND_LEVEL = 2.5
 """What a load costs beyond the first-level cache, relative to one within it."""
+_SHUFFLE = 1
+"""The cycles of a shuffle, of which a core does one at a time."""
+_WAYS, _WAY_BYTES = 8, 4096
+"""The shape of a first-level cache."""
 _LIBM_COST = 100
 """A function that costs this much is a call of the C library, one lane at a time."""
 
@@ -55,6 +61,7 @@ class CostModel:
         self.plain, self.machine = plain, machine
         self.nest, self.along, self.lanes = plain.nest, plain.along, plain.vector.lanes
         self.scalar_cycles, self.vector_cycles = machine.cycles[1], machine.cycles[self.lanes]
+        self._savings = cache(self._savings_across)
 
     @property
     def lower_bound(self) -> float:
@@ -79,10 +86,10 @@ class CostModel:
 
     def _tile_cycles(self, tiling: Tiling, rows: int, vectors: int) -> float:
         if self.nest.reduction is None:
-            return self.epilogue_cycles + _LOOP_OVERHEAD
+            return self._epilogue_cycles(tiling, rows) + _LOOP_OVERHEAD
         *outer, last = self.reduction.axes
         steps = math.prod((upper(extent(axis)) for axis in outer), start=1.0)
-        epilogue = rows * vectors * self.epilogue_cycles
+        epilogue = vectors * self._epilogue_cycles(tiling, rows)
         if tiling.is_horizontal:
             runs = _tile_sizes(last, tiling.vectors, self.lanes)
             inner = sum(count * self._step_cycles(tiling, rows, ways) for ways, count in runs)
@@ -91,6 +98,29 @@ class CostModel:
             inner = self.taps / tiling.depth * self._step_cycles(tiling, rows, vectors)
         addressing = 3 * rows if tiling.across in self.irregular_axes else 0
         return steps * (inner + 1) + epilogue + addressing + _TILE_OVERHEAD
+
+    def _epilogue_cycles(self, tiling: Tiling, rows: int) -> float:
+        """For one vector in each row, less what the rows save by making an access together."""
+        savings = self._savings(tiling.across)
+        return rows * self.epilogue_cycles - sum(rows // n * n * each for n, each in savings)
+
+    def _savings_across(self, across: Symbol | None) -> list[tuple[int, float]]:
+        """For each access that rows make together, their number and the cycles that each saves."""
+        tiling, savings = replace(self.plain, across=across, rows=QUAD), []
+        for access in self.nest.accesses:
+            if (count := tiling.together(access)) > 1:
+                cycles = count * _SHUFFLE if count < QUAD else 2 * _SHUFFLE + self.busy_lanes / QUAD
+                savings.append(
+                    (count, self._access_cycles(access) - cycles * self._conflicts(access))
+                )
+        return savings
+
+    def _conflicts(self, access: Access) -> int:
+        """A factor for lanes whose lines fall into one set of the cache, and overflow it."""
+        assert self.along is not None
+        step = sizes.stride(access.address, self.along)
+        is_aliased = isinstance(step, int) and step * access.buffer.dtype.itemsize % _WAY_BYTES == 0
+        return 3 if is_aliased and self.busy_lanes > _WAYS else 1
 
     def _step_cycles(self, tiling: Tiling, rows: int, vectors: int) -> float:
         loading = 0.0
@@ -184,7 +214,7 @@ class CostModel:
         """All that one cell computes outside the reduction, with its loads and stores."""
         stores = self.nest.stores
         cycles = self._cycles(tuple(store.value for store in stores), with_loads=True)
-        return cycles + sum(1.5 * self._access_cycles(store) for store in stores)
+        return cycles + sum(self.vector_cycles / 2 + self._access_cycles(store) for store in stores)
 
     def _cycles(self, roots: tuple[Element, ...], with_loads: bool) -> float:
         cycles = 0.0
@@ -215,7 +245,13 @@ class CostModel:
             return self.scalar_cycles if isinstance(access, Store) else self.vector_cycles
         if step == 1 and dtype in LANE_TYPES:
             return self.vector_cycles
-        return self.busy_lanes * (0.7 if step is not None and dtype == F32 else 2.0) + 1
+        if step is None or dtype != F32:
+            return self.busy_lanes * (1.2 if dtype == F32 else 2.0) + 1
+        if isinstance(access, Store):
+            return self.busy_lanes * 1.1 * self._conflicts(access) + 1
+        if isinstance(step, int) and 0 < step <= MAX_SPACING and self.plain.vector.permutes:
+            return step * (_SHUFFLE + self.vector_cycles / 2)
+        return self.busy_lanes * 0.8 * self._conflicts(access) + 1
 
 
 def _lane_stride(address: Size, along: Symbol, lanes: int) -> Size | None:

@@ -17,6 +17,8 @@ from nnkiln.targets import Machine
 
 _MAX_PREFETCHED_PASSES = 64
 """If weights are reused more often than this, the cache misses of the first use hardly matter."""
+_STRIP = 64
+"""The rows of a transpose that are done before the next ones are begun."""
 _GOOD_UTILIZATION = 0.9
 """A loop that keeps the threads this busy is split, even if one further in would do better."""
 
@@ -77,6 +79,10 @@ def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch
     if columns is None:
         return [*others, *rows], None
     vectors = TileLoop(columns, tiling.vectors, tiling.vector.lanes)
+    if nest.reduction is None and across:
+        # A transpose goes strip by strip, so that it has few pages open on either side.
+        strips = [TileLoop(across, 1, _STRIP)] * (upper(extent(across)) > 2 * _STRIP)
+        return [*others, *strips, vectors, *rows], None
     if nest.reduction is None:
         inside = [loop for loop in others if _continues_lines(tiling, loop.axis)][-1:]
         return [*(loop for loop in others if loop not in inside), vectors, *inside], None

@@ -14,7 +14,7 @@ from dataclasses import replace
 from nnkiln.backend.plan.cost_model import CostModel
 from nnkiln.backend.plan.lanes import LANE_TYPES
 from nnkiln.backend.plan.loop_nest import LoopNest
-from nnkiln.backend.plan.tiling import Tiling, dot_operands
+from nnkiln.backend.plan.tiling import Tiling, dot_operands, rows_together
 from nnkiln.backend.plan.weights import can_pack
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import extent
@@ -86,6 +86,11 @@ def _candidates(model: CostModel) -> Iterator[Tiling]:
     plain, machine = model.plain, model.machine
     if plain.nest.reduction is None:
         yield plain
+        # Without a reduction, a tile has several rows only to transpose them.
+        for across in (x for x in plain.nest.axes if x not in plain.nest.ordered):
+            rows = max(rows_together(x, across, plain.along) for x in plain.nest.accesses)
+            if 1 < rows <= upper(extent(across)):
+                yield replace(plain, across=across, rows=rows)
         return
     others: list[Symbol | None] = [axis for axis in plain.nest.axes if axis is not plain.along]
     for across in others[:-3:-1] or [None]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnkiln.backend.plan.loop_nest import Buffer, LoopNest
-from nnkiln.ir.elements import Apply, Element, Load, Number, Reduction
-from nnkiln.ir.sizes import Symbol
-from nnkiln.ir.types import I16
+from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Store
+from nnkiln.ir.elements import Apply, Element, Load, Number, Reduction, extent
+from nnkiln.ir.sizes import Symbol, at_most, fixed, stride
+from nnkiln.ir.types import F32, I16
 from nnkiln.targets import Dot, Vector
 
 
@@ -50,10 +50,38 @@ class Tiling:
         """The vectorised axis, if it is one of the result's."""
         return None if self.is_horizontal else self.along
 
+    def together(self, access: Access) -> int:
+        """`rows_together`, for an access that is outside the reduction."""
+        is_possible = self.vector.lanes > 1 and access not in self.nest.reduction_loads
+        count = rows_together(access, self.across, self.columns) if is_possible else 1
+        return count if count <= self.rows else 1
+
     @property
     def depth(self) -> int:
         """How many terms one instruction adds to each lane."""
         return self.dot.depth if self.dot else 1
+
+
+QUAD = 4
+"""The side of a block that is transposed in registers."""
+MAX_SPACING = 4
+"""Up to this stride, a vector is picked out of whole vectors that are loaded or stored."""
+
+
+def rows_together(access: Access, across: Symbol | None, along: Symbol | None) -> int:
+    """How many rows of a tile make an access at once, since they are neighbours in memory.
+
+    That is four if the lanes are far apart, as in a transpose. It is two or three for a store
+    that interleaves just so many rows, and otherwise one.
+    """
+    if not (
+        across and along and access.buffer.dtype == F32 and stride(access.address, across) == 1
+    ):
+        return 1
+    step = stride(access.address, along)
+    if step in (2, 3) and step == extent(across) and isinstance(access, Store):
+        return fixed(step)
+    return 1 if step is None or at_most(step, QUAD - 1) else QUAD
 
 
 def remainder_rows(rows: int, width: int) -> int:

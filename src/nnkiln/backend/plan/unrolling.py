@@ -42,6 +42,7 @@ def choose_unrolling(tiling: Tiling, machine: Machine) -> Unrolling:
     epilogue = (e.function for e in nest.elements if isinstance(e, Apply) and e.reduction)
     is_long = sum(FUNCTIONS[name].cost for name in epilogue if name in FUNCTIONS) >= _LONG_EPILOGUE
     all_steps = sizes.upper(sizes.product(map(extent, reduction.axes))) // tiling.depth
-    in_edge = is_long and all_steps >= _LONG_REDUCTION_FOR_LESS_CODE
+    is_transposed = any(tiling.together(access) > 1 for access in nest.accesses)
+    in_edge = is_long and not is_transposed and all_steps >= _LONG_REDUCTION_FOR_LESS_CODE
     in_full = in_edge and (machine.small_code or all_steps >= _LONG_REDUCTION)
     return Unrolling(steps, machine.small_code, in_full, in_edge)

@@ -40,8 +40,9 @@ def write_value(scope: Scope, value: Value, args: Sequence[str]) -> str:
             return scope.constant(value.op.evaluate())
         case ops.SizeOf(size):
             return scope.scalar(size)
-        case ops.Iota(size):
-            return scope.add("Range", *map(scope.scalar, (0, size, 1)))
+        case ops.Iota(size, dtype):
+            numbers = scope.add("Range", *map(scope.scalar, (0, size, 1)))
+            return numbers if dtype == I64 else scope.cast(numbers, dtype)
         case ops.Map(function):
             return _map(scope, function, value.dtype, args)
         case ops.Cast(dtype):

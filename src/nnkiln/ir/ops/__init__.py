@@ -5,7 +5,7 @@ from nnkiln.ir.ops.contractions import Conv, MatMul, Pool
 from nnkiln.ir.ops.effects import Check, Effect, Fault, Measure
 from nnkiln.ir.ops.elementwise import Bitcast, Cast, Elementwise, Map, Recode
 from nnkiln.ir.ops.encodings import Affine, Decode, Encoding
-from nnkiln.ir.ops.indexing import ArgSort, Gather, Scatter, Suppress, UpdateSlice
+from nnkiln.ir.ops.indexing import ArgSort, Gather, Scatter, Smallest, Suppress, UpdateSlice
 from nnkiln.ir.ops.movement import (
     Assembly,
     Broadcast,
@@ -25,5 +25,5 @@ __all__ = [
     "Constant", "Conv", "Cumulate", "Decode", "Derived", "Effect", "Elementwise", "Encoding",
     "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal", "Map", "MatMul", "Measure", "Op",
     "Pad", "Pool", "Rearrangement", "Recode", "Reduce", "Reshape", "Routine", "Scatter", "SizeOf",
-    "Slice", "Suppress", "Transpose", "Update", "UpdateSlice", "View", "op",
+    "Slice", "Smallest", "Suppress", "Transpose", "Update", "UpdateSlice", "View", "op",
 ]  # fmt: skip

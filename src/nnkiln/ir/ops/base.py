@@ -40,6 +40,13 @@ class Op:
         """`evaluate`, given the values of the dynamic sizes."""
         return self.bound(sizes).evaluate(*arrays)
 
+    def reaches(self, axis: int, *types: Any, **_: Any) -> list[Reach | None] | None:
+        """For each operand, what a tile of the result's `axis` reads of it; None if it reads all.
+
+        Returns None instead of a list if the op cannot be tiled along this axis.
+        """
+        return None
+
     @property
     def name(self) -> str:
         return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)[1:]
@@ -78,13 +85,6 @@ class Formulaic(Op):
 
     def element(self, index: Index, *operands: Any, **_: Any) -> Element:
         raise NotImplementedError
-
-    def reaches(self, axis: int, *types: Any, **_: Any) -> list[Reach | None] | None:
-        """For each operand, what a tile of the result's `axis` reads of it; None if it reads all.
-
-        Returns None instead of a list if the op cannot be tiled along this axis.
-        """
-        return None
 
 
 @op

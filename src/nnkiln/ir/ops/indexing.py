@@ -17,10 +17,10 @@ from nnkiln.ir.elements import (
     Operand,
     new_axes,
 )
-from nnkiln.ir.ops.base import Formulaic, Routine, Update, check_axis, op
+from nnkiln.ir.ops.base import Formulaic, Op, Reach, Routine, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS
-from nnkiln.ir.sizes import Size, at_most, product, upper
-from nnkiln.ir.types import BOOL, I64, Array, TensorType
+from nnkiln.ir.sizes import Size, at_most, fixed, product, upper
+from nnkiln.ir.types import BOOL, I32, I64, Array, TensorType
 from nnkiln.support.errors import require
 
 
@@ -124,8 +124,11 @@ def _position(element: Element, high: int) -> Size:
 
 
 @op
-class ArgSort(Routine):
-    """The positions that sort the last axis. Equal elements keep their order; NaN is highest."""
+class ArgSort(Op):
+    """The positions that sort the last axis. Equal elements keep their order; NaN is highest.
+
+    `passes/simplify/sorting.py` replaces it by `Smallest`.
+    """
 
     descending: bool = False
 
@@ -138,8 +141,25 @@ class ArgSort(Routine):
             return np.argsort(x, kind="stable")
         return x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
 
-    def arguments(self, x: TensorType) -> tuple[Size, ...]:
-        return (product(x.shape[:-1]), x.shape[-1], int(self.descending))
+
+@op
+class Smallest(Routine):
+    """The positions of the `count` smallest int32 keys on the last axis, in a stable order."""
+
+    count: Size
+
+    def infer(self, keys: TensorType) -> TensorType:
+        require(keys.rank and keys.dtype == I32, f"{keys} are not keys")
+        return TensorType(I64, (*keys.shape[:-1], self.count))
+
+    def evaluate(self, keys: Array) -> Any:
+        return np.argsort(keys, kind="stable")[..., : fixed(self.count)]
+
+    def arguments(self, keys: TensorType) -> tuple[Size, ...]:
+        return (product(keys.shape[:-1]), keys.shape[-1], self.count)
+
+    def reaches(self, axis: int, keys: TensorType) -> list[Reach | None] | None:
+        return [Reach(axis)] if axis < keys.rank - 1 else None
 
 
 @op

@@ -107,15 +107,16 @@ class SizeOf(Formulaic):
 
 @op
 class Iota(Formulaic):
-    """The int64 vector 0, 1, ..., `size` - 1."""
+    """The vector 0, 1, ..., `size` - 1. Int32 holds any position, and has vector instructions."""
 
     size: Size
+    dtype: DType = I64
 
     def infer(self) -> TensorType:
-        return TensorType(I64, (self.size,))
+        return TensorType(self.dtype, (self.size,))
 
     def evaluate(self) -> Array:
-        return np.arange(fixed(self.size), dtype=I64)
+        return np.arange(fixed(self.size), dtype=self.dtype)
 
     def element(self, index: Index) -> Element:
-        return Count(I64, index[0])
+        return Count(self.dtype, index[0])

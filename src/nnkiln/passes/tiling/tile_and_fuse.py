@@ -6,8 +6,9 @@ the main case: only a few rows of the score matrix ever exist.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ Rewrite = Callable[[Value], Value]
 
 _ROW_MULTIPLE = 12
 """Bands of a multiple of this many rows are covered by whole register tiles of most heights."""
+_COLUMN_MULTIPLE = 64
+"""The same for a cut of the last axis, along which the vectors lie."""
 _MAX_CHAIN = 256
 """Growing a chain takes quadratic time, and cutting it into bands is recursive."""
 
@@ -179,41 +182,68 @@ def band_products(target: Target) -> Rule:
 
 
 def band_norms(target: Target) -> Rule:
-    budget = target.machine.cache_bytes // 32
+    cache_bytes = target.machine.cache_bytes
 
     def band_norms(value: Value, uses: Uses) -> Value | None:
-        """Tile the ops of a norm or a softmax, so that each pass finds its rows in the cache."""
-        if not (value.rank > 1 and value.type.max_bytes > target.machine.cache_bytes // 2):
+        """Tile a norm, a softmax or an arg-max, so that each pass finds its data in the cache."""
+
+        def is_elementwise(member: Value) -> bool:
+            return isinstance(member.op, ops.Elementwise) and member.rank == value.rank
+
+        if not (is_elementwise(value) or _reduced_axes(value)) or _goes_on(uses, is_elementwise):
             return None
+        tail = grown(value, uses, is_elementwise) if is_elementwise(value) else []
+        last = next(filter(_reduced_axes, (value, *(x for y in tail for x in y.args))), None)
+        if last is None or (whole := last.args[0].type).max_bytes <= cache_bytes // 2:
+            return None
+        axes = _reduced_axes(last)
 
         def is_pass(member: Value) -> bool:
-            return is_row_wise(member, value) and not member.node.macs
+            kept = (at for at in range(whole.rank) if at not in axes)
+            fits = is_elementwise(member) or _reduced_axes(member) == axes
+            is_alike = member.rank == whole.rank and fits
+            return is_alike and all(member.shape[at] == whole.shape[at] for at in kept)
 
-        if not isinstance(value.op, ops.Elementwise) or _goes_on(uses, is_pass):
+        if not is_pass(value) or _goes_on(uses, is_pass):
             return None
         near = grown(value, uses, is_pass)
         # Leave out the ops before the first reduction: they fuse into the producer's kernel.
         chain: list[Value] = []
         for member in reversed(near):
-            if isinstance(member.op, ops.Reduce):
+            if _reduced_axes(member):
                 chain += (x for x in member.args if x in near and uses.once(x))
-            if isinstance(member.op, ops.Reduce) or any(arg in chain for arg in member.args):
+            if _reduced_axes(member) or any(arg in chain for arg in member.args):
                 chain.append(member)
-        reductions = [member.op for member in chain if isinstance(member.op, ops.Reduce)]
-        if not reductions or any(op.axes != (value.rank - 1,) for op in reductions):
-            return None
-        return in_bands(value, chain, cuts_within(value.type, budget))
+        reads = [x for member in chain for x in member.args if x.type.size == whole.size]
+        is_read_again = len(set(reads)) < len(reads) or isinstance(last.op, ops.Routine)
+        cuts = cuts_within(whole, cache_bytes // 32, axes)
+        band_bytes = whole.max_bytes * math.prod(n / upper(whole.shape[at]) for at, n in cuts)
+        pays = value in chain and is_read_again and band_bytes <= cache_bytes // 2
+        return in_bands(value, chain, cuts) if pays else None
 
     return band_norms
 
 
-def cuts_within(rows: TensorType, budget: int) -> list[tuple[int, int]]:
-    """The cuts for `in_bands`, outermost axis first, that fit a band into `budget` bytes."""
+def _reduced_axes(value: Value) -> tuple[int, ...]:
+    if isinstance(value.op, ops.Smallest):
+        return (value.rank - 1,)
+    return value.op.axes if isinstance(value.op, ops.Reduce) else ()
+
+
+def cuts_within(
+    rows: TensorType, budget: int, whole: Collection[int] = ()
+) -> list[tuple[int, int]]:
+    """The cuts for `in_bands`, outermost axis first, that fit a band into `budget` bytes.
+
+    The axes in `whole` are not cut. By default that is the last one.
+    """
     cuts, size = [], rows.max_bytes
-    for axis, length in enumerate(map(upper, rows.shape[:-1])):
+    multiples = {rows.rank - 1: _COLUMN_MULTIPLE, rows.rank - 2: _ROW_MULTIPLE * (not whole)}
+    for axis, length in enumerate(map(upper, rows.shape)):
+        if axis in (whole or [rows.rank - 1]):
+            continue
         size //= length
-        multiple = _ROW_MULTIPLE if axis == rows.rank - 2 else 1
-        cuts.append((axis, even_band(length, budget // size, multiple)))
+        cuts.append((axis, even_band(length, budget // size, multiples.get(axis) or 1)))
         if size <= budget:
             break
     return cuts

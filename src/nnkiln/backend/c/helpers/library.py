@@ -1,10 +1,11 @@
-"""Reads `scalar.h` and `vector.h`, and instantiates their helpers for an instruction set.
+"""Reads the `.h` files beside it, and instantiates their helpers for an instruction set.
 
 This is the only C that nnkiln reads. It is written by hand, in a fixed layout.
 """
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -64,7 +65,7 @@ class _Helper:
 
 @cache
 def library(isa: InstructionSet) -> dict[str, Definition]:
-    return {found.name: found for vector in isa.vectors for found in _definitions(vector)}
+    return {found.name: found for vector in isa.vectors[::-1] for found in _definitions(vector)}
 
 
 def _definitions(vector: Vector) -> Iterator[Definition]:
@@ -73,7 +74,8 @@ def _definitions(vector: Vector) -> Iterator[Definition]:
         yield Definition(
             _for_lanes(name, lanes), _for_lanes(f"typedef {c_type} {name};", lanes), True
         )
-    for name, helper in _helpers("vector.h" if lanes > 1 else "scalar.h"):
+    files = ("vector.h", "vector_math.h") if lanes > 1 else ("scalar.h", "routines.h")
+    for name, helper in itertools.chain(*map(_helpers, files)):
         text = helper.text(vector.intrinsics.get(name))
         yield Definition(_for_lanes(name, lanes), text and _for_lanes(text, lanes))
 
@@ -82,12 +84,10 @@ def _for_lanes(text: str, lanes: int) -> str:
     """Fills in `xN` and `LANES`, and repeats `EACH(a[LANE])` as `a[0], a[1]` and so on."""
 
     def each(match: re.Match[str]) -> str:
-        return (", " if len(match[1]) < 16 else ",\n        ").join(
-            match[1].replace("LANE", str(lane)) for lane in range(lanes)
-        )
+        return ", ".join(match[1].replace("LANE", str(lane)) for lane in range(lanes))
 
     text = re.sub(r"(?<=[2l])xN", f"x{lanes}", text).replace("LANES", str(lanes))
-    return re.sub(r"EACH\((.*)\)(?=})", each, text)
+    return re.sub(r"EACH\((.*?)\)(?=})", each, text)
 
 
 @cache

@@ -33,6 +33,13 @@ boolxN f32xN_le(f32xN a, f32xN b);
 f32xN f32xN_select(boolxN mask, f32xN a, f32xN b);
 /* Lane i takes lane i ^ distance. */
 f32xN f32xN_swap(f32xN a, int distance);
+/* In each quad, a0 b0 a1 b1. */
+f32xN f32xN_zip_low(f32xN a, f32xN b);
+/* In each quad, a2 b2 a3 b3. */
+f32xN f32xN_zip_high(f32xN a, f32xN b);
+/* The first n quads, which are `stride` floats apart in memory. */
+f32xN f32xN_load_quads(const float *p, ptrdiff_t stride, int n);
+void f32xN_store_quads(float *p, ptrdiff_t stride, f32xN a, int n);
 float f32xN_head(f32xN a);
 f32xN f32xN_from_bits(i32xN a);
 f32xN f32xN_from_i32(i32xN a);
@@ -164,6 +171,21 @@ f32xN f32xN_load_strided(const float *p, ptrdiff_t stride, int n)
     return lanes;
 }
 
+/* The same for a stride of a few floats: it loads all that lies between, and picks its lanes. */
+f32xN f32xN_load_spaced(const float *p, ptrdiff_t stride, int n)
+{
+    const int span = (n - 1) * (int)stride + 1;
+    const i32xN positions = i32xN_mul(i32xN_iota(), i32xN_splat((int32_t)stride));
+    f32xN lanes = f32xN_permute(span < LANES ? f32xN_load_first(p, span) : f32xN_load(p), positions);
+    NK_UNROLL
+    for (int at = LANES; at < span; at += LANES) {
+        const int start = at < span - LANES ? at : span - LANES;
+        const f32xN more = f32xN_permute(f32xN_load(p + start), i32xN_sub(positions, i32xN_splat(start)));
+        lanes = f32xN_select(i32xN_lt(positions, i32xN_splat(at)), lanes, more);
+    }
+    return lanes;
+}
+
 void f32xN_store_strided(float *p, ptrdiff_t stride, f32xN a, int n)
 {
     float lanes[LANES];
@@ -198,6 +220,37 @@ i32xN i32xN_splat_word(const void *p)
     return i32xN_splat(word);
 }
 
+/* ---- Shuffles. A quad is four neighbouring lanes. ---- */
+
+/* Lane i takes lane positions[i] % LANES. */
+f32xN f32xN_permute(f32xN a, i32xN positions)
+{
+    float from[LANES];
+    int32_t at[LANES];
+    f32xN_store(from, a);
+    i32xN_store(at, positions);
+    const float lanes[LANES] = {EACH(from[at[LANE] & (LANES - 1)])};
+    return f32xN_load_strided(lanes, 1, LANES);
+}
+
+/* Vector number `part` of a0 b0 a1 b1 and so on. */
+f32xN f32xN_interleave2(f32xN a, f32xN b, int part)
+{
+    const int32_t at[LANES] = {EACH((part * LANES + LANE) / 2)}, odd[LANES] = {EACH(LANE % 2)};
+    const i32xN positions = i32xN_load(at);
+    return f32xN_select(boolxN_from_i32(i32xN_load(odd)), f32xN_permute(b, positions), f32xN_permute(a, positions));
+}
+
+/* Vector number `part` of a0 b0 c0 a1 b1 c1 and so on. */
+f32xN f32xN_interleave3(f32xN a, f32xN b, f32xN c, int part)
+{
+    const int32_t at[LANES] = {EACH((part * LANES + LANE) / 3)};
+    const int32_t from[LANES] = {EACH((part * LANES + LANE) % 3)};
+    const i32xN positions = i32xN_load(at), source = i32xN_load(from);
+    a = f32xN_select(boolxN_from_i32(source), f32xN_permute(b, positions), f32xN_permute(a, positions));
+    return f32xN_select(i32xN_eq(source, i32xN_splat(2)), f32xN_permute(c, positions), a);
+}
+
 /* ---- Comparisons and conversions ---- */
 
 boolxN boolxN_from_i32(i32xN a)
@@ -208,6 +261,22 @@ boolxN boolxN_from_i32(i32xN a)
 boolxN boolxN_splat(int x)
 {
     return boolxN_from_i32(i32xN_splat(x));
+}
+
+/* A bit for each lane. */
+uint32_t boolxN_bits(boolxN a)
+{
+    int32_t lanes[LANES];
+    uint32_t bits = 0;
+    i32xN_store(lanes, i32xN_from_bool(a));
+    for (int lane = 0; lane < LANES; lane++)
+        bits |= (uint32_t)lanes[lane] << lane;
+    return bits;
+}
+
+int boolxN_any(boolxN a)
+{
+    return boolxN_bits(a) != 0;
 }
 
 boolxN boolxN_select(boolxN mask, boolxN a, boolxN b)
@@ -334,112 +403,16 @@ i32xN i32xN_shr_round(i32xN a, i32xN b)
     return i32xN_select(i32xN_lt(half, i32xN_and(a, mask)), i32xN_add(down, one), down);
 }
 
-/* With x = n ln 2 + r, it is 2^(n-127+bias) times a polynomial for 2 e^r; 0 if n + bias is 0. */
-f32xN f32xN_exp_biased(f32xN x, f32xN bias)
-{
-    const f32xN shifter = f32xN_add(f32xN_splat(12582912.0f), bias); /* 1.5 * 2^23 */
-    const f32xN shifted = f32xN_fma(x, f32xN_splat(1.44269504f), shifter);
-    const f32xN n = f32xN_sub(shifted, shifter);
-    const f32xN r = f32xN_fma(n, f32xN_splat(-1.42860677e-6f), f32xN_fma(n, f32xN_splat(-0.693145752f), x));
-    f32xN p = f32xN_fma(f32xN_splat(0.016580567f), r, f32xN_splat(0.083796196f));
-    p = f32xN_fma(p, r, f32xN_splat(0.33335274f));
-    p = f32xN_fma(p, r, f32xN_splat(0.99998295f));
-    p = f32xN_fma(p, r, f32xN_splat(1.9999994f));
-    p = f32xN_fma(p, r, f32xN_splat(2.0f));
-    return f32xN_mul(p, f32xN_from_bits(i32xN_shl(i32xN_from_bits(shifted), i32xN_splat(23))));
-}
+/* ---- In place of scalar helpers, at the widest width ---- */
 
-/* Results that may be denormal are made 2^25 times too large, and then scaled down. */
-f32xN f32xN_exp_nonpositive(f32xN x)
+/* The first position from `at` on whose key is below the limit, or n. */
+ptrdiff_t nk_find_below(const int32_t *keys, ptrdiff_t at, ptrdiff_t n, int32_t limit)
 {
-    x = f32xN_greatest(f32xN_splat(-104.6f), x);
-    return f32xN_mul(f32xN_exp_biased(x, f32xN_splat(151.0f)), f32xN_splat(1.0f / 33554432));
-}
-
-/* Within 3 ulp. Results below 1 are made 2^25 times too large at first, since some are denormal. */
-f32xN f32xN_exp(f32xN x)
-{
-    const boolxN is_small = f32xN_lt(x, f32xN_splat(0.0f));
-    const f32xN bias = f32xN_select(is_small, f32xN_splat(151.0f), f32xN_splat(126.0f));
-    const f32xN scale = f32xN_select(is_small, f32xN_splat(1.0f / 33554432), f32xN_splat(1.0f));
-    x = f32xN_least(f32xN_splat(88.8f), f32xN_greatest(f32xN_splat(-104.6f), x));
-    return f32xN_mul(f32xN_exp_biased(x, bias), scale);
-}
-
-/* Within 3 ulp. With x = 2^n m and m near 1, it is n ln 2 + 2 atanh((m - 1) / (m + 1)). */
-f32xN f32xN_log(f32xN x)
-{
-    const f32xN zero = f32xN_splat(0.0f), one = f32xN_splat(1.0f), infinity = f32xN_splat(NK_INFINITY);
-    const boolxN tiny = f32xN_lt(x, f32xN_splat(1.17549435e-38f));
-    const i32xN bits = i32xN_from_bits(f32xN_select(tiny, f32xN_mul(x, f32xN_splat(8388608.0f)), x));
-    const i32xN exponent = i32xN_shr(i32xN_sub(bits, i32xN_splat(0x3F3504F3)), i32xN_splat(23));
-    const f32xN m = f32xN_from_bits(i32xN_sub(bits, i32xN_shl(exponent, i32xN_splat(23))));
-    const f32xN n = f32xN_sub(f32xN_from_i32(exponent), f32xN_select(tiny, f32xN_splat(23.0f), zero));
-    const f32xN z = f32xN_div(f32xN_sub(m, one), f32xN_add(m, one)), s = f32xN_mul(z, z);
-    f32xN p = f32xN_fma(f32xN_splat(2.0f / 9), s, f32xN_splat(2.0f / 7));
-    p = f32xN_fma(p, s, f32xN_splat(2.0f / 5));
-    p = f32xN_fma(p, s, f32xN_splat(2.0f / 3));
-    p = f32xN_fma(n, f32xN_splat(0.693147181f), f32xN_fma(f32xN_mul(p, s), z, f32xN_add(z, z)));
-    p = f32xN_select(f32xN_lt(zero, x), p, f32xN_select(f32xN_eq(x, zero), f32xN_neg(infinity), f32xN_splat(NK_NAN)));
-    return f32xN_select(f32xN_eq(x, infinity), x, p);
-}
-
-f32xN f32xN_sigmoid(f32xN x)
-{
-    x = f32xN_least(f32xN_splat(88.8f), f32xN_greatest(f32xN_splat(-87.5f), f32xN_neg(x)));
-    return f32xN_div(f32xN_splat(1.0f), f32xN_add(f32xN_splat(1.0f), f32xN_exp_biased(x, f32xN_splat(126.0f))));
-}
-
-/* A minimax quotient of polynomials, within 4e-7 relative. */
-f32xN f32xN_tanh(f32xN x)
-{
-    x = f32xN_least(f32xN_splat(9.0f), f32xN_greatest(f32xN_splat(-9.0f), x));
-    const f32xN s = f32xN_mul(x, x), one = f32xN_splat(1.0f);
-    f32xN p = f32xN_fma(f32xN_splat(1.33546365e-8f), s, f32xN_splat(2.060906e-5f));
-    f32xN q = f32xN_fma(f32xN_splat(7.7765475e-7f), s, f32xN_splat(0.00032856327f));
-    p = f32xN_fma(p, s, f32xN_splat(0.0034955868f));
-    q = f32xN_fma(q, s, f32xN_splat(0.025876977f));
-    p = f32xN_fma(p, s, f32xN_splat(0.13381024f));
-    q = f32xN_fma(q, s, f32xN_splat(0.4671434f));
-    p = f32xN_div(f32xN_mul(x, f32xN_fma(p, s, one)), f32xN_fma(q, s, one));
-    return f32xN_least(one, f32xN_greatest(f32xN_splat(-1.0f), p));
-}
-
-/* A minimax quotient of polynomials, within 4e-7 relative. At 4.1 it is past 1 however it rounds. */
-f32xN f32xN_erf(f32xN x)
-{
-    x = f32xN_least(f32xN_splat(4.1f), f32xN_greatest(f32xN_splat(-4.1f), x));
-    const f32xN s = f32xN_mul(x, x);
-    f32xN p = f32xN_fma(f32xN_splat(2.0872208e-6f), s, f32xN_splat(0.00028534135f));
-    f32xN q = f32xN_fma(f32xN_splat(3.8498147e-5f), s, f32xN_splat(0.0011512738f));
-    p = f32xN_fma(p, s, f32xN_splat(0.0037055365f));
-    q = f32xN_fma(q, s, f32xN_splat(0.014848302f));
-    p = f32xN_fma(p, s, f32xN_splat(0.05257175f));
-    q = f32xN_fma(q, s, f32xN_splat(0.1134683f));
-    p = f32xN_fma(p, s, f32xN_splat(0.18876953f));
-    q = f32xN_fma(q, s, f32xN_splat(0.5006255f));
-    p = f32xN_fma(p, s, f32xN_splat(1.1283791f));
-    p = f32xN_div(f32xN_mul(x, p), f32xN_fma(q, s, f32xN_splat(1.0f)));
-    return f32xN_least(f32xN_splat(1.0f), f32xN_greatest(f32xN_splat(-1.0f), p));
-}
-
-/* A function of the C library, one lane at a time. */
-f32xN f32xN_each(float (*function)(float), f32xN a)
-{
-    float lanes[LANES];
-    f32xN_store(lanes, a);
-    for (int lane = 0; lane < LANES; lane++)
-        lanes[lane] = function(lanes[lane]);
-    return f32xN_load(lanes);
-}
-
-/* A function of the C library, one lane at a time. */
-f32xN f32xN_each2(float (*function)(float, float), f32xN a, f32xN b)
-{
-    float lanes[LANES], others[LANES];
-    f32xN_store(lanes, a);
-    f32xN_store(others, b);
-    for (int lane = 0; lane < LANES; lane++)
-        lanes[lane] = function(lanes[lane], others[lane]);
-    return f32xN_load(lanes);
+    for (; at + LANES <= n; at += LANES) {
+        const uint32_t below = boolxN_bits(i32xN_lt(i32xN_load(keys + at), i32xN_splat(limit)));
+        if (below) return at + __builtin_ctz(below);
+    }
+    while (at < n && keys[at] >= limit)
+        at++;
+    return at;
 }
