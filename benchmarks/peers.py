@@ -173,6 +173,8 @@ def _mnn(case: Case, threads: int) -> Loaded:
             tensor.copyToHostTensor(y)
 
     feeds = [list(zip(inputs, map(on_host, x.values()), strict=True)) for x in case.samples]
+    if interpreter.runSession(session):
+        raise RuntimeError("MNN lacks one of its layers")
     run(feeds[0])
     pairs = zip(results, case.outputs.values(), strict=True)
     return [y.getNumpyData().astype(like.dtype) for (_, y), like in pairs], [in_turn(run, feeds)]

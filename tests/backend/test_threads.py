@@ -8,11 +8,11 @@ from backend import harness
 from nnkiln import targets
 from nnkiln.backend.emit import emit
 from nnkiln.backend.plan.plan import plan
+from nnkiln.driver import pipeline
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import constant
 from nnkiln.nn import activations, windows
 from nnkiln.passes.options import CodeOptions
-from nnkiln.passes.order import optimize
 
 TARGET = targets.find("avx2").with_machine(cache_bytes=2**17, spare_adders=True)
 
@@ -37,7 +37,7 @@ def network(x):
 def test_shares_race_for_nothing_and_give_the_bits_of_one_thread():
     runs = [[x] for x in np.random.default_rng(1).normal(size=(3, 1, 37, 31, 32)).astype(F32)]
     model = harness.model_of(network, *runs[0])
-    optimized = optimize(model, TARGET)
+    optimized = pipeline.optimized(model, TARGET)
     alone, shared = (
         emit(plan(lambda _: optimized, TARGET, CodeOptions(threads=threads))) for threads in (1, 3)
     )

@@ -10,7 +10,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.composites import ConvTranspose, Softmax
 from nnkiln.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U32, U64
 from nnkiln.ir.values import apply, constant, elementwise, literal, matmul
-from nnkiln.passes.fast import phases, sparsity, winograd, winograd_inner_product
+from nnkiln.passes.fast import phases, sparsity, winograd_inner_product
 from nnkiln.passes.options import DEFAULT
 from nnkiln.passes.quantized import dequantize, dot_products, rescaling, weight_only
 from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement, sorting, updates
@@ -360,17 +360,6 @@ LOWERING = {
             lambda x=IMAGE: upsampled(x, 4, 2),
             lambda x=IMAGE: upsampled(x, 3, 8),
             lambda x=IMAGE: upsampled(x, 3, 2, dilation=2),
-        ],
-    ),
-    winograd.use_winograd(AVX2): (
-        [
-            lambda x=(F32, (2, 41, 38, 32)): tensor.maximum(
-                conv(framed(x), weights(3, 3, 32, 32)) + x, 0
-            )
-        ],
-        [
-            lambda x=(F32, (1, 41, 38, 32)): conv(x, weights(3, 3, 32, 32), strides=(2, 2)),
-            lambda x=(F32, (1, 9, 9, 32)), w=(F32, (3, 3, 32, 32)): conv(x, w),
         ],
     ),
     winograd_inner_product.pair_terms(ZEN4): (

@@ -8,13 +8,13 @@ from passes import cases
 from passes.cases import BYTES, IMAGE, VNNI, WORDS, ZEN4, X, conv, framed, real, rows, weights
 from passes.support import assert_same_meaning, model_and_runs
 
+from nnkiln.driver import pipeline
 from nnkiln.ir import tensor
 from nnkiln.ir.composites import Softmax
 from nnkiln.ir.control import Control, loop
 from nnkiln.ir.types import F16, F32, I8, I32
 from nnkiln.ir.values import apply, constant, elementwise, matmul
 from nnkiln.passes.options import CodeOptions
-from nnkiln.passes.order import optimize
 
 TINY_CACHE = VNNI.with_machine(cache_bytes=4096)
 
@@ -85,7 +85,7 @@ PASSES = [
     case("stream for the cache", two_windows, {"loop": 1}, TINY_CACHE),
     case("stream for memory", two_windows, {"loop": 1}, optimize="memory"),
     case(
-        "winograd",
+        "algorithms",
         lambda x=(F32, (1, 24, 24, 32)): conv(x, weights(3, 3, 32, 32)),
         {"winograd_input": 1},
         cases.AVX2,
@@ -110,7 +110,7 @@ PASSES = [
 @pytest.mark.parametrize(("graph", "wanted", "target", "options"), PASSES)
 def test_pass(graph, wanted, target, options):
     model, runs = model_and_runs(graph)
-    optimized = optimize(model, target, options=options)
+    optimized = pipeline.optimized(model, target, options=options)
     found = Counter(operations(optimized.graph))
     assert {name: found[name] for name in wanted} == wanted
     assert_same_meaning(model, optimized, runs)

@@ -3,10 +3,10 @@ from ir.graphs import argument, traced
 from passes.cases import CASES, VNNI, conv, framed, weights
 from passes.support import assert_same_meaning, model_and_runs
 
+from nnkiln.driver import pipeline
 from nnkiln.ir import ops
 from nnkiln.ir.control import Loop, loop
 from nnkiln.ir.types import F32
-from nnkiln.passes.order import optimize
 from nnkiln.passes.quantized.dot_products import share_recoded
 from nnkiln.passes.rewriting import rewrite
 from nnkiln.passes.simplify.folding import merge_common
@@ -34,14 +34,14 @@ def test_rule(rule, graph, fires):
     rewritten = rewrite(model.graph, rules=(), once=[rule])
     assert (rewritten.outputs != model.graph.outputs) == fires
     assert_same_meaning(model, model.with_graph(rewritten), runs)
-    assert_same_meaning(model, optimize(model, VNNI), runs)
+    assert_same_meaning(model, pipeline.optimized(model, VNNI), runs)
 
 
 @pytest.mark.parametrize("rule", EXHAUSTED, ids=lambda rule: rule.__name__)
 def test_the_passes_leave_nothing_for_a_rule_to_do(rule):
     """A rule that works, but that no pass has in its list, would fire here."""
     for graph in CASES[rule][0]:
-        optimized = optimize(model_and_runs(graph)[0], VNNI).graph
+        optimized = pipeline.optimized(model_and_runs(graph)[0], VNNI).graph
         assert rewrite(optimized, rules=(), once=[rule]).outputs == optimized.outputs
 
 
@@ -66,7 +66,7 @@ def test_bodies_are_rewritten():
         return loop(3, [x], lambda trip, carried: ([-(carried[0] * 1 + 0)], []))[0]
 
     model, runs = model_and_runs(lambda x=(F32, (5,)): repeated(x))
-    optimized = optimize(model, VNNI)
+    optimized = pipeline.optimized(model, VNNI)
     (body,) = next(n.op.bodies for n in optimized.graph.nodes if isinstance(n.op, Loop))
     assert count(body, ops.Map) == 1
     assert_same_meaning(model, optimized, runs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnkiln.ir import ops
 from nnkiln.ir.ops.base import Reach
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.values import Value, types_of
@@ -20,4 +21,5 @@ def span_read(reach: Reach, start: Size, count: Size) -> tuple[Size, Size]:
 def is_row_wise(value: Value, rows: Value) -> bool:
     """Whether `value` can be computed row by row, and has the shape of `rows` or of a column."""
     is_alike = value.shape in (rows.shape, (*rows.shape[:-1], 1))
+    is_alike = is_alike and not isinstance(value.op, ops.View | ops.Assembly)
     return is_alike and reaches_of(value, value.rank - 2) is not None

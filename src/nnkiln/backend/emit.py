@@ -9,6 +9,7 @@ from typing import NamedTuple
 from nnkiln.backend.c import dialect
 from nnkiln.backend.c.helpers import Helpers
 from nnkiln.backend.c.printer import Printer
+from nnkiln.backend.c.units import Code, Section
 from nnkiln.backend.kernel.lower_program import ENTRY, arguments_of, lower_entry, lower_kernels
 from nnkiln.backend.kernel.nodes import Module
 from nnkiln.backend.kernel.passes.dead_code import remove_dead_code
@@ -51,6 +52,8 @@ class Program(Plan):
     """Inputs, outputs, `model.given_sizes` (`size_t`), then `model.measured_sizes` (`size_t *`)."""
     names: frozenset[str] = frozenset()
     """The functions and types that `code` defines."""
+    parts: Code | None = None
+    """`code` in a form that can be split into translation units."""
     variants: tuple[Target, ...] = ()
     """The targets that `code` holds, if it picks one at run time. `run_steps` then takes the number
     of one as its first argument."""
@@ -60,7 +63,8 @@ class _Variant(NamedTuple):
     target: Target
     module: Module
     helpers: Helpers
-    code: str
+    section: Section | None
+    """None if the target lacks an instruction that the module uses."""
 
 
 def emit(plan: Plan, observe: Callable[[str, Module], None] | None = None) -> Program:
@@ -72,15 +76,16 @@ def emit(plan: Plan, observe: Callable[[str, Module], None] | None = None) -> Pr
             variants += _worth_keeping(schedule, module)
         else:
             variants.append(_printed(schedule, module, plan.target))
-    printer, code = Printer(Helpers(plan.target.isa)), variants[0].code
+    printer, tail = Printer(Helpers(plan.target.isa)), list[str]()
     if has_variants:
         assert not variants[-1].target.isa.features, "the last variant has to run everywhere"
         choice = dispatcher(ENTRY, [variant.module.functions[-1] for variant in variants])
-        parts = [dialect.variant(variant.target, variant.code) for variant in variants]
-        code = "\n".join((*parts, printer.function(choice, "static"), ""))
+        tail = [printer.function(choice, "static"), ""]
+    code = Code([variant.section for variant in variants if variant.section], tail)
     return Program(
         **{field.name: getattr(plan, field.name) for field in fields(plan)},
-        code=code,
+        code=str(code),
+        parts=code,
         arguments=tuple(
             Argument(printer.print.type(x.type), x.name) for x in arguments_of(plan.model)
         ),
@@ -102,14 +107,13 @@ def _optimized(schedule: Schedule, plan: Plan, observe: Callable[[str, Module], 
 
 
 def _printed(schedule: Schedule, module: Module, target: Target, prefix: str = "") -> _Variant:
-    """Its code is empty if the target lacks an instruction that the module uses."""
     module, helpers = prefixed(module, prefix) if prefix else module, Helpers(target.isa, prefix)
-    functions = list(Printer(helpers).module(module))
+    pieces = list(Printer(helpers).module(module, {prefix + x.name for x in schedule.kernels}))
     if prefix and None in helpers.sources():
-        return _Variant(target, module, helpers, "")
+        return _Variant(target, module, helpers, None)
     preamble = dialect.preamble(target, helpers.words(), schedule.quantizes, schedule.has_doubles)
-    code = "\n\n".join((*preamble, *helpers.definitions(), *functions)) + "\n"
-    return _Variant(target, module, helpers, code)
+    section = Section([*preamble, *helpers.definitions()], pieces, target if prefix else None)
+    return _Variant(target, module, helpers, section)
 
 
 def _worth_keeping(schedule: Schedule, module: Module) -> Iterator[_Variant]:
@@ -117,7 +121,7 @@ def _worth_keeping(schedule: Schedule, module: Module) -> Iterator[_Variant]:
     printed = (
         _printed(schedule, module, x, f"{x.name.replace('-', '_')}_") for x in schedule.targets
     )
-    able = [variant for variant in printed if variant.code]
+    able = [variant for variant in printed if variant.section]
     sources = [variant.helpers.sources() for variant in able]
     return (variant for at, variant in enumerate(able) if sources[at] not in sources[at + 1 :])
 

@@ -67,13 +67,9 @@ def _library(options: Options) -> Library:
 
 def _build(source: Source, options: Options, folder: Path) -> None:
     # Imported here, so that a cache hit does not pay for importing the compiler.
-    from nnkiln.backend.package.bundle import Bundle
-    from nnkiln.backend.package.unit import Unit
     from nnkiln.driver import pipeline
 
-    program = pipeline.compile_program(source, options)
-    Bundle(Unit(program, "net", embed=False), "net").write(folder)
-    library.build(program, folder)
+    library.build(pipeline.compile_program(source, options), folder)
 
 
 def _key(source: Source, options: Options) -> str:

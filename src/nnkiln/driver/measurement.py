@@ -49,22 +49,30 @@ def measure(
     inputs = inputs_for(plain.inputs)
     latencies = list(profiling.timed_runs(plain, inputs, seconds / 2))
     target = targets.find(options.target).picked_here()
-    instrumented = engines.compiled(dataclasses.replace(options, target=target.name, timed=True))
-    samples = [
-        _step_seconds(instrumented.library)
-        for _ in profiling.timed_runs(instrumented, inputs, seconds / 2)
-    ]
-    description = instrumented.library.layout.description
-    timed = zip(description.steps, np.median(samples, axis=0), strict=True)
+    steps, layers = timed_steps(
+        dataclasses.replace(options, target=target.name), seconds / 2, inputs
+    )
     return Measurement(
         target.name,
         options.threads,
         len(latencies),
         {name: float(np.percentile(latencies, rank)) for name, rank in _PERCENTILES.items()},
         profiling.peak_macs(target) * options.threads,
-        [TimedStep(**vars(step), seconds=float(taken)) for step, taken in timed],
-        layers_of(description),
+        steps,
+        layers,
     )
+
+
+def timed_steps(
+    options: Options, seconds: float, inputs: Mapping[str, Array]
+) -> tuple[list[TimedStep], list[Layer]]:
+    """Runs a build that has a clock in it. Gives its steps, and the layers that they belong to."""
+    runner = engines.compiled(dataclasses.replace(options, timed=True))
+    samples = [_step_seconds(runner.library) for _ in profiling.timed_runs(runner, inputs, seconds)]
+    description = runner.library.layout.description
+    timed = zip(description.steps, np.median(samples, axis=0), strict=True)
+    steps = [TimedStep(**vars(step), seconds=float(taken)) for step, taken in timed]
+    return steps, layers_of(description)
 
 
 def _step_seconds(timed: Library) -> Array:

@@ -9,6 +9,7 @@ from functools import partial
 
 from nnkiln import targets
 from nnkiln.backend.emit import Program, emit
+from nnkiln.backend.plan.estimate import estimator
 from nnkiln.backend.plan.plan import plan
 from nnkiln.driver.dumps import Observer
 from nnkiln.driver.options import Options
@@ -33,10 +34,17 @@ def compile_program(source: Source, options: Options, observe: Observer | None =
 def compile_model(
     model: Model, target: Target, options: CodeOptions = DEFAULT, observe: Observer | None = None
 ) -> Program:
-    planned = plan(partial(optimize, model, observe=observe, options=options), target, options)
+    planned = plan(partial(optimized, model, observe=observe, options=options), target, options)
     if observe:
         observe("plan", planned)
     return emit(planned, observe)
+
+
+def optimized(
+    model: Model, target: Target, observe: Observer | None = None, options: CodeOptions = DEFAULT
+) -> Model:
+    """The model after the passes, which choose between algorithms by the back end's estimates."""
+    return optimize(model, target, estimator(target), observe, options)
 
 
 @contextmanager

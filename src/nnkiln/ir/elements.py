@@ -8,7 +8,7 @@ then just calling one op's function from another's. Elements form a DAG and comp
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Generic, TypeAlias, TypeVar
 
@@ -93,6 +93,8 @@ class Reduction(Element):
     function: str
     axes: tuple[Symbol, ...]
     term: Element
+    support: tuple[Size, ...] = ()
+    """The term is 0 wherever one of these is negative, so a sum may skip it there."""
 
     @property
     def parts(self) -> tuple[Element, ...]:
@@ -100,7 +102,7 @@ class Reduction(Element):
 
     @property
     def formulas(self) -> tuple[Size, ...]:
-        return tuple(map(extent, self.axes))
+        return (*map(extent, self.axes), *self.support)
 
 
 class Lookup(Symbol):
@@ -197,8 +199,8 @@ def rewriting(rule: Callable[[Element], Element]) -> Callable[[Element], Element
             match element:
                 case Apply(dtype, function, args):
                     done[element] = rule(Apply(dtype, function, tuple(map(rewrite, args))))
-                case Reduction(dtype, function, axes, term):
-                    done[element] = rule(Reduction(dtype, function, axes, rewrite(term)))
+                case Reduction(term=term):
+                    done[element] = rule(replace(element, term=rewrite(term)))
                 case _:
                     done[element] = rule(element)
         return done[element]
@@ -215,6 +217,10 @@ def substitution(bindings: Bindings) -> Callable[[Element], Element]:
                 return Load(dtype, buffer, sizes.substitute(address, bindings))
             case Count(dtype, size):
                 return Count(dtype, sizes.substitute(size, bindings))
+            case Reduction(support=support):
+                return replace(
+                    element, support=tuple(sizes.substitute(x, bindings) for x in support)
+                )
         return element
 
     return rewriting(rule)

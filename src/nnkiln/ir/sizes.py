@@ -139,6 +139,18 @@ class Formula:
         return frozenset().union(*(atom.symbols for atom in self.atoms))
 
     @cached_property
+    def strides(self) -> dict[Symbol, Size | None]:
+        """What `stride` gives for each symbol that occurs."""
+        slopes: dict[Atom, list[tuple[Monomial, int]]] = {}
+        nonlinear: set[Symbol] = set()
+        for monomial, factor in self.terms:
+            for at, atom in enumerate(monomial):
+                others = monomial[:at] + monomial[at + 1 :]
+                slopes.setdefault(atom, []).append((others, factor))
+                nonlinear.update(x for x in atom.symbols if x is not atom or atom in others)
+        return {x: None if x in nonlinear else from_terms(slopes[x]) for x in self.symbols}
+
+    @cached_property
     def bounds(self) -> tuple[int, int]:
         low = high = 0
         for monomial, factor in self.terms:
@@ -150,7 +162,12 @@ class Formula:
         return low, high
 
     def __add__(self, other: Size) -> Size:
-        return from_terms((*self.terms, *terms(other))) if other else self
+        if isinstance(other, Formula):
+            return from_terms(self.terms + other.terms)
+        # A number changes only the last term, so the others stay in order.
+        constant = constant_term(self)
+        varying, constant = self.terms[:-1] if constant else self.terms, constant + int(other)
+        return Formula((*varying, ((), constant)) if constant else varying) if other else self
 
     def __mul__(self, other: Size) -> Size:
         if isinstance(other, int):
@@ -209,7 +226,8 @@ def from_terms(parts: Iterable[tuple[Monomial, int]]) -> Size:
     kept = [term for term in sums.items() if term[1]]
     if len(kept) < 2:
         return Formula(tuple(kept)) if kept and kept[0][0] else sums.get((), 0)
-    return Formula(tuple(sorted(kept, key=lambda term: (not term[0], _monomial_key(term[0])))))
+    kept.sort(key=_term_key)
+    return Formula(tuple(kept))
 
 
 def total(sizes: Iterable[Size]) -> Size:
@@ -243,18 +261,20 @@ def bounds(size: Size) -> tuple[int, int]:
 
 
 def lower(size: Size) -> int:
-    return bounds(size)[0]
+    return size.bounds[0] if isinstance(size, Formula) else size
 
 
 def upper(size: Size) -> int:
-    return bounds(size)[1]
+    return size.bounds[1] if isinstance(size, Formula) else size
 
 
 def at_most(a: Size, b: Size) -> bool:
     """Whether `a <= b` can be proved."""
     gap = b - a
-    if isinstance(gap, int) or lower(gap) >= 0:
-        return lower(gap) >= 0
+    if not isinstance(gap, Formula):
+        return gap >= 0
+    if lower(gap) >= 0:
+        return True
     # Interval bounds lose relations such as `i < n` or `min(n, 8) <= n`. If the gap decreases as an
     # atom grows, substitute a symbolic upper bound for that atom and try again.
     for atom in reversed(gap.atoms):
@@ -272,7 +292,8 @@ def at_most(a: Size, b: Size) -> bool:
 
 
 def symbols_in(*sizes: Size) -> frozenset[Symbol]:
-    return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Formula)))
+    found = [size.symbols for size in sizes if isinstance(size, Formula)]
+    return found[0] if len(found) == 1 else frozenset().union(*found)
 
 
 def atoms_in(size: Size) -> tuple[Atom, ...]:
@@ -281,7 +302,10 @@ def atoms_in(size: Size) -> tuple[Atom, ...]:
 
 
 def constant_term(size: Size) -> int:
-    return dict(terms(size)).get((), 0)
+    if not isinstance(size, Formula):
+        return int(size)
+    monomial, factor = size.terms[-1]
+    return 0 if monomial else factor
 
 
 def substitute(size: Size, bindings: Bindings) -> Size:
@@ -291,7 +315,11 @@ def substitute(size: Size, bindings: Bindings) -> Size:
         atom: atom.size if atom.symbols.isdisjoint(bindings) else atom.substitute(bindings)
         for atom in size.atoms
     }
-    return total(product((factor, *map(values.__getitem__, part))) for part, factor in size.terms)
+    parts: list[tuple[Monomial, int]] = []
+    for monomial, factor in size.terms:
+        value = values[monomial[0]] if len(monomial) == 1 else product(values[x] for x in monomial)
+        parts += [(part, n * factor) for part, n in terms(value)]
+    return from_terms(parts)
 
 
 def fixed(size: Size) -> int:
@@ -306,20 +334,15 @@ def fixed_all(sizes: Iterable[Size]) -> tuple[int, ...]:
 
 def stride(size: Size, symbol: Symbol) -> Size | None:
     """The coefficient of `symbol` in `size`, or None if `size` is not linear in it."""
-    if not isinstance(size, Formula) or symbol not in size.symbols:
-        return 0
-    if any(atom is not symbol and symbol in atom.symbols for atom in size.atoms):
-        return None
-    return _linear_in(size, symbol)[0]
+    return size.strides.get(symbol, 0) if isinstance(size, Formula) else 0
 
 
 def separate(size: Size, symbols: Iterable[Symbol]) -> tuple[Size, Size]:
     """`size` as the terms that depend on any of `symbols`, and the other terms."""
-    chosen = frozenset(symbols)
-    moving = from_terms(
-        term for term in terms(size) if any(atom.symbols & chosen for atom in term[0])
-    )
-    return moving, size - moving
+    if not (chosen := symbols_in(size).intersection(symbols)):
+        return 0, size
+    moving = [term for term in terms(size) if any(x.symbols & chosen for x in term[0])]
+    return from_terms(moving), from_terms(term for term in terms(size) if term not in moving)
 
 
 def flatten(index: Sequence[Size], shape: Sequence[Size]) -> Size:
@@ -362,6 +385,11 @@ def _key(size: Size) -> tuple[Any, ...]:
 
 def _monomial_key(monomial: Monomial) -> tuple[Any, ...]:
     return tuple([atom.key for atom in monomial])
+
+
+def _term_key(term: tuple[Monomial, int]) -> list[tuple[Any, ...]]:
+    """The constant term goes last: the keys of atoms start with 0, 1 or 2."""
+    return [atom.key for atom in term[0]] or [(3,)]
 
 
 def _linear_in(size: Formula, atom: Atom) -> tuple[Size | None, Size]:

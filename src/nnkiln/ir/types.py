@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,8 +23,10 @@ I8, I16, I32, I64 = (np.dtype(f"int{bits}") for bits in (8, 16, 32, 64))
 U8, U16, U32, U64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
 F16, F32, F64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
 DTYPES = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64)
+_SUPPORTED = frozenset(DTYPES)
 
 
+@cache
 def short_name(dtype: DType) -> str:
     """The name of a type in dumps and messages, such as `f32`, `u8` or `bool`."""
     return "bool" if dtype == BOOL else f"{dtype.kind}{dtype.itemsize * 8}"
@@ -35,6 +37,7 @@ def type_text(dtype: DType | str, shape: Iterable[Size | str | None]) -> str:
     return f"{dtype}[{', '.join('?' if size is None else str(size) for size in shape)}]"
 
 
+@cache
 def limits(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest value of a type; infinities for floats."""
     if dtype.kind == "f":
@@ -48,7 +51,8 @@ class TensorType:
     shape: Shape
 
     def __post_init__(self) -> None:
-        require(self.dtype in DTYPES, f"the element type {self.dtype} is not supported")
+        if self.dtype not in _SUPPORTED:  # The message is slow to make, and types are many.
+            require(False, f"the element type {self.dtype} is not supported")
         for size in self.shape:
             if not at_most(0, size):
                 hints = () if isinstance(size, int) else ("raise the lower bound given with --dim",)

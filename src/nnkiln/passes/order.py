@@ -10,9 +10,11 @@ from functools import partial
 
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
+from nnkiln.passes.fast.padding import skip_padding
 from nnkiln.passes.fast.phases import merge_phases
+from nnkiln.passes.fast.planes import on_planes
 from nnkiln.passes.fast.sparsity import skip_zeros
-from nnkiln.passes.fast.winograd import use_winograd
+from nnkiln.passes.fast.winograd import winograd
 from nnkiln.passes.fast.winograd_inner_product import pair_terms
 from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.passes.quantized.dequantize import DEQUANTIZE
@@ -25,6 +27,7 @@ from nnkiln.passes.quantized.rescaling import (
 )
 from nnkiln.passes.quantized.weight_only import ENCODED, keep_encoded
 from nnkiln.passes.rewriting import Rule, rewrite
+from nnkiln.passes.selection import Algorithm, Estimate, select_algorithms
 from nnkiln.passes.simplify.algebra import (
     ALGEBRA,
     bound_exponent,
@@ -34,10 +37,11 @@ from nnkiln.passes.simplify.algebra import (
 from nnkiln.passes.simplify.folding import FOLDING, merge_common
 from nnkiln.passes.simplify.layout import LAYOUT
 from nnkiln.passes.simplify.legalize import decompose, halve_weights, widen_halves
-from nnkiln.passes.simplify.movement import MOVES, transpose_as_reshape
+from nnkiln.passes.simplify.movement import MOVES, merge_views, transpose_as_reshape
 from nnkiln.passes.simplify.sorting import SORTING, sort_by_counting
 from nnkiln.passes.simplify.updates import concat_as_update
 from nnkiln.passes.tiling.line_buffer import stream_for_cache, stream_for_memory
+from nnkiln.passes.tiling.products import block_product
 from nnkiln.passes.tiling.tile_and_fuse import band_norms, band_products
 from nnkiln.targets import Target
 
@@ -66,7 +70,9 @@ def _general(updates: Sequence[Rule] = ()) -> Iterator[tuple[str, Pass]]:
     yield _pass("batch_norm", *_SIMPLIFYING, fold_into_weights)
 
 
-def _specific(target: Target, options: CodeOptions) -> Iterator[tuple[str, Pass]]:
+def _specific(
+    target: Target, estimate: Estimate, options: CodeOptions
+) -> Iterator[tuple[str, Pass]]:
     yield _pass("phases", once=[merge_phases(target)])
     yield _pass("decompose", *_FINAL, decompose, *SORTING)
     if not options.favours_memory(target):
@@ -80,8 +86,12 @@ def _specific(target: Target, options: CodeOptions) -> Iterator[tuple[str, Pass]
     is_lean = options.favours_memory(target)
     yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
     can_transform = options.allows_winograd(target)
-    if can_transform:
-        yield _pass("winograd", once=[use_winograd(target)])
+    if not is_lean:
+        algorithms: list[Algorithm] = [skip_padding, on_planes, block_product]
+        algorithms += [winograd()] * can_transform
+        yield _pass(
+            "algorithms", merge_views, once=[select_algorithms(algorithms, target, estimate)]
+        )
     yield _pass("attention", once=[band_products(target)])
     yield _pass("norms", once=[band_norms(target)])
     if can_transform and target.machine.spare_adders:
@@ -98,12 +108,16 @@ def simplify(model: Model) -> Model:
 
 
 def optimize(
-    model: Model, target: Target, observe: Observer | None = None, options: CodeOptions = DEFAULT
+    model: Model,
+    target: Target,
+    estimate: Estimate,
+    observe: Observer | None = None,
+    options: CodeOptions = DEFAULT,
 ) -> Model:
     """The model ready for the back end. `observe` gets the graph at first and after each pass."""
     general = _general([concat_as_update(read_only=model.graph.inputs[: len(model.inputs)])])
     decode = _pass("decode", once=[keep_encoded(target, options)])
-    passes = [*_arithmetic(), decode, *general, *_specific(target, options)]
+    passes = [*_arithmetic(), decode, *general, *_specific(target, estimate, options)]
     return _run(model, passes, observe)
 
 

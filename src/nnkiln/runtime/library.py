@@ -5,15 +5,17 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nnkiln.backend.package.templating import template
 from nnkiln.formats.nnmp import params
 from nnkiln.ir.types import Array
 from nnkiln.runtime import bridge, memory
 from nnkiln.support.errors import NnkilnError, require
-from nnkiln.toolchain.compilers import build_library
+from nnkiln.toolchain.compilers import build_library, processors
 
 if TYPE_CHECKING:
     from nnkiln.backend.emit import Program
@@ -30,9 +32,20 @@ class Library:
 
 
 def build(program: Program, folder: Path) -> None:
-    """Build the library in a folder that holds the model's files under the name `net`."""
-    (folder / "bridge.c").write_text(bridge.source(program), "ascii")
-    build_library(folder / "bridge.c", folder / _LIBRARY)
+    """Write the model's files under the name `net`, and build them on all processors."""
+    # Imported here, so that a cache hit does not pay for importing the compiler.
+    from nnkiln.backend.package.bundle import Bundle
+    from nnkiln.backend.package.unit import Unit
+
+    main, *others = program.parts.split(processors()) if program.parts else [program.code]
+    bundle = Bundle(Unit(replace(program, code=main), "net", embed=False), "net")
+    bundle.write(folder, ("header", "code"))
+    sources = {folder / "bridge.c": bridge.source(program)}
+    for at, code in enumerate(others):
+        sources[folder / f"kernels{at}.c"] = template("kernels.c.j2", __package__).render(code=code)
+    for path, text in sources.items():
+        path.write_text(text, "ascii")
+    build_library(list(sources), folder / _LIBRARY, partial(bundle.write, folder, ("params",)))
     require((folder / _LIBRARY).exists(), "the C compiler wrote no library", "check CC")
     (folder / _WARNINGS).write_text(json.dumps(program.model.warnings), "ascii")
     (folder / _DIGEST).write_bytes(digest(folder / _LIBRARY))

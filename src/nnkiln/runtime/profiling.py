@@ -56,6 +56,6 @@ def peak_macs(target: Target) -> float:
     with tempfile.TemporaryDirectory() as name:
         file, library = Path(name, "peak.c"), Path(name, "peak.so")
         file.write_text(source)
-        build_library(file, library)
+        build_library([file], library)
         spin = partial(ctypes.CDLL(str(library)).spin, rounds)
     return rounds * _CHAINS * target.lanes / min(timeit.repeat(spin, number=1, repeat=30))

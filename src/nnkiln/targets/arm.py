@@ -171,6 +171,13 @@ CORTEX_M4 = Target(
     "cortex-m4",
     # A tile gets 8 of the 14 registers. The rest hold pointers, counters and widened operands.
     InstructionSet((Vector(1, 8, intrinsics=_DSP, dots=_DSP_DOTS),), "thumb", alignment=8),
-    Machine({1: 1}, cache_bytes=64 * 1024, small_memory=True, small_code=True, single_issue=True),
+    Machine(
+        {1: 1},
+        cache_bytes=64 * 1024,
+        instructions_a_percent=8,
+        small_memory=True,
+        small_code=True,
+        single_issue=True,
+    ),
     Toolchain(("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"), freestanding=True),
 )

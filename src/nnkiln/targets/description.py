@@ -95,7 +95,10 @@ class InstructionSet:
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """The numbers of a typical core, for the cost model. They never change what code computes."""
+    """The numbers of a typical core, for the cost model. They never change what code computes.
+
+    `python -m benchmarks.fit` fits the times and the bandwidths to the machine that it runs on.
+    """
 
     cycles: Mapping[int, float]
     """How long one multiply-add or one load occupies the core, by its number of lanes."""
@@ -106,6 +109,26 @@ class Machine:
     line_bytes: int = 64
     latency: int = 4
     """Cycles before an accumulator can take its next term."""
+    loop_cycles: float = 0.3
+    tile_cycles: float = 12
+    """What one iteration of an inner loop, and one tile, cost beyond their work."""
+    shuffle_cycles: float = 1
+    second_level_load: float = 2.5
+    """The time of a load from the core's own cache, relative to one from the first level."""
+    far_line_cycles: float = 3
+    """The wait for a line of the core's own cache that was not fetched ahead."""
+    overlap: float = 0.1
+    """If loads and arithmetic run side by side, the share of the shorter time that still shows."""
+    cache_bandwidth: float = 24
+    memory_bandwidth: float = 6
+    """Bytes a cycle, from the core's own cache and from beyond it."""
+    memory_overlap: float = 0.4
+    """As `overlap`, for a kernel's work and the time that its data takes to arrive."""
+    call_cycles: float = 20
+    fetch_cycles: float = 1.5
+    """What an instruction costs when it first runs, and comes from a cache of data."""
+    instructions_a_percent: float = 300
+    """How many instructions a kernel may grow by to become 1% faster."""
     small_memory: bool = False
     """Whether the arena is kept small unless the user asks for speed."""
     small_code: bool = False

@@ -260,7 +260,8 @@ AVX2 = Target(
     Machine({16: 0.9, 8: 0.5, 4: 0.48, 1: 0.46}),
     Toolchain(("-target", "x86_64-linux-gnu")),
 )
-AVX512 = AVX2.with_machine(cache_bytes=1024 * 1024).with_isa(
+_XEON = Machine({16: 0.5, 8: 0.46, 4: 0.45, 1: 0.44}, cache_bytes=1024 * 1024)
+AVX512 = dataclasses.replace(AVX2, machine=_XEON).with_isa(
     "avx512",
     vectors=_AVX512_VECTORS,
     features=(
@@ -279,5 +280,7 @@ AVX512_VNNI = AVX512.with_isa(
     features=(*AVX512.isa.features, _VNNI),
 )
 ZEN4 = AVX512_VNNI.with_isa("zen4").with_machine(
-    spare_adders=True, tuned_for=Cores("AuthenticAMD", before="avx512_vp2intersect")
+    cycles=AVX2.machine.cycles,
+    spare_adders=True,
+    tuned_for=Cores("AuthenticAMD", before="avx512_vp2intersect"),
 )

@@ -8,6 +8,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -104,6 +106,26 @@ def version_of(compiler: Invocation) -> str:
     return compiler.run("--version")
 
 
-def build_library(source: Path, library: Path) -> None:
-    flags = ("-O2", "-fPIC", "-shared", "-pthread", "-o", str(library), str(source), "-lm")
-    find_compiler().run(*flags)
+def processors() -> int:
+    """How many this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def build_library(
+    sources: Sequence[Path], library: Path, meanwhile: Callable[[], object] = lambda: None
+) -> None:
+    """Compiles the sources side by side, while this thread calls `meanwhile`."""
+    compiler, flags = find_compiler(), ("-O2", "-fPIC", "-pthread")
+    objects = [source.with_suffix(".o") for source in sources]
+    with (
+        progress.stage(f"running the C compiler `{compiler}`"),
+        ThreadPoolExecutor(len(sources)) as pool,
+    ):
+        pairs = zip(sources, objects, strict=True)
+        jobs = [pool.submit(compiler.run, *flags, "-c", str(c), "-o", str(o)) for c, o in pairs]
+        meanwhile()
+        for job in jobs:
+            job.result()
+    compiler.run(*flags, "-shared", "-o", str(library), *map(str, objects), "-lm")
+    for path in objects:
+        path.unlink(missing_ok=True)

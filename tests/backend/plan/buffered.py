@@ -11,9 +11,9 @@ from nnkiln.backend.plan.buffers import row_major
 from nnkiln.backend.plan.loop_nest import Space
 from nnkiln.backend.plan.memory import plan_memory
 from nnkiln.backend.plan.statements import Call, flattened, writes
+from nnkiln.driver import pipeline
 from nnkiln.ir.elements import Operand, extent
 from nnkiln.ir.sizes import upper
-from nnkiln.passes.order import optimize
 
 ALIGNMENT = 64
 
@@ -68,4 +68,4 @@ def of_function(function, *arguments, states=0):
 
 
 def of_model(model):
-    return of_graph(optimize(model, targets.find("generic")).graph, len(model.states))
+    return of_graph(pipeline.optimized(model, targets.find("generic")).graph, len(model.states))

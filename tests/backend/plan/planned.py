@@ -7,11 +7,12 @@ from backend import harness
 
 from nnkiln import targets
 from nnkiln.backend.plan.plan import plan
+from nnkiln.driver import pipeline
 from nnkiln.ir import ops
 from nnkiln.ir.types import F32, I32
 from nnkiln.ir.values import apply, constant
 from nnkiln.passes.options import CodeOptions
-from nnkiln.passes.order import optimize, simplify
+from nnkiln.passes.order import simplify
 
 
 def weights(*shape, dtype=F32, seed=0):
@@ -26,7 +27,9 @@ def planned(function, *inputs, target="avx2", dims=None, passes=False, **choices
     """Without `passes`, the back end gets the ops as they are written."""
     target = targets.find(target) if isinstance(target, str) else target
     model, options = harness.model_of(function, *inputs, dims=dims), CodeOptions(**choices)
-    optimized = partial(optimize, model, options=options) if passes else lambda _: simplify(model)
+    optimized = (
+        partial(pipeline.optimized, model, options=options) if passes else lambda _: simplify(model)
+    )
     return plan(optimized, target, options)
 
 

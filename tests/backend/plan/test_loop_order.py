@@ -50,6 +50,11 @@ def test_a_transpose_uses_up_each_cache_line_before_it_moves_on():
     assert [loop.width for loop in nest.order.loops] == [8, 1]
 
 
+def test_a_transposed_result_is_written_a_few_planes_at_a_time():
+    (nest,) = product(400, 16, 96, lambda y: y.mT).nests
+    assert nest.order.loops[0].width == nest.tiling.vectors * 8 < 96
+
+
 def test_little_work_stays_on_one_thread():
     assert product(4, 16, 16, threads=2).shares == 1
 

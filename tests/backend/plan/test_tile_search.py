@@ -91,20 +91,18 @@ def test_no_tile_needs_more_registers_than_there_are():
 
 
 def test_a_long_epilogue_is_written_once_for_all_rows_of_a_long_reduction():
-    def loops(depth, then):
-        return product(120, depth, 48, then).nests[0].unrolling.loops_in_full_tiles
+    def loops(rows, depth, then):
+        found = tiling(product(rows, depth, 48, then))
+        return (found.rows, found.vectors) in found.looped_epilogues
 
-    assert loops(64, tanh)
-    assert not loops(8, tanh)
-    assert not loops(64, lambda y: y + 1)
+    assert loops(120, 1024, tanh)
+    assert not loops(12000, 8, tanh)
+    assert not loops(120, 1024, lambda y: y + 1)
 
 
-def test_a_long_epilogue_is_written_once_in_the_edge_tiles_of_a_shorter_reduction():
-    def loops(depth):
-        return product(125, depth, 48, tanh).nests[0].unrolling.loops_in_edge_tiles
-
-    assert loops(4)
-    assert not loops(3)
+def test_a_kernel_that_runs_briefly_gets_a_smaller_tile():
+    brief, long = (tiling(product(rows, 4, 64, tanh, target="avx512")) for rows in (30, 30000))
+    assert brief.rows * brief.vectors < long.rows * long.vectors
 
 
 @pytest.mark.parametrize(("target", "keeps_loops"), [("cortex-m4", True), ("generic", False)])

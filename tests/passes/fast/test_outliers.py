@@ -5,12 +5,12 @@ import pytest
 from backend import harness
 
 from nnkiln import targets
+from nnkiln.driver import pipeline
 from nnkiln.ir import graph, tensor
 from nnkiln.ir.types import F32, F64
 from nnkiln.ir.values import constant, elementwise
 from nnkiln.nn import activations, windows
 from nnkiln.passes.fast.winograd import FallbackConv
-from nnkiln.passes.order import optimize
 
 CHANNELS, SIDE = 32, 22
 RANDOM = np.random.default_rng(0)
@@ -74,7 +74,7 @@ def test_an_infinite_weight_gives_infinities():
 
 @pytest.mark.parametrize(("bias", "pad"), [(None, 0), (None, 1), (None, 2), (BIAS, 1)])
 def test_ordinary_data_takes_the_fast_way(bias, pad, monkeypatch):
-    optimized = optimize(layer(bias=bias, pad=pad), targets.find("avx2"))
+    optimized = pipeline.optimized(layer(bias=bias, pad=pad), targets.find("avx2"))
     ran, run_node = [], graph.run_node
     monkeypatch.setattr(graph, "run_node", lambda n, *x: ran.append(type(n.op)) or run_node(n, *x))
     masked = with_value(0, np.s_[:, 8:])

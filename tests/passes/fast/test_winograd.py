@@ -146,9 +146,11 @@ def test_integer_tiles_are_exact_at_the_limits(channels, points):
         return [apply(ops.Conv((1, 1), (1, 1), 1, I32), framed, constant(w))]
 
     model = harness.model_of(conv, *runs[0])
-    for name in ("avx2", "avx512-vnni"):
+    for name in ("avx2", "zen4"):
         program = harness.compiled(model, name)
-        sizes = {step.result.shape[1] for step in program.steps if step.operation == "mat_mul"}
+        sizes = {
+            x.result.shape[-1] // channels for x in program.steps if x.operation == "winograd_input"
+        }
         assert sizes <= {points}
         assert sizes or points == 16
         expected = harness.interpreted(model, runs)

@@ -5,13 +5,13 @@ import pytest
 from backend import harness
 
 from nnkiln import targets
+from nnkiln.driver import pipeline
 from nnkiln.ir import tensor
 from nnkiln.ir.control import Loop
 from nnkiln.ir.types import F16, F32
 from nnkiln.ir.values import constant, elementwise
 from nnkiln.nn import activations, windows
 from nnkiln.passes.options import CodeOptions
-from nnkiln.passes.order import optimize
 
 TINY_CACHE = targets.find("avx2").with_machine(cache_bytes=4096)
 
@@ -59,7 +59,7 @@ def chain_model(seed, count):
 @pytest.mark.parametrize("goal", ["speed", "memory"])
 def test_streamed_chains_mean_the_same(goal):
     model, runs = chain_model(0, 30)
-    streamed = optimize(model, TINY_CACHE, options=CodeOptions(optimize=goal))
+    streamed = pipeline.optimized(model, TINY_CACHE, options=CodeOptions(optimize=goal))
     assert sum(isinstance(node.op, Loop) for node in streamed.graph.nodes) >= 10
     found, expected = (harness.interpreted(m, runs) for m in (streamed, model))
     assert harness.differences(found, expected, 1e-5) == {}

@@ -44,6 +44,10 @@ _PRELUDE = """\
 #define NK_ROLLED
 #endif"""
 
+SHARED_KERNELS = """\
+#undef NK_KERNEL
+#define NK_KERNEL __attribute__((noinline, visibility("hidden") NK_TARGET))"""
+"""For kernels that are spread over several units of one library."""
 
 _EXACT_ROUNDING = """\
 /* Floats become integers here, so every compiler and processor has to round them alike. */

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from nnkiln.backend.c.expressions import Expressions
 from nnkiln.backend.c.helpers import Helpers
 from nnkiln.backend.c.syntax import MAX_LINE_LENGTH, Precedence, call, comment, wrapped
+from nnkiln.backend.c.units import Piece
 from nnkiln.backend.kernel import nodes
 from nnkiln.backend.kernel.nodes import (
     Aggregate,
@@ -35,17 +36,25 @@ class Printer:
         """`helpers` learns which of its own the printed code uses."""
         self.helpers, self.print = helpers, Expressions(helpers)
 
-    def module(self, module: Module) -> Iterator[str]:
+    def module(self, module: Module, kernels: Collection[str] = ()) -> Iterator[Piece]:
+        """Those functions that are `kernels` come with their prototypes."""
         if module.frame:
             fields = "".join(f"{_INDENT}{self.print.declared(var)};\n" for var in module.frame)
             about = comment("What the tasks get from the function that starts them.")
-            yield f"{about}\ntypedef struct {{\n{fields}}} {self.print.frame_type};"
+            yield Piece(f"{about}\ntypedef struct {{\n{fields}}} {self.print.frame_type};")
         for function in module.functions:
-            yield self.function(function, "NK_INLINE" if function.is_inline else "NK_KERNEL")
+            linkage = "NK_INLINE" if function.is_inline else "NK_KERNEL"
+            can_move = function.name in kernels and not function.is_inline
+            yield Piece(
+                self.function(function, linkage), f"{self._head(function, linkage)};" * can_move
+            )
+
+    def _head(self, function: Function, linkage: str) -> str:
+        parameters = ", ".join(map(self.print.declared, function.parameters))
+        return f"{linkage} {self.print.type(function.result)} {function.name}({parameters})"
 
     def function(self, function: Function, linkage: str) -> str:
-        parameters = ", ".join(map(self.print.declared, function.parameters))
-        head = f"{linkage} {self.print.type(function.result)} {function.name}({parameters})"
+        head = self._head(function, linkage)
         self.print.mentioned.clear()
         body = list(self._body(function.body, _INDENT))
         unused = (x.name for x in function.parameters if x.name not in self.print.mentioned)

@@ -90,6 +90,13 @@ class Context:
         with self.code.inside(nodes.For(var, start, end, None, how, is_innermost=stem == INNER)):
             yield counter.size
 
+    def provided(self, guard: Size) -> AbstractContextManager[None]:
+        """For work that is done only where `guard` is not negative."""
+        number = sizes.constant_term(guard)
+        sides = (-number, guard - number) if number < 0 else (number - guard, number)
+        test = nodes.Op(BOOL, "le", tuple(map(self.index, sides)))
+        return nullcontext() if guard == 0 else self.code.inside(nodes.If(test))
+
     def in_first_share(self, is_needed: bool = True) -> AbstractContextManager[None]:
         """For work that is not split among the shares."""
         is_first = nodes.Op(BOOL, "eq", (SHARE, nodes.Const(Builtin.INT, 0)))

@@ -17,7 +17,7 @@ from nnkiln.backend.plan.tiling import cases, dot_operands, filtered, multiplies
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Element, Number, Reduction, extent, lookups
 from nnkiln.ir.scalars import identity
-from nnkiln.ir.sizes import Symbol
+from nnkiln.ir.sizes import Size, Symbol
 from nnkiln.ir.types import BOOL, U8
 from nnkiln.targets import Dot
 
@@ -53,7 +53,7 @@ class ReductionLowering:
             if not lookups(load.address):
                 Cell.of(context, tile, row, vector, step=0).address(load)
 
-        test, (first, *others) = cases(reduction)
+        tile, (test, (first, *others)) = self._without_padding(tile), cases(reduction)
         if test is None:
             self._add_terms(first, tile, sums)
         else:
@@ -62,6 +62,32 @@ class ReductionLowering:
             with code.otherwise():
                 self._add_terms(others[0], tile, sums)
         return {cell: self._total(accumulators) for cell, accumulators in sums.items()}
+
+    def _without_padding(self, tile: Tile) -> Tile:
+        """The tile without the steps at which every one of its cells would add 0."""
+        tile = dict(tile)
+        for tap, axis, slope, formula in self.tiling.limits:
+            ((start, length),), first, last = tile[tap], tile[axis][0], tile[axis][-1]
+            extreme = last.start + last.length - 1 if slope > 0 else first.start
+            room, end = sizes.substitute(formula, {axis: extreme, tap: 0}), start + length
+            if (step := sizes.fixed(sizes.stride(formula, tap) or 0)) > 0:
+                start = sizes.maximum(start, -(room // step))
+            else:
+                end = sizes.minimum(end, room // -step + 1)
+            tile[tap] = [Run(start, end - start)]
+        for tap in dict.fromkeys(limit.tap for limit in self.tiling.limits):
+            ((start, length),), most = tile[tap], sizes.upper(extent(tap))
+            tile[tap] = [Run(self._named("first", start, most), self._named("taps", length, most))]
+        return tile
+
+    def _named(self, name: str, size: Size, most: int) -> Size:
+        """A variable for a formula, which is taken to be 0 where it is negative."""
+        if isinstance(size := sizes.maximum(size, 0), int):
+            return size
+        symbol = Symbol(name, 0, most)
+        self.context.values[symbol] = self.code.let(name, self.context.index(size))
+        self.context.inner.add(symbol)
+        return symbol.size
 
     def _add_terms(self, case: Reduction, tile: Tile, sums: dict[Position, list[Var]]) -> None:
         """The loops of the reduction. Its steps go to a cell's accumulators in turn."""

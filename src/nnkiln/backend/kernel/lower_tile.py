@@ -30,7 +30,7 @@ def lower_kernel(kernel: Kernel, comment: str = "") -> Function:
     for plan in kernel.nests:
         context = Context(code, _with_unsigned_sum(plan), pointers, sizes)
         is_whole = all(loop.shares == 1 for loop in plan.order.loops)
-        with context.in_first_share(kernel.shares > 1 and is_whole):
+        with context.provided(plan.guard), context.in_first_share(kernel.shares > 1 and is_whole):
             _NestLowering(context).lower()
     parameters = (*pointers.values(), *sizes.values(), *[SHARE] * (kernel.shares > 1))
     return Function(kernel.name, parameters, code.body, comment=comment)
@@ -45,9 +45,9 @@ def _with_unsigned_sum(plan: NestPlan) -> NestPlan:
 
     def unsigned(element: Element) -> Element:
         match element:
-            case Reduction(dtype, "add" | "mul" as function, axes, term) if dtype.kind == "i":
+            case Reduction(dtype, "add" | "mul", _, term) if dtype.kind == "i":
                 wide = np.dtype(f"u{dtype.itemsize}")
-                return cast(Reduction(wide, function, axes, cast(term, wide)), dtype)
+                return cast(replace(element, dtype=wide, term=cast(term, wide)), dtype)
         return element
 
     tiling = plan.tiling
@@ -89,7 +89,7 @@ class _NestLowering:
         cells = list(itertools.product(range(rows), range(vectors)))
         self._warm(tile, vectors)
         totals = ReductionLowering(context, reduction).lower(tile, cells) if reduction else {}
-        if context.plan.unrolling.loops_over_epilogue(tiling, rows, vectors):
+        if (rows, vectors) in tiling.looped_epilogues:
             self._finish_by_rows(tile, totals, rows, vectors)
         else:
             group = max(map(tiling.together, self.nest.stores))

@@ -72,8 +72,8 @@ class Cell:
         runs = {axis: found[chosen.get(axis, 0)] for axis, found in tile.items()}
         bindings = {axis: run.start for axis, run in runs.items()}
         if columns:
-            bindings[PANEL_START] = tile[columns][0].start
-            bindings[PANEL_WIDTH] = len(tile[columns]) * width
+            panel = tile[columns][vector - vector % tiling.panel :][: tiling.panel]
+            bindings[PANEL_START], bindings[PANEL_WIDTH] = panel[0].start, len(panel) * width
         along = columns if step is None else tiling.along
         lanes = Lanes(along, width, runs[along].length) if along and width > 1 else None
         return Cell(context, bindings, lanes, total, (row, len(tile[across]) if across else 1))
@@ -286,6 +286,8 @@ class Cell:
         axis, offset = self.lanes.axis, self.context.plan.pointers[access].offset
         if any(axis in lookup.symbols for lookup in lookups(offset)):
             return None
+        if isinstance(step := sizes.stride(offset, axis), int):
+            return step
         lane = Symbol("lane", 0, min(sizes.upper(self.lanes.active), self.lanes.width) - 1)
         bindings = {**self.bindings, axis: self.bindings[axis] + lane.size}
         return sizes.stride(sizes.substitute(offset, bindings), lane)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Literal, TypeAlias
@@ -59,9 +60,9 @@ class Bundle:
         is_cpp, has_self_test = bool(self.wrapper), bool(self.vectors)
         return file_names(self.stem, is_cpp, self.unit.embed, has_self_test, self.cmake)
 
-    def write(self, folder: Path) -> None:
-        for part, name in self.names.items():
-            with (folder / name).open("wb") as file:
+    def write(self, folder: Path, parts: Iterable[Part] | None = None) -> None:
+        for part in parts or self.names:
+            with (folder / self.names[part]).open("wb") as file:
                 self.write_part(part, file)
 
     def write_part(self, part: Part, file: BinaryIO) -> None:

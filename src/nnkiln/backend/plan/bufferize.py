@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from nnkiln.backend.plan.buffers import BufferView, row_major, with_aligned_rows
+from nnkiln.backend.plan.buffers import BufferView, in_panels, row_major, with_aligned_rows
 from nnkiln.backend.plan.coalescing import coalesce
 from nnkiln.backend.plan.expansion import Expansion
 from nnkiln.backend.plan.fusion import fuse
@@ -180,6 +180,8 @@ class _Bufferizer:
             self.written_by_loop.add(rearranged)
 
     def _allocate(self, value: Value) -> BufferView:
+        if isinstance(value.op, ops.Packed):
+            return in_panels(value.type)
         can_align = isinstance(value.op, ops.Formulaic) and value not in self.contiguous
         return with_aligned_rows(value.type) if can_align else row_major(value.type)
 

@@ -11,6 +11,7 @@ from nnkiln.ir.sizes import Size, ceil_div, flatten, upper
 from nnkiln.ir.types import TensorType
 
 _CACHE_LINE_BYTES = 64
+_PANEL = 64
 _MIN_ALIGNED_ROW_LINES = 12
 """Shorter rows are not padded to whole cache lines, since that would waste too much memory."""
 
@@ -38,6 +39,13 @@ def row_major(type: TensorType, space: Space = Space.SCRATCH) -> BufferView:
     """A new buffer that holds one tensor."""
     buffer = Buffer(space, type.dtype, type.max_size, length=type.size)
     return BufferView(buffer, lambda index: flatten(index, type.shape))
+
+
+def in_panels(type: TensorType) -> BufferView:
+    """A new buffer for matrices, packed as weights are: all rows of a few columns at a time."""
+    *outer, rows, columns = type.shape
+    panels = row_major(type.with_shape((*outer, ceil_div(columns, _PANEL), rows, _PANEL)))
+    return panels.reindexed(lambda at: (*at[:-2], at[-1] // _PANEL, at[-2], at[-1] % _PANEL))
 
 
 def with_aligned_rows(type: TensorType) -> BufferView:

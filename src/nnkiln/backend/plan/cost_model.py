@@ -1,7 +1,8 @@
-"""Estimates the cycles of a tiled loop nest, from the strides of its loads and stores.
+"""Estimates the cycles and the code of a tiled loop nest, from the strides of its accesses.
 
 One step of a tile's reduction takes as long as the slowest of its arithmetic, its loads and the
-latency of its accumulators. To that come the epilogue and the overhead of loops and tiles.
+latency of its accumulators. To that come the epilogue and the overhead of loops and tiles. The
+time to bring data into the cache depends on the kernels around, and is added by `estimate.py`.
 """
 
 from __future__ import annotations
@@ -9,10 +10,14 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
 
 from nnkiln.backend.plan.lanes import LANE_TYPES, has_vector_form
 from nnkiln.backend.plan.loop_nest import Access, Buffer, Space, Store, loads_in
 from nnkiln.backend.plan.tiling import (
+    MAX_ROWS,
     MAX_SPACING,
     QUAD,
     Tiling,
@@ -30,18 +35,46 @@ from nnkiln.ir.sizes import Size, Symbol, upper
 from nnkiln.ir.types import F32
 from nnkiln.targets import Machine
 
-_LOOP_OVERHEAD, _TILE_OVERHEAD = 0.3, 12
-"""Cycles that one iteration of a loop, and one tile, cost beyond their work."""
-_SHAPE_PENALTY, _SHAPE_PENALTY_IN_SMALL_CODE = 0.007, 0.2
-"""Each further shape of tile is more code, and counts as this share of the kernel's time."""
-_FROM_SECOND_LEVEL = 2.5
-"""What a load costs beyond the first-level cache, relative to one within it."""
-_SHUFFLE = 1
-"""The cycles of a shuffle, of which a core does one at a time."""
 _WAYS, _WAY_BYTES = 8, 4096
 """The shape of a first-level cache."""
+_PREFETCHED_STRIDE = 1024
+"""The bytes between a loop's loads from which the processor no longer fetches them ahead."""
+_MAX_CACHED_TAPS = 31
+"""A window of up to so many taps reads mostly lines that the tile before has read."""
 _LIBM_COST = 100
 """A function that costs this much is a call of the C library, one lane at a time."""
+
+
+class Shape(NamedTuple):
+    """The fields of a `Tiling` that the search varies for one vectorised axis."""
+
+    vectors: int = 1
+    across: Symbol | None = None
+    rows: int = 1
+    ways: int = 1
+    slides: int = 0
+
+    @staticmethod
+    def of(tiling: Tiling) -> Shape:
+        return Shape(tiling.vectors, tiling.across, tiling.rows, tiling.ways, tiling.slides)
+
+
+class Cost(NamedTuple):
+    cycles: float
+    instructions: float
+    looped_epilogues: frozenset[tuple[int, int]]
+
+
+class _TileCost(NamedTuple):
+    """Of one tile. `summing` is the part of the cycles that skipping steps would shorten."""
+
+    summing: float
+    finishing: float
+    instructions: float
+    looping: float
+    """The cycles that a loop over the rows would add to the epilogue."""
+    copies: float
+    """The instructions that such a loop would save."""
 
 
 @dataclass(frozen=True)
@@ -52,64 +85,119 @@ class Read:
     cycles: float
     in_lanes: bool
     """Whether it differs from lane to lane. Otherwise it is broadcast."""
+    is_far: bool
+    """Whether each step is so far from the last that the processor does not fetch it ahead."""
+    is_shared: bool
+    """Whether all rows read it, as they do a product's second operand."""
+    row_bytes: int
+    """How far it moves in a step, if it is not packed."""
 
 
 class CostModel:
     """Prices the tilings that differ from `plain`, a tile of one cell, only in their shape."""
 
-    def __init__(self, plain: Tiling, machine: Machine) -> None:
-        self.plain, self.machine = plain, machine
+    def __init__(self, plain: Tiling, machine: Machine, instruction_price: float = 0) -> None:
+        """`instruction_price` is how many cycles an instruction less is worth."""
+        self.plain, self.machine, self.instruction_price = plain, machine, instruction_price
         self.nest, self.along, self.lanes = plain.nest, plain.along, plain.vector.lanes
         self.scalar_cycles, self.vector_cycles = machine.cycles[1], machine.cycles[self.lanes]
-        self._savings = cache(self._savings_across)
+        self.lengths: dict[Symbol | None, int] = {
+            axis: plain.length(axis) for axis in self.nest.all_axes
+        }
+        self._savings, self._tile = cache(self._savings_across), cache(self._tile_cost)
+        self._sizes = cache(self._tile_sizes)
 
     @property
     def lower_bound(self) -> float:
-        """The cycles of the arithmetic alone, or 0 if a size is dynamic. It prunes the search."""
-        lengths = [extent(axis) for axis in self.nest.all_axes]
-        if self.nest.reduction is None or not all(isinstance(length, int) for length in lengths):
-            return 0
-        terms = math.prod(map(upper, lengths)) / self.busy_lanes
-        return terms * self.term_cycles / self.plain.depth
-
-    def cycles(self, tiling: Tiling) -> float:
-        outer = 1.0
-        for axis in self.nest.axes:
-            outer *= 1 if axis in (tiling.across, self.along) else upper(extent(axis))
-        shapes = [
-            down * over * self._tile_cycles(tiling, rows, vectors)
-            for rows, down in _tile_sizes(tiling.across, tiling.rows, 1)
-            for vectors, over in _tile_sizes(tiling.columns, tiling.vectors, self.lanes)
-        ]
-        penalty = _SHAPE_PENALTY_IN_SMALL_CODE if self.machine.small_code else _SHAPE_PENALTY
-        return outer * sum(shapes) * (1 + penalty * (len(shapes) - 1))
-
-    def _tile_cycles(self, tiling: Tiling, rows: int, vectors: int) -> float:
+        """No shape takes fewer cycles. It prunes the search."""
         if self.nest.reduction is None:
-            return self._epilogue_cycles(tiling, rows) + _LOOP_OVERHEAD
-        *outer, last = self.reduction.axes
-        steps = math.prod((upper(extent(axis)) for axis in outer), start=1.0)
-        epilogue = vectors * self._epilogue_cycles(tiling, rows)
-        if tiling.is_horizontal:
-            runs = _tile_sizes(last, tiling.vectors, self.lanes)
-            inner = sum(count * self._step_cycles(tiling, rows, ways) for ways, count in runs)
-            epilogue += rows * (tiling.vectors + self.lanes.bit_length() * 1.5)
-        else:
-            inner = self.taps / tiling.depth * self._step_cycles(tiling, rows, vectors)
-        addressing = 3 * rows if tiling.across in self.irregular_axes else 0
-        return steps * (inner + 1) + epilogue + addressing + _TILE_OVERHEAD
+            return 0
+        steps = math.prod(self.lengths.values()) / self.busy_lanes / self.plain.depth
+        loading = sum(read.cycles for read in self.reads if read.in_lanes) / MAX_ROWS
+        return steps * max(self.term_cycles, loading) * self._live_share(Shape())
 
-    def _epilogue_cycles(self, tiling: Tiling, rows: int) -> float:
-        """For one vector in each row, less what the rows save by making an access together."""
-        savings = self._savings(tiling.across)
-        return rows * self.epilogue_cycles - sum(rows // n * n * each for n, each in savings)
+    def price(self, shape: Shape) -> float:
+        cycles, instructions, _ = self.cost(shape)
+        return cycles + self.instruction_price * instructions
+
+    def cost(self, shape: Shape) -> Cost:
+        _, across, _, ways, slides = shape
+        outer = math.prod(self.lengths[x] for x in self.nest.axes if x not in (across, self.along))
+        share, cycles, instructions, looped = self._live_share(shape), 0.0, 0.0, set()
+        for rows, down in self._sizes(across, shape.rows, 1):
+            for vectors, over in self._sizes(self.plain.columns, shape.vectors, self.lanes):
+                tile = self._tile(Shape(vectors or shape.vectors, across, rows, ways, slides))
+                count = outer * down * over
+                cycles += count * (share * tile.summing + tile.finishing)
+                instructions += tile.instructions
+                if count * tile.looping < self.instruction_price * tile.copies:
+                    cycles, instructions = cycles + count * tile.looping, instructions - tile.copies
+                    looped.add((rows, vectors or 1))
+        return Cost(cycles, instructions, frozenset(looped))
+
+    def _tile_sizes(self, axis: Symbol | None, count: int, width: int) -> list[tuple[int, int]]:
+        """The sizes of tile that cover an axis, in units of `width`, and how many of each there
+        are. Without an axis, that is one row, or the size 0 for no columns."""
+        if axis is None:
+            return [(int(width == 1), 1)]
+        full, rest = divmod(self.lengths[axis], count * width)
+        if isinstance(extent(axis), int):
+            return [(count, full)] * bool(full) + [(-(-rest // width), 1)] * bool(rest)
+        middle = remainder_rows(count, width)
+        between = [(middle, rest // middle)] if middle else []
+        return [(count, full), *between, (1, -(-(rest % middle if middle else rest) // width))]
+
+    def _tile_cost(self, shape: Shape) -> _TileCost:
+        machine, (vectors, across, rows, ways, slides) = self.machine, shape
+        is_horizontal, savings = self.plain.is_horizontal, self._savings(across)
+        columns = 1 if is_horizontal else vectors
+        # Rows that make an access together save some of its time.
+        epilogue = rows * self.epilogue_cycles - sum(rows // n * n * each for n, each in savings)
+        code = columns * epilogue / self.vector_cycles
+        if self.nest.reduction is None:
+            return _TileCost(0, epilogue + machine.loop_cycles, code, 0, 0)
+        *outer, last = self.reduction.axes
+        finishing = columns * epilogue + machine.tile_cycles
+        finishing += 3 * rows * (across in self.irregular_axes)
+        if is_horizontal:
+            runs = self._sizes(last, vectors, self.lanes)
+            inner = sum(n * self._step_cycles(shape._replace(vectors=used)) for used, n in runs)
+            finishing += rows * (vectors + self.lanes.bit_length() * 1.5)
+            unrolled = sum(used for used, _ in runs) / vectors
+            code += rows * (vectors + 2 * self.lanes.bit_length())
+        else:
+            inner = self.taps / self.plain.depth * self._step_cycles(shape)
+            unrolled = self.taps if slides else ways + self.taps % ways
+        step = rows * vectors * self.term_cycles / self.vector_cycles + rows + vectors
+        can_loop = rows > 2 and not is_horizontal and all(n > rows for n, _ in savings)
+        return _TileCost(
+            math.prod(self.lengths[axis] for axis in outer) * (inner + 1),
+            finishing,
+            unrolled * step + rows * vectors + code + machine.tile_cycles,
+            rows * (3 * vectors * self.vector_cycles + 1),
+            (code * (rows - 1) / rows - 2 * rows * vectors) * can_loop,
+        )
+
+    def _live_share(self, shape: Shape) -> float:
+        """The share of its steps that a tile makes on average, if it skips those on padding."""
+        if not (self.nest.reduction and self.reduction.support):
+            return 1
+        live: dict[tuple[Symbol, Symbol], np.ndarray] = {}
+        for tap, axis, slope, formula in replace(self.plain, slides=shape.slides).limits:
+            span = {shape.across: shape.rows, self.along: shape.vectors * self.lanes}.get(axis, 1)
+            at = np.arange(0, self.lengths[axis], span)[:, None] + (span - 1) * (slope > 0)
+            steps = np.arange(self.lengths[tap]) * upper(sizes.stride(formula, tap) or 0)
+            start = self.plain.assumed(sizes.substitute(formula, {tap: 0, axis: 0}))
+            live[tap, axis] = live.get((tap, axis), True) & (start + slope * at + steps >= 0)
+        return math.prod(float(table.mean()) for table in live.values() if table.size)
 
     def _savings_across(self, across: Symbol | None) -> list[tuple[int, float]]:
         """For each access that rows make together, their number and the cycles that each saves."""
         tiling, savings = replace(self.plain, across=across, rows=QUAD), []
-        for access in self.nest.accesses:
+        for access in self.nest.accesses if across else ():
             if (count := tiling.together(access)) > 1:
-                cycles = count * _SHUFFLE if count < QUAD else 2 * _SHUFFLE + self.busy_lanes / QUAD
+                shuffle = self.machine.shuffle_cycles
+                cycles = count * shuffle if count < QUAD else 2 * shuffle + self.busy_lanes / QUAD
                 savings.append(
                     (count, self._access_cycles(access) - cycles * self._conflicts(access))
                 )
@@ -122,20 +210,32 @@ class CostModel:
         is_aliased = isinstance(step, int) and step * access.buffer.dtype.itemsize % _WAY_BYTES == 0
         return 3 if is_aliased and self.busy_lanes > _WAYS else 1
 
-    def _step_cycles(self, tiling: Tiling, rows: int, vectors: int) -> float:
-        loading = 0.0
+    def _step_cycles(self, shape: Shape) -> float:
+        machine, (vectors, across, rows, ways, slides) = self.machine, shape
+        loading = stalling = 0.0
         for read in self.reads:
-            count: float = rows if tiling.across in read.load.symbols else 1
-            if tiling.slides and read is self.window:
-                count = (rows - 1) * tiling.slides / self.taps + 1
+            count: float = rows if across in read.load.symbols else 1
+            if slides and read is self.window:
+                count = (rows - 1) * slides / self.taps + 1
             loading += count * (vectors if read.in_lanes else 1) * read.cycles
+            if read.is_far or read.is_shared:
+                stalling += self._stall_cycles(read, shape)
         computing = rows * vectors * self.term_cycles
-        if self.machine.single_issue:
+        if machine.single_issue:
             return computing + loading + self.vector_cycles
-        waiting = self.machine.latency * (1 + self.is_paired) / tiling.ways
-        # Loads and arithmetic run side by side, but never perfectly.
-        overlapped = max(computing, loading, waiting) + 0.1 * min(computing, loading)
-        return overlapped + _LOOP_OVERHEAD / tiling.ways
+        waiting = machine.latency * (1 + self.is_paired) / ways
+        overlapped = max(computing, loading, waiting) + machine.overlap * min(computing, loading)
+        return overlapped + stalling + machine.loop_cycles / ways
+
+    def _stall_cycles(self, read: Read, shape: Shape) -> float:
+        """For lines that come late: they are far apart, or their panel overflows the cache."""
+        machine, load = self.machine, read.load
+        size = (shape.vectors * self.lanes if read.in_lanes else 1) * load.dtype.itemsize
+        cycles = read.is_far * machine.far_line_cycles * max(size / machine.line_bytes, 1)
+        if read.is_shared and shape.across and self.lengths[shape.across] > shape.rows:
+            excess = max(size, read.row_bytes) * self.steps / machine.cache_bytes - 0.5
+            cycles += min(max(excess, 0), 1) * size * self.plain.depth / machine.memory_bandwidth
+        return cycles
 
     # Facts about the nest that hold for every shape of tile
 
@@ -147,11 +247,15 @@ class CostModel:
     @cached_property
     def taps(self) -> int:
         """The length of the reduction's last axis."""
-        return upper(extent(self.reduction.axes[-1]))
+        return self.lengths[self.reduction.axes[-1]]
+
+    @cached_property
+    def steps(self) -> int:
+        return math.prod(self.lengths[axis] for axis in self.reduction.axes)
 
     @cached_property
     def busy_lanes(self) -> int:
-        return min(self.lanes, upper(extent(self.along))) if self.along else 1
+        return min(self.lanes, max(self.lengths[self.along], 1)) if self.along else 1
 
     @cached_property
     def irregular_axes(self) -> set[Symbol]:
@@ -166,11 +270,15 @@ class CostModel:
             in_lanes = self.along in load.symbols
             is_packed = in_lanes and can_pack(load, self.nest)
             cycles = self.vector_cycles if is_packed else self._access_cycles(load)
-            if is_packed and load.buffer.bytes > self.machine.first_level_bytes:
-                cycles *= _FROM_SECOND_LEVEL
-            if self.is_paired and not in_lanes:
-                cycles /= 2
-            reads.append(Read(load, cycles, in_lanes))
+            is_shared = in_lanes and not load.symbols.issuperset(self.nest.axes)
+            size = min(load.buffer.bytes, self.steps * self.lengths.get(self.along, 1) * 4)
+            is_uncached = size > self.machine.first_level_bytes
+            cycles *= self.machine.second_level_load if is_shared and is_uncached else 1
+            cycles /= 2 if self.is_paired and not in_lanes else 1
+            step = upper(sizes.stride(load.address, self.reduction.axes[-1]) or 0)
+            row = 0 if can_pack(load, self.nest) else step * load.dtype.itemsize
+            is_far = is_uncached and row >= _PREFETCHED_STRIDE and self.taps > _MAX_CACHED_TAPS
+            reads.append(Read(load, cycles, in_lanes, is_far, is_shared and is_uncached, row))
         return reads
 
     @cached_property
@@ -250,7 +358,7 @@ class CostModel:
         if isinstance(access, Store):
             return self.busy_lanes * 1.1 * self._conflicts(access) + 1
         if isinstance(step, int) and 0 < step <= MAX_SPACING and self.plain.vector.permutes:
-            return step * (_SHUFFLE + self.vector_cycles / 2)
+            return step * (self.machine.shuffle_cycles + self.vector_cycles / 2)
         return self.busy_lanes * 0.8 * self._conflicts(access) + 1
 
 
@@ -273,19 +381,3 @@ def _is_loaded(element: Element) -> bool:
         return True
     is_cast = isinstance(element, Apply) and element.function == "cast"
     return isinstance(element.parts[0] if is_cast else element, Load)
-
-
-def _tile_sizes(axis: Symbol | None, count: int, width: int) -> list[tuple[int, float]]:
-    """The sizes of tile that cover an axis, in units of `width`, and how many there are of each."""
-    if axis is None:
-        return [(1, 1)]
-    length = extent(axis)
-    if not isinstance(length, int):
-        # A dynamic axis is priced at half its bound, with an average remainder.
-        units, middle = upper(length) / width / 2, remainder_rows(count, width)
-        rest = min(units, (count - 1) / 2) + (width > 1) / 2
-        ones = min(rest, (middle - 1) / 2) if middle else rest
-        between = [(middle, (rest - ones) / middle)] if middle else []
-        return [(count, max(units - rest, 0) / count), *between, (1, ones)]
-    full, rest = divmod(length, count * width)
-    return [(count, full), (-(-rest // width), 1)] if rest else [(count, full)]

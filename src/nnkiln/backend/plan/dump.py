@@ -50,7 +50,8 @@ def _name(function: Kernel | str) -> str:
 def _nest(plan: NestPlan) -> Iterator[str]:
     tiling, order, nest = plan.tiling, plan.order, plan.tiling.nest
     names = {axis: f"{axis.name}{at}" for at, axis in enumerate(nest.all_axes)}
-    yield "nest " + ", ".join(f"{name} < {extent(axis)!a}" for axis, name in names.items())
+    axes = ", ".join(f"{name} < {extent(axis)!a}" for axis, name in names.items())
+    yield f"nest {axes}" + f", where {plan.guard!a} >= 0" * (plan.guard != 0)
     tile = [f"{tiling.rows} along {names[tiling.across]}"] if tiling.across else []
     if tiling.along:
         tile.append(f"{tiling.vectors} x {tiling.vector.lanes} lanes along {names[tiling.along]}")

@@ -69,6 +69,7 @@ def fuse(graph: Graph) -> Fusion:
         materialized.update(
             arg for at, arg in enumerate(node.args) if _needs_new_layout(node, at, epilogues)
         )
+        materialized.update(value for value in node.results if isinstance(node.op, ops.Packed))
         materialized.update(value for value in node.results if _is_small_part(value, updated))
         if not isinstance(node.op, ops.Formulaic):
             fusion.stored.update(node.results)
@@ -192,9 +193,10 @@ def _is_small_part(value: Value, wholes: Collection[Value]) -> bool:
 def _needs_new_layout(node: Node, at: int, epilogues: set[Value]) -> bool:
     """Whether the operand is transposed, and read so often that a contiguous copy is faster."""
     arg = node.args[at]
-    perms = [
-        view.op.perm for view in _view_chain(arg, epilogues) if isinstance(view.op, ops.Transpose)
-    ]
+    views = [view.op for view in _view_chain(arg, epilogues)]
+    perms = [op.perm for op in views if isinstance(op, ops.Transpose)]
+    if any(isinstance(op, ops.Strided) for op in views):
+        return False
     if not perms or isinstance(viewed(arg).op, ops.Decode):  # weights are packed in any order
         return False
     if isinstance(node.op, Control):
@@ -211,7 +213,7 @@ def _needs_new_layout(node: Node, at: int, epilogues: set[Value]) -> bool:
 def _view_chain(value: Value, epilogues: set[Value]) -> list[Value]:
     """The views that lead to `value`, back to one whose operand will be stored in any case."""
     views = []
-    while isinstance(value.op, ops.View):
+    while isinstance(value.op, ops.View) and not isinstance(value.op, ops.Packed):
         views.append(value)
         if not isinstance(value.op, ops.Rearrangement) and value.args[0] in epilogues:
             break

@@ -12,9 +12,9 @@ from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Space, Store
 from nnkiln.backend.plan.loop_order import LoopOrder, order_loops
 from nnkiln.backend.plan.roles import role
 from nnkiln.backend.plan.statements import Call, reads, writes
-from nnkiln.backend.plan.tile_search import choose_tiling
 from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.backend.plan.unrolling import Unrolling, choose_unrolling
+from nnkiln.backend.plan.versions import choose_versions
 from nnkiln.backend.plan.weights import Packing, can_pack, packed
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import (
@@ -64,6 +64,8 @@ class NestPlan:
     order: LoopOrder
     unrolling: Unrolling
     pointers: Mapping[Access, Pointer]
+    guard: Size = 0
+    """Of several versions of one nest, the one runs whose guard is not negative."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,16 +97,17 @@ class KernelTable:
         self._names: Counter[str] = Counter()
         self._written_in_parallel: set[Buffer] = set()
 
-    def bind(self, call: Call, name: str, thread_count: int) -> Binding:
-        """`name` is for a kernel that has to be planned anew."""
-        body = _Body([normalized(nest) for nest in call.nests()])
+    def bind(self, call: Call, name: str, thread_count: int, repeats: int) -> Binding:
+        """`name`, and how often a run `repeats` the call, are for a kernel that is planned anew."""
+        body = Body(call)
         if call.main and isinstance(call.main.op, ops.Update):
             thread_count = 1  # Its second nest overwrites parts of what its first has written.
         is_spread = not self._written_in_parallel.isdisjoint(reads(call)) and thread_count > 1
         limit = threads.MIN_CYCLES_TO_STAY_PARALLEL if is_spread else threads.MIN_PARALLEL_CYCLES
         key = (body.signature, thread_count, limit)
         if key not in self.kernels:
-            self.kernels[key] = body.plan(_numbered(name, self._names, "_v"), self.target, *key[1:])
+            name = _numbered(name, self._names, "_v")
+            self.kernels[key] = body.plan(name, self.target, thread_count, limit, repeats)
         if self.kernels[key].shares > 1:
             self._written_in_parallel.update(writes(call))
         return Binding(self.kernels[key], list(body.bases.items()), body.sizes)
@@ -116,11 +119,11 @@ def _numbered(name: str, counts: Counter[str], separator: str = "") -> str:
     return name if counts[name] == 1 else f"{name}{separator}{counts[name]}"
 
 
-class _Body:
+class Body:
     """A call's nests, seen from inside the kernel: buffers and outer sizes become parameters."""
 
-    def __init__(self, nests: Sequence[LoopNest]) -> None:
-        self.nests = nests
+    def __init__(self, call: Call) -> None:
+        self.nests = nests = [normalized(nest) for nest in call.nests()]
         self.axes = tuple(axis for nest in nests for axis in nest.all_axes)
         starts: dict[Buffer, list[Size]] = {}
         for nest in nests:
@@ -162,8 +165,9 @@ class _Body:
                     return self.numbers[buffer], buffer.dtype.name, offset, what
                 case Apply(dtype, function, args):
                     return dtype.name, function, [numbers[arg] for arg in args]
-                case Reduction(_, function, axes, term):
-                    return function, len(axes), numbers[term]
+                case Reduction(_, function, axes, term, support):
+                    limits = (sizes.text(formula, name_of) for formula in support)
+                    return function, len(axes), numbers[term], *limits
                 case Count(dtype, size):
                     return dtype.name, sizes.text(size, name_of)
             assert isinstance(item, Number)
@@ -177,17 +181,20 @@ class _Body:
             parts += (described(item, nest) for item in items)
         return repr(parts)
 
-    def plan(self, name: str, target: Target, thread_count: int, min_cycles: int) -> Kernel:
+    def plan(
+        self, name: str, target: Target, thread_count: int, min_cycles: int, repeats: int
+    ) -> Kernel:
         """The kernel is split among the threads if it takes at least `min_cycles`."""
-        tilings = [choose_tiling(nest, target) for nest in self.nests]
+        versions = [x for nest in self.nests for x in choose_versions(nest, target, repeats)]
+        tilings = [version.tiling for version in versions]
         cycles = sum(tiling.cycles for tiling in tilings)
         thread_count = thread_count if cycles >= min_cycles else 1
         max_shares = threads.shares_for(cycles, thread_count)
         orders, shares = order_loops(tilings, target.machine, thread_count, max_shares)
         parameters, pointers = self._pointers(tilings)
         nests = (
-            NestPlan(tiling, order, choose_unrolling(tiling, target.machine), pointers)
-            for tiling, order in zip(tilings, orders, strict=True)
+            NestPlan(tiling, order, choose_unrolling(tiling, target.machine), pointers, guard)
+            for (tiling, guard), order in zip(versions, orders, strict=True)
         )
         return Kernel(name, parameters, self.sizes, tuple(nests), shares, self.signature)
 
@@ -216,7 +223,8 @@ class _Body:
 
 def _counts(nest: LoopNest) -> list[Size]:
     """The formulas of a nest that are not addresses."""
-    return [*map(extent, nest.all_axes), *(e.size for e in nest.elements if isinstance(e, Count))]
+    others = (size for e in nest.elements if not isinstance(e, Load) for size in e.formulas)
+    return [*map(extent, nest.axes), *others]
 
 
 def _common_start(starts: Sequence[Size]) -> Size:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -120,11 +120,7 @@ class LoopNest:
 
         substitute = substitution(by)
         with_new_axes = rewriting(
-            lambda e: (
-                Reduction(e.dtype, e.function, swapped(e.axes), e.term)
-                if isinstance(e, Reduction)
-                else e
-            )
+            lambda e: replace(e, axes=swapped(e.axes)) if isinstance(e, Reduction) else e
         )
         stores = (
             Store(

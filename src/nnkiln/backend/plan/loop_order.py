@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -81,7 +82,7 @@ def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch
     vectors = TileLoop(columns, tiling.vectors, tiling.vector.lanes)
     if nest.reduction is None and across:
         # A transpose goes strip by strip, so that it has few pages open on either side.
-        strips = [TileLoop(across, 1, _STRIP)] * (upper(extent(across)) > 2 * _STRIP)
+        strips = [TileLoop(across, 1, _STRIP)] * (tiling.length(across) > 2 * _STRIP)
         return [*others, *strips, vectors, *rows], None
     if nest.reduction is None:
         inside = [loop for loop in others if _continues_lines(tiling, loop.axis)][-1:]
@@ -96,19 +97,25 @@ def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch
     streams = [load for load in shared if load.buffer is panels.buffer]
     batch = [loop for loop in others if loop.axis in panels.symbols]
     repeats = [loop for loop in others if loop not in batch]
-    passes = upper(sizes.product(extent(loop.axis) for loop in repeats))
-    passes *= -(-upper(extent(across)) // tiling.rows)
+    passes = math.prod(tiling.length(loop.axis) for loop in repeats)
+    passes = max(passes * -(-tiling.length(across) // tiling.rows), 1)
     # Large weights come from memory, so the next group is prefetched during the passes over this
     # one. Nothing hides the wait for the first group, so groups are then small.
     prefetches = (
         panels.buffer.bytes > machine.cache_bytes // 5
         and passes <= _MAX_PREFETCHED_PASSES
         and vectors.width > 1
+        and tiling.panels == 1
         and all(can_pack(load, nest) for load in streams)
     )
     length, panel = extent(columns), vectors.runs * vectors.width
     column_bytes = upper(sizes.product(map(extent, nest.reduction.axes))) * panels.dtype.itemsize
     room = machine.cache_bytes // (16 if prefetches else 4)
+    # If each column is written to a plane of its own, few planes are to be open at a time.
+    if any(
+        tiling.together(x) > 1 and x.buffer.bytes > machine.first_level_bytes for x in nest.stores
+    ):
+        room = 0
     fitting = max(room // (len(streams) * column_bytes * panel), 1)
     groups = []
     if upper(length) > fitting * panel:
@@ -159,7 +166,7 @@ def _choose_split(order: LoopOrder, tiling: Tiling, threads: int) -> _Split | No
     clamped = {symbol for atom in stored if isinstance(atom, Minimum) for symbol in atom.symbols}
     for loop in order.loops:
         step = loop.runs * loop.width
-        trips, rest = divmod(lengths.get(loop.axis, upper(extent(loop.axis))), step)
+        trips, rest = divmod(lengths.get(loop.axis, tiling.length(loop.axis)), step)
         lengths[loop.axis] = step
         # Along a clamped axis the last trip overlaps the one before, so one share has to do both.
         max_shares.append(trips - (loop.axis in clamped))

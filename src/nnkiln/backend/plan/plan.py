@@ -91,7 +91,7 @@ def plan(
     # Each family has steps of its own, so only one can be timed.
     families = target.variants if target.variants and not options.timed else ((target,),)
     weights = Weights(target.isa.alignment)
-    parts = [_Planner(optimized(each[0]), each, options, weights).plan() for each in families]
+    parts = [Planner(optimized(each[0]), each, options, weights).plan() for each in families]
     assert all(part.states == parts[0].states for part in parts)
     return replace(
         parts[0],
@@ -103,7 +103,7 @@ def plan(
     )
 
 
-class _Planner:
+class Planner:
     """Plans a model for one family of targets, and adds its weights to `weights`."""
 
     def __init__(
@@ -183,7 +183,8 @@ class _Planner:
 
     def _kernel_call(self, call: Call, repeats: int, threads: int) -> Launch:
         kinds = self.model.layer_kinds
-        kernel, buffers, sizes = self.table.bind(call, summary.kernel_name(call, kinds), threads)
+        name = summary.kernel_name(call, kinds)
+        kernel, buffers, sizes = self.table.bind(call, name, threads, repeats)
         pointers, blocks = [], list[Block]()
         for parameter in kernel.parameters:
             (buffer, offset), start = buffers[parameter.buffer], 0

@@ -8,21 +8,22 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
-from nnkiln.backend.plan.cost_model import CostModel
+from nnkiln.backend.plan.cost_model import CostModel, Shape
 from nnkiln.backend.plan.lanes import LANE_TYPES
 from nnkiln.backend.plan.loop_nest import LoopNest
-from nnkiln.backend.plan.tiling import Tiling, dot_operands, rows_together
+from nnkiln.backend.plan.tiling import MAX_ROWS, Tiling, dot_operands, rows_together
 from nnkiln.backend.plan.weights import can_pack
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import extent
-from nnkiln.ir.sizes import Symbol, upper
+from nnkiln.ir.sizes import Size, Symbol, lower, upper
 from nnkiln.ir.types import BOOL
 from nnkiln.targets import Dot, Target, Vector
 
-_MAX_ROWS, _MAX_VECTORS, _MAX_HORIZONTAL_VECTORS, _MAX_WAYS = 16, 8, 4, 4
+_MAX_VECTORS, _MAX_HORIZONTAL_VECTORS, _MAX_WAYS = 8, 4, 4
 _MAX_POINTERS = 7
 """The most rows of a tile in which each row needs a register for its address."""
 _MAX_TAPS = 7
@@ -31,23 +32,71 @@ _MIN_SPLIT_TAPS = 16
 """The shortest reduction that is worth several accumulators for each cell."""
 
 
-def choose_tiling(nest: LoopNest, target: Target) -> Tiling:
-    best = Tiling(nest, target.isa.vectors[-1], None, cycles=math.inf)
-    for variant, vector in itertools.product(list(_variants(nest)), target.isa.vectors):
+def choose_tiling(nest: LoopNest, target: Target, repeats: int = 1) -> Tiling:
+    """The nest runs `repeats` times. Dynamic axes are priced at their bound and well below it."""
+    is_fixed = all(isinstance(extent(axis), int) for axis in nest.all_axes)
+    samples = [upper] if is_fixed else [partial(_part_of_bound, divisor) for divisor in (1, 2, 5)]
+    return cheapest(plain_tilings(nest, target), target, repeats, samples)
+
+
+def _part_of_bound(divisor: int, size: Size) -> int:
+    return max(lower(size), min(upper(size) // divisor + divisor - 1, upper(size)))
+
+
+def plain_tilings(nest: LoopNest, target: Target) -> Iterator[Tiling]:
+    """A tile of one cell for each way to vectorise the nest, likeliest first."""
+    for vector, variant in itertools.product(target.isa.vectors, list(_variants(nest))):
         for along in _lane_axes(variant, vector):
-            plain = Tiling(variant, vector, along, dot=_dot(variant, vector, along))
-            model = CostModel(plain, target.machine)
-            for tiling in _candidates(model) if model.lower_bound < best.cycles else ():
-                if (cycles := model.cycles(tiling)) < best.cycles:
-                    best = replace(tiling, cycles=cycles)
-    return best
+            yield Tiling(variant, vector, along, dot=_dot(variant, vector, along))
+
+
+def cheapest(
+    plains: Iterable[Tiling],
+    target: Target,
+    repeats: int,
+    samples: Sequence[Callable[[Size], int]],
+    panel: int | None = None,
+) -> Tiling:
+    """The best tiling for the first of `samples`, with the others weighing as much.
+
+    Each sample gives a length to the dynamic axes. With `panel`, the weights are packed already.
+    """
+    machine, best, least = target.machine, None, math.inf
+    for plain in plains:
+        sampled = [replace(plain, assumed=sample) for sample in samples]
+        works = [max(math.prod(map(x.length, x.nest.all_axes)), 1) for x in sampled]
+        at_peak = works[0] / target.lanes * machine.cycles[target.lanes]
+        price = machine.fetch_cycles / max(repeats, 1)
+        price += at_peak / 100 / machine.instructions_a_percent
+        models = [CostModel(tiling, machine, price) for tiling in sampled]
+        weighted = list(zip(models, works, strict=True))
+        if sum(model.lower_bound / work for model, work in weighted) >= least:
+            continue
+        for shape in _shapes(models[0], panel):
+            if (total := sum(model.price(shape) / work for model, work in weighted)) < least:
+                best, least = (models[0], shape), total
+    assert best is not None
+    (model, shape), panels = best, best[1].vectors // (panel or best[1].vectors)
+    cycles, _, looped = model.cost(shape)
+    found = replace(model.plain, **shape._asdict())
+    return replace(found, panels=panels, looped_epilogues=looped, cycles=cycles)
 
 
 def _variants(nest: LoopNest) -> Iterator[LoopNest]:
-    """The nest, and the same with an image's rows end to end, so that short rows fill tiles."""
+    """The nest, and other forms of it that allow other tiles."""
     yield nest
-    if nest.reduction and len(nest.axes) >= 3 and isinstance(extent(nest.axes[-2]), int):
-        yield nest.merged(*nest.axes[-3:-1])
+    if nest.reduction is None:
+        return
+    # An image's rows end to end, so that short rows fill tiles. The weights are the same for all.
+    weights = [load.symbols for load in nest.reduction_loads if can_pack(load, nest)]
+    pixels = [axis for axis in nest.axes[:-1] if not any(axis in used for used in weights)][-2:]
+    if pixels in map(list, itertools.pairwise(nest.axes)) and isinstance(extent(pixels[1]), int):
+        yield nest.merged(*pixels)
+    # A window on a plane has its lanes along the image's rows, so it can slide only downwards.
+    taps = nest.reduction.axes[-2:]
+    for address in (load.address for load in nest.reduction_loads if len(taps) == 2):
+        if all(sizes.stride(address, axis) == 1 for axis in (taps[1], *nest.axes[-1:])):
+            yield nest.reindexed(taps, taps[::-1], {})
 
 
 def _lane_axes(nest: LoopNest, vector: Vector) -> list[Symbol | None]:
@@ -81,48 +130,48 @@ def _dot(nest: LoopNest, vector: Vector, along: Symbol | None) -> Dot | None:
     return next(fitting, None)
 
 
-def _candidates(model: CostModel) -> Iterator[Tiling]:
+def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
     """Every shape of tile that fits in the registers, for the model's vector and axis."""
     plain, machine = model.plain, model.machine
     if plain.nest.reduction is None:
-        yield plain
+        yield Shape()
         # Without a reduction, a tile has several rows only to transpose them.
-        for across in (x for x in plain.nest.axes if x not in plain.nest.ordered):
-            rows = max(rows_together(x, across, plain.along) for x in plain.nest.accesses)
-            if 1 < rows <= upper(extent(across)):
-                yield replace(plain, across=across, rows=rows)
+        for axis in (x for x in plain.nest.axes if x not in plain.nest.ordered):
+            rows = max(rows_together(x, axis, plain.along) for x in plain.nest.accesses)
+            if 1 < rows <= plain.length(axis):
+                yield Shape(across=axis, rows=rows)
         return
     others: list[Symbol | None] = [axis for axis in plain.nest.axes if axis is not plain.along]
+    counts = range(panel, _MAX_VECTORS + 1, panel) if panel else _vector_counts(model)
     for across in others[:-3:-1] or [None]:
         slides = _slides(model, across)
         shared = sum(read.in_lanes and across not in read.load.symbols for read in model.reads)
         can_split = not (slides or plain.is_horizontal or machine.single_issue)
         can_split = can_split and model.taps >= _MIN_SPLIT_TAPS
-        shapes = itertools.product(_row_counts(plain.nest, across), _vector_counts(model))
-        for rows, vectors in shapes:
+        for rows, vectors in itertools.product(_row_counts(plain, across), counts):
             # Beside the accumulators, registers hold the operands that all rows share.
             cells, held = rows * vectors, model.taps if slides else vectors * shared * (rows > 1)
             if cells + held + model.temporaries > plain.vector.registers and cells > 1:
                 continue
             ways = min(_MAX_WAYS, max(1, 2 * machine.latency // cells)) if can_split else 1
-            yield replace(
-                plain, vectors=vectors, across=across, rows=rows, ways=ways, slides=slides
-            )
+            yield from (Shape(vectors, across, rows, count, slides) for count in {1, ways})
 
 
-def _row_counts(nest: LoopNest, across: Symbol | None) -> range:
+def _row_counts(plain: Tiling, across: Symbol | None) -> range:
     if across is None:
         return range(1, 2)
-    steps = [sizes.stride(load.address, across) for load in nest.reduction_loads]
+    steps = [sizes.stride(load.address, across) for load in plain.nest.reduction_loads]
     # Rows need a register each unless they are a fixed distance apart, and rows that are a
     # multiple of 2 KiB apart compete for the same few cache sets.
     is_regular = all(isinstance(step, int) and (step % 512 or not step) for step in steps)
-    return range(1, min(upper(extent(across)), _MAX_ROWS if is_regular else _MAX_POINTERS) + 1)
+    return range(
+        1, min(max(plain.length(across), 1), MAX_ROWS if is_regular else _MAX_POINTERS) + 1
+    )
 
 
 def _vector_counts(model: CostModel) -> range:
     plain = model.plain
-    needed = -(-upper(extent(plain.along)) // plain.vector.lanes) if plain.along else 1
+    needed = max(-(-plain.length(plain.along) // plain.vector.lanes), 1) if plain.along else 1
     if model.is_paired:  # Each operand has to go from memory straight to its one use.
         return range(1, 2)
     if model.machine.small_code:  # With one width, all kernels of a layer share its packed weights.

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Store
 from nnkiln.ir.elements import Apply, Element, Load, Number, Reduction, extent
-from nnkiln.ir.sizes import Symbol, at_most, fixed, stride
+from nnkiln.ir.sizes import Size, Symbol, at_most, fixed, stride, symbols_in, upper
 from nnkiln.ir.types import F32, I16
 from nnkiln.targets import Dot, Vector
+
+
+class Limit(NamedTuple):
+    """A formula of a reduction's support. It is linear in one `tap`, and in one `axis` of the
+    result, along which it has the `slope`."""
+
+    tap: Symbol
+    axis: Symbol
+    slope: int
+    formula: Size
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +50,37 @@ class Tiling:
     """
     dot: Dot | None = None
     """The dot-product instruction that makes the terms, if one does."""
+    assumed: Callable[[Size], int] = upper
+    """The length that a dynamic axis is planned for. The code is right for any."""
+    panels: int = 1
+    """How many panels of packed weights the tile is wide."""
+    looped_epilogues: frozenset[tuple[int, int]] = frozenset()
+    """The tiles, as (rows, vectors), in which one copy of the epilogue serves all rows."""
     cycles: float = 0
-    """What the cost model expects the whole nest to take."""
+    """What the cost model expects the whole nest to take, with its data in the cache."""
+
+    def length(self, axis: Symbol) -> int:
+        return self.assumed(extent(axis))
+
+    @property
+    def panel(self) -> int:
+        """The width of a panel of packed weights, in vectors."""
+        return self.vectors // self.panels
+
+    @cached_property
+    def limits(self) -> list[Limit]:
+        """Those by which a tile can shorten its loops. An unrolled window keeps all its taps."""
+        reduction, found = self.nest.reduction, []
+        if reduction is None:
+            return []
+        is_unrolled = self.slides or self.dot
+        for formula in reduction.support:
+            taps = symbols_in(formula) & set(reduction.axes[: -1 if is_unrolled else None])
+            match list(taps), list(symbols_in(formula) & set(self.nest.all_axes) - taps):
+                case [tap], [axis] if isinstance(slope := stride(formula, axis), int):
+                    if axis in self.nest.axes and isinstance(stride(formula, tap), int):
+                        found.append(Limit(tap, axis, slope, formula))
+        return found
 
     @property
     def is_horizontal(self) -> bool:
@@ -62,6 +104,7 @@ class Tiling:
         return self.dot.depth if self.dot else 1
 
 
+MAX_ROWS = 16
 QUAD = 4
 """The side of a block that is transposed in registers."""
 MAX_SPACING = 4

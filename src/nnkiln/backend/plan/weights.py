@@ -99,7 +99,7 @@ def packed(load: Load[Buffer], tiling: Tiling) -> tuple[Packing, Size]:
     spans = tuple(map(described, outer)), tuple(map(described, inner))
     if along is None:
         return Packing(*spans, (1, 0), 1, 1, 1), position(outer + inner)
-    packing = Packing(*spans, described(along), tiling.vectors * lanes, lanes, tiling.depth)
+    packing = Packing(*spans, described(along), tiling.panel * lanes, lanes, tiling.depth)
     address = (
         position(outer) * (packing.size // _count(packing.outer))
         + PANEL_START.size * _count(packing.inner)

@@ -15,11 +15,10 @@ from nnkiln.driver import dumps, engines
 from nnkiln.driver.destination import Destination
 from nnkiln.driver.generate import deliver
 from nnkiln.driver.options import Options
-from nnkiln.driver.pipeline import compile_program
+from nnkiln.driver.pipeline import compile_program, optimized
 from nnkiln.frontends import detect
 from nnkiln.frontends.options import EVERY_TENSOR, ModelOptions
 from nnkiln.ir.types import F32
-from nnkiln.passes.order import optimize
 from nnkiln.support.errors import located
 
 _C_NAME = "nnc"
@@ -34,7 +33,7 @@ def interpret(options: Options, input_dir: Path, output_dir: Path, dump: bool) -
     outputs = samples.run(runner)
     if dump:
         with dumps.dumping(output_dir, options.force) as observe:
-            optimize(options.load(), targets.GENERIC, observe)
+            optimized(options.load(), targets.GENERIC, observe)
     tensor_files.write_outputs(outputs, output_dir, "hdf5")
     if samples.are_many:
         feedback.say(samples.summary(runner, reset_state=False))

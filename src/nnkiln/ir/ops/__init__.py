@@ -10,10 +10,12 @@ from nnkiln.ir.ops.movement import (
     Assembly,
     Broadcast,
     Concat,
+    Packed,
     Pad,
     Rearrangement,
     Reshape,
     Slice,
+    Strided,
     Transpose,
     View,
 )
@@ -24,6 +26,7 @@ __all__ = [
     "Affine", "Anchor", "ArgSort", "Assembly", "Bitcast", "Broadcast", "Cast", "Check", "Concat",
     "Constant", "Conv", "Cumulate", "Decode", "Derived", "Effect", "Elementwise", "Encoding",
     "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal", "Map", "MatMul", "Measure", "Op",
-    "Pad", "Pool", "Rearrangement", "Recode", "Reduce", "Reshape", "Routine", "Scatter", "SizeOf",
-    "Slice", "Smallest", "Suppress", "Transpose", "Update", "UpdateSlice", "View", "op",
+    "Packed", "Pad", "Pool", "Rearrangement", "Recode", "Reduce", "Reshape", "Routine", "Scatter",
+    "SizeOf", "Slice", "Smallest", "Strided", "Suppress", "Transpose", "Update",
+    "UpdateSlice", "View", "op",
 ]  # fmt: skip

@@ -47,6 +47,10 @@ class Op:
         """
         return None
 
+    def for_tile(self, *types: Any, **_: Any) -> Self:
+        """The op that computes a tile from operands of these types. Few attributes are counts."""
+        return self
+
     @property
     def name(self) -> str:
         return "".join(f"_{c.lower()}" if c.isupper() else c for c in type(self).__name__)[1:]

@@ -7,8 +7,9 @@ operand's producer writes straight into the padded buffer.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -111,9 +112,9 @@ class Windowed(Anchor):
             along = zip(tap, self.dilations, self.strides, counts, strict=True)
             yield tap, x[:, *(slice(k * d, k * d + n * s, s) for k, d, s, n in along)]
 
-    def reach(self, axis: int, window: Shape) -> Reach | None:
+    def reach(self, axis: int, window: Shape) -> Reach:
         if not 0 < axis <= len(window):
-            return None if axis else Reach(0)
+            return Reach(axis)
         span = (fixed(window[axis - 1]) - 1) * self.dilations[axis - 1] + 1
         return Reach(axis, self.strides[axis - 1], span)
 
@@ -167,8 +168,13 @@ class Conv(Windowed):
         return product(w.shape[:-1])
 
     def reaches(self, axis: int, x: TensorType, w: TensorType) -> list[Reach | None] | None:
-        reach = self.reach(axis, w.shape[:-2])
-        return [reach, None] if reach else None
+        if axis == x.rank - 1:
+            is_depthwise = w.shape[-2:] == (1, self.groups)
+            return [Reach(axis), Reach(axis)] if is_depthwise else None
+        return [self.reach(axis, w.shape[:-2]), None]
+
+    def for_tile(self, x: TensorType, w: TensorType) -> Self:
+        return replace(self, groups=fixed(x.shape[-1]) // fixed(w.shape[-2]))
 
 
 @op
@@ -196,5 +202,4 @@ class Pool(Windowed):
         return product(self.window)
 
     def reaches(self, axis: int, x: TensorType) -> list[Reach | None] | None:
-        reach = self.reach(axis, self.window)
-        return [reach] if reach else None
+        return [self.reach(axis, self.window)]

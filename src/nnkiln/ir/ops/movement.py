@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nnkiln.ir.elements import Element, Index, Operand
-from nnkiln.ir.ops.base import Formulaic, Op, check_axis, op
+from nnkiln.ir.ops.base import Formulaic, Op, Reach, check_axis, op
 from nnkiln.ir.sizes import (
     Size,
     at_most,
@@ -97,11 +97,36 @@ class Transpose(Rearrangement):
     def inverse(self) -> tuple[int, ...]:
         return tuple(self.perm.index(axis) for axis in range(len(self.perm)))
 
+    def reaches(self, axis: int, x: TensorType) -> list[Reach | None]:
+        return [Reach(self.perm[axis])]
+
     def source_index(self, index: Index, x: TensorType) -> Index:
         return tuple(index[axis] for axis in self.inverse)
 
     def result_index(self, index: Index, x: TensorType) -> Index:
         return tuple(index[axis] for axis in self.perm)
+
+
+@op
+class Strided(Transpose):
+    """A transpose that is never stored: its reader is faster on the operand as it lies."""
+
+
+@op
+class Packed(Rearrangement):
+    """The operand itself, stored in panels of columns for a product that reads down them."""
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(x.rank > 1, f"{x} is not a matrix")
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        return x
+
+    def source_index(self, index: Index, x: TensorType) -> Index:
+        return index
+
+    result_index = source_index
 
 
 @op
@@ -210,6 +235,9 @@ class Pad(Assembly):
         result = np.full(tuple(map(sum, zip(before, x.shape, after, strict=True))), fill)
         result[tuple(slice(a, a + n) for a, n in zip(before, x.shape, strict=True))] = x
         return result
+
+    def reaches(self, axis: int, x: TensorType, fill: TensorType) -> list[Reach | None] | None:
+        return [Reach(axis), None] if self.before[axis] == 0 == self.after[axis] else None
 
     def pieces(self, x: TensorType, fill: TensorType) -> list[Piece]:
         padded = self.infer(x, fill).shape

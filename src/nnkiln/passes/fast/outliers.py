@@ -1,10 +1,10 @@
 """The run-time test that keeps a float Winograd convolution as accurate as a direct one.
 
 Winograd's transforms mix all the pixels of a tile, and rely on what they add to cancel again. So
-the rounding error of the largest pixel reaches outputs whose 3x3 window does not hold it, and a
+the rounding error of the largest pixel reaches outputs whose window does not hold it, and a
 NaN, an infinity or a "no data" value of 1e9 ruins them. A band of rows passes the test if its
-largest magnitude is at most `_MAX_RATIO` times that of a sample pixel of each window, or times that
-of the bias. Each channel is first scaled by the norm of its weights.
+largest magnitude is at most a fixed ratio times that of a sample pixel of each window, or times
+that of the bias. Each channel is first scaled by the norm of its weights.
 
 Magnitudes are compared as the int32 bit patterns of their absolute values. These sort as the floats
 do, with infinity and NaN on top, and `-ffast-math` cannot optimise the comparison away.
@@ -19,24 +19,25 @@ import numpy as np
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.sizes import fixed
 from nnkiln.ir.tracing import origin
-from nnkiln.ir.types import F32, F64, I32, Array
+from nnkiln.ir.types import F32, F64, I32, I64, Array
 from nnkiln.ir.values import Value, apply, constant, elementwise
 
-_MAX_RATIO = 128
-"""The transforms' error is about 1e-6 of the largest pixel, and so 1e-4 of the smallest window."""
+_MAX_RATIO, _MAX_RATIO_OF_LARGE_TILES = 128, 32
+"""The transforms' error is about 1e-6 of the largest pixel, and so 1e-4 of the smallest window.
+Tiles of more than 6x6 points have four times the error."""
 _MIN_GAIN = 2.0**-20
 _MAX_SUM = 2.0**100
 """The transforms enlarge numbers, and must not overflow where the result would not."""
-_WINDOW = 3
 
 
 class OutlierGuard:
-    def __init__(self, conv: Value, epilogue: Sequence[Value]) -> None:
-        """`conv` has constant weights, and `epilogue` may add a bias to it."""
+    def __init__(self, conv: Value, epilogue: Sequence[Value], points: int) -> None:
+        """`conv` has constant weights, `epilogue` may add a bias to it, and a tile has `points`."""
         weights = conv.args[1].op
         assert isinstance(weights, ops.Constant)
         with np.errstate(all="ignore"):
-            energy = np.einsum("ijcf,ijcf->cf", weights.data, weights.data, dtype=F64)
+            taps = weights.data.reshape(-1, *weights.data.shape[-2:])
+            energy = np.einsum("tcf,tcf->cf", taps, taps, dtype=F64)
             norms, total = np.sqrt(energy.sum(0)), energy.sum() or 1
             # A channel of average weights has a gain of 1. Weights that are not finite make some
             # gain NaN, and then no band passes.
@@ -45,20 +46,22 @@ class OutlierGuard:
             floor = np.abs(_bias(conv, epilogue)) @ norms / total
             ceiling = _MAX_SUM * min(gains.min(), 1) / max(norms.max(), 1)
             self._gains, self._floor, self._ceiling = (
-                constant(x, F32) for x in (gains.reshape(1, 1, 1, -1), floor, ceiling)
+                constant(x, F32)
+                for x in (gains.reshape(*[1] * (conv.rank - 1), -1), floor, ceiling)
             )
-        self._origin = conv.node.origin
+        self._conv, self._ratio = conv, _MAX_RATIO if points <= 36 else _MAX_RATIO_OF_LARGE_TILES
 
     def admits(self, x: Value) -> Value:
         """A bool scalar: whether this band of the padded input is safe to transform."""
-        with origin(*self._origin):
-            peaks = apply(ops.Bitcast(F32), tensor.reduce("max", magnitude(x), (0, 1, 2), True))
+        with origin(*self._conv.node.origin):
+            peaks = tensor.reduce("max", magnitude(x), range(x.rank - 1), keep=True)
+            peaks, samples = apply(ops.Bitcast(F32), peaks), _one_in_each_window(x, self._conv)
             largest = tensor.reduce("max", magnitude(peaks * self._gains))
-            pixels = tensor.reduce("max", magnitude(_one_in_each_window(x) * self._gains), [-1])
+            pixels = tensor.reduce("max", magnitude(samples * self._gains), [-1])
             # A pixel of zeros is padding or masked, and says nothing of the scale: count it as 1.
             sizes = tensor.where(tensor.equal(pixels, 0), _bits(1), pixels)
             smallest = tensor.maximum(tensor.reduce("min", sizes), magnitude(self._floor))
-            allowed = smallest + (_bits(_MAX_RATIO) - _bits(1))  # adds to the exponent
+            allowed = smallest + (_bits(self._ratio) - _bits(1))  # adds to the exponent
             is_finite = largest <= tensor.minimum(magnitude(self._ceiling), _bits(_MAX_SUM))
             return is_finite & (largest <= allowed)
 
@@ -68,17 +71,28 @@ def _bias(conv: Value, epilogue: Sequence[Value]) -> Array:
     for member in epilogue:
         if member.op == ops.Map("add") and conv in member.args:
             for arg in member.args:
-                if isinstance(arg.op, ops.Constant) and arg.shape == (1, 1, 1, conv.shape[-1]):
+                is_per_filter = arg.shape[-1:] == (arg.type.size,) == conv.shape[-1:]
+                if isinstance(arg.op, ops.Constant) and is_per_filter:
                     return arg.op.data.ravel()
     return np.zeros(fixed(conv.shape[-1]))
 
 
-def _one_in_each_window(x: Value) -> Value:
-    """Every third pixel of every third row, placed so as to avoid the outermost ones."""
-    for axis in (1, 2):
-        windows = fixed(x.shape[axis]) - (_WINDOW - 1)
-        first = 1 if windows % _WINDOW else 2
-        x = tensor.slice_axis(x, axis, first, windows + 1, _WINDOW)
+def _one_in_each_window(x: Value, conv: Value) -> Value:
+    """For a 3x3 window, every third pixel of every third row, avoiding the padding if it can."""
+    assert isinstance(conv.op, ops.Conv)
+    along = zip(map(fixed, conv.args[1].shape[:-2]), conv.op.dilations, strict=True)
+    for axis, (taps, dilation) in enumerate(along, 1):
+        size, margin = x.shape[axis], (taps - 1) // 2
+        if isinstance(size, int):
+            at = np.arange(size)
+            at_edge = (at < margin * dilation) | (at >= size - margin * dilation)
+            first = int(np.bincount(at // dilation % taps, at_edge, taps).argmin())
+        else:
+            first = margin
+        if dilation == 1 or taps == 1:
+            x = tensor.slice_axis(x, axis, first, None, taps)
+        elif isinstance(size, int):
+            x = tensor.take(x, constant(at[at // dilation % taps == first], I64), axis)
     return x
 
 

@@ -1,13 +1,14 @@
-"""Winograd's minimal filtering: the matrices for three taps, and the ops that apply them to tiles.
+"""Winograd's minimal filtering: its matrices, and the ops that apply them to tiles.
 
 Where tiles do not divide an axis, the last one overlaps its neighbour, so no store needs a test.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,8 @@ from nnkiln.ir.elements import (
     cast,
     new_axes,
 )
-from nnkiln.ir.sizes import Size, ceil_div, fixed_all, flatten, minimum, product
-from nnkiln.ir.types import F32, I16, I32, I64, Array, DType, Shape, TensorType
+from nnkiln.ir.sizes import Size, Symbol, ceil_div, fixed_all, flatten, minimum
+from nnkiln.ir.types import F32, I16, I32, I64, Array, DType, Shape, TensorType, replaced
 
 
 @dataclass(frozen=True)
@@ -34,22 +35,24 @@ class Scheme:
 
     points: tuple[float, ...]
     """The positive interpolation points. The others are their negatives, 0 and infinity."""
+    taps: int = 3
     gain: int = 1
     """A factor that makes the entries of `filters` integers."""
     deferred: int = 1
     """A factor moved from the last row of `filters` into `outputs`, to keep the weights small."""
 
     def __str__(self) -> str:
-        return f"F({self.tile}x{self.tile})"
+        return f"F({self.tile},{self.taps})"
 
     @property
     def tile(self) -> int:
-        return 2 * len(self.points)
+        """How many outputs a tile has."""
+        return self.side - self.taps + 1
 
     @property
     def side(self) -> int:
-        """The height and width of an input tile."""
-        return self.tile + 2
+        """How many inputs a tile has, and as many multiplications."""
+        return 2 * len(self.points) + 2
 
     @property
     def _roots(self) -> list[float]:
@@ -65,7 +68,7 @@ class Scheme:
         scales: Array = np.array(
             [*map(polynomial.polyval, self._roots, self.inputs), self.deferred]
         )
-        powers = np.vstack([np.vander(self._roots, 3, True), np.eye(3)[-1]])
+        powers = np.vstack([np.vander(self._roots, self.taps, True), np.eye(self.taps)[-1]])
         return np.asarray(self.gain * powers / scales[:, None])
 
     @cached_property
@@ -110,11 +113,25 @@ def _backward(scheme: Scheme, m: Sequence[Element]) -> list[Element]:
     ]
 
 
-def _both_ways(
-    transform: Callable[[Sequence[Element]], list[Element]], square: list[list[Element]]
-) -> list[list[Element]]:
-    columns = [transform(column) for column in zip(*square, strict=True)]
-    return [transform(row) for row in zip(*columns, strict=True)]
+def _on_each_axis(
+    transform: Callable[[Scheme, Sequence[Element]], list[Element]],
+    schemes: Sequence[Scheme | None],
+    tile: Array,
+) -> Array:
+    """`tile` is an array of elements."""
+    for axis, scheme in enumerate(schemes):
+        if scheme:
+            tile = np.apply_along_axis(lambda x, s: transform(s, list(x)), axis, tile, scheme)
+    return tile
+
+
+def _array_of(element: Callable[[tuple[int, ...]], Element], shape: Sequence[int]) -> Array:
+    return np.array([element(at) for at in np.ndindex(*shape)]).reshape(shape)
+
+
+def matrix_of(schemes: Sequence[Scheme | None], name: str) -> Array:
+    """The Kronecker product of the schemes' `inputs`, `filters` or `outputs`."""
+    return np.asarray(reduce(np.kron, [getattr(scheme, name) for scheme in schemes if scheme]))
 
 
 def point_type(x: TensorType) -> DType:
@@ -124,78 +141,106 @@ def point_type(x: TensorType) -> DType:
 
 @ops.op
 class _Tiled(ops.Anchor):
-    """Converts between an image and `[tiles, points, channels]`. `shape` is the convolution's."""
+    """Converts between an image and its tiles, `[batch, *grid, points * channels]`.
 
-    scheme: Scheme
-    shape: Shape
+    An axis without a scheme stays as it is. On a dilated axis, the tiles of one block are woven
+    into each other: with dilation 2, one has the even pixels and the next the odd ones.
+    """
+
+    schemes: tuple[Scheme | None, ...]
+    dilations: tuple[int, ...]
+    space: Shape
+    """The size of each spatial axis in the convolution's result or, without a scheme, here."""
+
+    @property
+    def sides(self) -> list[int]:
+        return [scheme.side if scheme else 1 for scheme in self.schemes]
+
+    @property
+    def tile(self) -> list[int]:
+        return [scheme.tile if scheme else 1 for scheme in self.schemes]
+
+    @property
+    def blocks(self) -> list[Size]:
+        along = zip(self.space, self.tile, self.dilations, strict=True)
+        return [ceil_div(size, tile * dilation) for size, tile, dilation in along]
 
     @property
     def grid(self) -> Shape:
-        return (self.shape[0], *(ceil_div(size, self.scheme.tile) for size in self.shape[1:3]))
+        return tuple(n * d for n, d in zip(self.blocks, self.dilations, strict=True))
 
-    def corner(self, position: Index) -> Index:
-        sides = zip(position[1:3], self.shape[1:3], strict=True)
-        return tuple(minimum(at * self.scheme.tile, size - self.scheme.tile) for at, size in sides)
+    def pixel(self, axis: int, position: Size, at: int) -> Size:
+        """Where in the image the tile at this position of the grid has its element `at`."""
+        dilation = self.dilations[axis]
+        span = self.tile[axis] * dilation
+        corner = position // dilation * span
+        corner = minimum(corner, self.space[axis] - span) if span > 1 else corner
+        return corner + position % dilation + at * dilation
 
-    def corners(self) -> list[tuple[int, ...]]:
-        return [(at[0], *fixed_all(self.corner(at))) for at in np.ndindex(fixed_all(self.grid))]
+    def pixels(self, counts: Sequence[int]) -> Any:
+        """The NumPy index that makes `[batch, *grid, *counts, channels]` of an image."""
+        rank, index = len(counts), []
+        for axis, (length, count) in enumerate(zip(fixed_all(self.grid), counts, strict=True)):
+            table = np.array([self.pixel(axis, *at) for at in np.ndindex(length, count)], I64)
+            shape = replaced(replaced((1,) * 2 * rank, axis, length), rank + axis, count)
+            index.append(table.reshape(fixed_all(shape)))
+        return (slice(None), *index)
+
+    def loops(self, batch: Size, channels: Size) -> tuple[tuple[Symbol, ...], Index]:
+        """Loop variables over the tiles, and the index `(image, *position, channel)` of one."""
+        pairs = (size for pair in zip(self.blocks, self.dilations, strict=True) for size in pair)
+        axes, (image, *index, channel) = new_axes("i", (batch, *pairs, channels))
+        along = zip(index[::2], self.dilations, index[1::2], strict=True)
+        return axes, (image, *(block * d + phase for block, d, phase in along), channel)
+
+    def in_image(self, index: Index, at: Sequence[int]) -> Index:
+        along = enumerate(zip(index[1:-1], at, strict=True))
+        return (index[0], *(self.pixel(axis, *pair) for axis, pair in along), index[-1])
 
     def terms(self, x: TensorType) -> Size:
-        return self.scheme.side**2
+        return math.prod(self.sides)
 
 
 @ops.op
 class WinogradInput(_Tiled):
     def infer(self, x: TensorType) -> TensorType:
-        return TensorType(point_type(x), (product(self.grid), self.scheme.side**2, x.shape[-1]))
+        return TensorType(point_type(x), (x.shape[0], *self.grid, self.terms(x) * x.shape[-1]))
 
     def evaluate(self, x: Array) -> Any:
-        side, matrix = self.scheme.side, self.scheme.inputs
-        tiles = np.stack(
-            [x[n, top : top + side, left : left + side] for n, top, left in self.corners()]
-        )
-        return np.kron(matrix, matrix) @ tiles.reshape(len(tiles), side * side, -1)
+        outer, points = (len(x), *fixed_all(self.grid)), math.prod(self.sides)
+        tiles = x[self.pixels(self.sides)].reshape(*outer, points, x.shape[-1])
+        return (matrix_of(self.schemes, "inputs") @ tiles).reshape(*outer, points * x.shape[-1])
 
     def iteration_space(self, result: TensorType, x: Operand) -> IterationSpace:
-        axes, (*position, channel) = new_axes("i", (*self.grid, result.shape[-1]))
-        (top, left), side = self.corner(tuple(position)), range(self.scheme.side)
-        wide = result.dtype if result.is_float else I32
-        square = [
-            [cast(x[position[0], top + i, left + j, channel], wide) for j in side] for i in side
-        ]
-        points = enumerate(
-            cast(e, result.dtype)
-            for row in _both_ways(partial(_forward, self.scheme), square)
-            for e in row
+        channels, wide = x.type.shape[-1], result.dtype if result.is_float else I32
+        axes, index = self.loops(result.shape[0], channels)
+        tile = _array_of(lambda at: cast(x[self.in_image(index, at)], wide), self.sides)
+        points = (
+            ((*index[:-1], point * channels + index[-1]), cast(element, result.dtype))
+            for point, element in enumerate(_on_each_axis(_forward, self.schemes, tile).flat)
         )
-        tile = flatten(position, self.grid)
-        return IterationSpace(
-            axes, tuple(((tile, point, channel), element) for point, element in points)
-        )
+        return IterationSpace(axes, tuple(points))
 
 
 @ops.op
 class WinogradOutput(_Tiled):
     def infer(self, m: TensorType) -> TensorType:
-        return m.with_shape(self.shape)
+        return m.with_shape((m.shape[0], *self.space, m.shape[-1] // self.terms(m)))
 
     def evaluate(self, m: Array) -> Array:
-        side, matrix = self.scheme.tile, self.scheme.outputs
-        result = np.empty(fixed_all(self.shape), m.dtype)
-        both = np.kron(matrix, matrix)
-        tiles = (both if m.dtype == F32 else both.astype(I64)) @ m
-        for (n, top, left), tile in zip(self.corners(), tiles, strict=True):
-            result[n, top : top + side, left : left + side] = tile.reshape(side, side, -1)
+        matrix, points = matrix_of(self.schemes, "outputs"), math.prod(self.sides)
+        outer, filters = m.shape[:-1], m.shape[-1] // points
+        tiles = (matrix if m.dtype == F32 else matrix.astype(I64)) @ m.reshape(*outer, -1, filters)
+        result = np.empty((len(m), *fixed_all(self.space), filters), m.dtype)
+        result[self.pixels(self.tile)] = tiles.reshape(*outer, *self.tile, filters)
         return result
 
     def iteration_space(self, result: TensorType, m: Operand) -> IterationSpace:
-        axes, (*position, channel) = new_axes("i", (*self.grid, result.shape[-1]))
-        (top, left), side = self.corner(tuple(position)), self.scheme.side
-        tile = flatten(position, self.grid)
-        square = [[m[tile, i * side + j, channel] for j in range(side)] for i in range(side)]
-        points = (
-            ((position[0], top + i, left + j, channel), element)
-            for i, row in enumerate(_both_ways(partial(_backward, self.scheme), square))
-            for j, element in enumerate(row)
+        filters = result.shape[-1]
+        axes, index = self.loops(result.shape[0], filters)
+        sums = _array_of(
+            lambda at: m[*index[:-1], flatten(at, self.sides) * filters + index[-1]], self.sides
         )
+        tile = _on_each_axis(_backward, self.schemes, sums)
+        points = ((self.in_image(index, at), element) for at, element in np.ndenumerate(tile))
         return IterationSpace(axes, tuple(points))

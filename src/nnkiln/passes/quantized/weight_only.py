@@ -20,7 +20,6 @@ from nnkiln.ir.static import known
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import BOOL, F16, F32, I8
 from nnkiln.ir.values import Value, apply, constant, literal
-from nnkiln.passes.fast.winograd import is_candidate
 from nnkiln.passes.options import CodeOptions
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.passes.simplify.folding import number_in
@@ -54,7 +53,7 @@ def keep_encoded(target: Target, options: CodeOptions) -> Rule:
         is_reader = isinstance(value.op, ops.Conv | ops.MatMul | ConvTranspose | ops.Gather)
         if not is_reader or value.dtype != F32 or value.node.is_static:
             return None
-        suits_winograd = options.allows_winograd(target) and is_candidate(value)
+        suits_winograd = options.allows_winograd(target) and _gains_most_by_winograd(value)
         if suits_winograd and (options.optimize == "speed" or _is_cheap_to_expand(value)):
             return None
         keeps_halves, args = multiplies_halves or isinstance(value.op, ops.Gather), list(value.args)
@@ -65,6 +64,13 @@ def keep_encoded(target: Target, options: CodeOptions) -> Rule:
         return value.with_args(*args) if tuple(args) != value.args else None
 
     return keep_encoded
+
+
+def _gains_most_by_winograd(conv: Value) -> bool:
+    match conv:
+        case Value(ops.Conv((1, 1), (1, 1), 1), (_, w)):
+            return w.shape[:2] == (3, 3) and conv.type.is_fixed
+    return False
 
 
 def _is_cheap_to_expand(conv: Value) -> bool:

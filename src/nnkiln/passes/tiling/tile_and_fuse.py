@@ -17,7 +17,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Part, loop
 from nnkiln.ir.sizes import Size, ceil_div, maximum, minimum, upper
 from nnkiln.ir.types import TensorType
-from nnkiln.ir.values import Node, Value, in_order
+from nnkiln.ir.values import Node, Value, in_order, types_of
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.targets import Target
 
@@ -90,12 +90,15 @@ class Band(NamedTuple):
 
     def rebuilt(self, rewrites: Mapping[Value, Rewrite]) -> Value:
         """A copy of the chain, with `rewrites` applied. Their keys are the whole values."""
+        return self.copies(rewrites)[self.root]
+
+    def copies(self, rewrites: Mapping[Value, Rewrite]) -> dict[Value, Value]:
         copies: dict[Value, Value] = {}
         for member, original in self.originals.items():
             args = (copies.get(arg, arg) for arg in member.args)
             (copy,) = Node(member.op, args, member.node.origin).results
             copies[member] = rewrites[original](copy) if original in rewrites else copy
-        return copies[self.root]
+        return copies
 
 
 def in_bands(
@@ -103,16 +106,18 @@ def in_bands(
     members: Iterable[Value],
     cuts: Sequence[tuple[int, int]],
     finish: Callable[[Band], Value] = lambda band: band.root,
+    are_equal: bool = False,
 ) -> Value:
     """`root`, with `members` computed in nested loops. Each cut is a loop's axis and band size.
 
-    `finish` gives the body of the innermost loop.
+    `finish` gives the body of the innermost loop. Bands on a fixed axis have one size, and the last
+    overlaps its neighbour. On a dynamic axis the last is shorter, unless they `are_equal` too.
     """
-    return _in_loops(Band(root, {member: member for member in members}), cuts, finish)
+    return _in_loops(Band(root, {member: member for member in members}), cuts, finish, are_equal)
 
 
 def _in_loops(
-    whole: Band, cuts: Sequence[tuple[int, int]], finish: Callable[[Band], Value]
+    whole: Band, cuts: Sequence[tuple[int, int]], finish: Callable[[Band], Value], are_equal: bool
 ) -> Value:
     root = whole.root
     cuts = [(axis, size) for axis, size in cuts if size < upper(root.shape[axis])] or [(0, 0)]
@@ -120,13 +125,14 @@ def _in_loops(
 
     def step(trip: Size, carried: list[Value]) -> tuple[list[Value], list[Part]]:
         start, count = (trip * size, size) if size else (0, length)
-        if isinstance(length, int):  # all bands have one size: the last overlaps its neighbour
+        if isinstance(length, int) or are_equal:
+            count = maximum(minimum(size, length), 1) if size else count
             start = minimum(start, length - count)
         elif size:  # a dynamic size: no band is empty, but the bounds alone may not prove that
             count = maximum(minimum(size, length - start), 1)
         cutter = _Cutter(whole.originals)
         band = Band(cutter.band(root, axis, start, count), cutter.inner)
-        part = _in_loops(band, cuts[1:], finish) if cuts[1:] else finish(band)
+        part = _in_loops(band, cuts[1:], finish, are_equal) if cuts[1:] else finish(band)
         return [], [Part(part, axis, start, length)]
 
     return loop(ceil_div(length, size) if size else 1, [], step)[1][0]
@@ -143,11 +149,11 @@ class _Cutter:
         reaches = reaches_of(value, axis) if value in self.originals else None
         if reaches is None:
             return tensor.narrow(value, axis, start, count)
-        args = (
+        args = [
             self.band(arg, r.axis, *span_read(r, start, count)) if r else arg
             for arg, r in zip(value.args, reaches, strict=True)
-        )
-        band = value.with_args(*args)
+        ]
+        (band,) = Node(value.op.for_tile(*types_of(args)), args, value.node.origin).results
         self.inner[band] = self.originals[value]
         return band
 
