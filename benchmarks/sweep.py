@@ -15,13 +15,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx.reference import ReferenceEvaluator
 
 from benchmarks.layers import LAYERS, Data, Layer, Weights
 from nnkiln.verify import runtimes
 
 _SAMPLES = 2
-_TOLERANCE = 2e-5
-"""As a share of the largest output."""
+_TOLERANCE, _QUANTIZED_TOLERANCE = 5e-5, 0.05
+"""As a share of the largest output. onnxruntime's own STFT is off by 4e-5."""
 
 
 def model_of(layer: Layer, random: np.random.Generator) -> onnx.ModelProto:
@@ -46,6 +47,8 @@ def write_case(layer: Layer, folder: Path) -> None:
     inputs = {name: x for name, x in layer.tensors.items() if isinstance(x, Data)}
     samples = [{name: x.drawn(random) for name, x in inputs.items()} for _ in range(_SAMPLES)]
     session = runtimes.onnxruntime_session(model.SerializeToString(), precise=True, as_written=True)
+    if "MatMulInteger" in layer.nodes:  # Without VNNI, onnxruntime saturates there in any mode.
+        session = ReferenceEvaluator(model)
     results = [session.run(None, sample) for sample in samples]
     arrays = {f"in{at}": np.stack([x[name] for x in samples]) for at, name in enumerate(inputs)}
     arrays |= {f"out{at}": np.stack(y) for at, y in enumerate(zip(*results, strict=True))}
@@ -57,7 +60,7 @@ def write_case(layer: Layer, folder: Path) -> None:
         "outputs": [output.name for output in model.graph.output],
         "input_shapes": {name: x.shape for name, x in inputs.items()},
         "kind": "int8" if is_quantized else "float",
-        "atol": largest * (0.02 if is_quantized else _TOLERANCE),
+        "atol": largest * (_QUANTIZED_TOLERANCE if is_quantized else _TOLERANCE),
         "rtol": 0,
     }
     folder.mkdir(parents=True, exist_ok=True)

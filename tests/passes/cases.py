@@ -15,6 +15,7 @@ from nnkiln.passes.options import DEFAULT
 from nnkiln.passes.quantized import dequantize, dot_products, rescaling, weight_only
 from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement, sorting, updates
 from nnkiln.passes.tiling import tile_and_fuse
+from nnkiln.passes.tiling.attention import band_products
 
 AVX2, VNNI, ZEN4 = map(targets.find, ("avx2", "avx512-vnni", "zen4"))
 X, CUBE, IMAGE = (F32, (4, 6)), (F32, (2, 3, 4)), (F32, (1, 6, 7, 8))
@@ -382,7 +383,7 @@ LOWERING = {
             lambda x=(F32, (1, 1000)): tensor.maximum(x, 0) @ weights(1000, 13),
         ],
     ),
-    tile_and_fuse.band_products(AVX2): (
+    band_products(AVX2): (
         [lambda x=(F32, (2, 301, 4)): attention(x)],
         [lambda x=(F32, (2, 30, 4)): attention(x), lambda x=(F32, (2, 301, 4)): attention(x, True)],
     ),

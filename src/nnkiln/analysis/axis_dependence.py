@@ -21,5 +21,5 @@ def span_read(reach: Reach, start: Size, count: Size) -> tuple[Size, Size]:
 def is_row_wise(value: Value, rows: Value) -> bool:
     """Whether `value` can be computed row by row, and has the shape of `rows` or of a column."""
     is_alike = value.shape in (rows.shape, (*rows.shape[:-1], 1))
-    is_alike = is_alike and not isinstance(value.op, ops.View | ops.Assembly)
+    is_alike = is_alike and isinstance(value.op, ops.Elementwise | ops.Anchor)
     return is_alike and reaches_of(value, value.rank - 2) is not None

@@ -5,6 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.ir import ops
+from nnkiln.ir.composites import ConvTranspose
+from nnkiln.ir.sizes import upper
 from nnkiln.ir.static import known
 from nnkiln.ir.types import I64, DType, limits
 from nnkiln.ir.values import Value
@@ -64,7 +66,12 @@ def exact_range(value: Value, depth: int = _MAX_DEPTH) -> Range | None:
             return (low >> 32) + least, (high >> 32) + 1 + most
         case ops.Map("shr" | "shr_round"), [(low, high), _]:
             return min(low, 0), max(high, 0)
-        case ops.Conv() | ops.MatMul(), [span, _] if (weights := known(value.args[1])) is not None:
+        case ops.MatMul(), [a, b] if not value.args[1].node.is_static:
+            depth = upper(value.args[0].shape[-1])
+            return _products(_products(a, b), (0, depth))
+        case ops.Conv() | ops.MatMul() | ConvTranspose(), [span, _]:
+            if (weights := known(value.args[1])) is None:
+                return None
             axes = -2 if isinstance(value.op, ops.MatMul) else tuple(range(weights.ndim - 1))
             most = int(np.abs(weights.astype(I64)).sum(axes).max(initial=0)) * max(map(abs, span))
             return -most, most

@@ -95,10 +95,13 @@ class Reduction(Element):
     term: Element
     support: tuple[Size, ...] = ()
     """The term is 0 wherever one of these is negative, so a sum may skip it there."""
+    payload: Element | None = None
+    """A second accumulator, for `min` or `max`: an int32 that rises from 0 along the axes. The
+    reduction's value is then the payload of the first term that wins, and a NaN always does."""
 
     @property
     def parts(self) -> tuple[Element, ...]:
-        return (self.term,)
+        return (self.term, self.payload) if self.payload else (self.term,)
 
     @property
     def formulas(self) -> tuple[Size, ...]:
@@ -199,8 +202,9 @@ def rewriting(rule: Callable[[Element], Element]) -> Callable[[Element], Element
             match element:
                 case Apply(dtype, function, args):
                     done[element] = rule(Apply(dtype, function, tuple(map(rewrite, args))))
-                case Reduction(term=term):
-                    done[element] = rule(replace(element, term=rewrite(term)))
+                case Reduction(term=term, payload=payload):
+                    term, payload = rewrite(term), payload and rewrite(payload)
+                    done[element] = rule(replace(element, term=term, payload=payload))
                 case _:
                     done[element] = rule(element)
         return done[element]

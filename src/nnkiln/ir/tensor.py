@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.sizes import Size, Symbol, at_most
 from nnkiln.ir.static import known
-from nnkiln.ir.types import BOOL, I32, I64, DType, Shape, replaced
+from nnkiln.ir.types import BOOL, I64, U8, DType, Shape, replaced
 from nnkiln.ir.values import (
     Liftable,
     Value,
@@ -304,11 +304,10 @@ def argreduce(function: str, x: Value, axis: int, keep: bool = False, last: bool
     """The first or last position of the `min` or `max`, as int64. A NaN wins, as in NumPy."""
     size = x.shape[x.axis(axis)]
     require_at_most(1, size, f"axis {axis} of {x.type} is empty")
-    wins = equal(x, reduce(function, x, [axis], keep=True))
-    if x.type.is_float:
-        wins = wins | elementwise("ne", x, x)
-    candidates = where(wins, positions(x, axis, I32), 0 if last else size - 1)
-    return reduce("max" if last else "min", candidates, [axis], keep).astype(I64)
+    x, axis = x.astype(U8) if x.dtype == BOOL else x, x.axis(axis)
+    found = apply(ops.ArgReduce(function, axis), flip(x, axis) if last else x).astype(I64)
+    found = size_value(size - 1) - found if last else found
+    return found if keep else squeeze(found, axis)
 
 
 def cumulate(function: str, x: Value, axis: int) -> Value:

@@ -63,7 +63,7 @@ def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
 
     Terms that are exactly 1 are counted separately, so that `log1p` keeps the small terms' bits.
     """
-    is_one = tensor.equal(x, 0)
-    ones = tensor.reduce("add", is_one.astype(x.dtype), axes, keep=True)
-    rest = tensor.reduce("add", tensor.where(is_one, 0, elementwise("exp", x)), axes, keep=True)
+    ones = tensor.reduce("add", tensor.equal(x, 0).astype(x.dtype), axes, keep=True)
+    others = tensor.where(elementwise("ne", x, 0), elementwise("exp", x), 0)
+    rest = tensor.reduce("add", others, axes, keep=True)
     return tensor.where(ones > 0, elementwise("log1p", rest + (ones - 1)), elementwise("log", rest))

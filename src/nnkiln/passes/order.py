@@ -34,15 +34,17 @@ from nnkiln.passes.simplify.algebra import (
     fold_into_weights,
     scale_after_product,
 )
-from nnkiln.passes.simplify.folding import FOLDING, merge_common
+from nnkiln.passes.simplify.folding import FOLDING, fold_constant, merge_common
 from nnkiln.passes.simplify.layout import LAYOUT
 from nnkiln.passes.simplify.legalize import decompose, halve_weights, widen_halves
 from nnkiln.passes.simplify.movement import MOVES, merge_views, transpose_as_reshape
 from nnkiln.passes.simplify.sorting import SORTING, sort_by_counting
 from nnkiln.passes.simplify.updates import concat_as_update
+from nnkiln.passes.tiling.attention import band_products
+from nnkiln.passes.tiling.indexed import band_sampling, scan_across_rows
 from nnkiln.passes.tiling.line_buffer import stream_for_cache, stream_for_memory
 from nnkiln.passes.tiling.products import block_product
-from nnkiln.passes.tiling.tile_and_fuse import band_norms, band_products
+from nnkiln.passes.tiling.tile_and_fuse import band_norms
 from nnkiln.targets import Target
 
 Pass = Callable[[Graph], Graph]
@@ -87,13 +89,15 @@ def _specific(
     yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
     can_transform = options.allows_winograd(target)
     if not is_lean:
-        algorithms: list[Algorithm] = [skip_padding, on_planes, block_product]
+        algorithms: list[Algorithm] = [skip_padding, on_planes, block_product, band_sampling]
         algorithms += [winograd()] * can_transform
         yield _pass(
             "algorithms", merge_views, once=[select_algorithms(algorithms, target, estimate)]
         )
     yield _pass("attention", once=[band_products(target)])
-    yield _pass("norms", once=[band_norms(target)])
+    yield _pass("masks", fold_constant)
+    yield "merge", merge_common
+    yield _pass("norms", once=[band_norms(target), scan_across_rows(target)])
     if can_transform and target.machine.spare_adders:
         yield _pass("pairs", once=[pair_terms(target)])
     if not is_lean:

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 from nnkiln.support.errors import require
 from nnkiln.targets import arm, wasm, x86, x86_64
-from nnkiln.targets.description import Dot, InstructionSet, Machine, Target, Toolchain, Vector
+from nnkiln.targets.description import (
+    SMALL_WEIGHT,
+    Dot,
+    InstructionSet,
+    Machine,
+    Target,
+    Toolchain,
+    Vector,
+)
 
-__all__ = ["NAMES", "Dot", "InstructionSet", "Machine", "Target", "Vector", "find"]
+__all__ = ["NAMES", "SMALL_WEIGHT", "Dot", "InstructionSet", "Machine", "Target", "Vector", "find"]
 
 GENERIC = Target("generic", InstructionSet((Vector(1, 16),)), Machine({1: 0.5}), Toolchain())
 

@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 from nnkiln.ir.types import DType
 from nnkiln.targets.host import host
 
+SMALL_WEIGHT = 64
+"""Two products of such weights and unsigned bytes fit int16. Quantisers call it reduced range."""
+
 
 @dataclass(frozen=True)
 class Dot:
@@ -25,6 +28,8 @@ class Dot:
     """The helper that loads a vector of weights for it."""
     cost: float = 1
     """Its time, as a multiple of that of a float multiply-add of the same width."""
+    needs_small_weights: bool = False
+    """Whether it saturates unless the weights are within `SMALL_WEIGHT`."""
 
 
 @dataclass(frozen=True, eq=False)

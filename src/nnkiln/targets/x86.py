@@ -68,6 +68,7 @@ _EVERY_WIDTH = {
     "i32xN_dot2": """c = MM_add_epi32(c, MM_madd_epi16(a, b));
                      __asm__("" : "+v"(c));
                      return c;""",
+    "i32xN_dot4_small": "i32xN_dot2(MM_maddubs_epi16(a, b), i32xN_splat(0x10001), c)",
     "i32xN_mul_shr31": """const i32xN half = i32xN_splat64(1 << 30);
         const i32xN even = MM_add_epi64(MM_mul_epi32(a, b), half);
         const i32xN odd = MM_add_epi64(MM_mul_epi32(MM_srli_epi64(a, 32), MM_srli_epi64(b, 32)), half);
@@ -186,6 +187,7 @@ _AVX512 = {
 }
 
 _PAIRS = (Dot(I16, I16, 2, "dot2", cost=1.4), Dot(I16, I8, 2, "dot2", "load_pairs", cost=1.4))
+_SMALL_QUADS = Dot(U8, I8, 4, "dot4_small", cost=2.2, needs_small_weights=True)
 
 
 def _vector(lanes: int, mask: str, own: dict[str, str]) -> Vector:
@@ -204,7 +206,7 @@ def _vector(lanes: int, mask: str, own: dict[str, str]) -> Vector:
         for name, body in (_EVERY_WIDTH | widening | own).items()
     }
     types = {"f32xN": f"__m{bits}", "i32xN": f"__m{bits}i", "boolxN": mask}
-    return Vector(lanes, 16, types, intrinsics, _PAIRS)
+    return Vector(lanes, 16, types, intrinsics, (_SMALL_QUADS, *_PAIRS))
 
 
 def _with_vnni(vector: Vector) -> Vector:
@@ -218,13 +220,18 @@ def _with_vnni(vector: Vector) -> Vector:
     return dataclasses.replace(vector, intrinsics={**vector.intrinsics, **intrinsics}, dots=dots)
 
 
+def _on_two_ports(dot: Dot) -> Dot:
+    """With AVX-512, the addition that follows the product takes a multiplier's turn."""
+    return dataclasses.replace(dot, cost=1 + dot.depth // 2)
+
+
 _AVX2_VECTORS = (
     _vector(8, "__m256", _WITH_VECTOR_MASKS | _AVX),
     _vector(4, "__m128", _WITH_VECTOR_MASKS | _SSE),
     Vector(1, 16),
 )
 _AVX512_VECTORS = tuple(
-    dataclasses.replace(vector, registers=32)
+    dataclasses.replace(vector, registers=32, dots=tuple(map(_on_two_ports, vector.dots)))
     for vector in (_vector(16, "__mmask16", _AVX512), *_AVX2_VECTORS)
 )
 

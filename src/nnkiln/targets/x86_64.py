@@ -15,6 +15,9 @@ _SSE2 = {
     "i32xN_load_pairs": """const __m128i bytes = _mm_loadl_epi64((const __m128i *)p);
         return (i32xN)_mm_srai_epi16(_mm_unpacklo_epi8(bytes, bytes), 8);""",
     "i32xN_dot2": "i32xN_add(c, (i32xN)_mm_madd_epi16((__m128i)a, (__m128i)b))",
+    "i32xN_dot4_small": """const __m128i x = (__m128i)a, w = (__m128i)b;
+        c = i32xN_dot2(a & 0x00FF00FF, (i32xN)_mm_srai_epi16(_mm_slli_epi16(w, 8), 8), c);
+        return i32xN_dot2((i32xN)_mm_srli_epi16(x, 8), (i32xN)_mm_srai_epi16(w, 8), c);""",
 }
 
 # Eight lanes are two registers. These helpers, by result type and parameters, run on each half.
@@ -29,7 +32,7 @@ _BY_PARAMETERS = {
     "i32xN": {
         "a": "abs from_bits truncate nearest",
         "a b": "add sub mul min max and or xor shl shr mul_shr31",
-        "a b c": "mul_shr dot2",
+        "a b c": "mul_shr dot2 dot4_small",
         "a b low high": "mul_add_high",
         "x": "splat",
     },

@@ -140,7 +140,8 @@ class _Entry:
         read = nodes.Intrinsic(I64, "from_bits", (self._pointer(measure.value),))
         self.code.add(nodes.Let(size, read))
         outside = (Op(BOOL, "lt", x) for x in ((size, Const(I64, low)), (Const(I64, high), size)))
-        self._stop_if(Op(BOOL, "or", tuple(outside)), Fault.BAD_SIZE)
+        if measure.can_fail:
+            self._stop_if(Op(BOOL, "or", tuple(outside)), Fault.BAD_SIZE)
 
     def _iterate(self, loop: Iteration) -> None:
         counter = self.values[loop.counter] = Var(Builtin.INDEX, f"t{len(self.values)}")

@@ -8,12 +8,20 @@ from functools import reduce
 from typing import TypeAlias
 
 from nnkiln.backend.kernel import nodes
+from nnkiln.backend.kernel.contest import Contender, Holder
 from nnkiln.backend.kernel.context import INNER, Context, Run, Tile
 from nnkiln.backend.kernel.nodes import Assign, Const, Expr, Intrinsic, Op, Var, arithmetic, cast
 from nnkiln.backend.kernel.types import ArrayType, Builtin, VectorType
 from nnkiln.backend.kernel.vectorize import Cell
 from nnkiln.backend.plan.loop_order import TileLoop
-from nnkiln.backend.plan.tiling import cases, dot_operands, filtered, multiplies_halves, products
+from nnkiln.backend.plan.tiling import (
+    MAX_UNROLLED_TAPS,
+    cases,
+    dot_operands,
+    filtered,
+    multiplies_halves,
+    products,
+)
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Element, Number, Reduction, extent, lookups
 from nnkiln.ir.scalars import identity
@@ -34,20 +42,30 @@ class ReductionLowering:
     def __init__(self, context: Context, reduction: Reduction) -> None:
         self.context, self.code, self.reduction = context, context.code, reduction
         self.tiling, self.last = context.tiling, reduction.axes[-1]
+        self.payloads: dict[Var, Var] = {}
+        """The second accumulator that goes with each, if the reduction has a payload."""
 
     def lower(self, tile: Tile, cells: Sequence[Position]) -> dict[Position, Expr]:
         """Gives the value of the reduction in each cell."""
         context, code, reduction = self.context, self.code, self.reduction
         ways = self.tiling.vectors if self.tiling.is_horizontal else self.tiling.ways
-        neutral = Number(reduction.dtype, identity(reduction.function, reduction.dtype))
-        start = Cell.of(context, tile, 0, 0, step=0).value(neutral)
-        start = start if isinstance(start, Const) else code.let("start", start)
-        sums = {
-            (row, vector): [Var(start.type, f"acc{row}_{vector * ways + n}") for n in range(ways)]
-            for row, vector in cells
-        }
-        for _, in_row in itertools.groupby(cells, key=lambda cell: cell[0]):
-            code.add(nodes.Declare(tuple(var for cell in in_row for var in sums[cell]), start))
+
+        def declared(stem: str, number: Number) -> dict[Position, list[Var]]:
+            start = Cell.of(context, tile, 0, 0, step=0).value(number)
+            start = start if isinstance(start, Const) else code.let("start", start)
+            new = {
+                (row, at): [Var(start.type, f"{stem}{row}_{at * ways + n}") for n in range(ways)]
+                for row, at in cells
+            }
+            for _, in_row in itertools.groupby(cells, key=lambda cell: cell[0]):
+                code.add(nodes.Declare(tuple(var for cell in in_row for var in new[cell]), start))
+            return new
+
+        dtype = reduction.term.dtype
+        sums = declared("acc", Number(dtype, identity(reduction.function, dtype)))
+        if reduction.payload:
+            for cell, payloads in declared("arg", Number(reduction.dtype, 0)).items():
+                self.payloads.update(zip(sums[cell], payloads, strict=True))
         # Naming the operands' pointers here keeps their arithmetic out of the inner loops.
         for (row, vector), load in itertools.product(cells, context.nest.reduction_loads):
             if not lookups(load.address):
@@ -96,7 +114,8 @@ class ReductionLowering:
         test, unfiltered = filtered(case)
         steps: Iterator[Tile]
         if tiling.slides:
-            steps = context.tiles(INNER, [*outer, TileLoop(last, sizes.fixed(extent(last)))], tile)
+            taps = min(sizes.fixed(extent(last)), MAX_UNROLLED_TAPS)
+            steps = context.tiles(INNER, [*outer, TileLoop(last, taps)], tile)
         elif test and not tiling.is_horizontal:
             blocks = context.tiles(INNER, [*outer, TileLoop(last, 1, _TESTED_AT_ONCE)], tile)
             case, steps = unfiltered, (x for block in blocks for x in self._passing(test, block))
@@ -109,7 +128,20 @@ class ReductionLowering:
             for row, vector, step in self._updates(inner, list(sums)):
                 total = sums[row, vector][step % ways]
                 cell = Cell.of(context, inner, row, vector, step)
-                self.code.add(Assign(total, self._accumulated(case, cell, total)))
+                if case.payload:
+                    new = Contender(cell.value(case.term), cell.value(case.payload))
+                    self._holder(total).challenge(new, self._mask(cell))
+                else:
+                    self.code.add(Assign(total, self._accumulated(case, cell, total)))
+
+    def _holder(self, total: Var) -> Holder:
+        return Holder(self.code, self.reduction.function, total, self.payloads[total])
+
+    def _mask(self, cell: Cell) -> Expr | None:
+        """The lanes that have a term, if some are past the end of the reduction's axis."""
+        if not (self.tiling.is_horizontal and cell.lanes and cell.lanes.active != cell.lanes.width):
+            return None
+        return Intrinsic(cell.type_of(BOOL), "first", (cell.active_lanes(),))
 
     def _passing(self, test: Element, block: Tile) -> Iterator[Tile]:
         """Opens a loop over the steps of a block that pass the test, and yields one.
@@ -160,17 +192,14 @@ class ReductionLowering:
         tiling, pairs = self.tiling, products(case)
         if tiling.dot:
             return self._dot(tiling.dot, case, cell, total)
-        is_partial = cell.lanes and cell.lanes.active != cell.lanes.width and tiling.is_horizontal
-        if pairs and cell.lanes and not is_partial:
+        mask = self._mask(cell)
+        if pairs and cell.lanes and not mask:
             function = "fma16" if multiplies_halves(case, tiling.vector) else "fma"
             for pair in pairs:
                 total = Op(total.type, function, (*map(cell.value, pair), total))
             return total
         combined = Op(total.type, case.function, (cell.value(case.term), total))
-        if not is_partial:
-            return combined
-        mask = Intrinsic(cell.type_of(BOOL), "first", (cell.active_lanes(),))
-        return Op(total.type, "select", (mask, combined, total))
+        return Op(total.type, "select", (mask, combined, total)) if mask else combined
 
     def _dot(self, dot: Dot, case: Reduction, cell: Cell, total: Expr) -> Expr:
         operands = dot_operands(case)
@@ -185,16 +214,26 @@ class ReductionLowering:
 
     def _total(self, accumulators: list[Var]) -> Expr:
         """Combines the accumulators of one cell, and their lanes if the tile is horizontal."""
-        total, width = accumulators[0], self.tiling.vector.lanes
+        (total, *others), payloads = accumulators, self.payloads
+        width = self.tiling.vector.lanes if self.tiling.is_horizontal else 1
 
         def combine(a: Expr, b: Expr) -> Expr:
             return Op(total.type, self.reduction.function, (a, b))
 
-        if len(accumulators) > 1:
+        if payloads:
+            for other in others:
+                self._holder(total).merge(Contender(other, payloads[other]))
+        elif others:
             self.code.add(Assign(total, reduce(combine, list[Expr](accumulators))))
-        if not self.tiling.is_horizontal:
-            return total
-        for halving in range(1, width.bit_length()):
-            swapped = Intrinsic(total.type, "swap", (total, Const(Builtin.INT, width >> halving)))
-            self.code.add(Assign(total, combine(total, swapped)))
-        return Intrinsic(self.reduction.dtype, "head", (total,))
+        for distance in (width >> halving for halving in range(1, width.bit_length())):
+            if payloads:
+                swapped = Contender(*(_swapped(x, distance) for x in (total, payloads[total])))
+                self._holder(total).merge(swapped)
+            else:
+                self.code.add(Assign(total, combine(total, _swapped(total, distance))))
+        result = payloads.get(total, total)
+        return Intrinsic(self.reduction.dtype, "head", (result,)) if width > 1 else result
+
+
+def _swapped(vector: Expr, distance: int) -> Expr:
+    return Intrinsic(vector.type, "swap", (vector, Const(Builtin.INT, distance)))

@@ -231,6 +231,9 @@ class Cell:
                 return self._splat(element.dtype, self._build_scalar(element))
             if step == 1 or (step is not None and element.dtype == F32):
                 is_whole = self.context.plan.pointers[element].is_padded
+                if distance := self.context.plan.lookahead.get(element):
+                    place = cast(self.address(element), Builtin.ADDRESS)
+                    self.context.code.add(nodes.Prefetch(nodes.arithmetic("add", place, distance)))
                 return self._load(element.dtype, self.address(element), step, is_whole)
         code = self.context.code
         lanes = code.fresh(ArrayType(element.dtype, self.lanes.width), "lanes")

@@ -181,7 +181,7 @@ class _Bufferizer:
 
     def _allocate(self, value: Value) -> BufferView:
         if isinstance(value.op, ops.Packed):
-            return in_panels(value.type)
+            return in_panels(value.type, value.op.depth)
         can_align = isinstance(value.op, ops.Formulaic) and value not in self.contiguous
         return with_aligned_rows(value.type) if can_align else row_major(value.type)
 

@@ -41,11 +41,18 @@ def row_major(type: TensorType, space: Space = Space.SCRATCH) -> BufferView:
     return BufferView(buffer, lambda index: flatten(index, type.shape))
 
 
-def in_panels(type: TensorType) -> BufferView:
-    """A new buffer for matrices, packed as weights are: all rows of a few columns at a time."""
+def in_panels(type: TensorType, depth: int) -> BufferView:
+    """A new buffer for matrices, packed as weights are: all rows of a few columns at a time.
+
+    In a column, each `depth` rows are side by side, as a dot-product instruction takes them.
+    """
     *outer, rows, columns = type.shape
-    panels = row_major(type.with_shape((*outer, ceil_div(columns, _PANEL), rows, _PANEL)))
-    return panels.reindexed(lambda at: (*at[:-2], at[-1] // _PANEL, at[-2], at[-1] % _PANEL))
+    shape = (*outer, ceil_div(columns, _PANEL), ceil_div(rows, depth), _PANEL, depth)
+    panels = row_major(type.with_shape(shape))
+    panels.buffer.is_in_panels = True
+    return panels.reindexed(
+        lambda at: (*at[:-2], at[-1] // _PANEL, at[-2] // depth, at[-1] % _PANEL, at[-2] % depth)
+    )
 
 
 def with_aligned_rows(type: TensorType) -> BufferView:

@@ -19,6 +19,7 @@ from nnkiln.backend.plan.loop_nest import Access, Buffer, Space, Store, loads_in
 from nnkiln.backend.plan.tiling import (
     MAX_ROWS,
     MAX_SPACING,
+    MAX_UNROLLED_TAPS,
     QUAD,
     Tiling,
     cases,
@@ -167,7 +168,8 @@ class CostModel:
             code += rows * (vectors + 2 * self.lanes.bit_length())
         else:
             inner = self.taps / self.plain.depth * self._step_cycles(shape)
-            unrolled = self.taps if slides else ways + self.taps % ways
+            runs_of = min(self.taps, MAX_UNROLLED_TAPS) if slides else ways
+            unrolled = runs_of + self.taps % runs_of
         step = rows * vectors * self.term_cycles / self.vector_cycles + rows + vectors
         can_loop = rows > 2 and not is_horizontal and all(n > rows for n, _ in savings)
         return _TileCost(
@@ -216,14 +218,14 @@ class CostModel:
         for read in self.reads:
             count: float = rows if across in read.load.symbols else 1
             if slides and read is self.window:
-                count = (rows - 1) * slides / self.taps + 1
+                count = (rows - 1) * slides * -(-self.taps // MAX_UNROLLED_TAPS) / self.taps + 1
             loading += count * (vectors if read.in_lanes else 1) * read.cycles
             if read.is_far or read.is_shared:
                 stalling += self._stall_cycles(read, shape)
         computing = rows * vectors * self.term_cycles
         if machine.single_issue:
             return computing + loading + self.vector_cycles
-        waiting = machine.latency * (1 + self.is_paired) / ways
+        waiting = machine.latency * (1 + bool(self.is_paired or self.reduction.payload)) / ways
         overlapped = max(computing, loading, waiting) + machine.overlap * min(computing, loading)
         return overlapped + stalling + machine.loop_cycles / ways
 
@@ -268,7 +270,7 @@ class CostModel:
         reads = []
         for load in self.nest.reduction_loads:
             in_lanes = self.along in load.symbols
-            is_packed = in_lanes and can_pack(load, self.nest)
+            is_packed = in_lanes and (bool(self.plain.dot) or can_pack(load, self.nest))
             cycles = self.vector_cycles if is_packed else self._access_cycles(load)
             is_shared = in_lanes and not load.symbols.issuperset(self.nest.axes)
             size = min(load.buffer.bytes, self.steps * self.lengths.get(self.along, 1) * 4)
@@ -303,6 +305,8 @@ class CostModel:
             return self.plain.dot.cost * self.vector_cycles
         if self.is_paired:
             return 2 * self.vector_cycles
+        if usual.payload:
+            return 6 * self.vector_cycles + self._cycles((usual.term,), with_loads=False)
         factors = sum(products(usual), ()) if usual.dtype == F32 else ()
         are_loaded = factors and all(map(_is_loaded, factors))
         if are_loaded or multiplies_halves(usual, self.plain.vector):
@@ -348,7 +352,7 @@ class CostModel:
         """A broadcast or a contiguous vector is one instruction. The rest goes lane by lane."""
         if self.along is None or self.lanes == 1:
             return self.scalar_cycles
-        step, dtype = _lane_stride(access.address, self.along, self.lanes), access.buffer.dtype
+        step, dtype = lane_stride(access.address, self.along, self.lanes), access.buffer.dtype
         if step == 0:
             return self.scalar_cycles if isinstance(access, Store) else self.vector_cycles
         if step == 1 and dtype in LANE_TYPES:
@@ -362,7 +366,7 @@ class CostModel:
         return self.busy_lanes * 0.8 * self._conflicts(access) + 1
 
 
-def _lane_stride(address: Size, along: Symbol, lanes: int) -> Size | None:
+def lane_stride(address: Size, along: Symbol, lanes: int) -> Size | None:
     """How far apart the lanes of an aligned vector are; None if not evenly."""
     step = sizes.stride(address, along)
     if step is not None:

@@ -201,12 +201,15 @@ def _needs_new_layout(node: Node, at: int, epilogues: set[Value]) -> bool:
         return False
     if isinstance(node.op, Control):
         return True
+    moves_channels = any(perm[-1] != len(perm) - 1 for perm in perms)
+    if isinstance(node.op, ops.Gather):  # of rows, whose elements would come one by one
+        has_rows = not at and node.op.axis < arg.rank - 1 and upper(arg.shape[-1]) > 1
+        return has_rows and moves_channels and node.results[0].type.max_size > arg.type.max_size
     if not isinstance(node.op, ops.Anchor):
         return False
     reads = node.results[0].type.max_size * upper(node.op.terms(*types_of(node.args)))
     if reads < _MIN_REUSE * arg.type.max_size:
         return False
-    moves_channels = any(perm[-1] != len(perm) - 1 for perm in perms)
     return at > 0 or (moves_channels and node.op.needs_channels_together(arg.type))
 
 

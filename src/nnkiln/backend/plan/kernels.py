@@ -12,6 +12,7 @@ from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Space, Store
 from nnkiln.backend.plan.loop_order import LoopOrder, order_loops
 from nnkiln.backend.plan.roles import role
 from nnkiln.backend.plan.statements import Call, reads, writes
+from nnkiln.backend.plan.streams import Stream
 from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.backend.plan.unrolling import Unrolling, choose_unrolling
 from nnkiln.backend.plan.versions import choose_versions
@@ -64,6 +65,8 @@ class NestPlan:
     order: LoopOrder
     unrolling: Unrolling
     pointers: Mapping[Access, Pointer]
+    lookahead: Mapping[Access, int]
+    """Loads beside which the kernel prefetches, and how many bytes further on."""
     guard: Size = 0
     """Of several versions of one nest, the one runs whose guard is not negative."""
 
@@ -97,9 +100,11 @@ class KernelTable:
         self._names: Counter[str] = Counter()
         self._written_in_parallel: set[Buffer] = set()
 
-    def bind(self, call: Call, name: str, thread_count: int, repeats: int) -> Binding:
+    def bind(
+        self, call: Call, name: str, thread_count: int, repeats: int, stream: Stream | None
+    ) -> Binding:
         """`name`, and how often a run `repeats` the call, are for a kernel that is planned anew."""
-        body = Body(call)
+        body = Body(call, stream)
         if call.main and isinstance(call.main.op, ops.Update):
             thread_count = 1  # Its second nest overwrites parts of what its first has written.
         is_spread = not self._written_in_parallel.isdisjoint(reads(call)) and thread_count > 1
@@ -122,7 +127,7 @@ def _numbered(name: str, counts: Counter[str], separator: str = "") -> str:
 class Body:
     """A call's nests, seen from inside the kernel: buffers and outer sizes become parameters."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, stream: Stream | None = None) -> None:
         self.nests = nests = [normalized(nest) for nest in call.nests()]
         self.axes = tuple(axis for nest in nests for axis in nest.all_axes)
         starts: dict[Buffer, list[Size]] = {}
@@ -142,6 +147,10 @@ class Body:
             if isinstance(atom, Symbol) and not isinstance(atom, Lookup)
         }
         self.sizes = tuple(sorted(free.difference(self.axes), key=lambda symbol: symbol.key))
+        self.lookahead = {
+            x: stream.step(at) for x, at in self.bases.items() if stream and x in stream.buffers
+        }
+        """For some buffers, how many elements further on the loop around the call reads next."""
         self.signature = self._signature()
 
     def _offset(self, access: Access) -> Size:
@@ -162,18 +171,25 @@ class Body:
                 case Load() | Store():
                     buffer, offset = item.buffer.memory, sizes.text(self._offset(item), name_of)
                     what = numbers[item.value] if isinstance(item, Store) else can_pack(item, nest)
-                    return self.numbers[buffer], buffer.dtype.name, offset, what
+                    return (
+                        self.numbers[buffer],
+                        buffer.dtype.name,
+                        buffer.has_small_weights,
+                        buffer.is_in_panels,
+                        offset,
+                        what,
+                    )
                 case Apply(dtype, function, args):
                     return dtype.name, function, [numbers[arg] for arg in args]
-                case Reduction(_, function, axes, term, support):
+                case Reduction(_, function, axes, _, support):
                     limits = (sizes.text(formula, name_of) for formula in support)
-                    return function, len(axes), numbers[term], *limits
+                    return function, len(axes), *(numbers[x] for x in item.parts), *limits
                 case Count(dtype, size):
                     return dtype.name, sizes.text(size, name_of)
             assert isinstance(item, Number)
             return item.dtype.name, item.value
 
-        parts: list[object] = []
+        parts: list[object] = [(self.numbers[x], step) for x, step in self.lookahead.items()]
         for nest in self.nests:
             numbers.update((element, at) for at, element in enumerate(nest.elements))
             parts += ([sizes.text(extent(a), name_of), a in nest.ordered] for a in nest.all_axes)
@@ -193,10 +209,27 @@ class Body:
         orders, shares = order_loops(tilings, target.machine, thread_count, max_shares)
         parameters, pointers = self._pointers(tilings)
         nests = (
-            NestPlan(tiling, order, choose_unrolling(tiling, target.machine), pointers, guard)
+            NestPlan(
+                tiling,
+                order,
+                choose_unrolling(tiling, target.machine),
+                pointers,
+                self._ahead(tiling),
+                guard,
+            )
             for (tiling, guard), order in zip(versions, orders, strict=True)
         )
         return Kernel(name, parameters, self.sizes, tuple(nests), shares, self.signature)
+
+    def _ahead(self, tiling: Tiling) -> dict[Access, int]:
+        """One load of each buffer to look ahead in, if it is of whole, contiguous vectors."""
+        loads = (
+            x
+            for x in tiling.nest.loads
+            if tiling.along and sizes.stride(x.address, tiling.along) == 1
+        )
+        chosen = {x.buffer.memory: x for x in loads if self.lookahead.get(x.buffer.memory)}
+        return {x: self.lookahead[buffer] * x.dtype.itemsize for buffer, x in chosen.items()}
 
     def _pointers(
         self, tilings: Sequence[Tiling]

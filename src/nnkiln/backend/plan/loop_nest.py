@@ -21,7 +21,8 @@ from nnkiln.ir.elements import (
     walk,
 )
 from nnkiln.ir.sizes import Bindings, Quotient, Size, Symbol
-from nnkiln.ir.types import DType
+from nnkiln.ir.types import I8, DType
+from nnkiln.targets import SMALL_WEIGHT
 
 Source = ops.Constant | ops.Derived
 """The ops whose results are weights."""
@@ -46,10 +47,19 @@ class Buffer:
     merged_into: Buffer | None = None
     length: Size | None = None
     """How many of its `size` elements are in use at run time."""
+    is_in_panels: bool = False
+    """Whether it holds `Packed` data, whose rows are padded to whole vectors."""
 
     @property
     def bytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @cached_property
+    def has_small_weights(self) -> bool:
+        if not (isinstance(self.source, ops.Constant) and self.dtype == I8):
+            return False
+        data = self.source.data
+        return bool(data.min(initial=0) >= -SMALL_WEIGHT and data.max(initial=0) <= SMALL_WEIGHT)
 
     @property
     def memory(self) -> Buffer:

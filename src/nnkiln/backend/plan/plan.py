@@ -37,6 +37,7 @@ from nnkiln.backend.plan.statements import (
     Statement,
     flattened,
 )
+from nnkiln.backend.plan.streams import streams
 from nnkiln.backend.plan.threads import parallel_loops
 from nnkiln.backend.plan.weights import Block, Packing, Weights
 from nnkiln.ir import ops
@@ -126,6 +127,7 @@ class Planner:
         self.shares = dict(parallel_loops(self.statements, options.threads))
         parallel = dict.fromkeys(self.shares, options.threads)
         self.memory = plan_memory(self.statements, self.states, weights.alignment, parallel)
+        self.streams = dict(streams(self.statements, family[0].machine))
         self.table, self.steps = KernelTable(family[0]), list[Step]()
 
     def plan(self) -> Plan:
@@ -167,8 +169,8 @@ class Planner:
                 return self._routine_call(statement)
             case Guard(ops.Check(fault), operand):
                 return Check(self._at(operand), fault)
-            case Guard(ops.Measure(symbol), operand):
-                return Measure(self._at(operand), symbol)
+            case Guard(ops.Measure(symbol, can_fail), operand):
+                return Measure(self._at(operand), symbol, can_fail)
             case Branch(condition, then, otherwise):
                 test = self._at(condition)
                 return Conditional(
@@ -184,7 +186,9 @@ class Planner:
     def _kernel_call(self, call: Call, repeats: int, threads: int) -> Launch:
         kinds = self.model.layer_kinds
         name = summary.kernel_name(call, kinds)
-        kernel, buffers, sizes = self.table.bind(call, name, threads, repeats)
+        kernel, buffers, sizes = self.table.bind(
+            call, name, threads, repeats, self.streams.get(call)
+        )
         pointers, blocks = [], list[Block]()
         for parameter in kernel.parameters:
             (buffer, offset), start = buffers[parameter.buffer], 0

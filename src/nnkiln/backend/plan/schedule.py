@@ -80,6 +80,7 @@ class Measure:
 
     value: Location
     symbol: Symbol
+    can_fail: bool = True
 
 
 @dataclass(frozen=True)

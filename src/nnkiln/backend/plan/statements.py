@@ -101,6 +101,10 @@ class Guard:
     effect: ops.Effect
     operand: Load[Buffer]
 
+    @property
+    def can_fail(self) -> bool:
+        return not isinstance(self.effect, ops.Measure) or self.effect.can_fail
+
 
 @dataclass(frozen=True, eq=False)
 class Branch:

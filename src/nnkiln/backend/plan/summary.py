@@ -99,7 +99,7 @@ def description(call: Call, kinds: Mapping[str, str]) -> str:
 def _has_own_name(call: Call) -> bool:
     """Whether the main op says more than the layer's kind. A softmax's `exp` or `max` does not."""
     op = call.main and call.main.op
-    is_generic = isinstance(op, ops.Reduce | ops.Pool)
+    is_generic = isinstance(op, ops.Reduce | ops.ArgReduce | ops.Pool)
     return isinstance(op, ops.Anchor | ops.Assembly | None) and not is_generic
 
 

@@ -56,7 +56,7 @@ def _shares_of(loop: Repeat, threads: int) -> int:
     shares = min(trips - loop.overlaps, _MAX_SHARES_A_THREAD * threads)
     is_worth_it = (
         loop.is_independent
-        and not any(isinstance(step, Guard) for step in inside)
+        and not any(isinstance(step, Guard) and step.can_fail for step in inside)
         and shares >= threads
         and utilization(trips, threads) >= FAIR_UTILIZATION
         and trips * work >= MIN_PARALLEL_CYCLES * _MACS_A_CYCLE

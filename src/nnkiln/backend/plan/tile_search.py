@@ -12,10 +12,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from nnkiln.backend.plan.cost_model import CostModel, Shape
+from nnkiln.backend.plan.cost_model import CostModel, Shape, lane_stride
 from nnkiln.backend.plan.lanes import LANE_TYPES
 from nnkiln.backend.plan.loop_nest import LoopNest
-from nnkiln.backend.plan.tiling import MAX_ROWS, Tiling, dot_operands, rows_together
+from nnkiln.backend.plan.tiling import (
+    MAX_ROWS,
+    MAX_UNROLLED_TAPS,
+    Tiling,
+    dot_operands,
+    rows_together,
+)
 from nnkiln.backend.plan.weights import can_pack
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import extent
@@ -26,8 +32,6 @@ from nnkiln.targets import Dot, Target, Vector
 _MAX_VECTORS, _MAX_HORIZONTAL_VECTORS, _MAX_WAYS = 8, 4, 4
 _MAX_POINTERS = 7
 """The most rows of a tile in which each row needs a register for its address."""
-_MAX_TAPS = 7
-"""The longest window that is unrolled to slide."""
 _MIN_SPLIT_TAPS = 16
 """The shortest reduction that is worth several accumulators for each cell."""
 
@@ -95,7 +99,8 @@ def _variants(nest: LoopNest) -> Iterator[LoopNest]:
     # A window on a plane has its lanes along the image's rows, so it can slide only downwards.
     taps = nest.reduction.axes[-2:]
     for address in (load.address for load in nest.reduction_loads if len(taps) == 2):
-        if all(sizes.stride(address, axis) == 1 for axis in (taps[1], *nest.axes[-1:])):
+        is_planar = all(sizes.stride(address, axis) == 1 for axis in (taps[1], *nest.axes[-1:]))
+        if is_planar and not nest.reduction.payload:
             yield nest.reindexed(taps, taps[::-1], {})
 
 
@@ -107,7 +112,7 @@ def _lane_axes(nest: LoopNest, vector: Vector) -> list[Symbol | None]:
     if reduction is None:
         return [*axes]
     would_not_wrap = reduction.dtype.itemsize < 4 and reduction.function in ("add", "mul")
-    if reduction.dtype not in LANE_TYPES or reduction.dtype == BOOL or would_not_wrap:
+    if reduction.term.dtype not in LANE_TYPES or reduction.dtype == BOOL or would_not_wrap:
         return []
     return [*axes[:3], reduction.axes[-1]]
 
@@ -120,12 +125,16 @@ def _dot(nest: LoopNest, vector: Vector, along: Symbol | None) -> Dot | None:
     (data, weights), last = operands, nest.reduction.axes[-1]
     if along in data.symbols or sizes.stride(data.address, last) != 1:
         return None
-    if not (can_pack(weights, nest) and {along, last} <= weights.symbols):
-        return None
+    is_packable = can_pack(weights, nest) and {along, last} <= weights.symbols
+    # Data that is `Packed` for the instruction has the terms of each lane side by side.
+    depth = lane_stride(weights.address, along, vector.lanes) if along else None
+    is_packed = sizes.stride(weights.address, last) == 1 and depth == extent(last)
     fitting = (
         dot
         for dot in vector.dots
         if (dot.data, dot.weights) == (data.dtype, weights.dtype) and extent(last) % dot.depth == 0
+        if is_packable or (is_packed and weights.buffer.is_in_panels and depth == dot.depth)
+        if weights.buffer.has_small_weights or not dot.needs_small_weights
     )
     return next(fitting, None)
 
@@ -144,14 +153,21 @@ def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
     others: list[Symbol | None] = [axis for axis in plain.nest.axes if axis is not plain.along]
     counts = range(panel, _MAX_VECTORS + 1, panel) if panel else _vector_counts(model)
     for across in others[:-3:-1] or [None]:
-        slides = _slides(model, across)
+        slides = 0 if model.reduction.payload else _slides(model, across)
         shared = sum(read.in_lanes and across not in read.load.symbols for read in model.reads)
         can_split = not (slides or plain.is_horizontal or machine.single_issue)
         can_split = can_split and model.taps >= _MIN_SPLIT_TAPS
         for rows, vectors in itertools.product(_row_counts(plain, across), counts):
             # Beside the accumulators, registers hold the operands that all rows share.
-            cells, held = rows * vectors, model.taps if slides else vectors * shared * (rows > 1)
-            if cells + held + model.temporaries > plain.vector.registers and cells > 1:
+            cells, held = (
+                rows * vectors,
+                min(model.taps, MAX_UNROLLED_TAPS) if slides else vectors * shared * (rows > 1),
+            )
+            if (
+                cells * len(model.reduction.parts) + held + model.temporaries
+                > plain.vector.registers
+                and cells > 1
+            ):
                 continue
             ways = min(_MAX_WAYS, max(1, 2 * machine.latency // cells)) if can_split else 1
             yield from (Shape(vectors, across, rows, count, slides) for count in {1, ways})
@@ -181,12 +197,12 @@ def _vector_counts(model: CostModel) -> range:
 
 
 def _slides(model: CostModel, across: Symbol | None) -> int:
-    """The stride of a short window whose positions along `across` overlap; otherwise 0."""
+    """The stride of a window whose positions along `across` overlap; otherwise 0."""
     plain, window, last = model.plain, model.window, model.reduction.axes[-1]
     if across is None or window is None or plain.is_horizontal or plain.dot:
         return 0
     row, tap = (sizes.stride(window.load.address, axis) for axis in (across, last))
     if not (isinstance(row, int) and isinstance(tap, int) and tap and row % tap == 0):
         return 0
-    overlaps = 0 < row // tap <= model.taps <= _MAX_TAPS and extent(last) == model.taps
+    overlaps = 0 < row // tap <= min(model.taps, MAX_UNROLLED_TAPS) and extent(last) == model.taps
     return row // tap if overlaps else 0

@@ -73,7 +73,9 @@ class Tiling:
         reduction, found = self.nest.reduction, []
         if reduction is None:
             return []
-        is_unrolled = self.slides or self.dot
+        is_unrolled = self.dot or (
+            self.slides and self.length(reduction.axes[-1]) <= MAX_UNROLLED_TAPS
+        )
         for formula in reduction.support:
             taps = symbols_in(formula) & set(reduction.axes[: -1 if is_unrolled else None])
             match list(taps), list(symbols_in(formula) & set(self.nest.all_axes) - taps):
@@ -105,6 +107,8 @@ class Tiling:
 
 
 MAX_ROWS = 16
+MAX_UNROLLED_TAPS = 7
+"""A longer window slides in parts of so many taps."""
 QUAD = 4
 """The side of a block that is transposed in registers."""
 MAX_SPACING = 4

@@ -69,6 +69,8 @@ def write_value(scope: Scope, value: Value, args: Sequence[str]) -> str:
                 "Unsqueeze", _indices(scope, value.args[1], args[1]), scope.vector([1])
             )
             return scope.add("ScatterND", args[0], rows, args[2], reduction=combine or "none")
+        case ops.ArgReduce(function, axis):
+            return scope.cast(scope.add(f"Arg{function.title()}", *args, axis=axis), value.dtype)
         case ops.Reduce(function, axes):
             return scope.add(f"Reduce{_REDUCTIONS[function]}", *args, scope.vector(axes))
         case ops.Cumulate("add", axis):

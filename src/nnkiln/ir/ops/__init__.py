@@ -19,14 +19,14 @@ from nnkiln.ir.ops.movement import (
     Transpose,
     View,
 )
-from nnkiln.ir.ops.reductions import Cumulate, Reduce
+from nnkiln.ir.ops.reductions import ArgReduce, Cumulate, Reduce
 from nnkiln.ir.ops.sources import Constant, Derived, Input, Iota, Literal, SizeOf
 
 __all__ = [
-    "Affine", "Anchor", "ArgSort", "Assembly", "Bitcast", "Broadcast", "Cast", "Check", "Concat",
-    "Constant", "Conv", "Cumulate", "Decode", "Derived", "Effect", "Elementwise", "Encoding",
-    "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal", "Map", "MatMul", "Measure", "Op",
-    "Packed", "Pad", "Pool", "Rearrangement", "Recode", "Reduce", "Reshape", "Routine", "Scatter",
-    "SizeOf", "Slice", "Smallest", "Strided", "Suppress", "Transpose", "Update",
-    "UpdateSlice", "View", "op",
+    "Affine", "Anchor", "ArgReduce", "ArgSort", "Assembly", "Bitcast", "Broadcast", "Cast", "Check",
+    "Concat", "Constant", "Conv", "Cumulate", "Decode", "Derived", "Effect", "Elementwise",
+    "Encoding", "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal", "Map", "MatMul",
+    "Measure", "Op", "Packed", "Pad", "Pool", "Rearrangement", "Recode", "Reduce", "Reshape",
+    "Routine", "Scatter", "SizeOf", "Slice", "Smallest", "Strided", "Suppress", "Transpose",
+    "Update", "UpdateSlice", "View", "op",
 ]  # fmt: skip

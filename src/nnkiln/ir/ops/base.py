@@ -47,8 +47,8 @@ class Op:
         """
         return None
 
-    def for_tile(self, *types: Any, **_: Any) -> Self:
-        """The op that computes a tile from operands of these types. Few attributes are counts."""
+    def for_tile(self, axis: int, length: Size) -> Self:
+        """The op that computes a tile of this length, from the parts that it `reaches`."""
         return self
 
     @property

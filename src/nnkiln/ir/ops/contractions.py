@@ -173,8 +173,8 @@ class Conv(Windowed):
             return [Reach(axis), Reach(axis)] if is_depthwise else None
         return [self.reach(axis, w.shape[:-2]), None]
 
-    def for_tile(self, x: TensorType, w: TensorType) -> Self:
-        return replace(self, groups=fixed(x.shape[-1]) // fixed(w.shape[-2]))
+    def for_tile(self, axis: int, length: Size) -> Self:
+        return replace(self, groups=fixed(length)) if axis > len(self.strides) else self
 
 
 @op

@@ -43,6 +43,8 @@ class Measure(Effect):
     """Give `symbol` the value of the scalar operand, which has to be within its bounds."""
 
     symbol: Symbol
+    can_fail: bool = True
+    """False if the pass that made it knows the operand to be within them."""
 
     def infer(self, size: TensorType) -> tuple[()]:
         require(size == TensorType(I64, ()), f"{size} is not a size")

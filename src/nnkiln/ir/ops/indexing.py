@@ -50,6 +50,11 @@ class Gather(Formulaic):
         found = Lookup(indices[index[self.axis : end]], upper(x.type.shape[self.axis]) - 1)
         return x[(*index[: self.axis], found.size, *index[end:])]
 
+    def reaches(self, axis: int, x: TensorType, indices: TensorType) -> list[Reach | None]:
+        if self.axis <= axis < self.axis + indices.rank:
+            return [None, Reach(axis - self.axis)]
+        return [Reach(axis if axis < self.axis else axis - indices.rank + 1), None]
+
 
 @op
 class Scatter(Update):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -61,6 +62,14 @@ class Reshape(Rearrangement):
     def result_index(self, index: Index, x: TensorType) -> Index:
         return _regrouped(index, x.shape, self.shape)
 
+    def reaches(self, axis: int, x: TensorType) -> list[Reach | None] | None:
+        alike = (at for at, size in enumerate(x.shape) if size == self.shape[axis])
+        kept = [at for at in alike if product(x.shape[:at]) == product(self.shape[:axis])]
+        return [Reach(kept[0])] if kept else None
+
+    def for_tile(self, axis: int, length: Size) -> Self:
+        return replace(self, shape=replaced(self.shape, axis, length))
+
 
 def axis_groups(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
     """Pairs the axes of two shapes in the smallest groups that have equal numbers of elements.
@@ -115,6 +124,9 @@ class Strided(Transpose):
 @op
 class Packed(Rearrangement):
     """The operand itself, stored in panels of columns for a product that reads down them."""
+
+    depth: int = 1
+    """How many rows share a lane, for a dot-product instruction."""
 
     def infer(self, x: TensorType) -> TensorType:
         require(x.rank > 1, f"{x} is not a matrix")
@@ -173,6 +185,12 @@ class Slice(View):
 
     def source_index(self, index: Index, x: TensorType) -> Index:
         return tuple(a + i * s for a, i, s in zip(self.starts, index, self.steps, strict=True))
+
+    def reaches(self, axis: int, x: TensorType) -> list[Reach | None] | None:
+        return [Reach(axis)] if (self.starts[axis], self.steps[axis]) == (0, 1) else None
+
+    def for_tile(self, axis: int, length: Size) -> Self:
+        return replace(self, shape=replaced(self.shape, axis, length))
 
 
 class Piece(NamedTuple):

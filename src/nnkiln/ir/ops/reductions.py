@@ -6,11 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.ir.elements import Apply, Element, Index, IterationSpace, Operand, new_axes, reduction
+from nnkiln.ir.elements import (
+    Apply,
+    Count,
+    Element,
+    Index,
+    IterationSpace,
+    Number,
+    Operand,
+    Reduction,
+    new_axes,
+    reduction,
+)
 from nnkiln.ir.ops.base import Anchor, Reach, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS, REDUCTIONS, identity
 from nnkiln.ir.sizes import Size, maximum, product, symbols_in
-from nnkiln.ir.types import F32, F64, Array, TensorType, replaced
+from nnkiln.ir.types import BOOL, F32, F64, I32, Array, TensorType, replaced
 from nnkiln.support.errors import require
 
 
@@ -59,6 +70,37 @@ class Reduce(Anchor):
 
 
 @op
+class ArgReduce(Anchor):
+    """The first position of the `min` or the `max` on an axis, which stays with size 1."""
+
+    function: str
+    axis: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_axis(self.axis, x)
+        require(self.function in ("min", "max") and x.dtype != BOOL, f"{x} has no {self.function}")
+        return TensorType(I32, replaced(x.shape, self.axis, 1))
+
+    def evaluate(self, x: Array) -> Any:
+        return (np.argmax if self.function == "max" else np.argmin)(x, self.axis, keepdims=True)
+
+    def element(self, index: Index, x: Operand) -> Element:
+        axes, (at,) = new_axes("k", [x.type.shape[self.axis]])
+        term = x[replaced(index, self.axis, at)]
+        return (
+            Reduction(I32, self.function, axes, term, (), Count(I32, at))
+            if axes
+            else Number(I32, 0)
+        )
+
+    def terms(self, x: TensorType) -> Size:
+        return x.shape[self.axis]
+
+    def reaches(self, axis: int, x: TensorType) -> list[Reach | None] | None:
+        return None if axis == self.axis else [Reach(axis)]
+
+
+@op
 class Cumulate(Update):
     """Each element combined with all those before it on `axis`, in order."""
 
@@ -80,3 +122,6 @@ class Cumulate(Update):
         index = replaced(before, self.axis, before[self.axis] + 1)
         combined = Apply(result.type.dtype, self.function, (result[before], result[index]))
         return IterationSpace(axes, ((index, combined),), tuple(symbols_in(before[self.axis])))
+
+    def reaches(self, axis: int, x: TensorType) -> list[Reach | None] | None:
+        return None if axis == self.axis else [Reach(axis)]

@@ -10,6 +10,7 @@ import dataclasses
 
 from nnkiln.analysis.ranges import cannot_wrap, fits, range_of
 from nnkiln.ir import ops, tensor
+from nnkiln.ir.composites import ConvTranspose
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, I16, I32, limits
 from nnkiln.ir.values import Value, apply, constant, literal
@@ -41,16 +42,18 @@ def _scaled_integers(value: Value) -> tuple[Value, Value] | None:
 
 def multiply_integers(value: Value, uses: Uses) -> Value | None:
     """conv(x * s, w * t) -> conv(x, w) * (s * t), for a scalar s and a per-filter t."""
-    if not isinstance(value.op, ops.Conv | ops.MatMul) or not value.args[1].node.is_static:
+    if not isinstance(value.op, ops.Conv | ops.MatMul | ConvTranspose):
         return None
     data, weights = map(_scaled_integers, value.args)
-    if data is None or weights is None or data[1].rank or (scales := known(weights[1])) is None:
+    if data is None or weights is None or data[1].rank:
         return None
-    per_filter = scales[(0,) * (scales.ndim - 1)] if scales.ndim and scales.size else scales
-    sums = apply(dataclasses.replace(value.op, dtype=I32), data[0], weights[0])
-    if not cannot_wrap(sums) or (scales != per_filter).any():
+    sums, scale = apply(dataclasses.replace(value.op, dtype=I32), data[0], weights[0]), weights[1]
+    if (scales := known(scale)) is not None:
+        per_filter = scales[(0,) * (scales.ndim - 1)] if scales.ndim and scales.size else scales
+        scale = constant(per_filter) if (scales == per_filter).all() else scale
+    if not cannot_wrap(sums) or scale.rank > 1:
         return None
-    return sums.astype(F32) * (data[1] * constant(per_filter))
+    return sums.astype(F32) * (data[1] * scale)
 
 
 def pool_integers(value: Value, uses: Uses) -> Value | None:

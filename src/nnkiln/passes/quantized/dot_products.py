@@ -10,14 +10,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from nnkiln.analysis.ranges import cannot_wrap, fits, range_of, type_range
+from nnkiln.analysis.ranges import cannot_wrap, exact_range, fits, range_of, type_range
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.ops import Recode
 from nnkiln.ir.sizes import fixed, upper
-from nnkiln.ir.types import I8, I16, I32, DType
-from nnkiln.ir.values import Liftable, Value, apply, lift
+from nnkiln.ir.types import F32, I8, I16, I32, DType
+from nnkiln.ir.values import Liftable, Value, apply, lift, matmul
 from nnkiln.passes.rewriting import Rule, Uses
-from nnkiln.targets import Dot, Target
+from nnkiln.targets import SMALL_WEIGHT, Dot, Target
 
 _MIN_ROWS = 16
 """A product with fewer rows is bound by loading its weights, so it gets the narrowest ones."""
@@ -30,6 +30,15 @@ class _Shifted(NamedTuple):
     source: Value
     offset: Value
     moved: Callable[[Value, int], Value]
+
+    def recoded(self, dtype: DType) -> tuple[Value, Value]:
+        """The value as a tensor of `dtype`, and the offset that is then left."""
+        source, shift = self.source, 0
+        if source.dtype != dtype:
+            if not _is_within(source, dtype):
+                shift = type_range(dtype)[0] - type_range(source.dtype)[0]
+            source = apply(Recode(dtype, shift), source)
+        return self.moved(source, shift), self.offset - shift
 
 
 def _peeled(value: Value) -> _Shifted:
@@ -61,40 +70,67 @@ def _is_within(value: Value, dtype: DType) -> bool:
     return fits(range_of(value), dtype)
 
 
+def _can_recode(source: Value, dtype: DType) -> bool:
+    return _is_within(source, dtype) or source.dtype.itemsize == dtype.itemsize
+
+
 def fit_products(target: Target) -> Rule:
     def fit_products(value: Value, uses: Uses) -> Value | None:
         """product(x + k, w) -> product(x, w) + k * sum(w), with x and w in the best types."""
         if not isinstance(value.op, ops.Conv | ops.MatMul) or value.dtype != I32:
             return None
         x, w = value.args
-        source, offset, moved = _peeled(x)
-        has_narrow_weights = isinstance(w.op, ops.Constant) and _is_within(w, I16)
-        if not has_narrow_weights or source.dtype.itemsize > 2:
+        if (data := _peeled(x)).source.dtype.itemsize > 2:
+            return None
+        if isinstance(value.op, ops.MatMul) and not w.node.is_static:
+            return _of_two_activations(value, data, _peeled(w), target)
+        if not (isinstance(w.op, ops.Constant) and _is_within(w, I16)):
             return None
         narrow = w.astype(I8 if _is_within(w, I8) else I16)
-        shift, dot = 0, _best_dot(value, source, narrow, target)
-        if dot and source.dtype != dot.data:
-            if not _is_within(source, dot.data):
-                shift = type_range(dot.data)[0] - type_range(source.dtype)[0]
-            source = apply(Recode(dot.data, shift), source)
-        x = moved(source, shift)
+        dot = _best_dot(value, data.source, narrow, target)
+        x, offset = data.recoded(dot.data if dot else data.source.dtype)
         sums = apply(replace(value.op, dtype=I32), x, narrow.astype(dot.weights) if dot else narrow)
         axes = [-2] if isinstance(value.op, ops.MatMul) else range(w.rank - 1)
-        correction = tensor.reduce("add", w.astype(I32), axes, keep=True) * (offset - shift)
+        correction = tensor.reduce("add", w.astype(I32), axes, keep=True) * offset
         return (_deepened(sums, dot.depth) if dot else sums) + correction
 
     return fit_products
+
+
+def _of_two_activations(product: Value, a: _Shifted, b: _Shifted, target: Target) -> Value | None:
+    """The second is packed for the dot product as it is computed. Each has an offset."""
+    depth, dots = (
+        product.args[0].shape[-1],
+        [x for x in target.isa.vectors[0].dots if not x.needs_small_weights],
+    )
+    dot = next(
+        (x for x in dots if _can_recode(a.source, x.data) and _can_recode(b.source, x.weights)),
+        None,
+    )
+    is_exact_in_floats = max(map(abs, exact_range(product) or (2**31,))) <= 2**24
+    if target.lanes > 1 and is_exact_in_floats and not (dot and dot.cost / dot.depth < 0.5):
+        return (product.args[0].astype(F32) @ product.args[1].astype(F32)).astype(I32)
+    if not (dot and isinstance(depth, int) and upper(product.shape[-2]) >= _MIN_ROWS):
+        return None
+    (x, x_offset), (w, w_offset) = a.recoded(dot.data), b.recoded(dot.weights)
+    rows, columns = (
+        tensor.reduce("add", y.astype(I32), [axis], keep=True) for y, axis in ((x, -1), (w, -2))
+    )
+    x, w = _deepened(matmul(x, w, I32), dot.depth).args
+    sums = matmul(x, apply(ops.Packed(dot.depth), w), I32)
+    return sums + (rows + x_offset * depth) * w_offset + columns * x_offset
 
 
 def _best_dot(product: Value, source: Value, w: Value, target: Target) -> Dot | None:
     if isinstance(product.op, ops.Conv) and product.op.groups > 1 and fixed(w.shape[-2]) % 4:
         return None
     has_few_rows = product.type.max_size < _MIN_ROWS * upper(product.shape[-1])
+    is_small = max(map(abs, range_of(w))) <= SMALL_WEIGHT
     usable = [
         dot
         for dot in target.isa.vectors[0].dots
-        if (_is_within(source, dot.data) or source.dtype.itemsize == dot.data.itemsize)
-        and w.dtype.itemsize <= dot.weights.itemsize
+        if _can_recode(source, dot.data) and w.dtype.itemsize <= dot.weights.itemsize
+        if is_small or not dot.needs_small_weights
     ]
     narrowest = min(usable, key=lambda dot: dot.weights.itemsize, default=None)
     return narrowest if has_few_rows else next(iter(usable), None)

@@ -71,6 +71,22 @@ def scale_argument(value: Value, uses: Uses) -> Value | None:
     return None
 
 
+def shorten_mish(value: Value, uses: Uses) -> Value | None:
+    """tanh(softplus(x)) -> n / (n + 2) for n = e**x * (e**x + 2): one function for three."""
+    if value.op != ops.Map("tanh") or value.args[0].op != ops.Map("add"):
+        return None
+    match value.args[0].args:
+        case Value(ops.Map("max"), (x, zero)), Value(ops.Map("log1p"), (power,)):
+            is_softplus = number_in(zero) == 0
+            for function in ("exp", "neg", "abs"):
+                is_softplus = is_softplus and power.op == ops.Map(function)
+                power = power.args[0] if is_softplus else power
+            if is_softplus and power is x:
+                power = elementwise("exp", tensor.minimum(x, 20))
+                return (n := power * (power + 2)) / (n + 2)
+    return None
+
+
 def merge_casts(value: Value, uses: Uses) -> Value | None:
     """Drop a cast to the same type, and a lossless cast that another cast follows."""
     match value:
@@ -112,6 +128,7 @@ ALGEBRA: tuple[Rule, ...] = (
     expand_power,
     multiply_by_reciprocal,
     scale_argument,
+    shorten_mish,
     merge_casts,
 )
 

@@ -55,6 +55,8 @@ def sink_past_one(value: Value, uses: Uses) -> Value | None:
             op = ops.Broadcast(_permuted(shape, back))
         case ops.Reduce(function, axes):
             op = ops.Reduce(function, tuple(sorted(perm[axis] for axis in axes)))
+        case ops.ArgReduce(function, axis):
+            op = ops.ArgReduce(function, perm[axis])
         case Softmax(axis):
             op = Softmax(perm[axis])
         case ops.Gather(axis) if value.args[1].rank == 1:

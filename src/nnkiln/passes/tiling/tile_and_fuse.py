@@ -1,7 +1,6 @@
 """Tile and fuse: runs a chain of ops band by band, so that its intermediates stay in the cache.
 
-A band is a slice of a few rows. The chain becomes the body of a `Loop` over the bands. Attention is
-the main case: only a few rows of the score matrix ever exist.
+A band is a slice of a few rows. The chain becomes the body of a `Loop` over the bands.
 """
 
 from __future__ import annotations
@@ -12,12 +11,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from nnkiln.analysis.axis_dependence import is_row_wise, reaches_of, span_read
+from nnkiln.analysis.axis_dependence import reaches_of, span_read
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Part, loop
 from nnkiln.ir.sizes import Size, ceil_div, maximum, minimum, upper
 from nnkiln.ir.types import TensorType
-from nnkiln.ir.values import Node, Value, in_order, types_of
+from nnkiln.ir.values import Node, Value, in_order
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.targets import Target
 
@@ -27,6 +26,7 @@ _ROW_MULTIPLE = 12
 """Bands of a multiple of this many rows are covered by whole register tiles of most heights."""
 _COLUMN_MULTIPLE = 64
 """The same for a cut of the last axis, along which the vectors lie."""
+_MIN_RUN_BYTES = 2048
 _MAX_CHAIN = 256
 """Growing a chain takes quadratic time, and cutting it into bands is recursive."""
 
@@ -87,6 +87,14 @@ class Band(NamedTuple):
     root: Value
     originals: dict[Value, Value]
     """For each member of the chain, operands first, the whole value that it is a part of."""
+    spans: tuple[tuple[int, Size, Size], ...] = ()
+    """Where it is in the whole root: an axis, a start and a length for each cut."""
+
+    def part_of(self, x: Value) -> Value:
+        """The same slice of another value that broadcasts against the whole root."""
+        for axis, start, count in self.spans:
+            x = x if x.shape[axis] == 1 else tensor.narrow(x, axis, start, count)
+        return x
 
     def rebuilt(self, rewrites: Mapping[Value, Rewrite]) -> Value:
         """A copy of the chain, with `rewrites` applied. Their keys are the whole values."""
@@ -131,7 +139,8 @@ def _in_loops(
         elif size:  # a dynamic size: no band is empty, but the bounds alone may not prove that
             count = maximum(minimum(size, length - start), 1)
         cutter = _Cutter(whole.originals)
-        band = Band(cutter.band(root, axis, start, count), cutter.inner)
+        spans = (*whole.spans, (axis, start, count))
+        band = Band(cutter.band(root, axis, start, count), cutter.inner, spans)
         part = _in_loops(band, cuts[1:], finish, are_equal) if cuts[1:] else finish(band)
         return [], [Part(part, axis, start, length)]
 
@@ -153,7 +162,7 @@ class _Cutter:
             self.band(arg, r.axis, *span_read(r, start, count)) if r else arg
             for arg, r in zip(value.args, reaches, strict=True)
         ]
-        (band,) = Node(value.op.for_tile(*types_of(args)), args, value.node.origin).results
+        (band,) = Node(value.op.for_tile(axis, count), args, value.node.origin).results
         self.inner[band] = self.originals[value]
         return band
 
@@ -165,33 +174,11 @@ def even_band(length: int, most: int, multiple: int = 1) -> int:
     return min(length, -(-length // (bands * multiple)) * multiple)
 
 
-def band_products(target: Target) -> Rule:
-    budget = target.machine.cache_bytes // 4
-
-    def band_products(value: Value, uses: Uses) -> Value | None:
-        """Tile two products and the large tensors between them, as in softmax(q @ k) @ v."""
-        anchors, epilogue = run_ending_at(value, uses, lambda x: isinstance(x.op, ops.MatMul))
-        if not anchors:
-            return None
-        run, rows = [anchors[0], *epilogue], anchors[0].args[0]
-        if rows.type.max_bytes <= max(budget, value.type.max_bytes):
-            return None
-
-        chain = grown(value, uses, lambda member: member in run or is_row_wise(member, rows))
-        products = [member for member in chain if isinstance(member.op, ops.MatMul)]
-        weights = sum(x.args[1].type.max_bytes for x in products if x.args[1].node.is_static)
-        if len(products) < 2 or weights > budget or rows.shape[:-1] != value.shape[:-1]:
-            return None
-        return in_bands(value, chain, cuts_within(rows.type, budget))
-
-    return band_products
-
-
 def band_norms(target: Target) -> Rule:
     cache_bytes = target.machine.cache_bytes
 
     def band_norms(value: Value, uses: Uses) -> Value | None:
-        """Tile a norm, a softmax or an arg-max, so that each pass finds its data in the cache."""
+        """Tile a norm, a softmax or a sort, so that each pass finds its data in the cache."""
 
         def is_elementwise(member: Value) -> bool:
             return isinstance(member.op, ops.Elementwise) and member.rank == value.rank
@@ -222,7 +209,10 @@ def band_norms(target: Target) -> Rule:
                 chain.append(member)
         reads = [x for member in chain for x in member.args if x.type.size == whole.size]
         is_read_again = len(set(reads)) < len(reads) or isinstance(last.op, ops.Routine)
-        cuts = cuts_within(whole, cache_bytes // 32, axes)
+        # Across channels, a band is a run of each plane, and short runs would not be prefetched.
+        planes = math.prod(upper(whole.shape[at]) for at in axes) * (whole.rank - 1 not in axes)
+        budget = min(max(cache_bytes // 32, planes * _MIN_RUN_BYTES), cache_bytes // 2)
+        cuts = cuts_within(whole, budget, axes)
         band_bytes = whole.max_bytes * math.prod(n / upper(whole.shape[at]) for at, n in cuts)
         pays = value in chain and is_read_again and band_bytes <= cache_bytes // 2
         return in_bands(value, chain, cuts) if pays else None

@@ -85,6 +85,8 @@ i32xN i32xN_mul_shr(i32xN a, i32xN b, i32xN c);
 i32xN i32xN_dot2(i32xN a, i32xN b, i32xN c);
 /* c plus the four products of each lane's bytes. */
 i32xN i32xN_dot4(i32xN a, i32xN b, i32xN c);
+/* The same for unsigned a, and b within -64..64. */
+i32xN i32xN_dot4_small(i32xN a, i32xN b, i32xN c);
 
 boolxN boolxN_and(boolxN a, boolxN b);
 boolxN boolxN_or(boolxN a, boolxN b);

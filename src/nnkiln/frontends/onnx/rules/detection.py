@@ -117,17 +117,17 @@ def roi_align(
         at = first + (tensor.iota(samples).astype(start.dtype) + 0.5) * length / samples
         at = at.reshape(at.shape + (1,) * trailing)
         positions, weights = taps_around(tensor.clip(at, 0, size - 1))
-        near = tensor.unsqueeze((at >= -1) & (at <= size), -1)
+        near = tensor.unsqueeze((at >= -1) & (at <= size), 0)
         return Taps(tensor.where(near, positions, -1), weights)
 
     def pool(image: Value, box: list[Value]) -> Value:
         rows = taps(box[1], box[3], output_height, height, 2)
         columns = taps(box[0], box[2], output_width, width, 0)
         terms = weighted_samples(source, image, [rows, columns])
-        samples = terms.shape[1] * terms.shape[3]
+        samples = terms.shape[2] * terms.shape[4]
         if mode == "avg":
-            return tensor.reduce("add", terms, [1, 3, 4]) / sizes.maximum(samples, 1)
-        return tensor.where(size_value(samples) > 0, tensor.reduce("max", terms, [1, 3, 4]), 0)
+            return tensor.reduce("add", terms, [0, 2, 4]) / sizes.maximum(samples, 1)
+        return tensor.where(size_value(samples) > 0, tensor.reduce("max", terms, [0, 2, 4]), 0)
 
     return _for_each_box(boxes, images, pool).astype(x.dtype)
 

@@ -11,7 +11,7 @@ from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.windows import Sliding, biased
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import I64, replaced
+from nnkiln.ir.types import I32, replaced
 from nnkiln.ir.values import Value, conformed, elementwise, lift
 from nnkiln.nn import resize, windows
 from nnkiln.nn.indexing import as_rows
@@ -21,7 +21,10 @@ from nnkiln.support.limits import MAX_RANK
 
 
 class Taps(NamedTuple):
-    """Interpolation taps along one axis, each of shape `[*points, taps]`."""
+    """Interpolation taps along one axis, each of shape `[taps, *points]`.
+
+    With the points innermost, positions and weights are computed in whole vectors.
+    """
 
     positions: Value
     weights: Value
@@ -30,34 +33,33 @@ class Taps(NamedTuple):
 def taps_around(
     coordinates: Value, radius: int = 1, kernel: Callable[[Value], Value] = resize.triangle
 ) -> Taps:
-    coordinates = tensor.unsqueeze(coordinates, -1)
+    coordinates = tensor.unsqueeze(coordinates, 0)
     offsets = (tensor.iota(2 * radius) + (1 - radius)).astype(coordinates.dtype)
-    positions = elementwise("floor", coordinates) + offsets
+    positions = elementwise("floor", coordinates) + resize.along(coordinates, 0, offsets)
     return Taps(positions, kernel(elementwise("abs", positions - coordinates)))
 
 
 def weighted_samples(x: Value, images: Value, taps: Sequence[Taps]) -> Value:
     """The terms of interpolating `x[image, *space, channels]`, which is zero outside.
 
-    `images` says which image each point is in. The result is `[*points, taps, channels]`.
+    `images` says which image each point is in. The result is `[taps, *points, channels]`.
     """
     wanted = sizes.minimum(sizes.product(along.positions.type.size for along in taps), 1)
     for size in x.shape[:-1]:
         tensor.require_at_most(wanted, size, f"{x.type} is empty, and cannot be sampled")
-    axes = len(taps)
-    coordinates, weights, inside = [images.reshape(images.shape + (1,) * axes)], [], []
+    axes, rank = len(taps), max(along.positions.rank for along in taps) - 1
+    coordinates, weights, inside = [images.astype(I32)], [], []
     for axis, (along, size) in enumerate(zip(taps, x.shape[1:-1], strict=True)):
-        *points, count = along.positions.shape
-        shape = (*points, *replaced((1,) * axes, axis, count))
+        count, *points = along.positions.shape
+        shape = (*replaced((1,) * axes, axis, count), *[1] * (rank - len(points)), *points)
         positions = along.positions.reshape(shape)
-        coordinates.append(tensor.clip(positions.astype(I64), 0, size - 1))
+        coordinates.append(tensor.clip(positions.astype(I32), 0, size - 1))
         inside.append((positions >= 0) & (positions < size))
         weights.append(along.weights.reshape(shape))
     samples = tensor.take(as_rows(x, -1), tensor.flat_positions(x.shape[:-1], coordinates), 0)
     weight = tensor.unsqueeze(reduce(Value.__mul__, weights), -1).astype(x.dtype)
     terms = tensor.where(tensor.unsqueeze(reduce(Value.__and__, inside), -1), samples * weight, 0)
-    *outer, channels = terms.shape
-    return terms.reshape((*outer[:-axes], sizes.product(outer[-axes:]), channels))
+    return as_rows(terms, axes)
 
 
 @onnx_op("GridSample")
@@ -90,7 +92,7 @@ def grid_sample(
         unit = tensor.select(grid, -1, len(space) - 1 - axis) + 1
         at = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
         if mode == "nearest":
-            nearest = tensor.unsqueeze(elementwise("rint", inside_axis(at, size)), -1)
+            nearest = tensor.unsqueeze(elementwise("rint", inside_axis(at, size)), 0)
             taps.append(Taps(nearest, tensor.full(nearest.shape, 1, at.dtype)))
         elif mode == "linear":
             taps.append(taps_around(inside_axis(at, size)))
@@ -100,7 +102,7 @@ def grid_sample(
     images = tensor.iota(batch).reshape((batch, *(1 for _ in space)))
     source = x if mode == "nearest" else widened(x) if x.type.is_float else x.astype(grid.dtype)
     terms = weighted_samples(channels_last(source), images, taps)
-    y = tensor.squeeze(terms, -2) if mode == "nearest" else tensor.reduce("add", terms, [-2])
+    y = tensor.squeeze(terms, 0) if mode == "nearest" else tensor.reduce("add", terms, [0])
     return channels_first(y).astype(x.dtype)
 
 
@@ -132,7 +134,7 @@ def deform_conv(
         taps.append(taps_around(regular.astype(moved.dtype) + moved))
     planes = channels_last(x.reshape((batch * offset_group, channels // offset_group, *space)))
     images = tensor.iota(batch * offset_group).reshape(points[:2] + (1,) * (2 * axes))
-    seen = tensor.reduce("add", weighted_samples(planes, images, taps), [-2])
+    seen = tensor.reduce("add", weighted_samples(planes, images, taps), [0])
     if mask is not None:
         seen *= mask.reshape((*points, 1))
     # What is left is a pointwise convolution whose channels are [channels, *window].
