@@ -10,7 +10,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from benchmarks import cases, chart
+from benchmarks import cases, chart, peers
 from benchmarks.comparison import Comparison, PeerResult, compare
 from nnkiln import NnkilnError, targets
 from nnkiln.cli.options import parsed
@@ -26,12 +26,16 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=2, help="of timing for each model")
     parser.add_argument("--input-shape", action="append", help="NAME=1,3,224,224, for model files")
     parser.add_argument("--dim", action="append", help="NAME=128, for model files")
+    parser.add_argument("--peer", action="append", help="only this one, such as OpenVINO")
+    parser.add_argument("--hold-peers", action="store_true", help="to AVX2, on Linux")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     parser.add_argument("--chart", type=Path, help="also draw the ratios, in this SVG file")
     arguments = parser.parse_args()
     target, threads = targets.find(arguments.target), arguments.threads
     if not target.runs_here():
         parser.error(f"this CPU cannot run code for {target.name}")
+    if arguments.hold_peers and not peers.hold_to_avx2():
+        parser.error("this processor cannot hide AVX-512: it has no CPUID faulting")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
 
@@ -45,7 +49,10 @@ def main() -> int:
     for path in (found for given in arguments.paths for found in cases.find(given)):
         try:
             options = parsed({"input_shapes": arguments.input_shape, "dims": arguments.dim})
-            results.append(compare(cases.load(path, options), target, threads, arguments.seconds))
+            case, wanted = cases.load(path, options), arguments.peer
+            rivals = peers.peers_for(case, arguments.hold_peers)
+            chosen = (x for x in rivals if not wanted or x.name.split()[0] in wanted)
+            results.append(compare(case, chosen, target, threads, arguments.seconds))
         except NnkilnError as error:
             failures += 1
             print(f"{path.name:28} error: {error}", flush=True)

@@ -7,14 +7,14 @@ import ctypes
 import multiprocessing
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import nnkiln
 from benchmarks import timing
 from benchmarks.cases import Case
-from benchmarks.peers import Call, Peer, in_turn, peers_for
+from benchmarks.peers import Call, Peer, in_turn
 from nnkiln.driver.options import Options
 from nnkiln.ir.control import If, Loop
 from nnkiln.ir.elements import extent
@@ -53,7 +53,9 @@ class Comparison:
         return min(times) / self.seconds if times else None
 
 
-def compare(case: Case, target: Target, threads: int, seconds: float) -> Comparison:
+def compare(
+    case: Case, peers: Iterable[Peer], target: Target, threads: int, seconds: float
+) -> Comparison:
     start = time.perf_counter()
     runner = nnkiln.compile(case.path, target=target.name, threads=threads, **case.options)
     compile_seconds = time.perf_counter() - start
@@ -64,7 +66,7 @@ def compare(case: Case, target: Target, threads: int, seconds: float) -> Compari
 
     calls: list[tuple[str, Call]] = [("nnkiln", in_turn(runner.run, samples))]
     remarks: dict[str, str | None] = {}
-    for peer in peers_for(case):
+    for peer in peers:
         if peer.may_crash and _crashes(peer, case):
             remarks[peer.name] = "cannot run it"
             continue

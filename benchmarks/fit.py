@@ -35,10 +35,12 @@ from nnkiln.targets import Machine, Target
 
 _FITTED = (
     *("loop_cycles", "tile_cycles", "shuffle_cycles", "second_level_load", "far_line_cycles"),
-    *("overlap", "cache_bandwidth", "memory_bandwidth", "memory_overlap", "scalar_cycles"),
+    *("overlap", "cache_bandwidth", "memory_bandwidth", "memory_overlap", "write_cost"),
+    "scalar_cycles",
 )
 _MIN_SECONDS = 2e-6
 """A shorter call is lost in the time of reading the clock."""
+_PASSES = 4
 _ROUNDS, _STEP, _CAUTION = 5, 0.05, 0.15
 """Of Gauss-Newton steps on the logarithms. Caution pulls each number towards where it was."""
 
@@ -56,23 +58,31 @@ class Sample:
         return self.demand.cycles(computing, machine)
 
 
-def samples_of(case: cases.Case, target: Target, seconds: float) -> Iterator[Sample]:
-    options = Options.of(case.path, case.options | {"target": target.name})
-    timed, _ = measurement.timed_steps(options, seconds, case.unpinned(case.inputs))
-    model = pipeline.optimized(options.load(), target, options=options)
-    planner = Planner(model, (target,), options, Weights(target.isa.alignment))
-    calls = (x for x in flattened(planner.statements) if isinstance(x, Call | RoutineCall))
-    steps = dict(zip(calls, launches(planner.plan().schedules[0].actions), strict=True))
-    seen = set()
-    for demand in demands(planner.statements, target.machine, cache(Body)):
-        kernel, taken = steps[demand.call].function, timed[steps[demand.call].step].seconds
-        if (
-            isinstance(kernel, Kernel)
-            and kernel not in seen
-            and taken > _MIN_SECONDS * demand.repeats
-        ):
-            seen.add(kernel)
-            yield Sample(f"{case.name}/{kernel.name}", kernel, demand, taken)
+def samples_of(found: list[cases.Case], target: Target, seconds: float) -> Iterator[Sample]:
+    """Each kernel's least time in several passes, since a machine has slow spells."""
+    requests = [Options.of(case.path, case.options | {"target": target.name}) for case in found]
+    passes = [
+        [
+            measurement.timed_steps(options, seconds, case.unpinned(case.inputs))[0]
+            for case, options in zip(found, requests, strict=True)
+        ]
+        for _ in range(_PASSES)
+    ]
+    for case, options, runs in zip(found, requests, zip(*passes, strict=True), strict=True):
+        model = pipeline.optimized(options.load(), target, options=options)
+        planner = Planner(model, (target,), options, Weights(target.isa.alignment))
+        calls = (x for x in flattened(planner.statements) if isinstance(x, Call | RoutineCall))
+        steps = dict(zip(calls, launches(planner.plan().schedules[0].actions), strict=True))
+        first: dict[Kernel | str, tuple[Demand, float]] = {}
+        for demand in demands(planner.statements, target.machine, cache(Body)):
+            launch = steps[demand.call]
+            taken = min(timed[launch.step].seconds for timed in runs)
+            # A kernel with a dynamic size is priced at its bound, but has run at another.
+            if not launch.sizes and taken > _MIN_SECONDS * demand.repeats:
+                first.setdefault(launch.function, (demand, taken))
+        for kernel, (demand, taken) in first.items():
+            if isinstance(kernel, Kernel):
+                yield Sample(f"{case.name}/{kernel.name}", kernel, demand, taken)
 
 
 def changed(machine: Machine, numbers: Mapping[str, float]) -> Machine:
@@ -111,14 +121,18 @@ def main() -> None:
     )
     parser.add_argument("paths", nargs="+", type=Path, help="model files and case folders")
     parser.add_argument("--target", default="native", choices=targets.NAMES)
-    parser.add_argument("--seconds", type=float, default=0.2, help="of timing for each model")
+    parser.add_argument("--seconds", type=float, default=0.1, help="of timing for each model")
     parser.add_argument("--worst", type=int, default=10, help="how many kernels to list")
     arguments = parser.parse_args()
     target = targets.find(arguments.target).picked_here()
     # The cycle is defined by the target's own time for a multiply-add.
-    hertz = peak_macs(target) / target.lanes * target.machine.cycles[target.lanes]
-    found = (cases.load(path, {}) for given in arguments.paths for path in cases.find(given))
-    samples = [sample for case in found for sample in samples_of(case, target, arguments.seconds)]
+    hertz = (
+        max(peak_macs(target) for _ in range(3))
+        / target.lanes
+        * target.machine.cycles[target.lanes]
+    )
+    found = [cases.load(path, {}) for given in arguments.paths for path in cases.find(given)]
+    samples = list(samples_of(found, target, arguments.seconds))
     numbers, history = fitted(samples, target.machine, hertz)
     print(*(f"{name}={number:.3g}," for name, number in numbers.items()), sep="\n")
     before, after = np.expm1(np.median(np.abs(history[[0, -1]]), axis=1))

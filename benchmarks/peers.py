@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,6 +20,7 @@ from benchmarks.cases import Case
 from nnkiln import targets
 from nnkiln.frontends import detect
 from nnkiln.ir.types import Array
+from nnkiln.toolchain.compilers import build_library
 from nnkiln.verify import runtimes
 
 T = TypeVar("T")
@@ -40,17 +45,25 @@ def in_turn(run: Callable[[T], object], samples: Iterable[T]) -> Call:
     return map(run, itertools.cycle(samples)).__next__
 
 
-def peers_for(case: Case) -> Iterator[Peer]:
+def peers_for(case: Case, is_held: bool = False) -> Iterator[Peer]:
     if case.format == detect.TFLITE:
         yield from (Peer("LiteRT", _litert), Peer("OpenVINO", _openvino))
     elif case.format == detect.ONNX:
-        saturates = case.is_quantized and _saturates_here()
+        saturates = case.is_quantized and (is_held or _saturates_here())
         yield Peer("onnxruntime", _onnxruntime, saturates)
         yield Peer("OpenVINO", _openvino, saturates)
         if saturates:
             yield Peer("onnxruntime x64quantprecision", partial(_onnxruntime, precise=True))
         yield Peer("ncnn", _ncnn, may_crash=True)
     yield from (Peer("OpenCV", _opencv, may_crash=True), Peer("MNN", _mnn, may_crash=True))
+
+
+def hold_to_avx2() -> bool:
+    """For the peers that this process has not loaded yet. Whether it could be done."""
+    with tempfile.TemporaryDirectory() as name:
+        source = Path(shutil.copy(Path(__file__).with_name("hide_avx512.c"), name))
+        build_library([source], source.with_suffix(".so"))
+        return not ctypes.CDLL(str(source.with_suffix(".so"))).hide_avx512()
 
 
 def _saturates_here() -> bool:

@@ -10,6 +10,7 @@ from functools import partial
 
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
+from nnkiln.passes.fast.im2col import pack_windows
 from nnkiln.passes.fast.padding import skip_padding
 from nnkiln.passes.fast.phases import merge_phases
 from nnkiln.passes.fast.planes import on_planes
@@ -89,7 +90,8 @@ def _specific(
     yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
     can_transform = options.allows_winograd(target)
     if not is_lean:
-        algorithms: list[Algorithm] = [skip_padding, on_planes, block_product, band_sampling]
+        algorithms: list[Algorithm] = [skip_padding, on_planes, pack_windows]
+        algorithms += [block_product, band_sampling]
         algorithms += [winograd()] * can_transform
         yield _pass(
             "algorithms", merge_views, once=[select_algorithms(algorithms, target, estimate)]

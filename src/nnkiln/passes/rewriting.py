@@ -22,8 +22,10 @@ class Uses:
         self.counts = counts or Counter()
         self.rewritten: dict[Value, Value] = {}
         """The replacement of each value of the old graph that has been visited."""
+        self.readers: defaultdict[Value, list[Node | None]] = defaultdict(list)
+        """The nodes that read each value of the old graph, with None for a use as an output."""
         self.users: Sequence[Node | None] = ()
-        """The nodes that read `original`, with None for a use as an output of the graph."""
+        """The readers of `original`."""
 
     def once(self, value: Value) -> bool:
         return self.counts[value] <= 1
@@ -49,8 +51,7 @@ class _Rewriter:
         self.new = self.uses.rewritten
 
     def run(self) -> Graph:
-        graph, effects = self.graph, []
-        users: defaultdict[Value, list[Node | None]] = defaultdict(list)
+        graph, effects, users = self.graph, [], self.uses.readers
         for node in graph.nodes:
             for arg in node.args:
                 users[arg].append(node)

@@ -33,6 +33,12 @@ class Layer(NamedTuple):
     root: Value
     anchor: Value
     epilogue: Sequence[Value]
+    moves: Sequence[ops.Op] = ()
+    """The transposes and reshapes that follow the root. Its kernel will store in their layout."""
+
+    @property
+    def is_moved(self) -> bool:
+        return any(isinstance(op, ops.Transpose) for op in self.moves)
 
     @property
     def members(self) -> list[Value]:
@@ -66,7 +72,7 @@ def select_algorithms(algorithms: Sequence[Algorithm], target: Target, estimate:
 
     decided: dict[object, int] = {}
 
-    def cheapest(layer: Layer, users: Sequence[Node | None]) -> Value:
+    def cheapest(layer: Layer) -> Value:
         anchor, start = layer.anchor, next_serial()
         assert isinstance(anchor.op, ops.Anchor)
         if anchor.type.max_size * upper(anchor.op.terms(*types_of(anchor.args))) < _MIN_TERMS:
@@ -75,12 +81,12 @@ def select_algorithms(algorithms: Sequence[Algorithm], target: Target, estimate:
         ways += (way for algorithm in algorithms for way in algorithm(layer, target))
         if len(ways) == 1:
             return layer.root
-        plain = _alone(_as_used(layer.root, users), layer, start)
+        plain = _alone(layer.root, layer, start)
         if (key := (_shape_of(plain), *(way.operations for way in ways))) not in decided:
             decided[key], least = 0, math.inf
             for at, way in sorted(enumerate(ways), key=lambda pair: pair[1].operations):
                 if way.operations * per_operation < least:
-                    graph = _alone(_as_used((way.sketch or way.build)(), users), layer, start)
+                    graph = _alone((way.sketch or way.build)(), layer, start)
                     if (cycles := estimate(graph) / (1 if at else _MIN_GAIN)) < least:
                         decided[key], least = at, cycles
         return ways[decided[key]].build()
@@ -91,10 +97,10 @@ def select_algorithms(algorithms: Sequence[Algorithm], target: Target, estimate:
         # Only one anchor can take the epilogue with it. The others are chosen on their own.
         for other in anchors[1:]:
             band = Band(root, {x: x for x in (other, *reversed(epilogue))})
-            if (chosen := cheapest(Layer(other, other, ()), ())) is not other:
+            if (chosen := cheapest(Layer(other, other, ()))) is not other:
                 copies = band.copies({other: _giving(chosen)})
                 root, epilogue = copies[root], [copies[x] for x in epilogue]
-        root = cheapest(Layer(root, anchors[0], epilogue), uses.users) if anchors else root
+        root = cheapest(Layer(root, anchors[0], epilogue, _moves(uses))) if anchors else root
         return None if root is value else root
 
     return select_algorithms
@@ -114,18 +120,24 @@ def _shape_of(graph: Graph) -> object:
     return tuple(ops_and_types)
 
 
-def _as_used(value: Value, users: Sequence[Node | None]) -> Value:
-    """If the only reader is a transpose, the layer's kernel will store in that layout."""
-    match users:
-        case [Node(op=ops.Transpose() as op)]:
-            value = apply(op, value)
-            return value if (merged := merge_views(value, Uses())) is None else merged
-    return value
+def _moves(uses: Uses) -> list[ops.Op]:
+    """The rearrangements that the value goes through with no other reader, and past any bias."""
+    value, moves = uses.original, list[ops.Op]()
+    while len(users := uses.readers[value]) == 1 and (user := users[0]):
+        if isinstance(user.op, ops.Rearrangement):
+            moves.append(user.op)
+        elif not (isinstance(user.op, ops.Elementwise) and user.results[0].shape == value.shape):
+            break
+        value = user.results[0]
+    return moves
 
 
 def _alone(root: Value, layer: Layer, start: int) -> Graph:
     """The graph of a layer, with the views and the pad before it. All else becomes an input."""
     members = {member.node for member in layer.members}
+    for op in layer.moves:
+        root = apply(op, root)
+        root = root if (merged := merge_views(root, Uses())) is None else merged
 
     def is_outside(node: Node) -> bool:
         is_own = node.serial > start or node in members or isinstance(node.op, ops.View | ops.Pad)

@@ -125,8 +125,10 @@ class Machine:
     overlap: float = 0.1
     """If loads and arithmetic run side by side, the share of the shorter time that still shows."""
     cache_bandwidth: float = 24
-    memory_bandwidth: float = 6
+    memory_bandwidth: float = 10
     """Bytes a cycle, from the core's own cache and from beyond it."""
+    write_cost: float = 2
+    """The time of a byte that is written, which goes both ways, relative to one that is read."""
     memory_overlap: float = 0.4
     """As `overlap`, for a kernel's work and the time that its data takes to arrive."""
     call_cycles: float = 20

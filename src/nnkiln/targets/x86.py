@@ -31,6 +31,18 @@ def extremes(prefix: str) -> dict[str, str]:
     }
 
 
+def _keeping_nan(form: str) -> dict[str, str]:
+    """`form` is quicker than a test and a blend. In it, `{}` is the name of the instruction."""
+    return {
+        f"f32xN_{name}": f"""#if defined(NK_FINITE_MATH)
+            return f32xN_select(f32xN_is_nan(a), a, f32xN_{plain}(a, b));
+            #else
+            return {form.format(name)};
+            #endif"""
+        for name, plain in (("min", "least"), ("max", "greatest"))
+    }
+
+
 # In these bodies, `MM` is the prefix of the intrinsics of one width, and `BITS` is that width.
 _EVERY_WIDTH = {
     "f32xN_load": "MM_loadu_ps(p)",
@@ -94,6 +106,7 @@ _WITH_VECTOR_MASKS = {
     **{f"f32xN_{name}": f"MM_round_ps(a, {mode})" for name, mode in _ROUNDINGS.items()},
     **{f"f32xN_{name}": f"MM_cmp_ps(a, b, {test})" for name, test in _COMPARISONS.items()},
     **{f"boolxN_{name}": f"MM_{name}_ps(a, b)" for name in ("and", "or", "xor")},
+    **_keeping_nan("MM_or_ps(MM_{}_ps(a, b), f32xN_is_nan(a))"),
     "boolxN_not": "MM_xor_ps(a, f32xN_from_bits(i32xN_splat(-1)))",
     "boolxN_bits": "(uint32_t)MM_movemask_ps(a)",
     "f32xN_select": "MM_blendv_ps(b, a, mask)",
@@ -153,6 +166,7 @@ _AVX512 = {
     **{f"f32xN_{name}": f"MM_roundscale_ps(a, {mode})" for name, mode in _ROUNDINGS.items()},
     **{f"f32xN_{name}": f"MM_cmp_ps_mask(a, b, {test})" for name, test in _COMPARISONS.items()},
     **{f"boolxN_{name}": f"_k{name}_mask16(a, b)" for name in ("and", "or", "xor")},
+    **_keeping_nan("MM_mask_{}_ps(a, f32xN_eq(a, a), a, b)"),
     "boolxN_not": "_knot_mask16(a)",
     "boolxN_bits": "a",
     "boolxN_first": "(__mmask16)((1u << n) - 1)",
@@ -267,7 +281,19 @@ AVX2 = Target(
     Machine({16: 0.9, 8: 0.5, 4: 0.48, 1: 0.46}),
     Toolchain(("-target", "x86_64-linux-gnu")),
 )
-_XEON = Machine({16: 0.5, 8: 0.46, 4: 0.45, 1: 0.44}, cache_bytes=1024 * 1024)
+_XEON = Machine(
+    {16: 0.5, 8: 0.46, 4: 0.45, 1: 0.35},
+    cache_bytes=1024 * 1024,
+    loop_cycles=0.6,
+    tile_cycles=8,
+    shuffle_cycles=2,
+    second_level_load=3.3,
+    far_line_cycles=2.3,
+    overlap=0.05,
+    cache_bandwidth=34,
+    memory_bandwidth=16,
+    write_cost=2.5,
+)
 AVX512 = dataclasses.replace(AVX2, machine=_XEON).with_isa(
     "avx512",
     vectors=_AVX512_VECTORS,
@@ -286,8 +312,8 @@ AVX512_VNNI = AVX512.with_isa(
     vectors=(*map(_with_vnni, _AVX512_VECTORS[:-1]), _AVX512_VECTORS[-1]),
     features=(*AVX512.isa.features, _VNNI),
 )
-ZEN4 = AVX512_VNNI.with_isa("zen4").with_machine(
-    cycles=AVX2.machine.cycles,
+ZEN4 = dataclasses.replace(AVX512_VNNI, name="zen4", machine=AVX2.machine).with_machine(
+    cache_bytes=1024 * 1024,
     spare_adders=True,
     tuned_for=Cores("AuthenticAMD", before="avx512_vp2intersect"),
 )

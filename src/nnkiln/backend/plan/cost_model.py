@@ -311,7 +311,11 @@ class CostModel:
         are_loaded = factors and all(map(_is_loaded, factors))
         if are_loaded or multiplies_halves(usual, self.plain.vector):
             return self.vector_cycles * len(products(usual))
-        return self.vector_cycles + self._cycles(factors or (usual.term,), with_loads=False)
+        # A float minimum or maximum also has to test for NaN.
+        combining = 1 + (usual.function in ("min", "max") and usual.dtype.kind == "f")
+        return combining * self.vector_cycles + self._cycles(
+            factors or (usual.term,), with_loads=False
+        )
 
     @cached_property
     def is_paired(self) -> bool:

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from nnkiln.backend.plan.bufferize import bufferize
 from nnkiln.backend.plan.buffers import row_major
 from nnkiln.backend.plan.kernels import Body
 from nnkiln.backend.plan.loop_nest import Buffer, Space
-from nnkiln.backend.plan.statements import Branch, Call, Repeat, Statement
+from nnkiln.backend.plan.statements import Branch, Call, Repeat, Statement, reads, writes
 from nnkiln.backend.plan.tile_search import choose_tiling
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Operand, extent, lookups
@@ -26,6 +26,17 @@ from nnkiln.targets import Machine, Target
 
 _FITS, _OVERFLOWS = 0.6, 1.4
 """Reuse distances, in sizes of the cache, between which misses rise from none to all."""
+_MAX_HISTORY = 16
+
+
+class Traffic(NamedTuple):
+    cached: float
+    """The bytes that pass through the core's own cache, beyond its first level."""
+    missed: float
+    """Those of them that are not in it."""
+
+    def cycles(self, machine: Machine) -> float:
+        return self.cached / machine.cache_bandwidth + self.missed / machine.memory_bandwidth
 
 
 class Demand(NamedTuple):
@@ -33,14 +44,12 @@ class Demand(NamedTuple):
 
     call: Call
     repeats: int
-    cached_bytes: float
-    """Those that come from the core's own cache, or from further."""
-    missed_bytes: float
+    read: Traffic
+    written: Traffic
 
     def cycles(self, computing: float, machine: Machine) -> float:
         """For all its repeats, if the kernel takes `computing` when it has its data at once."""
-        waiting = self.cached_bytes / machine.cache_bandwidth
-        waiting += self.missed_bytes / machine.memory_bandwidth
+        waiting = self.read.cycles(machine) + machine.write_cost * self.written.cycles(machine)
         both = max(computing, waiting) + machine.memory_overlap * min(computing, waiting)
         return self.repeats * (both + machine.call_cycles)
 
@@ -92,26 +101,55 @@ def demands(
         distance = sum(x.bytes for x in _joined(touched).values()) / machine.cache_bytes
         return min(max((distance - _FITS) / (_OVERFLOWS - _FITS), 0), 1)
 
-    def visit(step: Statement, repeats: int, misses: Mapping[Buffer, float]) -> Iterator[Demand]:
-        if isinstance(step, Call):
-            total = sum(x.bytes for x in touches(step).values())
-            missed = sum(x.bytes * misses[buffer] for buffer, x in touches(step).items())
-            yield Demand(step, repeats, total * (total > machine.first_level_bytes), missed)
-        elif isinstance(step, Repeat):
-            trips, again = _trips(step), missing(map(touches, step.body))
-            repeats, misses = repeats * trips, dict(misses)
-            for buffer, touch in touches(step).items():
-                if step.counter not in touch.counters:
-                    misses[buffer] = max(again, misses[buffer] / trips)
-        for inner in _usual_body(step):
-            yield from visit(inner, repeats, misses)
+    def since(steps: Sequence[Statement], first: int, last: int) -> float:
+        return missing(map(touches, steps[max(first, last - _MAX_HISTORY, 0) : last + 1]))
 
-    # Weights were last read a whole run ago, and other data by the statement before.
+    def visit(
+        steps: Sequence[Statement], repeats: int, at_first: Callable[[int, Buffer], float]
+    ) -> Iterator[Demand]:
+        """`at_first` gives the share of misses where a step is the first to touch a buffer."""
+        last_used: dict[Buffer, int] = {}
+        for at, step in enumerate(steps):
+            misses = {
+                x: since(steps, last_used[x], at) if x in last_used else at_first(at, x)
+                for x in touches(step)
+            }
+            last_used |= dict.fromkeys(misses, at)
+            if isinstance(step, Call):
+                yield _demand(step, repeats, touches(step), misses, machine)
+                continue
+            trips, body = _trips(step) if isinstance(step, Repeat) else 1, _usual_body(step)
+            for buffer, touch in touches(step).items():
+                if isinstance(step, Repeat) and step.counter not in touch.counters:
+                    misses[buffer] = max(since(body, 0, len(body)), misses[buffer] / trips)
+            yield from visit(body, repeats * trips, partial(_inherited, misses))
+
+    # Weights and arguments were last used a whole run ago. A new buffer takes the memory of one
+    # that was in use a few statements back.
     in_a_run = missing(map(touches, statements))
-    for at, statement in enumerate(statements):
-        recent = missing(map(touches, statements[max(at - 1, 0) : at + 1]))
-        misses = {x: in_a_run if x.space is Space.WEIGHTS else recent for x in touches(statement)}
-        yield from visit(statement, 1, misses)
+    return visit(
+        statements,
+        1,
+        lambda at, x: since(statements, at - 2, at) if x.space is Space.SCRATCH else in_a_run,
+    )
+
+
+def _inherited(misses: Mapping[Buffer, float], at: int, buffer: Buffer) -> float:
+    return misses[buffer]
+
+
+def _demand(
+    call: Call, repeats: int, touched: _Touches, misses: Mapping[Buffer, float], machine: Machine
+) -> Demand:
+    is_large = sum(x.bytes for x in touched.values()) > machine.first_level_bytes
+    read, written = (
+        Traffic(
+            sum(touched[x].bytes for x in buffers) * is_large,
+            sum(touched[x].bytes * misses[x] for x in buffers),
+        )
+        for buffers in (reads(call), writes(call))
+    )
+    return Demand(call, repeats, read, written)
 
 
 def _usual_body(statement: Statement) -> Sequence[Statement]:

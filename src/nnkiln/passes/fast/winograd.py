@@ -242,7 +242,7 @@ def winograd() -> Algorithm:
 
 
 def _built(way: _Way, tiles: int) -> Value:
-    _, conv, epilogue = way.layer
+    conv, epilogue = way.layer.anchor, way.layer.epilogue
     return way.in_bands(
         tiles, OutlierGuard(conv, epilogue, way.points) if conv.type.is_float else None
     )

@@ -25,10 +25,11 @@ import numpy as np
 
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.elements import Apply, Element, Index, Operand, reduction
-from nnkiln.ir.sizes import Size, fixed, fixed_all, product, round_up, upper
+from nnkiln.ir.sizes import Size, fixed, product, round_up, upper
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import F32, F64, I32, Array, TensorType
 from nnkiln.ir.values import Value, apply, constant, elementwise
+from nnkiln.passes.fast.im2col import as_rows
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.passes.tiling.tile_and_fuse import cuts_within, in_bands, run_ending_at
 from nnkiln.targets import Target
@@ -85,25 +86,6 @@ class PairedProduct(ops.Anchor):
 
     def terms(self, x: TensorType, w: TensorType, flag: TensorType) -> Size:
         return self.depth
-
-
-@ops.op
-class Windows(ops.View):
-    """A convolution's input as an im2col view: `[batch, *positions, *window, channels]`."""
-
-    conv: ops.Conv
-    window: tuple[int, ...]
-
-    def infer(self, x: TensorType) -> TensorType:
-        positions = self.conv.positions(x.shape, self.window)
-        return x.with_shape((x.shape[0], *positions, *self.window, x.shape[-1]))
-
-    def evaluate(self, x: Array) -> Array:
-        taps = np.stack([seen for _, seen in self.conv.taps(x, self.window)], -2)
-        return taps.reshape(*taps.shape[:-2], *self.window, x.shape[-1])
-
-    def source_index(self, index: Index, x: TensorType) -> Index:
-        return self.conv.input_index(index[: x.rank], index[x.rank - 1 : -1], index[-1])
 
 
 def _own_products(w: Array) -> Any:
@@ -167,18 +149,9 @@ def _prepared(w: ops.Constant, balanced: Callable[[ops.Constant], _Balanced]) ->
     )
 
 
-def _rows(anchor: Value) -> Value:
-    """The data of a product, with the terms of each result along the last axis."""
-    x, w = anchor.args
-    if not isinstance(anchor.op, ops.Conv):
-        return x
-    windows = apply(Windows(anchor.op, fixed_all(w.shape[:-2])), x)
-    return windows.reshape((*anchor.shape[:-1], product(w.shape[:-1])))
-
-
 def _as_paired(anchor: Value, weights: _Weights) -> Value:
     with origin(*anchor.node.origin):
-        x = _rows(anchor)
+        x = as_rows(anchor)
         depth = fixed(x.shape[-1])
         weighted = x * weights.terms
         norm = elementwise("sqrt", tensor.mean(weighted * weighted, [-1], keep=True))
@@ -229,7 +202,7 @@ def pair_terms(target: Target) -> Rule:
         if not anchors:
             return None
         paired = {x: partial(_as_paired, weights=prepared(x.args[1].op)) for x in anchors}
-        rows = max((_rows(x).type for x in anchors), key=lambda type: type.max_bytes)
+        rows = max((as_rows(x).type for x in anchors), key=lambda type: type.max_bytes)
         is_small = rows.max_bytes <= target.machine.cache_bytes * (1 if rows.is_fixed else 2)
         cuts = [] if is_small else cuts_within(rows, target.machine.cache_bytes // 4)
         return in_bands(value, [*epilogue, *anchors], cuts, lambda band: band.rebuilt(paired))

@@ -77,9 +77,9 @@ class _Masked:
     def of(weighted: Value, chain: Sequence[Value]) -> _Masked | None:
         match powers := weighted.args[0]:
             case Value(ops.Map("exp_nonpositive"), (Value(ops.Map("sub"), (masked, peak)),)):
-                is_by_row = peak.op in (
+                is_by_row = peak.op in [
                     ops.Reduce(x, (peak.rank - 1,)) for x in ("max", "greatest")
-                )
+                ]
                 found = _scores_and_mask(masked, chain) if is_by_row else None
             case _:
                 return None
