@@ -170,6 +170,8 @@ class Formula:
         return Formula((*varying, ((), constant)) if constant else varying) if other else self
 
     def __mul__(self, other: Size) -> Size:
+        if other == 1:
+            return self
         if isinstance(other, int):
             return Formula(tuple((part, n * other) for part, n in self.terms)) if other else 0
         return from_terms(
@@ -347,8 +349,12 @@ def separate(size: Size, symbols: Iterable[Symbol]) -> tuple[Size, Size]:
 
 def flatten(index: Sequence[Size], shape: Sequence[Size]) -> Size:
     """The row-major position of `index`."""
-    assert len(index) == len(shape)
-    return total(at * product(shape[axis + 1 :]) for axis, at in enumerate(index))
+    parts: list[Size] = []
+    step: Size = 1
+    for at, size in zip(reversed(index), reversed(shape), strict=True):
+        parts.append(at * step)
+        step *= size
+    return total(parts)
 
 
 def unflatten(position: Size, shape: Sequence[Size]) -> tuple[Size, ...]:

@@ -90,8 +90,7 @@ def _specific(
     yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
     can_transform = options.allows_winograd(target)
     if not is_lean:
-        algorithms: list[Algorithm] = [skip_padding, on_planes, pack_windows]
-        algorithms += [block_product, band_sampling]
+        algorithms: list[Algorithm] = [skip_padding, on_planes, pack_windows, block_product]
         algorithms += [winograd()] * can_transform
         yield _pass(
             "algorithms", merge_views, once=[select_algorithms(algorithms, target, estimate)]
@@ -99,7 +98,9 @@ def _specific(
     yield _pass("attention", once=[band_products(target)])
     yield _pass("masks", fold_constant)
     yield "merge", merge_common
-    yield _pass("norms", once=[band_norms(target), scan_across_rows(target)])
+    yield _pass("norms", once=[band_norms(target)])
+    if not is_lean:
+        yield _pass("indexed", once=[band_sampling(target), scan_across_rows(target)])
     if can_transform and target.machine.spare_adders:
         yield _pass("pairs", once=[pair_terms(target)])
     if not is_lean:

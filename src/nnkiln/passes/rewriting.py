@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from nnkiln.ir.control import Control
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.tracing import collecting_effects, origin
+from nnkiln.ir.tracing import collecting_effects, current_origin
 from nnkiln.ir.values import Node, Value, in_order, next_serial
 
 
@@ -82,13 +82,16 @@ class _Rewriter:
     def _improved(self, value: Value, rules: Sequence[Rule]) -> Value:
         if not rules:
             return value
-        start = next_serial()
-        with origin(*value.node.origin):
+        # This runs for every value in every pass, and `origin` as a context manager is slow.
+        start, outer, uses = next_serial(), current_origin.set(value.node.origin), self.uses
+        try:
             for rule in rules:
-                if (better := rule(value, self.uses)) is not None:
+                if (better := rule(value, uses)) is not None:
                     break
             else:
                 return value
+        finally:
+            current_origin.reset(outer)
         assert better.type == value.type, f"{rule.__name__} turned {value} into {better}"
         done: dict[Value, Value] = {}
         for node in in_order([better.node], skip=lambda node: node.serial < start):

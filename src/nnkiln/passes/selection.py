@@ -23,6 +23,7 @@ Estimate: TypeAlias = Callable[[Graph], float]
 
 _MIN_GAIN = 1.06
 """An estimate is not exact, and the plain algorithm has the least code and weights."""
+_BEST_SHARE_OF_PEAK = 0.9
 _MIN_TERMS = 20_000
 """A layer with fewer takes about a microsecond, whatever the algorithm."""
 
@@ -62,14 +63,21 @@ class Alternative(NamedTuple):
     """How many it needs at least, counting a float multiply-add of one lane as one."""
     sketch: Callable[[], Value] | None = None
     """A form that takes about as long to run, and less to plan."""
+    weight_bytes: int = 0
+
+    def least_cycles(self, target: Target) -> float:
+        machine = target.machine
+        computing = (
+            self.operations * machine.cycles[target.lanes] / target.lanes / _BEST_SHARE_OF_PEAK
+        )
+        loading = (self.weight_bytes > machine.cache_bytes) * self.weight_bytes
+        return machine.side_by_side(computing, loading / machine.memory_bandwidth)
 
 
 Algorithm: TypeAlias = Callable[[Layer, Target], Iterable[Alternative]]
 
 
 def select_algorithms(algorithms: Sequence[Algorithm], target: Target, estimate: Estimate) -> Rule:
-    per_operation = target.machine.cycles[target.lanes] / target.lanes
-
     decided: dict[object, int] = {}
 
     def cheapest(layer: Layer) -> Value:
@@ -84,8 +92,8 @@ def select_algorithms(algorithms: Sequence[Algorithm], target: Target, estimate:
         plain = _alone(layer.root, layer, start)
         if (key := (_shape_of(plain), *(way.operations for way in ways))) not in decided:
             decided[key], least = 0, math.inf
-            for at, way in sorted(enumerate(ways), key=lambda pair: pair[1].operations):
-                if way.operations * per_operation < least:
+            for at, way in sorted(enumerate(ways), key=lambda pair: pair[1].least_cycles(target)):
+                if way.least_cycles(target) < least:
                     graph = _alone((way.sketch or way.build)(), layer, start)
                     if (cycles := estimate(graph) / (1 if at else _MIN_GAIN)) < least:
                         decided[key], least = at, cycles

@@ -147,6 +147,10 @@ class Machine:
     tuned_for: Cores | None = None
     """If set, `native` picks this target only on these cores."""
 
+    def side_by_side(self, computing: float, waiting: float) -> float:
+        """The cycles of a kernel that computes while its data arrives."""
+        return max(computing, waiting) + self.memory_overlap * min(computing, waiting)
+
 
 @dataclass(frozen=True)
 class Toolchain:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,7 +25,8 @@ from nnkiln.backend.kernel.types import Type
 class Builder:
     def __init__(self) -> None:
         self._statements: list[Stmt] = []
-        self._named: ChainMap[Expr, Var] = ChainMap()
+        self._named: list[dict[Expr, Var]] = [{}]
+        """For each open scope, the constants that it can see."""
         self._counts: Counter[str] = Counter()
 
     @property
@@ -42,14 +43,14 @@ class Builder:
 
     def let(self, stem: str, value: Expr) -> Var:
         """A constant that holds the value: one that is in scope already, if there is one."""
-        if (var := self._named.get(value)) is None:
-            var = self._named[value] = self.fresh(value.type, stem)
+        if (var := self._named[-1].get(value)) is None:
+            var = self._named[-1][value] = self.fresh(value.type, stem)
             self.add(Let(var, value))
         return var
 
     def forget(self) -> None:
         """Reuse no constant of this scope, since memory that they were loaded from has changed."""
-        self._named.maps[0].clear()
+        self._named[-1] = dict(self._named[-2]) if len(self._named) > 1 else {}
 
     @contextmanager
     def inside(self, statement: For | If | Block | Parallel | Dequeue) -> Iterator[None]:
@@ -70,6 +71,8 @@ class Builder:
     @contextmanager
     def _scope(self) -> Iterator[list[Stmt]]:
         outer, counts = self._statements, self._counts.copy()
-        self._statements, self._named = [], self._named.new_child()
+        self._statements = []
+        self._named.append(dict(self._named[-1]))
         yield self._statements
-        self._statements, self._counts, self._named = outer, counts, self._named.parents
+        self._named.pop()
+        self._statements, self._counts = outer, counts

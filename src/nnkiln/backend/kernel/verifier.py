@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
-
 from nnkiln.backend.kernel import nodes
 from nnkiln.backend.kernel.nodes import (
     PART,
@@ -48,7 +46,7 @@ def verify(module: Module) -> None:
     for function in module.functions:
         checker = _Checker(function, known)
         checker.require(function.name not in known, "is defined twice", function.name)
-        checker.body(function.body, ChainMap({var.name: var for var in function.parameters}))
+        checker.body(function.body, {var.name: var for var in function.parameters})
         known[function.name] = function
 
 
@@ -60,11 +58,11 @@ class _Checker:
         if not holds:
             raise InvalidKernelError(f"in {self.function.name}, {part!r:.300} {problem}")
 
-    def body(self, body: Body, outer: ChainMap[str, Var]) -> None:
-        scope = outer.new_child()
+    def body(self, body: Body, outer: dict[str, Var]) -> None:
+        scope = dict(outer)
         for statement in body:
             is_compound = hasattr(statement, "body")
-            inner, new = scope.new_child() if is_compound else scope, nodes.defined(statement)
+            inner, new = dict(scope) if is_compound else scope, nodes.defined(statement)
             parts = (x for x in nodes.children(statement) if not isinstance(x, Stmt))
             for part in nodes.walk(*(x for x in parts if not any(x is var for var in new))):
                 self._check(part, scope)
@@ -73,10 +71,10 @@ class _Checker:
                 self.require(var.name not in scope, "is defined already", var)
                 inner[var.name] = var
             self.mutable.update(new if isinstance(statement, Declare) else ())
-            for name in ("body", "otherwise"):
+            for name in ("body", "otherwise") if is_compound else ():
                 self.body(getattr(statement, name, None) or (), inner)
 
-    def _check(self, part: Node, scope: ChainMap[str, Var]) -> None:
+    def _check(self, part: Node, scope: dict[str, Var]) -> None:
         match part:
             case Var(_, name):
                 self.require(scope.get(name) == part, "is not in scope", part)

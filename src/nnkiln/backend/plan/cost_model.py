@@ -32,7 +32,7 @@ from nnkiln.backend.plan.weights import can_pack
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Element, Load, Reduction, extent, walk
 from nnkiln.ir.scalars import FUNCTIONS
-from nnkiln.ir.sizes import Size, Symbol, upper
+from nnkiln.ir.sizes import Minimum, Size, Symbol, upper
 from nnkiln.ir.types import F32
 from nnkiln.targets import Machine
 
@@ -40,6 +40,8 @@ _WAYS, _WAY_BYTES = 8, 4096
 """The shape of a first-level cache."""
 _PREFETCHED_STRIDE = 1024
 """The bytes between a loop's loads from which the processor no longer fetches them ahead."""
+_NEW_PAGE = 4
+"""What such a step costs beside its lines, in lines: it also misses in the TLB."""
 _MAX_CACHED_TAPS = 31
 """A window of up to so many taps reads mostly lines that the tile before has read."""
 _LIBM_COST = 100
@@ -112,7 +114,9 @@ class CostModel:
     def lower_bound(self) -> float:
         """No shape takes fewer cycles. It prunes the search."""
         if self.nest.reduction is None:
-            return 0
+            varying = [x for x in self.nest.elements if self.lanes == 1 or self.along in x.symbols]
+            work = sum(isinstance(x, Apply | Load) for x in varying) + len(self.nest.stores)
+            return math.prod(self.lengths.values()) / self.busy_lanes * work * self.vector_cycles
         steps = math.prod(self.lengths.values()) / self.busy_lanes / self.plain.depth
         loading = sum(read.cycles for read in self.reads if read.in_lanes) / MAX_ROWS
         return steps * max(self.term_cycles, loading) * self._live_share(Shape())
@@ -208,9 +212,9 @@ class CostModel:
     def _conflicts(self, access: Access) -> int:
         """A factor for lanes whose lines fall into one set of the cache, and overflow it."""
         assert self.along is not None
-        step = sizes.stride(access.address, self.along)
+        step = lane_stride(access.address, self.along, self.lanes)
         is_aliased = isinstance(step, int) and step * access.buffer.dtype.itemsize % _WAY_BYTES == 0
-        return 3 if is_aliased and self.busy_lanes > _WAYS else 1
+        return 4 if is_aliased and self.busy_lanes > _WAYS else 1
 
     def _step_cycles(self, shape: Shape) -> float:
         machine, (vectors, across, rows, ways, slides) = self.machine, shape
@@ -233,7 +237,7 @@ class CostModel:
         """For lines that come late: they are far apart, or their panel overflows the cache."""
         machine, load = self.machine, read.load
         size = (shape.vectors * self.lanes if read.in_lanes else 1) * load.dtype.itemsize
-        cycles = read.is_far * machine.far_line_cycles * max(size / machine.line_bytes, 1)
+        cycles = read.is_far * machine.far_line_cycles * (size / machine.line_bytes + _NEW_PAGE)
         if read.is_shared and shape.across and self.lengths[shape.across] > shape.rows:
             excess = max(size, read.row_bytes) * self.steps / machine.cache_bytes - 0.5
             cycles += min(max(excess, 0), 1) * size * self.plain.depth / machine.memory_bandwidth
@@ -273,12 +277,14 @@ class CostModel:
             is_packed = in_lanes and (bool(self.plain.dot) or can_pack(load, self.nest))
             cycles = self.vector_cycles if is_packed else self._access_cycles(load)
             is_shared = in_lanes and not load.symbols.issuperset(self.nest.axes)
-            size = min(load.buffer.bytes, self.steps * self.lengths.get(self.along, 1) * 4)
-            is_uncached = size > self.machine.first_level_bytes
-            cycles *= self.machine.second_level_load if is_shared and is_uncached else 1
-            cycles /= 2 if self.is_paired and not in_lanes else 1
             step = upper(sizes.stride(load.address, self.reduction.axes[-1]) or 0)
             row = 0 if can_pack(load, self.nest) else step * load.dtype.itemsize
+            # Rows that are a power of two apart can use only some sets of the cache.
+            used = self.lengths.get(self.along, 1) * load.dtype.itemsize
+            size = self.steps * max(used, math.gcd(row, _WAY_BYTES) if row else 0)
+            is_uncached = min(size, load.buffer.bytes) > self.machine.first_level_bytes
+            cycles *= self.machine.second_level_load if is_shared and is_uncached else 1
+            cycles /= 2 if self.is_paired and not in_lanes else 1
             is_far = is_uncached and row >= _PREFETCHED_STRIDE and self.taps > _MAX_CACHED_TAPS
             reads.append(Read(load, cycles, in_lanes, is_far, is_shared and is_uncached, row))
         return reads
@@ -364,7 +370,7 @@ class CostModel:
         if step is None or dtype != F32:
             return self.busy_lanes * (1.2 if dtype == F32 else 2.0) + 1
         if isinstance(access, Store):
-            return self.busy_lanes * 1.1 * self._conflicts(access) + 1
+            return self.busy_lanes * 1.6 * self._conflicts(access) + 1
         if isinstance(step, int) and 0 < step <= MAX_SPACING and self.plain.vector.permutes:
             return step * (self.machine.shuffle_cycles + self.vector_cycles / 2)
         return self.busy_lanes * 0.8 * self._conflicts(access) + 1
@@ -375,6 +381,8 @@ def lane_stride(address: Size, along: Symbol, lanes: int) -> Size | None:
     step = sizes.stride(address, along)
     if step is not None:
         return step
+    if any(isinstance(atom, Minimum) and along in atom.symbols for atom in sizes.atoms_in(address)):
+        return None
     vector, lane = Symbol("vector", 0, upper(extent(along))), Symbol("lane", 0, lanes - 1)
     return sizes.stride(sizes.substitute(address, {along: vector.size * lanes + lane.size}), lane)
 

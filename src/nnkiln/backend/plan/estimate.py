@@ -50,8 +50,7 @@ class Demand(NamedTuple):
     def cycles(self, computing: float, machine: Machine) -> float:
         """For all its repeats, if the kernel takes `computing` when it has its data at once."""
         waiting = self.read.cycles(machine) + machine.write_cost * self.written.cycles(machine)
-        both = max(computing, waiting) + machine.memory_overlap * min(computing, waiting)
-        return self.repeats * (both + machine.call_cycles)
+        return self.repeats * (machine.side_by_side(computing, waiting) + machine.call_cycles)
 
 
 def estimator(target: Target) -> Callable[[Graph], float]:

@@ -5,7 +5,8 @@ values. The graph is visited from the outputs back, so each value knows how the 
 consumers would read it:
 
 - a view, a widening cast, a `Decode` or a source with a formula is inlined into every reader;
-- an elementwise op is inlined into one kernel, if no element of it would be computed twice;
+- an elementwise op is inlined into one kernel, if no element of it would be computed twice. The
+  centering of a norm is inlined into all its readers;
 - an anchor (a product or a reduction) is inlined into a kernel that has none yet and reads each of
   its elements exactly once. The ops after the anchor are its epilogue: the kernel loops over the
   anchor's axes, and applies them to each tile while it is still in registers.
@@ -30,6 +31,7 @@ _MAX_REGROUPINGS = 4
 """The most reshapes in a chain that split or join axes. Each may double an address's length."""
 _MIN_REUSE = 8
 """How often each element of an operand has to be read for a copy in a better form to pay."""
+_MAX_RECOMPUTED = 3
 _MAX_SAVED_SHARE = 1 / 8
 """The largest part of a tensor that is copied out so that the tensor can be updated in place."""
 
@@ -84,7 +86,7 @@ def fuse(graph: Graph) -> Fusion:
         if (
             value in unfused
             or value in materialized
-            or not _can_inline(value, uses, ends_kernel, fusion)
+            or not _can_inline(value, uses, ends_kernel, fusion, graph)
         ):
             fusion.stored.add(value)
             uses = {_Use(value, value.type.max_size): 0}
@@ -131,7 +133,9 @@ def _epilogues(graph: Graph) -> set[Value]:
     return found
 
 
-def _can_inline(value: Value, uses: dict[_Use, int], ends_kernel: bool, fusion: Fusion) -> bool:
+def _can_inline(
+    value: Value, uses: dict[_Use, int], ends_kernel: bool, fusion: Fusion, graph: Graph
+) -> bool:
     """`uses` has the depth of the value in the expression of each use."""
     if not value.args:
         return True
@@ -151,8 +155,18 @@ def _can_inline(value: Value, uses: dict[_Use, int], ends_kernel: bool, fusion: 
     first = next(iter(uses))
     if isinstance(value.op, ops.Anchor):
         return len(uses) == 1 and first.is_bijective and first.root not in fusion.anchors
+    if _is_centering(value, graph) and not any(map(_is_splat, uses)):
+        return sum(use.count for use in uses) <= _MAX_RECOMPUTED * value.type.max_size
     in_one_kernel = all(use.root is first.root for use in uses)
     return in_one_kernel and sum(use.count for use in uses) <= value.type.max_size
+
+
+def _is_centering(value: Value, graph: Graph) -> bool:
+    """Whether it is like `x - mean(x)`, which takes less to compute again than to store."""
+    if value.op != ops.Map("sub") or not value.type.is_float:
+        return False
+    x, statistic = value.args
+    return graph.uses[x] > 1 and statistic.type.max_size < x.type.max_size
 
 
 def _regroups(node: Node) -> bool:

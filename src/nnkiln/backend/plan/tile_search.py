@@ -110,7 +110,10 @@ def _lane_axes(nest: LoopNest, vector: Vector) -> list[Symbol | None]:
     if vector.lanes == 1:
         return [axes[0] if axes and reduction else None]
     if reduction is None:
-        return [*axes]
+        steps = {x: [lane_stride(y.address, x, vector.lanes) for y in nest.accesses] for x in axes}
+        is_long = any(set(steps[x]) <= {0, 1} and lower(extent(x)) >= vector.lanes for x in axes)
+        # Beside an axis that is contiguous throughout, one that is nowhere so cannot win.
+        return [axis for axis in axes if 1 in steps[axis] or not is_long]
     would_not_wrap = reduction.dtype.itemsize < 4 and reduction.function in ("add", "mul")
     if reduction.term.dtype not in LANE_TYPES or reduction.dtype == BOOL or would_not_wrap:
         return []

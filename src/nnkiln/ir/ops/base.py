@@ -146,6 +146,8 @@ def check_axis(axis: int, x: TensorType) -> None:
 def broadcast_shape(shapes: Sequence[Shape], describe: Callable[[], str]) -> Shape:
     """The common shape of operands that have one rank, or rank 0."""
     ranked = [shape for shape in shapes if shape]
+    if ranked and ranked.count(ranked[0]) == len(ranked):
+        return ranked[0]
     columns = [set(column) - {1} for column in zip(*ranked, strict=False)]
     if len(set(map(len, ranked))) > 1 or any(len(column) > 1 for column in columns):
         require(False, f"the shapes of {describe()} do not broadcast")

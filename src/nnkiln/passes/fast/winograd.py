@@ -45,6 +45,8 @@ _MAX_BYTES = 112 << 20
 """The limit on one layer's transformed weights. The compiler holds two copies as it packs them."""
 _FEW_TILES, _MANY_TILES = 12, 64
 """A band needs the former to fill a register tile, and the latter to pay for uncached weights."""
+_TRANSFORMING = 10
+"""What it costs to transform a point and pass it on, in multiply-adds."""
 _MIN_PLANES = 4
 """The thinnest band of an axis whose taps stay in the products, and whose edge is redone."""
 
@@ -123,7 +125,9 @@ class _Way:
         """Those of the products, and a few for each point that is transformed."""
         conv, tile = self.layer.anchor, math.prod(scheme.tile for scheme in self.schemes if scheme)
         channels, filters = fixed_all(conv.args[1].shape[-2:])
-        each = self.weights.type.max_size * per_term + 4 * self.points * (channels + filters)
+        each = self.weights.type.max_size * per_term + _TRANSFORMING * self.points * (
+            channels + filters
+        )
         return conv.type.max_size / filters / tile * each
 
     def cuts(self, tiles: int) -> tuple[tuple[int, int], ...]:
@@ -232,11 +236,13 @@ def winograd() -> Algorithm:
                 continue
             tile_bytes = way.points * fixed(sum(conv.args[1].shape[-2:])) * 4
             # Either the weights stay in the cache beside a small band, or the band is large.
-            counts = [max(room // 3 // tile_bytes, _FEW_TILES)]
-            counts += [_MANY_TILES] * (size > room // 2 and counts[0] < _MANY_TILES)
+            fitting = max(room // 3 // tile_bytes, _FEW_TILES)
+            counts = [fitting] * (size <= room) + [max(fitting, _MANY_TILES)] * (size > room // 2)
             for tiles in {way.cuts(count): count for count in counts}.values():
                 sketch = partial(way.in_bands, tiles)
-                yield Alternative(partial(_built, way, tiles), way.operations(per_term), sketch)
+                yield Alternative(
+                    partial(_built, way, tiles), way.operations(per_term), sketch, size
+                )
 
     return winograd
 

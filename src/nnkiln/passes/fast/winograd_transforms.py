@@ -169,19 +169,21 @@ class _Tiled(ops.Anchor):
     def grid(self) -> Shape:
         return tuple(n * d for n, d in zip(self.blocks, self.dilations, strict=True))
 
-    def pixel(self, axis: int, position: Size, at: int) -> Size:
-        """Where in the image the tile at this position of the grid has its element `at`."""
+    def corner(self, axis: int, position: Size) -> Size:
+        """Where in the image the tile at this position of the grid starts."""
         dilation = self.dilations[axis]
         span = self.tile[axis] * dilation
-        corner = position // dilation * span
-        corner = minimum(corner, self.space[axis] - span) if span > 1 else corner
-        return corner + position % dilation + at * dilation
+        start = position // dilation * span
+        return (
+            minimum(start, self.space[axis] - span) if span > 1 else start
+        ) + position % dilation
 
     def pixels(self, counts: Sequence[int]) -> Any:
         """The NumPy index that makes `[batch, *grid, *counts, channels]` of an image."""
         rank, index = len(counts), []
         for axis, (length, count) in enumerate(zip(fixed_all(self.grid), counts, strict=True)):
-            table = np.array([self.pixel(axis, *at) for at in np.ndindex(length, count)], I64)
+            corners = np.array([self.corner(axis, at) for at in range(length)], I64)
+            table = corners[:, None] + np.arange(count) * self.dilations[axis]
             shape = replaced(replaced((1,) * 2 * rank, axis, length), rank + axis, count)
             index.append(table.reshape(fixed_all(shape)))
         return (slice(None), *index)
@@ -193,9 +195,15 @@ class _Tiled(ops.Anchor):
         along = zip(index[::2], self.dilations, index[1::2], strict=True)
         return axes, (image, *(block * d + phase for block, d, phase in along), channel)
 
-    def in_image(self, index: Index, at: Sequence[int]) -> Index:
-        along = enumerate(zip(index[1:-1], at, strict=True))
-        return (index[0], *(self.pixel(axis, *pair) for axis, pair in along), index[-1])
+    def in_image(self, index: Index) -> Callable[[Sequence[int]], Index]:
+        """A function from a place in the tile at `index` to the index of that pixel."""
+        corners = [self.corner(*pair) for pair in enumerate(index[1:-1])]
+
+        def pixel(at: Sequence[int]) -> Index:
+            along = zip(corners, at, self.dilations, strict=True)
+            return (index[0], *(corner + n * d for corner, n, d in along), index[-1])
+
+        return pixel
 
     def terms(self, x: TensorType) -> Size:
         return math.prod(self.sides)
@@ -214,7 +222,8 @@ class WinogradInput(_Tiled):
     def iteration_space(self, result: TensorType, x: Operand) -> IterationSpace:
         channels, wide = x.type.shape[-1], result.dtype if result.is_float else I32
         axes, index = self.loops(result.shape[0], channels)
-        tile = _array_of(lambda at: cast(x[self.in_image(index, at)], wide), self.sides)
+        pixel = self.in_image(index)
+        tile = _array_of(lambda at: cast(x[pixel(at)], wide), self.sides)
         points = (
             ((*index[:-1], point * channels + index[-1]), cast(element, result.dtype))
             for point, element in enumerate(_on_each_axis(_forward, self.schemes, tile).flat)
@@ -241,6 +250,6 @@ class WinogradOutput(_Tiled):
         sums = _array_of(
             lambda at: m[*index[:-1], flatten(at, self.sides) * filters + index[-1]], self.sides
         )
-        tile = _on_each_axis(_backward, self.schemes, sums)
-        points = ((self.in_image(index, at), element) for at, element in np.ndenumerate(tile))
+        tile, pixel = _on_each_axis(_backward, self.schemes, sums), self.in_image(index)
+        points = ((pixel(at), element) for at, element in np.ndenumerate(tile))
         return IterationSpace(axes, tuple(points))

@@ -2,36 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
-
 from nnkiln.ir import ops
 from nnkiln.ir.sizes import upper
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import Node, Value, apply, in_order
 from nnkiln.passes.rewriting import Rule, Uses
-from nnkiln.passes.selection import Alternative, Layer
 from nnkiln.passes.tiling.tile_and_fuse import cuts_within, in_bands
 from nnkiln.targets import Target
 
 _MAX_MEMBERS = 128
 
 
-def band_sampling(layer: Layer, target: Target) -> Iterator[Alternative]:
-    """A sum of gathered terms, with all the arithmetic on their positions and weights."""
-    total, cache_bytes = layer.anchor, target.machine.cache_bytes
-    if not (isinstance(total.op, ops.Reduce) and total.args[0].type.max_bytes > cache_bytes):
-        return
+def band_sampling(target: Target) -> Rule:
+    cache_bytes = target.machine.cache_bytes
 
     def is_outside(node: Node) -> bool:
-        is_light = isinstance(node.op, ops.Elementwise | ops.View | ops.Gather)
-        return not is_light or node.is_static
+        return node.is_static or not isinstance(node.op, ops.Elementwise | ops.View | ops.Gather)
 
-    nodes, terms = in_order([total.args[0].node], is_outside), total.args[0]
-    if any(isinstance(node.op, ops.Gather) for node in nodes) and len(nodes) < _MAX_MEMBERS:
-        members = [*layer.members, *(node.results[0] for node in nodes)]
-        cuts = cuts_within(terms.type, cache_bytes // 16, (*total.op.axes, terms.rank - 1))
-        yield Alternative(partial(in_bands, layer.root, members, cuts))
+    def band_sampling(value: Value, uses: Uses) -> Value | None:
+        """A sum of gathered terms, with all the arithmetic on their positions and weights."""
+        if not (isinstance(value.op, ops.Reduce) and value.args[0].type.max_bytes > cache_bytes):
+            return None
+        (terms,) = value.args
+        nodes = in_order([terms.node], is_outside)
+        gathers = [node for node in nodes if isinstance(node.op, ops.Gather)]
+        is_computed = any(isinstance(node.args[1].op, ops.Map) for node in gathers)
+        is_own = all(uses.once(x) for node in gathers for x in node.results) and uses.once(terms)
+        if not (is_computed and is_own and len(nodes) < _MAX_MEMBERS):
+            return None
+        cuts = cuts_within(terms.type, cache_bytes // 16, (*value.op.axes, terms.rank - 1))
+        return in_bands(value, [value, *(node.results[0] for node in nodes)], cuts)
+
+    return band_sampling
 
 
 def scan_across_rows(target: Target) -> Rule:

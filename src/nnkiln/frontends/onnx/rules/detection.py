@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from nnkiln.frontends.onnx.arguments import Ints, Scalar, Site, choice, one_of, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.rules.sampling import Taps, taps_around, weighted_samples
+from nnkiln.frontends.onnx.rules.sampling import Taps, bordered, taps_around, weighted_samples
 from nnkiln.ir import control, ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known
@@ -103,7 +103,7 @@ def roi_align(
     (count,) = ranked(batch_indices, "batch_indices", 1).shape
     boxes = widened(conformed(rois, (count, 4))) * spatial_scale - (0.5 if shifted else 0)
     images = tensor.checked_indices(batch_indices, batch, from_end=False)
-    source = channels_last(widened(x))
+    source = bordered(widened(x))
 
     def taps(start: Value, end: Value, bins: int, size: Size, trailing: int) -> Taps:
         """The taps on one axis, for points of shape `[bins, samples]` and `trailing` more axes."""

@@ -11,7 +11,7 @@ from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.windows import Sliding, biased
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import I32, replaced
+from nnkiln.ir.types import BOOL, I32, replaced
 from nnkiln.ir.values import Value, conformed, elementwise, lift
 from nnkiln.nn import resize, windows
 from nnkiln.nn.indexing import as_rows
@@ -39,27 +39,32 @@ def taps_around(
     return Taps(positions, kernel(elementwise("abs", positions - coordinates)))
 
 
+def bordered(x: Value) -> Value:
+    """A channels-first image as `weighted_samples` takes it: channels last, in a frame of zeros."""
+    return windows.pad_space(channels_last(x), [(1, 1)] * (x.rank - 2))
+
+
 def weighted_samples(x: Value, images: Value, taps: Sequence[Taps]) -> Value:
-    """The terms of interpolating `x[image, *space, channels]`, which is zero outside.
+    """The terms of interpolating a `bordered` image. A tap outside it reads the frame.
 
     `images` says which image each point is in. The result is `[taps, *points, channels]`.
     """
     wanted = sizes.minimum(sizes.product(along.positions.type.size for along in taps), 1)
-    for size in x.shape[:-1]:
-        tensor.require_at_most(wanted, size, f"{x.type} is empty, and cannot be sampled")
+    for size in (x.shape[0], *(size - 2 for size in x.shape[1:-1])):
+        tensor.require_at_most(wanted, size, "the image is empty, and cannot be sampled")
     axes, rank = len(taps), max(along.positions.rank for along in taps) - 1
-    coordinates, weights, inside = [images.astype(I32)], [], []
+    coordinates, weights = [images.astype(I32)], []
     for axis, (along, size) in enumerate(zip(taps, x.shape[1:-1], strict=True)):
         count, *points = along.positions.shape
         shape = (*replaced((1,) * axes, axis, count), *[1] * (rank - len(points)), *points)
-        positions = along.positions.reshape(shape)
-        coordinates.append(tensor.clip(positions.astype(I32), 0, size - 1))
-        inside.append((positions >= 0) & (positions < size))
-        weights.append(along.weights.reshape(shape))
+        is_inside = (along.positions >= 0) & (along.positions < size - 2)
+        # The minimum is for a size that float32 cannot hold exactly.
+        places = tensor.where(is_inside, along.positions, -1).astype(I32) + 1
+        coordinates.append(tensor.minimum(places, size - 1).reshape(shape))
+        weights.append(tensor.where(is_inside, along.weights, 0).reshape(shape))
     samples = tensor.take(as_rows(x, -1), tensor.flat_positions(x.shape[:-1], coordinates), 0)
     weight = tensor.unsqueeze(reduce(Value.__mul__, weights), -1).astype(x.dtype)
-    terms = tensor.where(tensor.unsqueeze(reduce(Value.__and__, inside), -1), samples * weight, 0)
-    return as_rows(terms, axes)
+    return as_rows(samples if x.dtype == BOOL else samples * weight, axes)
 
 
 @onnx_op("GridSample")
@@ -101,7 +106,7 @@ def grid_sample(
             taps.append(Taps(inside_axis(positions, size), weights))
     images = tensor.iota(batch).reshape((batch, *(1 for _ in space)))
     source = x if mode == "nearest" else widened(x) if x.type.is_float else x.astype(grid.dtype)
-    terms = weighted_samples(channels_last(source), images, taps)
+    terms = weighted_samples(bordered(source), images, taps)
     y = tensor.squeeze(terms, 0) if mode == "nearest" else tensor.reduce("add", terms, [0])
     return channels_first(y).astype(x.dtype)
 
@@ -132,7 +137,7 @@ def deform_conv(
         start -= sliding.pairs[axis][0]
         regular = start + tensor.positions(moved, 2 + axis) * sliding.dilations[axis]
         taps.append(taps_around(regular.astype(moved.dtype) + moved))
-    planes = channels_last(x.reshape((batch * offset_group, channels // offset_group, *space)))
+    planes = bordered(x.reshape((batch * offset_group, channels // offset_group, *space)))
     images = tensor.iota(batch * offset_group).reshape(points[:2] + (1,) * (2 * axes))
     seen = tensor.reduce("add", weighted_samples(planes, images, taps), [0])
     if mask is not None:
