@@ -89,6 +89,40 @@ def test_products_are_exact(target):
 def test_short_batched_weights_are_no_sliding_window(target):
     """Their rows follow each other like the taps of a filter, but a dot takes several at once."""
     x, w = Case(0).data((40, 1, 4), U8), Case(1).data((40, 4, 3), U8)
-    model = harness.model_of(lambda x: [matmul(x, constant(w), I32)], x)
-    found = harness.executed(harness.compiled(model, target), [[x]])
-    assert harness.differences(found, harness.interpreted(model, [[x]])) == {}
+    assert_exact(lambda x: [matmul(x, constant(w), I32)], target, x)
+
+
+def assert_exact(function, target, *inputs):
+    model = harness.model_of(function, *inputs)
+    program = harness.compiled(model, target)
+    found = harness.executed(program, [inputs])
+    assert harness.differences(found, harness.interpreted(model, [inputs])) == {}
+    return program
+
+
+def dots_of(program):
+    nests = (nest for kernel in program.schedules[0].kernels for nest in kernel.nests)
+    return [nest.tiling.dot.helper for nest in nests if nest.tiling.dot]
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512", harness.SSE2])
+def test_only_small_weights_are_summed_in_sixteen_bits(target):
+    """Two products of 255 and 65 would saturate. The layers are alike in all else."""
+    x, signs = np.full((20, 64), 255, U8), np.resize(np.array([1, -1, 1], I8), (1, 48))
+    x[1:] = Case(0).data((19, 64), U8)
+    tables = [constant(np.tile(signs * most, (64, 1)), I8) for most in (64, 65)]
+    program = assert_exact(lambda x: [matmul(x, w, I32) for w in tables], target, x)
+    assert dots_of(program) == ["dot4_small", "dot2"]
+
+
+@pytest.mark.parametrize(("target", "dots"), [("avx512-vnni", ["dot4"] * 2), ("avx2", ["dot2"])])
+def test_products_of_two_activations_with_zero_points(target, dots):
+    """Without a fast dot product, the shallow one is multiplied in floats, which is exact."""
+    shapes = ((2, 17, 30), (2, 30, 37), (18, 601), (601, 21))
+    inputs = [Case(0).data(*pair) for pair in zip(shapes, (I8, U8, U8, I8), strict=True)]
+
+    def products(*values):
+        a, b, c, d = (x.astype(I32) - at for at, x in enumerate(values, 1))
+        return [a @ b, c @ d]
+
+    assert dots_of(assert_exact(products, target, *inputs)) == dots

@@ -10,6 +10,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.composites import ConvTranspose, Softmax
 from nnkiln.ir.types import BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U32, U64
 from nnkiln.ir.values import apply, constant, elementwise, literal, matmul
+from nnkiln.nn import activations
 from nnkiln.passes.fast import phases, sparsity, winograd_inner_product
 from nnkiln.passes.options import DEFAULT
 from nnkiln.passes.quantized import dequantize, dot_products, rescaling, weight_only
@@ -63,6 +64,17 @@ def scattered(x, at, combine=None):
 def attention(x, shows_scores=False):
     scores = elementwise("tanh", x @ x.mT)
     return [scores @ x, *[scores] * shows_scores]
+
+
+def masked_attention(x):
+    is_visible = tensor.positions(x @ x.mT, -1) <= tensor.positions(x @ x.mT, -2)
+    return apply(Softmax(1), tensor.where(is_visible, x @ x.mT, -np.inf)) @ x
+
+
+def sampled(x):
+    """Weighted sums of the elements of a table that `x` points to."""
+    at = tensor.clip((x * 9).astype(I32), 0, 19)
+    return tensor.reduce("add", tensor.take(weights(20), at, 0) * x, [1], keep=True)
 
 
 def centered(x, axis=1):
@@ -214,6 +226,10 @@ ALGEBRA = {
     algebra.multiply_by_reciprocal: (
         [lambda x=X: x / 8],
         [lambda x=X: x / 3, lambda x=X: x / 2.0**-140, lambda x=WORDS: x / 8],
+    ),
+    algebra.shorten_mish: (
+        [lambda x=X: elementwise("tanh", activations.softplus(x * 50))],
+        [lambda x=X: elementwise("tanh", activations.relu(x) + elementwise("log1p", x * x))],
     ),
     algebra.scale_argument: (
         [lambda x=X: elementwise("erf", x / 1.4142135)],

@@ -91,6 +91,13 @@ PASSES = [
         cases.AVX2,
     ),
     case("attention", lambda x=(F32, (100, 4)): cases.attention(x), {"loop": 1}, TINY_CACHE),
+    case(
+        "masks",
+        lambda x=(F32, (130, 4)): cases.masked_attention(x),
+        {"measure": 1, "select": 2},
+        TINY_CACHE,
+    ),
+    case("indexed", lambda x=(F32, (99, 4, 9)): cases.sampled(x), {"loop": 1}, TINY_CACHE),
     case("norms", lambda x=(F32, (100, 64)): cases.normalized(x), {"loop": 1}, TINY_CACHE),
     case("pairs", lambda x=(F32, (80, 100)): x @ weights(100, 200), {"paired_product": 1}, ZEN4),
     case(

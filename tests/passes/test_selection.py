@@ -13,6 +13,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32
 from nnkiln.ir.values import constant
 from nnkiln.nn import activations, windows
+from nnkiln.passes.fast.im2col import pack_windows
 from nnkiln.passes.fast.padding import skip_padding
 from nnkiln.passes.fast.planes import on_planes
 from nnkiln.passes.fast.winograd import winograd
@@ -54,7 +55,8 @@ def assert_right(algorithm, choice, layer, *shapes, dims=None, runs=None):
     def forced(value, uses):
         anchors, epilogue = run_ending_at(value, uses, lambda x: isinstance(x.op, ops.Anchor))
         for anchor in anchors:
-            return list(algorithm(Layer(value, anchor, epilogue), SMALL_CACHE))[choice].build()
+            found = Layer(value, anchor, epilogue, [user.op for user in uses.users if user])
+            return list(algorithm(found, SMALL_CACHE))[choice].build()
         return None
 
     model = harness.model_of(lambda *xs: [layer(*xs)], *((F32, x) for x in shapes), dims=dims)
@@ -118,6 +120,7 @@ def test_skipping_padding_at_sizes_that_vary():
         pytest.param(planar(pool(windows.max_pool, 3, 2)), (2, 3, 19, 21), 1, id="pool"),
         pytest.param(planar(pool(windows.sum_pool, 5, 1)), (1, 3, 9, 21), 2, id="both"),
         pytest.param(planar(conv((5, 5), 6, groups=6)), (2, 6, 11, 19), 0, id="depthwise"),
+        pytest.param(planar(conv((31, 3), 2, groups=2)), (1, 2, 40, 19), 0, id="long window"),
         pytest.param(planar(conv((3,), 11)), (1, 6, 37), 0, id="dense"),
         pytest.param(conv((3, 3), 3), (1, 7, 19, 9), 0, id="few filters"),
         pytest.param(conv((1, 1), 2), (1, 7, 19, 9), 0, id="few filters and no pad"),
@@ -125,6 +128,11 @@ def test_skipping_padding_at_sizes_that_vary():
 )
 def test_planes(layer, shape, choice):
     assert_right(on_planes, choice, layer, shape)
+
+
+@pytest.mark.parametrize("layer", [conv((1, 1), 11), conv((3, 3), 30, stride=2)])
+def test_packed_windows(layer):
+    assert_right(pack_windows, 0, planar(layer), (2, 3, 13, 21))
 
 
 @pytest.mark.parametrize("choice", [0, 1, 2], ids=["in parts", "packed", "both"])

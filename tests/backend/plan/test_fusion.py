@@ -123,3 +123,11 @@ def test_a_chain_of_regrouping_reshapes_is_cut():
         return x.reshape((8, 32)).mT.reshape((16, 16))
 
     assert len(kernels(lambda x: -reduce(shuffled, range(4), x))) > 1
+
+
+def test_the_centering_of_a_norm_is_computed_again_by_each_reader():
+    def normalized(x):
+        centered = x - sums(x, 1)
+        return [centered * sums(centered * centered, 1)]
+
+    assert kernels(normalized) == ["add", "add", "mul"]
