@@ -69,7 +69,7 @@ class _Variant(NamedTuple):
 
 def emit(plan: Plan, observe: Callable[[str, Module], None] | None = None) -> Program:
     """`observe` sees each module as it is lowered, and after the passes."""
-    has_variants, variants = len(plan.schedules[0].targets) > 1, list[_Variant]()
+    has_variants, variants = len(plan.schedules) > 1, list[_Variant]()
     for schedule in plan.schedules:
         module = _optimized(schedule, plan, observe or (lambda name, module: None))
         if has_variants:

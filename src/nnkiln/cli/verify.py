@@ -52,7 +52,7 @@ def verify(
         f"--tolerance {tolerance} would pass errors as large as the values themselves",
         "it is a share of a tensor's largest magnitude, such as 0.001",
     )
-    options, chosen = options.canonical(), targets.find(options.target)
+    options, chosen = options.canonical(), targets.find(options.target, options.precision)
     data: Sequence[Mapping[str, Array]]
     if is_given := bool(input_dir or input_files):
         inputs = engines.interpreted(options).inputs

@@ -31,19 +31,19 @@ def interpreted(options: Options) -> InterpretedRunner:
 
 
 def compiled(options: Options) -> CompiledRunner:
-    target = targets.find(options.target)
+    target = targets.find(options.target, options.precision)
     require(
         target.runs_here(),
         f"this CPU cannot run code for the target '{target.name}'",
         "use the target 'native', or write the code for another machine with `nnkiln compile`",
     )
-    built = _library(replace(options, target=target.name, interruptible=True))
+    built = _library(replace(options, **targets.spelled(target), interruptible=True))
     return CompiledRunner(built, options.threads, partial(compiled, options.anchored()))
 
 
 def anywhere(options: Options) -> Runner:
     """Compiled code, in an emulator if this processor cannot run it."""
-    if targets.find(options.target).runs_here():
+    if targets.find(options.target, options.precision).runs_here():
         return compiled(options)
     from nnkiln.driver.pipeline import compile_program
     from nnkiln.runtime.emulated import EmulatedRunner

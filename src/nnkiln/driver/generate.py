@@ -28,7 +28,7 @@ def generate(options: Options, folder: Path) -> tuple[Bundle, list[Path]]:
 def prepare(options: Options, destination: Destination | None = None) -> Bundle:
     """Compile the model, and write nothing yet. The name and a `destination` are checked first."""
     names.check(options.name, options.is_cpp, options.cmake)
-    target, source = targets.find(options.target), options.open()
+    target, source = targets.find(options.target, options.precision), options.open()
     files.note_inputs(source.companions(options))
     if destination:
         destination.check()

@@ -48,9 +48,9 @@ def measure(
     plain = engines.compiled(options)
     inputs = inputs_for(plain.inputs)
     latencies = list(profiling.timed_runs(plain, inputs, seconds / 2))
-    target = targets.find(options.target).picked_here()
+    target = targets.find(options.target, options.precision).picked_here()
     steps, layers = timed_steps(
-        dataclasses.replace(options, target=target.name), seconds / 2, inputs
+        dataclasses.replace(options, **targets.spelled(target)), seconds / 2, inputs
     )
     return Measurement(
         target.name,

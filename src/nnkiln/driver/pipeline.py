@@ -24,7 +24,7 @@ _YOUNG_OBJECTS = 20_000
 
 
 def compile_program(source: Source, options: Options, observe: Observer | None = None) -> Program:
-    target = targets.find(options.target)
+    target = targets.find(options.target, options.precision)
     with _collecting_seldom():
         model = source.load(options)
         with source.limited(options), progress.stage(f"compiling for {target.name}"):

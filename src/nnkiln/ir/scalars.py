@@ -17,7 +17,7 @@ import numpy as np
 
 from nnkiln.ir import sizes
 from nnkiln.ir.sizes import Size, at_most
-from nnkiln.ir.types import BOOL, DTYPES, F32, F64, I32, I64, Array, DType, limits
+from nnkiln.ir.types import BOOL, DTYPES, F32, F64, I32, I64, U16, U32, Array, DType, limits
 
 FLOAT, INTEGER, NUMBER, BITS, ANY = (
     frozenset(dtype for dtype in DTYPES if dtype.kind in kinds)
@@ -99,6 +99,15 @@ def _shr_round(x: Array, shift: Array) -> Any:
     return np.sign(x) * ((np.abs(x.astype(I64)) + ((1 << places) >> 1)) >> places)
 
 
+def _round_bf16(x: Array) -> Any:
+    bits = x.view(U32)
+    return np.where(np.isnan(x), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(U16)
+
+
+def _widen_bf16(bits: Array) -> Any:
+    return (bits.astype(U32) << 16).view(F32)
+
+
 def _decide(holds: bool, fails: bool) -> bool:
     if not (holds or fails):
         raise UndecidedError
@@ -159,6 +168,9 @@ FUNCTIONS: dict[str, Function] = {
     "rint": Function(1, FLOAT, np.rint, lambda a: a),  # ties go to even
     # `rint` and a cast in one, for passes that have proved the operand to be in range.
     "nearest": Function(1, frozenset((F32,)), np.rint, result=I32),
+    # A bfloat16 is the upper half of a float32, and is kept as its bits. Ties go to even.
+    "round_bf16": Function(1, frozenset((F32,)), _round_bf16, result=U16, cost=7),
+    "widen_bf16": Function(1, frozenset((U16,)), _widen_bf16, result=F32),
     "sqrt": Function(1, FLOAT, np.sqrt, cost=8),
     "exp": Function(1, FLOAT, np.exp, cost=18),
     # `exp`, for passes that have proved the operand to be at most 0, as a softmax's is.

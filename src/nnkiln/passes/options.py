@@ -25,6 +25,9 @@ class CodeOptions:
     )
     winograd: bool = option(True, "Whether to save multiplications by Winograd's algorithms.")
     weights: Literal["float32", "float16"] = option("float32", "How to store float weights.")
+    precision: Literal["float32", "bfloat16"] = option(
+        "float32", "What large float products multiply in, on a target that has a choice."
+    )
     optimize: Literal["speed", "memory"] | None = option(
         None, "What to favour. Microcontrollers default to memory."
     )

@@ -10,6 +10,7 @@ from functools import partial
 
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
+from nnkiln.passes.fast.bfloat16 import in_bfloat16
 from nnkiln.passes.fast.im2col import pack_windows
 from nnkiln.passes.fast.padding import skip_padding
 from nnkiln.passes.fast.phases import merge_phases
@@ -89,12 +90,12 @@ def _specific(
     is_lean = options.favours_memory(target)
     yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
     can_transform = options.allows_winograd(target)
-    if not is_lean:
-        algorithms: list[Algorithm] = [skip_padding, on_planes, pack_windows, block_product]
-        algorithms += [winograd()] * can_transform
-        yield _pass(
-            "algorithms", merge_views, once=[select_algorithms(algorithms, target, estimate)]
-        )
+    algorithms: list[Algorithm] = [in_bfloat16()] if target.bfloat16_dot else []
+    algorithms += [] if is_lean else [skip_padding, on_planes, pack_windows, block_product]
+    algorithms += [winograd()] * can_transform
+    if algorithms:
+        selection = select_algorithms(algorithms, target, estimate)
+        yield _pass("algorithms", merge_views, once=[selection])
     yield _pass("attention", once=[band_products(target)])
     yield _pass("masks", fold_constant)
     yield "merge", merge_common

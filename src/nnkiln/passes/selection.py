@@ -116,7 +116,7 @@ def select_algorithms(algorithms: Sequence[Algorithm], target: Target, estimate:
 
 def operations_of(anchor: Value, target: Target) -> float:
     """Its multiply-adds, as so many in float as would take as long on the fastest instruction."""
-    dots = (dot.cost / dot.depth for dot in target.isa.vectors[0].dots)
+    dots = (dot.cost / dot.depth for dot in target.isa.vectors[0].integer_dots)
     return anchor.node.macs * (1 if anchor.type.is_float else min(dots, default=1))
 
 

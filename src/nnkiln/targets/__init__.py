@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from nnkiln.support.errors import require
 from nnkiln.targets import arm, wasm, x86, x86_64
 from nnkiln.targets.description import (
@@ -14,19 +16,44 @@ from nnkiln.targets.description import (
     Vector,
 )
 
-__all__ = ["NAMES", "SMALL_WEIGHT", "Dot", "InstructionSet", "Machine", "Target", "Vector", "find"]
+__all__ = [
+    "NAMES",
+    "SMALL_WEIGHT",
+    "Dot",
+    "InstructionSet",
+    "Machine",
+    "Target",
+    "Vector",
+    "find",
+    "spelled",
+]
 
 GENERIC = Target("generic", InstructionSet((Vector(1, 16),)), Machine({1: 0.5}), Toolchain())
 
-_SLOWEST_FIRST = (GENERIC, x86.AVX2, x86.AVX512, x86.AVX512_VNNI, x86.ZEN4, arm.NEON, arm.NEON_DOT)
+_X86 = (x86.AVX2, x86.AVX_VNNI, x86.AVX512, x86.AVX512_VNNI, x86.ZEN4)
+_SLOWEST_FIRST = (GENERIC, *_X86, arm.NEON, arm.NEON_DOT)
 _NEVER_NATIVE = (x86_64.X86_64, wasm.WASM, arm.CORTEX_M4)
 _BY_NAME = {target.name: target for target in (*_SLOWEST_FIRST, *_NEVER_NATIVE)}
+_WITH_BFLOAT16 = {base.name: x86.with_bfloat16(base) for base in (x86.AVX512_VNNI, x86.ZEN4)}
+_WITH_BFLOAT16[x86_64.X86_64.name] = x86_64.X86_64_BF16
+
 NAMES = ("native", *_BY_NAME)
 
 
-def find(name: str) -> Target:
-    """The target of this name. `native` is the best one that this processor runs."""
+def find(name: str, precision: str = "float32") -> Target:
+    """The target of this name, with its bfloat16 extension if it has one and that is asked for.
+
+    `native` is the best one that this processor runs.
+    """
     require(name in NAMES, f"there is no target '{name}'", f"choose from {', '.join(NAMES)}")
+    extended = _WITH_BFLOAT16 if precision == "bfloat16" else {}
     if name == "native":
-        return next(target for target in reversed(_SLOWEST_FIRST) if target.suits_here())
-    return _BY_NAME[name]
+        each = (x for base in _SLOWEST_FIRST[::-1] for x in (extended.get(base.name, base), base))
+        return next(target for target in each if target.suits_here())
+    return extended.get(name, _BY_NAME[name])
+
+
+def spelled(target: Target) -> dict[str, Any]:
+    """The options that `find` turns into this target on any machine."""
+    name = target.name.removesuffix("-bf16")
+    return {"target": name, "precision": "float32" if name == target.name else "bfloat16"}

@@ -18,7 +18,7 @@ SMALL_WEIGHT = 64
 
 @dataclass(frozen=True)
 class Dot:
-    """An instruction that adds `depth` products of narrow integers to each int32 lane."""
+    """An instruction that adds `depth` products of narrow numbers to each 32-bit lane."""
 
     data: DType
     weights: DType
@@ -30,6 +30,8 @@ class Dot:
     """Its time, as a multiple of that of a float multiply-add of the same width."""
     needs_small_weights: bool = False
     """Whether it saturates unless the weights are within `SMALL_WEIGHT`."""
+    is_bfloat16: bool = False
+    """Whether its operands are the bits of bfloat16 numbers, which it sums in float32."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +50,10 @@ class Vector:
     """Best first."""
 
     @property
+    def integer_dots(self) -> list[Dot]:
+        return [dot for dot in self.dots if not dot.is_bfloat16]
+
+    @property
     def permutes(self) -> bool:
         """Whether one instruction takes each lane from any lane of another vector."""
         return "f32xN_permute" in self.intrinsics
@@ -57,7 +63,7 @@ class Feature(NamedTuple):
     """An extension that not every processor of an architecture has."""
 
     attribute: str
-    """Its name in the `target` attribute of gcc and clang."""
+    """Its name in the `target` attribute of gcc and clang; empty if only assembly uses it."""
     flag: str
     """Its name in `Host.features`."""
     test: str = ""
@@ -95,7 +101,7 @@ class InstructionSet:
     @property
     def attributes(self) -> str:
         """Its features, as the argument of a `target` attribute."""
-        return ",".join(feature.attribute for feature in self.features)
+        return ",".join(feature.attribute for feature in self.features if feature.attribute)
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,12 +180,16 @@ class Target:
     machine: Machine
     toolchain: Toolchain
     variants: tuple[tuple[Target, ...], ...] = ()
-    """Targets that share one file, best first, in families whose vectors have the same widths.
+    """Targets that share one file, best first, in families that run one plan on the same weights.
     The other fields then describe the last of them, which is the baseline."""
 
     @property
     def lanes(self) -> int:
         return self.isa.vectors[0].lanes
+
+    @property
+    def bfloat16_dot(self) -> Dot | None:
+        return next((dot for dot in self.isa.vectors[0].dots if dot.is_bfloat16), None)
 
     def with_isa(self, name: str, **changes: Any) -> Target:
         return replace(self, name=name, isa=replace(self.isa, **changes))

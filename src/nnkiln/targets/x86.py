@@ -1,11 +1,11 @@
-"""x86-64 with AVX2 and with AVX-512."""
+"""x86-64 with AVX2 and with AVX-512, and the dot products that extend each."""
 
 # ruff: noqa: E501 (C statements are kept on one line each)
 from __future__ import annotations
 
 import dataclasses
 
-from nnkiln.ir.types import I8, I16, U8
+from nnkiln.ir.types import I8, I16, U8, U16
 from nnkiln.targets.description import (
     Cores,
     Dot,
@@ -204,6 +204,14 @@ _PAIRS = (Dot(I16, I16, 2, "dot2", cost=1.4), Dot(I16, I8, 2, "dot2", "load_pair
 _SMALL_QUADS = Dot(U8, I8, 4, "dot4_small", cost=2.2, needs_small_weights=True)
 
 
+def _at(lanes: int, intrinsics: dict[str, str]) -> dict[str, str]:
+    prefix = "_mm_" if lanes == 4 else f"_mm{lanes * 32}_"
+    return {
+        name: body.replace("MM_", prefix).replace("BITS", str(lanes * 32))
+        for name, body in intrinsics.items()
+    }
+
+
 def _vector(lanes: int, mask: str, own: dict[str, str]) -> Vector:
     bits = lanes * 32
     widening = {
@@ -214,24 +222,53 @@ def _vector(lanes: int, mask: str, own: dict[str, str]) -> Vector:
     widening["i32xN_load_pairs"] = f"MM_cvtepi8_epi16({halves})"
     widening["f32xN_load_f16"] = f"MM_cvtph_ps({halves})"
     widening["f32xN_store_16"] = _STORE[16 * lanes].format("MM_cvtps_ph(a, 0)")
-    prefix = "_mm" if bits == 128 else f"_mm{bits}"
-    intrinsics = {
-        name: body.replace("MM_", f"{prefix}_").replace("BITS", str(bits))
-        for name, body in (_EVERY_WIDTH | widening | own).items()
-    }
+    intrinsics = _at(lanes, _EVERY_WIDTH | widening | own)
     types = {"f32xN": f"__m{bits}", "i32xN": f"__m{bits}i", "boolxN": mask}
     return Vector(lanes, 16, types, intrinsics, (_SMALL_QUADS, *_PAIRS))
 
 
-def _with_vnni(vector: Vector) -> Vector:
-    # With the intrinsics, gcc copies each accumulator to another register and back, and spills.
-    intrinsics = {
-        f"i32xN_{helper}": f"""__asm__("{name} {{%2, %1, %0|%0, %1, %2}}" : "+v"(c) : "v"(a), "v"(b));
-            return c;"""
-        for helper, name in (("dot2", "vpdpwssd"), ("dot4", "vpdpbusd"))
-    }
-    dots = (Dot(U8, I8, 4, "dot4"), *(dataclasses.replace(dot, cost=1) for dot in _PAIRS))
-    return dataclasses.replace(vector, intrinsics={**vector.intrinsics, **intrinsics}, dots=dots)
+def _accumulating(instruction: str, registers: str = "v") -> str:
+    """With an intrinsic, gcc copies each accumulator to another register and back, and spills."""
+    operands = f'"+{registers}"(c) : "{registers}"(a), "{registers}"(b)'
+    return f'__asm__("{instruction} {{%2, %1, %0|%0, %1, %2}}" : {operands});'
+
+
+_VNNI = {
+    f"i32xN_{helper}": f"{_accumulating(instruction)}\nreturn c;"
+    for helper, instruction in (("dot2", "vpdpwssd"), ("dot4", "vpdpbusd"))
+}
+_VNNI_DOTS = (Dot(U8, I8, 4, "dot4"), *(dataclasses.replace(dot, cost=1) for dot in _PAIRS))
+
+# Compilers have this header from gcc 11 and clang 12 on. Older assemblers lack the instructions.
+_AVX_VNNI = {
+    f"i32xN_{helper}": f"""#if __has_include(<avxvnniintrin.h>)
+        {_accumulating("%{vex%} " + instruction, "x")}
+        #else
+        {without}
+        #endif
+        return c;"""
+    for helper, instruction, without in (
+        ("dot2", "vpdpwssd", "c = MM_add_epi32(c, MM_madd_epi16(a, b));"),
+        (
+            "dot4",
+            "vpdpbusd",
+            """c = i32xN_dot2(i32xN_and(a, i32xN_splat(0x00FF00FF)), MM_srai_epi16(MM_slli_epi16(b, 8), 8), c);
+            c = i32xN_dot2(MM_srli_epi16(a, 8), MM_srai_epi16(b, 8), c);""",
+        ),
+    )
+}
+
+
+def _extended(
+    base: Target, name: str, feature: Feature, intrinsics: dict[str, str], dots: tuple[Dot, ...]
+) -> Target:
+    """The target with one more feature, which gives each of its vectors these dot products."""
+    *wide, scalar = base.isa.vectors
+    vectors = (
+        dataclasses.replace(x, intrinsics={**x.intrinsics, **_at(x.lanes, intrinsics)}, dots=dots)
+        for x in wide
+    )
+    return base.with_isa(name, vectors=(*vectors, scalar), features=(*base.isa.features, feature))
 
 
 def _on_two_ports(dot: Dot) -> Dot:
@@ -250,12 +287,13 @@ _AVX512_VECTORS = tuple(
 )
 
 _PROBE = """\
-#define NK_CPUID(leaf, r) \\
-    __asm__ volatile("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(0))
-unsigned highest[4], basic[4], extended[4] = {0}, saved = 0;
-NK_CPUID(0, highest);
-NK_CPUID(1, basic);
-if (highest[0] >= 7) NK_CPUID(7, extended);
+#define NK_CPUID(leaf, part, r) \\
+    __asm__ volatile("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(part))
+unsigned highest[4], basic[4], extended[8] = {0}, saved = 0;
+NK_CPUID(0, 0, highest);
+NK_CPUID(1, 0, basic);
+if (highest[0] >= 7) NK_CPUID(7, 0, extended);
+if (extended[0] >= 1) NK_CPUID(7, 1, (extended + 4));
 /* Wide registers can be used only if the operating system saves them on a context switch. */
 if (basic[2] >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");"""
 
@@ -280,6 +318,9 @@ AVX2 = Target(
     ),
     Machine({16: 0.9, 8: 0.5, 4: 0.48, 1: 0.46}),
     Toolchain(("-target", "x86_64-linux-gnu")),
+)
+AVX_VNNI = _extended(
+    AVX2, "avx-vnni", Feature("", "avx_vnni", "(extended[4] >> 4 & 1)"), _AVX_VNNI, _VNNI_DOTS
 )
 _XEON = Machine(
     {16: 0.5, 8: 0.46, 4: 0.45, 1: 0.35},
@@ -306,14 +347,22 @@ AVX512 = dataclasses.replace(AVX2, machine=_XEON).with_isa(
     ),
     attributes_if=(_SPLITS_AVX512, "{},evex512"),
 )
-_VNNI = Feature("avx512vnni", "avx512_vnni", "(extended[2] >> 11 & 1)")
-AVX512_VNNI = AVX512.with_isa(
+AVX512_VNNI = _extended(
+    AVX512,
     "avx512-vnni",
-    vectors=(*map(_with_vnni, _AVX512_VECTORS[:-1]), _AVX512_VECTORS[-1]),
-    features=(*AVX512.isa.features, _VNNI),
+    Feature("avx512vnni", "avx512_vnni", "(extended[2] >> 11 & 1)"),
+    _VNNI,
+    _VNNI_DOTS,
 )
 ZEN4 = dataclasses.replace(AVX512_VNNI, name="zen4", machine=AVX2.machine).with_machine(
     cache_bytes=1024 * 1024,
     spare_adders=True,
     tuned_for=Cores("AuthenticAMD", before="avx512_vp2intersect"),
 )
+
+
+def with_bfloat16(base: Target) -> Target:
+    intrinsics = {"f32xN_dot2": f"{_accumulating('vdpbf16ps')}\nreturn c;"}
+    feature = Feature("", "avx512_bf16", "(extended[4] >> 5 & 1)")
+    dots = (*_VNNI_DOTS, Dot(U16, U16, 2, "dot2", is_bfloat16=True))
+    return _extended(base, f"{base.name}-bf16", feature, intrinsics, dots)

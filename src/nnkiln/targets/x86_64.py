@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from nnkiln.targets import portable
-from nnkiln.targets.x86 import AVX2, AVX512, AVX512_VNNI, extremes
+from nnkiln.targets.x86 import AVX2, AVX512, AVX512_VNNI, AVX_VNNI, extremes, with_bfloat16
 
 _SSE2 = {
     "f32xN_sqrt": "_mm_sqrt_ps(a)",
@@ -102,6 +102,8 @@ _SSE2_ONLY = AVX2.with_isa(
 )
 """It has the widths of AVX2, so that it can run the same kernels on the same weights."""
 
-X86_64 = dataclasses.replace(
-    _SSE2_ONLY, name="x86-64", variants=((AVX512_VNNI, AVX512), (AVX2, _SSE2_ONLY))
+_FAMILIES = ((AVX512_VNNI, AVX512), (AVX_VNNI,), (AVX2, _SSE2_ONLY))
+X86_64 = dataclasses.replace(_SSE2_ONLY, name="x86-64", variants=_FAMILIES)
+X86_64_BF16 = dataclasses.replace(
+    X86_64, name="x86-64-bf16", variants=((with_bfloat16(AVX512_VNNI),), *_FAMILIES)
 )

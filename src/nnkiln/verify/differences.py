@@ -32,7 +32,8 @@ class Tolerance(NamedTuple):
     @staticmethod
     def of(graph: Graph, options: CodeOptions) -> Tolerance:
         has_halves = any(value.dtype == F16 for value in graph.uses)
-        return Tolerance(_FLOAT16 if has_halves or options.weights == "float16" else _FLOAT32)
+        is_rounded = options.weights == "float16" or options.precision == "bfloat16"
+        return Tolerance(_FLOAT16 if has_halves or is_rounded else _FLOAT32)
 
 
 DEFAULT = Tolerance(_FLOAT32)

@@ -10,7 +10,7 @@ from nnkiln.backend.plan.lanes import LANE_TYPES
 from nnkiln.ir.elements import Apply, Element, Load, Number
 from nnkiln.ir.types import BOOL, F16, F32, I32, limits
 
-_CANNOT_OVERFLOW = ("min", "max", "and", "or", "xor", "select", "shr")
+_CANNOT_OVERFLOW = ("min", "max", "and", "or", "xor", "select", "shr", "round_bf16")
 
 
 def simplified(element: Apply) -> tuple[str, tuple[Element, ...]]:

@@ -10,6 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkiln.backend.package.tolerance import MIN_MAGNITUDE, Magnitudes
+from nnkiln.ir import ops
+from nnkiln.ir.control import Control
+from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
 from nnkiln.ir.sizes import Symbol
 from nnkiln.ir.types import F16, F64, Array
@@ -94,7 +97,13 @@ class SelfTest:
 
 
 def tolerance_of(model: Model) -> float:
-    return 2e-2 if _has_float16(model) else 1e-3
+    return 2e-2 if _has_float16(model) or _rounds_to_bfloat16(model.graph) else 1e-3
+
+
+def _rounds_to_bfloat16(graph: Graph) -> bool:
+    bodies = (body for x in graph.nodes if isinstance(x.op, Control) for body in x.op.bodies)
+    is_here = any(node.op == ops.Map("round_bf16") for node in graph.nodes)
+    return is_here or any(map(_rounds_to_bfloat16, bodies))
 
 
 def _has_float16(model: Model) -> bool:

@@ -7,6 +7,7 @@ Nothing here knows C. `backend/emit.py` turns a plan into code, and decides noth
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -92,7 +93,12 @@ def plan(
     # Each family has steps of its own, so only one can be timed.
     families = target.variants if target.variants and not options.timed else ((target,),)
     weights = Weights(target.isa.alignment)
-    parts = [Planner(optimized(each[0]), each, options, weights).plan() for each in families]
+    parts: list[Plan] = []
+    for family, later in itertools.zip_longest(families, families[1:]):
+        # A family that is tuned like the next one is there only for its integer dot products.
+        is_optional = parts and later and family[0].machine is later[0].machine
+        if not is_optional or _has_integer_dots(parts[0]):
+            parts.append(Planner(optimized(family[0]), family, options, weights).plan())
     assert all(part.states == parts[0].states for part in parts)
     return replace(
         parts[0],
@@ -102,6 +108,11 @@ def plan(
         weights_bytes=weights.size,
         arena_bytes=max(part.arena_bytes for part in parts),
     )
+
+
+def _has_integer_dots(planned: Plan) -> bool:
+    nests = (nest for kernel in planned.schedules[0].kernels for nest in kernel.nests)
+    return any(nest.tiling.dot in nest.tiling.vector.integer_dots for nest in nests)
 
 
 class Planner:

@@ -26,7 +26,7 @@ from nnkiln.backend.plan.weights import can_pack
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import extent
 from nnkiln.ir.sizes import Size, Symbol, lower, upper
-from nnkiln.ir.types import BOOL
+from nnkiln.ir.types import BOOL, F32
 from nnkiln.targets import Dot, Target, Vector
 
 _MAX_VECTORS, _MAX_HORIZONTAL_VECTORS, _MAX_WAYS = 8, 4, 4
@@ -136,6 +136,7 @@ def _dot(nest: LoopNest, vector: Vector, along: Symbol | None) -> Dot | None:
         dot
         for dot in vector.dots
         if (dot.data, dot.weights) == (data.dtype, weights.dtype) and extent(last) % dot.depth == 0
+        if dot.is_bfloat16 == (nest.reduction.dtype == F32)
         if is_packable or (is_packed and weights.buffer.is_in_panels and depth == dot.depth)
         if weights.buffer.has_small_weights or not dot.needs_small_weights
     )

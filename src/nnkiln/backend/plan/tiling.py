@@ -176,8 +176,9 @@ def products(reduction: Reduction) -> list[tuple[Element, Element]]:
 def dot_operands(reduction: Reduction) -> tuple[Load[Buffer], Load[Buffer]] | None:
     """The data and the weights, if the reduction sums products of two loads that it widens."""
     match products(reduction):
-        case [(Apply(_, "cast", (Load() as data,)), Apply(_, "cast", (Load() as weights,)))]:
-            return data, weights
+        case [(Apply(_, first, (Load() as data,)), Apply(_, second, (Load() as weights,)))]:
+            if first == second == ("widen_bf16" if reduction.dtype == F32 else "cast"):
+                return data, weights
     return None
 
 

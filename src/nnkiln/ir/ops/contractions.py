@@ -16,8 +16,9 @@ import numpy as np
 from nnkiln.ir.elements import Apply, Element, Index, Operand, cast, reduction
 from nnkiln.ir.ops.base import Anchor, Reach, broadcast_shape, op
 from nnkiln.ir.ops.reductions import check_reduction, ufunc
+from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.sizes import Size, at_most, fixed, fixed_all, product
-from nnkiln.ir.types import F16, F32, F64, I64, Array, DType, Shape, TensorType
+from nnkiln.ir.types import F16, F32, F64, I64, U16, Array, DType, Shape, TensorType
 from nnkiln.support.errors import require
 
 
@@ -26,12 +27,17 @@ def product_type(a: TensorType, b: TensorType, dtype: DType | None) -> DType:
         require(a.dtype == b.dtype and a.dtype.kind != "b", f"{a} and {b} cannot be multiplied")
         return a.dtype
     kinds = {a.dtype.kind, b.dtype.kind, dtype.kind}
-    require(kinds <= set("iu"), f"products of {a} and {b} cannot be summed as {dtype}")
+    is_bfloat16 = (a.dtype, b.dtype, dtype) == (U16, U16, F32)
+    require(
+        kinds <= set("iu") or is_bfloat16, f"products of {a} and {b} cannot be summed as {dtype}"
+    )
     return dtype
 
 
-def _matmul(a: Array, b: Array) -> Any:
+def _matmul(a: Array, b: Array, dtype: DType | None) -> Any:
     """Float16 is summed in float32. Narrow integers go through float64, which is exact and fast."""
+    if (a.dtype, dtype) == (U16, F32):
+        a, b = map(FUNCTIONS["widen_bf16"].evaluate, (a, b))
     if a.dtype.kind == "f":
         return a.astype(F32) @ b.astype(F32) if a.dtype == F16 else a @ b
     if a.dtype.itemsize + b.dtype.itemsize <= 4 and a.shape[-1] < 2**20:
@@ -41,6 +47,8 @@ def _matmul(a: Array, b: Array) -> Any:
 
 def _product(a: Element, b: Element, dtype: DType | None) -> Element:
     dtype = a.dtype if dtype is None else dtype
+    if (a.dtype, dtype) == (U16, F32):
+        a, b = (Apply(F32, "widen_bf16", (x,)) for x in (a, b))
     return Apply(dtype, "mul", (cast(a, dtype), cast(b, dtype)))
 
 
@@ -49,6 +57,7 @@ class MatMul(Anchor):
     """`[..., m, k] @ [..., k, n]`, of one rank; leading axes of size 1 are broadcast.
 
     With `dtype`, the operands are integers of any types, and are multiplied and summed in it.
+    If that is float32, they are uint16 and hold the bits of bfloat16 numbers.
     """
 
     multiplies = True
@@ -62,7 +71,7 @@ class MatMul(Anchor):
         return TensorType(product_type(a, b, self.dtype), (*batch, a.shape[-2], b.shape[-1]))
 
     def evaluate(self, a: Array, b: Array) -> Any:
-        return _matmul(a, b)
+        return _matmul(a, b, self.dtype)
 
     def element(self, index: Index, a: Operand, b: Operand) -> Element:
         *batch, row, column = index
@@ -151,7 +160,8 @@ class Conv(Windowed):
         for tap, seen in self.taps(x, w.shape[:-2]):
             pixels = int(np.prod(seen.shape[:-1]))
             rows = seen.reshape(pixels, self.groups, depth).swapaxes(0, 1)
-            sums = sums + _matmul(rows, w[tap].reshape(depth, self.groups, filters).swapaxes(0, 1))
+            columns = w[tap].reshape(depth, self.groups, filters).swapaxes(0, 1)
+            sums = sums + _matmul(rows, columns, self.dtype)
         return sums.swapaxes(0, 1).reshape(*seen.shape[:-1], w.shape[-1])
 
     def element(self, index: Index, x: Operand, w: Operand) -> Element:

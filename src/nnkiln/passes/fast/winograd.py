@@ -216,7 +216,7 @@ def _term_cost(conv: Value, target: Target) -> float | None:
     """The time of a transformed multiply-add, relative to float; None if there is none."""
     if conv.type.is_float:
         return 1
-    dots = (dot for dot in target.isa.vectors[0].dots if dot.data == I16 == dot.weights)
+    dots = (dot for dot in target.isa.vectors[0].integer_dots if dot.data == I16 == dot.weights)
     return next((x.cost / x.depth for x in dots if conv.args[0].shape[-1] % x.depth == 0), None)
 
 

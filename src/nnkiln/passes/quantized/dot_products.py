@@ -101,7 +101,7 @@ def _of_two_activations(product: Value, a: _Shifted, b: _Shifted, target: Target
     """The second is packed for the dot product as it is computed. Each has an offset."""
     depth, dots = (
         product.args[0].shape[-1],
-        [x for x in target.isa.vectors[0].dots if not x.needs_small_weights],
+        [x for x in target.isa.vectors[0].integer_dots if not x.needs_small_weights],
     )
     dot = next(
         (x for x in dots if _can_recode(a.source, x.data) and _can_recode(b.source, x.weights)),
@@ -128,7 +128,7 @@ def _best_dot(product: Value, source: Value, w: Value, target: Target) -> Dot | 
     is_small = max(map(abs, range_of(w))) <= SMALL_WEIGHT
     usable = [
         dot
-        for dot in target.isa.vectors[0].dots
+        for dot in target.isa.vectors[0].integer_dots
         if _can_recode(source, dot.data) and w.dtype.itemsize <= dot.weights.itemsize
         if is_small or not dot.needs_small_weights
     ]

@@ -123,6 +123,19 @@ uint16_t f16_from_f64(double x)
     return (uint16_t)(sign | (((unsigned)(exponent + 13) << 10) + (unsigned)rint(ldexp(x, 11 - exponent))));
 }
 
+float u16_widen_bf16(uint16_t half)
+{
+    const uint32_t bits = (uint32_t)half << 16;
+    return f32_from_bits(&bits);
+}
+
+/* Ties go to even. */
+uint16_t f32_round_bf16(float x)
+{
+    const uint32_t bits = u32_from_bits(&x);
+    return (uint16_t)(f32_is_nan(x) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
 ANY_t ANY_from_bits(const void *p)
 {
     ANY_t x;

@@ -87,6 +87,8 @@ i32xN i32xN_dot2(i32xN a, i32xN b, i32xN c);
 i32xN i32xN_dot4(i32xN a, i32xN b, i32xN c);
 /* The same for unsigned a, and b within -64..64. */
 i32xN i32xN_dot4_small(i32xN a, i32xN b, i32xN c);
+/* c plus the two products of each lane's bfloat16 halves. */
+f32xN f32xN_dot2(i32xN a, i32xN b, f32xN c);
 
 boolxN boolxN_and(boolxN a, boolxN b);
 boolxN boolxN_or(boolxN a, boolxN b);
@@ -336,6 +338,20 @@ f32xN f32xN_round_f16(f32xN a)
     uint16_t lanes[LANES];
     f32xN_store_16(lanes, a);
     return f32xN_load_f16(lanes);
+}
+
+/* The bits of the nearest bfloat16. Ties go to even. */
+i32xN f32xN_round_bf16(f32xN a)
+{
+    const i32xN bits = i32xN_from_bits(a), sixteen = i32xN_splat(16);
+    const i32xN half = i32xN_add(i32xN_and(i32xN_shr(bits, sixteen), i32xN_splat(1)), i32xN_splat(0x7FFF));
+    const i32xN high = i32xN_shr(i32xN_add(bits, half), sixteen);
+    return i32xN_select(f32xN_is_nan(a), i32xN_splat(0x7FC0), i32xN_and(high, i32xN_splat(0xFFFF)));
+}
+
+f32xN i32xN_widen_bf16(i32xN a)
+{
+    return f32xN_from_bits(i32xN_shl(a, i32xN_splat(16)));
 }
 
 /* The low bits of each lane, as a number from `low` on. */
