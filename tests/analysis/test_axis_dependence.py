@@ -14,9 +14,9 @@ OPS = {
     "elementwise": (lambda x: x * weights(1, 11, 1, 4), [0, 1, 2, 3]),
     "product": (lambda x: x @ weights(4, 5), [0, 1, 2, 3]),
     "convolution": (lambda x: apply(ops.Conv((2, 1), (1, 2)), x, weights(3, 2, 4, 5)), [0, 1, 2]),
-    "pool": (largest, [0, 1, 2]),
+    "pool": (largest, [0, 1, 2, 3]),
     "reduction": (lambda x: tensor.reduce("add", x, [1], keep=True), [0, 2, 3]),
-    "cumulative sum": (lambda x: tensor.cumulate("add", x, 1), []),
+    "cumulative sum": (lambda x: tensor.cumulate("add", x, 1), [0, 2, 3]),
 }
 
 

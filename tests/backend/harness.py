@@ -25,7 +25,7 @@ from nnkiln.passes.options import CodeOptions
 
 SSE2 = "x86-64"
 """Without `with_variants`, this target is the least of its variants."""
-TARGETS = ("generic", "avx2", "avx512", "avx512-vnni", "zen4", SSE2)
+TARGETS = ("generic", "avx2", "avx512", "avx512-vnni", "zen4", SSE2, "avx-vnni")
 """Those that `executed` runs on any machine: through SIMDe, if not natively."""
 WARNINGS = ("-Wall", "-Wextra", "-Werror")
 C99 = ("-std=c99", "-pedantic", *WARNINGS)
@@ -51,13 +51,15 @@ def model_of(function, *inputs, dims=None):
 
 def compiled(model, target, **choices):
     """`target` is a `Target` or its name. Of one with variants, only the least is compiled."""
-    target = targets.find(target) if isinstance(target, str) else target
-    return compile_model(model, replace(target, variants=()), CodeOptions(**choices))
+    options = CodeOptions(**choices)
+    target = targets.find(target, options.precision) if isinstance(target, str) else target
+    return compile_model(model, replace(target, variants=()), options)
 
 
 def with_variants(model, **choices):
     """The model for `x86-64`, as users get it."""
-    return compile_model(model, targets.find("x86-64"), CodeOptions(**choices))
+    options = CodeOptions(**choices)
+    return compile_model(model, targets.find("x86-64", options.precision), options)
 
 
 def write(program, folder):

@@ -17,7 +17,9 @@ _REWRITES = {
     r"#include <immintrin.h>": f'#include "{_HEADER}"',
     r"#define NK_TARGET .*": "#define NK_TARGET",
     r'__asm__\("" : "\+v"\(c\)\);': "",
-    r'(?s)(i32x(\d+)_dot\d\([^{;]*\{\s*)__asm__\("vp(\w+).*?;': r"\1c = vnni_\3_x\2(c, a, b);",
+    r'(?s)([if]32x(\d+)_dot\d\([^{;]*\{[^;]*?)__asm__\("(?:%\{vex%\} )?(v\w+).*?;': (
+        r"\1c = \3_x\2(c, a, b);"
+    ),
     r"(?s)(static int nk_has_instructions\(void\)\n)\{.*?\n\}": r"\1{ return 1; }",
 }
 

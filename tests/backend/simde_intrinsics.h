@@ -23,6 +23,7 @@
 #include <simde/x86/avx512/insert.h>
 #include <simde/x86/avx512/loadu.h>
 #include <simde/x86/avx512/madd.h>
+#include <simde/x86/avx512/maddubs.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mul.h>
@@ -45,13 +46,22 @@
 #define __mmask16 simde__mmask16
 #undef _mm512_madd_epi16 /* its alias has the wrong parameters */
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
-#define vnni_dpbusd_x4 simde_mm_dpbusd_epi32
-#define vnni_dpbusd_x8 simde_mm256_dpbusd_epi32
-#define vnni_dpbusd_x16 simde_mm512_dpbusd_epi32
-#define vnni_dpwssd_x4 simde_mm_dpwssd_epi32
-#define vnni_dpwssd_x8 simde_mm256_dpwssd_epi32
-#define vnni_dpwssd_x16 simde_mm512_dpwssd_epi32
+#define vpdpbusd_x4 simde_mm_dpbusd_epi32
+#define vpdpbusd_x8 simde_mm256_dpbusd_epi32
+#define vpdpbusd_x16 simde_mm512_dpbusd_epi32
+#define vpdpwssd_x4 simde_mm_dpwssd_epi32
+#define vpdpwssd_x8 simde_mm256_dpwssd_epi32
+#define vpdpwssd_x16 simde_mm512_dpwssd_epi32
 
+/* SIMDe has no bfloat16 either. The upper halves are added first, as in the instruction. */
+#define BF16_DOT(lanes, c, a, b) ({ \
+    typedef unsigned words __attribute__((vector_size(4 * lanes))); \
+    typedef __typeof__(c) floats; \
+    c + (floats)((words)a & 0xFFFF0000) * (floats)((words)b & 0xFFFF0000) + \
+        (floats)((words)a << 16) * (floats)((words)b << 16); })
+#define vdpbf16ps_x4(c, a, b) __extension__ BF16_DOT(4, c, a, b)
+#define vdpbf16ps_x8(c, a, b) __extension__ BF16_DOT(8, c, a, b)
+#define vdpbf16ps_x16(c, a, b) __extension__ BF16_DOT(16, c, a, b)
 #define _kand_mask16(a, b) ((a) & (b))
 #define _kor_mask16(a, b) ((a) | (b))
 #define _kxor_mask16(a, b) ((a) ^ (b))

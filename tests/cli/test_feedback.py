@@ -85,7 +85,7 @@ def test_the_cache_can_be_seen_and_cleared(nnkiln, monkeypatch):
 @pytest.mark.parametrize("name", ["INT", "TERM"])
 def test_an_interruption_leaves_nothing_behind(old_outputs, name):
     compiler = Path("compiler").absolute()
-    script = f'[ "$1" = --version ] && exit\nkill -{name} $PPID\nexec sleep 60'
+    script = f'[ "$1" = --version ] && exit\nkill -{name} $PPID\nexec sleep 400'
     compiler.write_text(f"#!/bin/sh\n{script}\n")
     compiler.chmod(0o755)
     done = subprocess.run(
@@ -94,6 +94,7 @@ def test_an_interruption_leaves_nothing_behind(old_outputs, name):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         capture_output=True,
         text=True,
+        timeout=300,
     )
     assert (done.returncode, done.stderr.partition(";")[0]) == (130, "error: interrupted")
     assert not contents("cache/builds")

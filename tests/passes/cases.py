@@ -414,6 +414,9 @@ INTEGERS = {
         [
             lambda x=PIXELS: conv(framed(real(x)), real(weights(3, 3, 8, 2, dtype=I8))),
             lambda x=BYTES: real(x) @ real(weights(6, 3, dtype=I8), weights(1, 3)),
+            lambda x=PIXELS: apply(
+                ConvTranspose((2, 2), (1, 1)), real(x), real(weights(3, 3, 8, 2, dtype=I8))
+            ),
         ],
         [
             lambda x=PIXELS: conv(framed(real(x), 1), real(weights(3, 3, 8, 2, dtype=I8))),

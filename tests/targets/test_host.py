@@ -58,3 +58,23 @@ def test_only_another_architecture_needs_a_cross_compiler(pretend):
     assert all(targets.find(name).toolchain.zig_flags for name in ("avx2", "zen4", "x86-64"))
     pretend("nehalem")
     assert targets.find("avx512").builds_here()
+
+
+def test_a_core_without_avx512_may_still_have_vnni(pretend):
+    assert pretend("zen5", hidden=["avx512f"]) == "avx-vnni"
+
+
+@pytest.mark.parametrize(
+    ("core", "target", "precision"),
+    [
+        ("zen4", "zen4", "bfloat16"),
+        ("zen5", "avx512-vnni", "bfloat16"),
+        ("icelake", "avx512-vnni", "float32"),
+        ("zen3", "avx2", "float32"),
+    ],
+)
+def test_native_code_uses_bfloat16_only_where_it_runs(pretend, core, target, precision):
+    pretend(core)
+    found = targets.find("native", "bfloat16")
+    assert targets.spelled(found) == {"target": target, "precision": precision}
+    assert targets.find(target, precision) is found

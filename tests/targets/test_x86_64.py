@@ -1,5 +1,7 @@
 """One file for every x86-64: it picks the best variant that it can run, and each is right."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from backend import harness
@@ -55,7 +57,13 @@ def test_each_processor_gets_the_best_that_it_has(mixed, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("target", "cpu"), [("avx2", "SandyBridge"), ("avx2", "Haswell,-xsave"), ("avx512", "Haswell")]
+    ("target", "cpu"),
+    [
+        ("avx2", "SandyBridge"),
+        ("avx2", "Haswell,-xsave"),
+        ("avx512", "Haswell"),
+        ("avx-vnni", "Haswell"),
+    ],
 )
 def test_code_for_a_newer_processor_gives_a_status(target, cpu):
     model, runs = networks.mixed()
@@ -68,7 +76,7 @@ def test_only_dot_products_of_bytes_ask_for_vnni(mixed):
     w = constant(np.eye(32, dtype=F32) + 1)
     floats = harness.with_variants(harness.model_of(lambda x: [x @ w], (F32, (16, 32))), threads=2)
     assert [each.name for each in floats.variants] == ["avx512", "avx2", "sse2"]
-    assert [each.name for each in mixed[0].variants] == ["avx512-vnni", "avx2", "sse2"]
+    assert [each.name for each in mixed[0].variants] == ["avx512-vnni", "avx-vnni", "avx2", "sse2"]
 
 
 def test_weights_are_stored_once_for_each_layout():
@@ -78,9 +86,26 @@ def test_weights_are_stored_once_for_each_layout():
     assert program.weights_bytes == 3 * 64 * 64 * 4
 
 
-@pytest.mark.parametrize("name", ["avx512-vnni", "avx2"])
+@pytest.mark.parametrize("name", ["avx512-vnni", "avx-vnni", "avx2"])
 def test_a_variant_has_the_very_code_of_its_own_target(mixed, name):
     own = harness.compiled(networks.mixed()[0], name).code
     kernels = own[: own.index("NK_KERNEL int run_steps")]
     unprefixed = mixed[0].code.replace(f"{name.replace('-', '_')}_", "")
     assert " ".join(kernels.split()) in " ".join(unprefixed.split())
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_avx_vnni_has_no_instruction_of_avx512(compiler, tmp_path):
+    """The two share a mnemonic. Only AVX-512's encoding starts with the byte 0x62."""
+    emulated.old_x86("max", compiler)
+    harness.write(harness.compiled(networks.mixed()[0], "avx-vnni"), tmp_path)
+    harness.output_of(compiler, "-O2", *harness.C99, "-c", "net.c", cwd=tmp_path)
+    listing = harness.output_of("objdump", "-dw", tmp_path / "net.o").decode()
+    assert "vpdpbusd" in listing
+    assert ":\t62 " not in listing
+
+
+def test_avx_vnni_is_right_with_a_compiler_that_lacks_it(mixed):
+    program = harness.compiled(networks.mixed()[0], "avx-vnni")
+    older = replace(program, code=program.code.replace("avxvnniintrin.h", "missing.h"))
+    assert harness.differences(harness.executed(older, mixed[1]), mixed[2]) == {}

@@ -8,8 +8,8 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -50,20 +50,35 @@ class Tool:
         return (*ZIG, self.names[0], *self.zig_flags) if has_zig else None
 
     def run(self, command: Command, *arguments: str) -> str:
-        """Run it, and return what it prints."""
+        with self.started(command, *arguments) as wait:
+            return wait()
+
+    @contextmanager
+    def started(self, command: Command, *arguments: str) -> Iterator[Callable[[], str]]:
+        """Gives a function that waits for the tool's output. Leaving the block ends the tool."""
         name = f"the {self.title} `{shlex.join(command)}`"
-        with attempting(f"run {name}", self._hint), progress.stage(f"running {name}"):
-            done = subprocess.run(
+        with attempting(f"run {name}", self._hint):
+            process = subprocess.Popen(
                 (*command, *arguments),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 errors="replace",
             )
-        if done.returncode:
-            output = [line[:300] for line in done.stdout.splitlines()[:12]]
-            raise NnkilnError(f"{name} failed with status {done.returncode}", *output, self._hint)
-        return done.stdout
+
+        def wait() -> str:
+            with progress.stage(f"running {name}"):
+                output, _ = process.communicate()
+            if status := process.returncode:
+                lines = [line[:300] for line in output.splitlines()[:12]]
+                raise NnkilnError(f"{name} failed with status {status}", *lines, self._hint)
+            return output
+
+        with process:
+            try:
+                yield wait
+            finally:
+                process.kill()
 
     @property
     def _hint(self) -> str:
@@ -117,15 +132,14 @@ def build_library(
     """Compiles the sources side by side, while this thread calls `meanwhile`."""
     compiler, flags = find_compiler(), ("-O2", "-fPIC", "-pthread")
     objects = [source.with_suffix(".o") for source in sources]
-    with (
-        progress.stage(f"running the C compiler `{compiler}`"),
-        ThreadPoolExecutor(len(sources)) as pool,
-    ):
-        pairs = zip(sources, objects, strict=True)
-        jobs = [pool.submit(compiler.run, *flags, "-c", str(c), "-o", str(o)) for c, o in pairs]
+    with ExitStack() as running:
+        steps = (
+            (*flags, "-c", str(x), "-o", str(y)) for x, y in zip(sources, objects, strict=True)
+        )
+        waits = [running.enter_context(C_COMPILER.started(compiler.command, *x)) for x in steps]
         meanwhile()
-        for job in jobs:
-            job.result()
+        for wait in waits:
+            wait()
     compiler.run(*flags, "-shared", "-o", str(library), *map(str, objects), "-lm")
     for path in objects:
         path.unlink(missing_ok=True)

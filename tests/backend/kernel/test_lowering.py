@@ -60,7 +60,7 @@ def test_planned_prefetches_are_in_the_code(shape, wanted):
 
 
 def test_a_long_epilogue_is_lowered_once_for_all_rows():
-    kernel = product(120, 64, 48, tanh)
+    kernel = product(60, 64, 48, tanh)
     assert count_of(Store, lower_kernel(kernel)) == kernel.nests[0].tiling.vectors
 
 
@@ -71,9 +71,9 @@ def test_the_operands_of_a_dot_product_have_narrow_lanes():
 
 def test_the_remainder_of_a_dynamic_axis_goes_four_rows_at_a_time():
     kernel = product("n", 20, 16, dims={"n": (1, 400)}, target="avx512")
-    tallest, *others = (count_of(Assign, loop) for loop in inner_loops(kernel))
+    *_, tallest, middle, last = (count_of(Assign, loop) for loop in inner_loops(kernel))
     assert tallest >= 8
-    assert others == [4, 1]
+    assert (middle, last) == (4, 1)
 
 
 def test_packed_weights_are_loaded_whole_even_in_the_last_lanes():

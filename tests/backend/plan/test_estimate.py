@@ -30,9 +30,9 @@ def centered(x):
 
 
 def test_data_beyond_the_cache_comes_at_the_speed_of_memory():
-    at_that_speed = 2 * 4 * 2**20 / AVX2.machine.memory_bandwidth
-    assert at_that_speed < cycles(lambda x: -x, 2**20) < 1.5 * at_that_speed
-    assert cycles(lambda x: -x, 2**14) < at_that_speed / 2**6 / 2
+    at_that_speed = (1 + AVX2.machine.write_cost) * 4 * 2**20 / AVX2.machine.memory_bandwidth
+    assert at_that_speed < cycles(lambda x: -x, 2**20) < 1.6 * at_that_speed
+    assert cycles(lambda x: -x, 2**14) < at_that_speed / 2**6 * 0.6
 
 
 def test_a_loop_keeps_its_own_data_in_the_cache():

@@ -9,12 +9,12 @@ from nnkiln.ir.types import F32
 
 
 def test_one_row_gets_a_wide_tile_and_no_second_copy_of_the_weights():
-    kernel = product("n", 64, 96, dims={"n": (1, 512)})
+    kernel = product("n", 512, 64, dims={"n": (1, 512)})
     small, main = (nest.tiling for nest in kernel.nests)
     assert small.rows == 1 < main.rows
     assert small.panel == main.vectors < small.vectors
     assert sum(parameter.packing is not None for parameter in kernel.parameters) == 1
-    assert small.cycles < 1.15 * product(1, 64, 96).nests[0].tiling.cycles
+    assert small.cycles < 1.15 * product(1, 512, 64).nests[0].tiling.cycles
 
 
 def test_sizes_that_are_always_large_need_one_version():

@@ -146,7 +146,7 @@ def test_integer_tiles_are_exact_at_the_limits(channels, points):
         return [apply(ops.Conv((1, 1), (1, 1), 1, I32), framed, constant(w))]
 
     model = harness.model_of(conv, *runs[0])
-    for name in ("avx2", "zen4"):
+    for name in ("avx2", "avx512"):
         program = harness.compiled(model, name)
         sizes = {
             x.result.shape[-1] // channels for x in program.steps if x.operation == "winograd_input"

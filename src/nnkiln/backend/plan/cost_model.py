@@ -276,7 +276,9 @@ class CostModel:
             in_lanes = self.along in load.symbols
             is_packed = in_lanes and (bool(self.plain.dot) or can_pack(load, self.nest))
             cycles = self.vector_cycles if is_packed else self._access_cycles(load)
-            is_shared = in_lanes and not load.symbols.issuperset(self.nest.axes)
+            is_shared = in_lanes and any(
+                self.lengths[x] > 1 for x in set(self.nest.axes) - load.symbols
+            )
             step = upper(sizes.stride(load.address, self.reduction.axes[-1]) or 0)
             row = 0 if can_pack(load, self.nest) else step * load.dtype.itemsize
             # Rows that are a power of two apart can use only some sets of the cache.

@@ -50,6 +50,8 @@ def pack_windows(layer: Layer, target: Target) -> Iterator[Alternative]:
     conv = layer.anchor
     if not (isinstance(conv.op, ops.Conv) and conv.op.groups == 1 and conv.dtype == F32):
         return
+    if not isinstance(conv.args[1].op, ops.Constant):  # Others would be transposed at run time.
+        return
     has_room = as_rows(conv).type.max_bytes <= max(conv.type.max_bytes, target.machine.cache_bytes)
     if layer.is_moved and has_room and conv.type.is_fixed and target.lanes > 1:
         yield Alternative(partial(_by_columns, layer), operations_of(conv, target))

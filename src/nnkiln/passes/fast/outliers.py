@@ -45,9 +45,11 @@ class OutlierGuard:
             # The magnitude of input that would contribute as much to a result as the bias does.
             floor = np.abs(_bias(conv, epilogue)) @ norms / total
             ceiling = _MAX_SUM * min(gains.min(), 1) / max(norms.max(), 1)
-            self._gains, self._floor, self._ceiling = (
-                constant(x, F32)
-                for x in (gains.reshape(*[1] * (conv.rank - 1), -1), floor, ceiling)
+            self._gains = constant(gains.reshape(*[1] * (conv.rank - 1), -1), F32)
+            # These are vectors, since an integer scalar would be a part of the code.
+            self._floor, self._ceiling = (
+                constant(np.abs([x], dtype=F32).view(I32))
+                for x in (floor, np.fmin(ceiling, _MAX_SUM))
             )
         self._conv, self._ratio = conv, _MAX_RATIO if points <= 36 else _MAX_RATIO_OF_LARGE_TILES
 
@@ -60,10 +62,9 @@ class OutlierGuard:
             pixels = tensor.reduce("max", magnitude(samples * self._gains), [-1])
             # A pixel of zeros is padding or masked, and says nothing of the scale: count it as 1.
             sizes = tensor.where(tensor.equal(pixels, 0), _bits(1), pixels)
-            smallest = tensor.maximum(tensor.reduce("min", sizes), magnitude(self._floor))
+            smallest = tensor.maximum(tensor.reduce("min", sizes), self._floor)
             allowed = smallest + (_bits(self._ratio) - _bits(1))  # adds to the exponent
-            is_finite = largest <= tensor.minimum(magnitude(self._ceiling), _bits(_MAX_SUM))
-            return is_finite & (largest <= allowed)
+            return ((largest <= self._ceiling) & (largest <= allowed)).reshape(())
 
 
 def _bias(conv: Value, epilogue: Sequence[Value]) -> Array:
