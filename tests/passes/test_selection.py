@@ -193,3 +193,11 @@ def test_each_of_two_convolutions_in_one_sum_gets_its_algorithm():
     )
     found = harness.interpreted(pipeline.optimized(model, targets.find("avx512")), runs)
     assert harness.differences(found, harness.interpreted(model, runs), 2e-5) == {}
+
+
+def test_a_layer_whose_epilogue_forks_is_chosen_for_once():
+    def forked(x):
+        y = conv((3,), 256, dilation=18)(x)
+        return -y * (y + 1)
+
+    assert chosen(forked, (1, 33, 256)).count("clipped_conv") == 1

@@ -79,6 +79,11 @@ Algorithm: TypeAlias = Callable[[Layer, Target], Iterable[Alternative]]
 
 def select_algorithms(algorithms: Sequence[Algorithm], target: Target, estimate: Estimate) -> Rule:
     decided: dict[object, int] = {}
+    built = set[Node]()
+
+    def is_open(value: Value) -> bool:
+        """A long epilogue may end twice, but what an algorithm has built is not chosen again."""
+        return type(value.op) in (ops.Conv, ops.MatMul, ops.Pool) and value.node not in built
 
     def cheapest(layer: Layer) -> Value:
         anchor, start = layer.anchor, next_serial()
@@ -97,10 +102,12 @@ def select_algorithms(algorithms: Sequence[Algorithm], target: Target, estimate:
                     graph = _alone((way.sketch or way.build)(), layer, start)
                     if (cycles := estimate(graph) / (1 if at else _MIN_GAIN)) < least:
                         decided[key], least = at, cycles
-        return ways[decided[key]].build()
+        root = ways[decided[key]].build()
+        built.update(in_order([root.node], lambda node: node.serial < start))
+        return root
 
     def select_algorithms(value: Value, uses: Uses) -> Value | None:
-        anchors, epilogue = run_ending_at(value, uses, lambda x: isinstance(x.op, ops.Anchor))
+        anchors, epilogue = run_ending_at(value, uses, is_open)
         root = value
         # Only one anchor can take the epilogue with it. The others are chosen on their own.
         for other in anchors[1:]:
