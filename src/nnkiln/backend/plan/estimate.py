@@ -18,6 +18,7 @@ from nnkiln.backend.plan.kernels import Body
 from nnkiln.backend.plan.loop_nest import Buffer, Space
 from nnkiln.backend.plan.statements import Branch, Call, Repeat, Statement, reads, writes
 from nnkiln.backend.plan.tile_search import choose_tiling
+from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Operand, extent, lookups
 from nnkiln.ir.graph import Graph
@@ -27,6 +28,8 @@ from nnkiln.targets import Machine, Target
 _FITS, _OVERFLOWS = 0.6, 1.4
 """Reuse distances, in sizes of the cache, between which misses rise from none to all."""
 _MAX_HISTORY = 16
+_INSTRUCTIONS_A_PERCENT = 300
+"""How many instructions an algorithm may add to make a layer 1% faster."""
 
 
 class Traffic(NamedTuple):
@@ -54,22 +57,21 @@ class Demand(NamedTuple):
 
 
 def estimator(target: Target) -> Callable[[Graph], float]:
-    """A function that gives the cycles of a graph. It plans equal kernels once."""
-    known: dict[tuple[str, int], float] = {}
-
-    def computing(body: Body, repeats: int) -> float:
-        if (key := (body.signature, repeats)) not in known:
-            known[key] = sum(choose_tiling(nest, target, repeats).cycles for nest in body.nests)
-        return known[key]
+    """A function that gives the cycles of a graph, plus a price for its code's length."""
+    machine, known = target.machine, dict[tuple[str, int], list[Tiling]]()
 
     def estimate(graph: Graph) -> float:
         inputs = [Operand(x.type, row_major(x.type, Space.ARGUMENT).load) for x in graph.inputs]
         outputs = [[row_major(y.type, Space.ARGUMENT)] for y in graph.outputs]
-        body_of = cache(Body)
-        return sum(
-            each.cycles(computing(body_of(each.call), each.repeats), target.machine)
-            for each in demands(bufferize(graph, inputs, outputs), target.machine, body_of)
-        )
+        body_of, cycles, lengths = cache(Body), 0.0, dict[str, float]()
+        for each in demands(bufferize(graph, inputs, outputs), machine, body_of):
+            body = body_of(each.call)
+            if (key := (body.signature, each.repeats)) not in known:
+                known[key] = [choose_tiling(nest, target, each.repeats) for nest in body.nests]
+            cycles += each.cycles(sum(tiling.cycles for tiling in known[key]), machine)
+            lengths[body.signature] = sum(tiling.instructions for tiling in known[key])
+        price = machine.fetch_cycles + cycles / 100 / _INSTRUCTIONS_A_PERCENT
+        return cycles + price * sum(lengths.values())
 
     return estimate
 

@@ -81,9 +81,11 @@ def cheapest(
                 best, least = (models[0], shape), total
     assert best is not None
     (model, shape), panels = best, best[1].vectors // (panel or best[1].vectors)
-    cycles, _, looped = model.cost(shape)
+    cycles, instructions, looped = model.cost(shape)
     found = replace(model.plain, **shape._asdict())
-    return replace(found, panels=panels, looped_epilogues=looped, cycles=cycles)
+    return replace(
+        found, panels=panels, looped_epilogues=looped, cycles=cycles, instructions=instructions
+    )
 
 
 def _variants(nest: LoopNest) -> Iterator[LoopNest]:

@@ -58,6 +58,8 @@ class Tiling:
     """The tiles, as (rows, vectors), in which one copy of the epilogue serves all rows."""
     cycles: float = 0
     """What the cost model expects the whole nest to take, with its data in the cache."""
+    instructions: float = 0
+    """And how long it expects the code to be."""
 
     def length(self, axis: Symbol) -> int:
         return self.assumed(extent(axis))
