@@ -225,10 +225,9 @@ def checked_indices(indices: Value, size: Liftable, from_end: bool = True) -> Va
     """
     require(indices.dtype.kind in "iu", f"{indices.type} cannot be indices")
     indices = indices.astype(I64)
-    if from_end:
-        indices = where(indices < 0, indices + size, indices)
-    check((indices >= 0) & (indices < size), ops.Fault.BAD_INDEX)
-    return indices
+    limit = lift(size, I64)
+    check((indices >= (-limit if from_end else 0)) & (indices < limit), ops.Fault.BAD_INDEX)
+    return where(indices < 0, indices + limit, indices) if from_end else indices
 
 
 def take(x: Value, indices: Value, axis: int) -> Value:

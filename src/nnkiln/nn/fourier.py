@@ -14,6 +14,7 @@ from nnkiln.support.errors import require
 
 _MAX_DIRECT_LENGTH = 64
 """The longest DFT that is one matrix product. A longer one is factored, unless it is prime."""
+_MAX_TWO_STAGES, _RADIX = 1024, 16
 _MAX_PRIME_LENGTH = 4096
 
 
@@ -43,7 +44,10 @@ def _roots(rows: int, columns: int, length: int, sign: int) -> Array:
 
 def transform(x: Complex, length: int, sign: int) -> Complex:
     """The DFT of the last axis, by Cooley-Tukey. `sign` is -1, or 1 for the unscaled inverse."""
-    rows = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
+    factors = [n for n in range(1, math.isqrt(length) + 1) if length % n == 0]
+    # Two stages do for a short length. A longer one takes fewer multiplications in three or more.
+    short = [n for n in factors[1:] if n <= _RADIX] * (length > _MAX_TWO_STAGES)
+    rows = max(short or factors)
     if length <= _MAX_DIRECT_LENGTH or rows == 1:
         require(
             length <= _MAX_PRIME_LENGTH,

@@ -103,7 +103,9 @@ def _propagated(chain: Sequence[Value]) -> _Channels:
     width = fixed(chain[-1].shape[-1])
     for value in chain:
         if (weights := _dense_weights(value)) is not None:
-            found[value] = _Channels(~weights.reshape(-1, width).any(0), np.zeros(width, I32))
+            found[value] = _Channels(
+                np.asarray(~weights.reshape(-1, width).any(0)), np.zeros(width, I32)
+            )
         else:
             found[value] = _after(
                 value, [found.get(x) or _of_constant(x, width) for x in value.args]
