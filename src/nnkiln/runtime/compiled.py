@@ -34,7 +34,6 @@ class CompiledRunner(Runner):
         self._call = bridge.function(
             self.library.functions, self._handle, self._lock, self.inputs, self.outputs
         )
-        self._dynamic_outputs = [info for info in self.outputs if info.shape != info.max_shape]
 
     def _new_instance(self) -> Array:
         """A `net_model`. The checksums are skipped, since `library.load` has verified them."""
@@ -54,14 +53,14 @@ class CompiledRunner(Runner):
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
         try:  # as `within_memory` does, whose overhead exceeds a small model's whole run
             result = self._call(inputs)
-            if type(result) is not dict or self._dynamic_outputs:
+            if type(result) is not dict or bridge.AXES in result:
                 return self._slow_path(inputs, result)
         except MemoryError as error:
             raise out_of_memory() from error
         return result
 
     def _slow_path(self, inputs: Mapping[str, Any], result: Any) -> dict[str, Array]:
-        """Convert or refuse inputs that the bridge rejected, raise faults, trim dynamic outputs."""
+        """Convert or refuse inputs that the bridge rejected, raise faults, trim measured outputs."""
         if isinstance(result, int):
             arrays, _ = checked(inputs, self.inputs, self._sizes)
             if result == Status.BAD_ARGUMENT:
@@ -71,10 +70,11 @@ class CompiledRunner(Runner):
         if isinstance(result, int):
             raise NnkilnError(Status(result).meaning)
         outputs: dict[str, Array] = result
-        axes = iter(result.pop(bridge.AXES, ()))
-        for info in self._dynamic_outputs:
-            used = [next(axes) if isinstance(size, str) else size for size in info.shape]
-            outputs[info.name].resize(used, refcheck=False)
+        if bridge.AXES in result:
+            axes = iter(result.pop(bridge.AXES))
+            for info in self.outputs:
+                used = [next(axes) if isinstance(size, str) else size for size in info.shape]
+                outputs[info.name].resize(used, refcheck=False)
         return outputs
 
     def _reset(self) -> None:

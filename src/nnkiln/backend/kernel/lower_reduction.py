@@ -34,6 +34,8 @@ Position: TypeAlias = tuple[int, int]
 
 AHEAD = Var(Builtin.ADDRESS, "ahead")
 """How many bytes into the weights the prefetching has got."""
+PACE = Var(Builtin.ADDRESS, "pace")
+"""How many it moves in a step, where that depends on a dynamic size."""
 _TESTED_AT_ONCE = 256
 """In a sum that skips terms: how many are tested before those that pass are added."""
 
@@ -173,12 +175,16 @@ class ReductionLowering:
         context, prefetch = self.context, self.context.plan.order.prefetch
         if prefetch is None:
             return
-        offsets = range(0, prefetch.step * steps, context.plan.order.line_bytes)
+        line, advance = context.plan.order.line_bytes, prefetch.step * steps
+        offsets = range(0, max(sizes.lower(advance), 1), line)
         for load, offset in itertools.product(prefetch.loads, offsets):
             weights = context.parameters[context.plan.pointers[load].parameter]
             place = arithmetic("add", cast(weights, Builtin.ADDRESS), AHEAD)
             self.code.add(nodes.Prefetch(arithmetic("add", place, offset) if offset else place))
-        self.code.add(Assign(AHEAD, Const(AHEAD.type, prefetch.step * steps), is_increment=True))
+        moved: Expr = Const(AHEAD.type, advance) if isinstance(advance, int) else PACE
+        if moved is PACE and steps > 1:
+            moved = arithmetic("mul", PACE, steps)
+        self.code.add(Assign(AHEAD, moved, is_increment=True))
 
     def _updates(self, tile: Tile, cells: Sequence[Position]) -> list[tuple[int, int, int]]:
         """Row, vector and step of each term, in an order that keeps few loads in registers."""

@@ -11,7 +11,7 @@ import numpy as np
 from nnkiln.backend.kernel import nodes
 from nnkiln.backend.kernel.builder import Builder
 from nnkiln.backend.kernel.context import OUTER, Context, Run, Tile
-from nnkiln.backend.kernel.lower_reduction import AHEAD, Position, ReductionLowering
+from nnkiln.backend.kernel.lower_reduction import AHEAD, PACE, Position, ReductionLowering
 from nnkiln.backend.kernel.nodes import SHARE, Aggregate, Const, Expr, Function, Var, arithmetic
 from nnkiln.backend.kernel.types import ArrayType, Builtin, PointerType
 from nnkiln.backend.kernel.vectorize import Cell
@@ -65,8 +65,12 @@ class _NestLowering:
         self.tiling, self.nest = context.tiling, context.nest
 
     def lower(self) -> None:
-        if self.order.prefetch:
+        if prefetch := self.order.prefetch:
             self.code.add(nodes.Declare((AHEAD,), self._first_prefetch()))
+            if not isinstance(prefetch.step, int):
+                self.code.add(
+                    nodes.Let(PACE, nodes.cast(self.context.index(prefetch.step), PACE.type))
+                )
         whole = {axis: [Run(0, extent(axis))] for axis in self.nest.all_axes}
         for tile in self.context.tiles(OUTER, self.order.loops, whole):
             self._lower_tile(tile)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.backend.plan.weights import can_pack
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Load, extent
-from nnkiln.ir.sizes import Minimum, Symbol, upper
+from nnkiln.ir.sizes import Minimum, Size, Symbol, upper
 from nnkiln.targets import Machine
 
 _MAX_PREFETCHED_PASSES = 64
@@ -40,7 +39,8 @@ class Prefetch(NamedTuple):
 
     loads: list[Load[Buffer]]
     distance: int
-    step: int
+    step: Size
+    """With fewer rows at run time there are fewer passes, and it is larger."""
     trip_bytes: int = 0
     """If threads split the weights, how many bytes of them one trip of the split loop reads."""
 
@@ -97,13 +97,13 @@ def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch
     streams = [load for load in shared if load.buffer is panels.buffer]
     batch = [loop for loop in others if loop.axis in panels.symbols]
     repeats = [loop for loop in others if loop not in batch]
-    passes = math.prod(tiling.length(loop.axis) for loop in repeats)
-    passes = max(passes * -(-tiling.length(across) // tiling.rows), 1)
+    passes = sizes.product(extent(loop.axis) for loop in repeats)
+    passes = sizes.maximum(passes * sizes.ceil_div(extent(across), tiling.rows), 1)
     # Large weights come from memory, so the next group is prefetched during the passes over this
     # one. Nothing hides the wait for the first group, so groups are then small.
     prefetches = (
         panels.buffer.bytes > machine.cache_bytes // 5
-        and passes <= _MAX_PREFETCHED_PASSES
+        and tiling.assumed(passes) <= _MAX_PREFETCHED_PASSES
         and vectors.width > 1
         and tiling.panels == 1
         and all(can_pack(load, nest) for load in streams)
@@ -124,7 +124,7 @@ def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch
         groups = [TileLoop(columns, 1, panel * in_group)]
     step = panel * panels.dtype.itemsize * tiling.depth
     distance = (groups[0].width if groups else upper(length)) * column_bytes
-    prefetch = Prefetch(streams, distance, -(-step // passes)) if prefetches else None
+    prefetch = Prefetch(streams, distance, sizes.ceil_div(step, passes)) if prefetches else None
     return [*batch, *groups, *repeats, *rows, vectors], prefetch
 
 

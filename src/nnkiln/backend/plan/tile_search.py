@@ -30,6 +30,7 @@ from nnkiln.ir.types import BOOL, F32
 from nnkiln.targets import Dot, Target, Vector
 
 _MAX_VECTORS, _MAX_HORIZONTAL_VECTORS, _MAX_WAYS = 8, 4, 4
+_MAX_STREAMS = 4
 _MAX_POINTERS = 7
 """The most rows of a tile in which each row needs a register for its address."""
 _MIN_SPLIT_TAPS = 16
@@ -157,7 +158,7 @@ def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
                 yield Shape(across=axis, rows=rows)
         return
     others: list[Symbol | None] = [axis for axis in plain.nest.axes if axis is not plain.along]
-    counts = range(panel, _MAX_VECTORS + 1, panel) if panel else _vector_counts(model)
+    counts = _panel_counts(model, panel) if panel else _vector_counts(model)
     for across in others[:-3:-1] or [None]:
         slides = 0 if model.reduction.payload else _slides(model, across)
         shared = sum(read.in_lanes and across not in read.load.symbols for read in model.reads)
@@ -189,6 +190,14 @@ def _row_counts(plain: Tiling, across: Symbol | None) -> range:
     return range(
         1, min(max(plain.length(across), 1), MAX_ROWS if is_regular else _MAX_POINTERS) + 1
     )
+
+
+def _panel_counts(model: CostModel, panel: int) -> range:
+    """Each panel of each load is a stream of its own, and a processor follows only a few."""
+    loads = [read.load for read in model.reads if read.in_lanes]
+    is_large = any(load.buffer.bytes > model.machine.cache_bytes for load in loads)
+    most = max(_MAX_STREAMS // len(loads), 1) * panel if is_large else _MAX_VECTORS
+    return range(panel, min(most, _MAX_VECTORS) + 1, panel)
 
 
 def _vector_counts(model: CostModel) -> range:

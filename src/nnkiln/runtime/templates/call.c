@@ -5,6 +5,7 @@
  *     BRIDGE_SIZES               how many sizes the inputs give
  *     bridge_shapes[]            each input's rank and then its axes; -1 for a dynamic one
  *     bridge_find_sizes(shapes, sizes)  takes the sizes from the inputs' shapes; 0 if they disagree
+ *     bridge_result_shape(result, sizes, shape)  gives the rank, up to BRIDGE_MAX_RANK; 0 if fixed
  *     bridge_run(m, data, sizes) calls net_run with the inputs' and the results' data
  *
  * It is written against the stable ABIs of CPython and NumPy, and so needs neither's headers.
@@ -47,9 +48,13 @@ enum { ONE_ARGUMENT = 0x8, EQUAL = 2, CONTIGUOUS_AND_ALIGNED = 0x101 };
     X(int, PyGILState_Ensure, (void)) \
     X(void, PyGILState_Release, (int)) \
     X(Object *, PyLong_FromLong, (long)) \
+    X(Object *, PyLong_FromLongLong, (long long)) \
+    X(Object *, PyObject_CallFunctionObjArgs, (Object *, ...)) \
     X(Object *, PyObject_CallNoArgs, (Object *)) \
     X(int, PyObject_RichCompareBool, (Object *, Object *, int)) \
     X(Object *, PyTuple_GetItem, (Object *, intptr_t)) \
+    X(Object *, PyTuple_New, (intptr_t)) \
+    X(int, PyTuple_SetItem, (Object *, intptr_t, Object *)) \
     X(void, Py_DecRef, (Object *)) \
     X(void, Py_IncRef, (Object *))
 
@@ -58,7 +63,7 @@ PYTHON_FUNCTIONS(DECLARE)
 static const void *PyDict_Type;
 
 /* A runner's context is a tuple of these, then a name and a dtype for each input, then a key and a
- * function that makes the array for each result. */
+ * function that makes the array for each result. That takes the shape, unless it is fixed. */
 enum { INSTANCE, ACQUIRE, RELEASE, PAIRS };
 enum { TENSORS = NET_INPUTS + BRIDGE_RESULTS };
 
@@ -120,12 +125,26 @@ static Object *bridge_reraise(Object *context)
     return NULL;
 }
 
+static Object *bridge_new_result(Object *make, int result, const int64_t *sizes)
+{
+    int64_t lengths[BRIDGE_MAX_RANK + 1];
+    const int rank = bridge_result_shape(result, sizes, lengths);
+    if (!rank) return PyObject_CallNoArgs(make);
+    Object *shape = PyTuple_New(rank), *length = shape;
+    for (int axis = 0; length && axis < rank; axis++) {
+        if ((length = PyLong_FromLongLong(lengths[axis]))) PyTuple_SetItem(shape, axis, length);
+    }
+    Object *array = length ? PyObject_CallFunctionObjArgs(make, shape, NULL) : NULL;
+    Py_DecRef(shape);
+    return array;
+}
+
 static Object *bridge_run_on(Object *context, Object **arrays, const int64_t *sizes)
 {
     net_model *m = (net_model *)((Array *)PyTuple_GetItem(context, INSTANCE))->data;
     void *data[TENSORS + 1];
     for (int i = 0; i < TENSORS; i++) {
-        if (i >= NET_INPUTS) arrays[i] = PyObject_CallNoArgs(bridge_pair(context, i, 1));
+        if (i >= NET_INPUTS) arrays[i] = bridge_new_result(bridge_pair(context, i, 1), i - NET_INPUTS, sizes);
         if (!arrays[i]) return NULL;
         data[i] = ((Array *)arrays[i])->data;
     }
