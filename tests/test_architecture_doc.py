@@ -9,7 +9,7 @@ from runtime import models
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
-LAYER = """(float[4,16] x) => (float[4,16] y) {
+LAYER = """(float[6,16] x) => (float[6,16] y) {
     [dense] h = Gemm<transB=1>(x, w, b) [act] y = Relu(h) }"""
 
 

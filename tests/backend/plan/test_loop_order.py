@@ -3,6 +3,7 @@
 from backend.plan.planned import convolution, only_kernel, planned, product, weights
 
 from nnkiln.ir.elements import extent
+from nnkiln.ir.sizes import lower, upper
 from nnkiln.ir.types import F32
 
 CACHE_BYTES = 512 * 1024
@@ -77,3 +78,9 @@ def test_a_short_kernel_is_split_only_if_its_operand_is_spread_over_the_cores():
 
     assert last_shares(lambda x: [x @ weights(64, 8)]) == 1
     assert last_shares(lambda x: [x @ weights(64, 64) @ weights(64, 8)]) == 2
+
+
+def test_with_fewer_rows_at_run_time_the_prefetching_moves_faster():
+    nest = product("n", 512, 768, dims={"n": (1, 96)}).nests[-1]
+    bytes_a_step = nest.tiling.vectors * nest.tiling.vector.lanes * 4
+    assert lower(nest.order.prefetch.step) < upper(nest.order.prefetch.step) == bytes_a_step

@@ -9,9 +9,11 @@ Adding data to weights is only as accurate as the plain product if both have one
 the weights of each term and then of each column are scaled to a root mean square of 1, and at run
 time so is each row of data. A flag makes the kernel fall back to the plain product:
 
-- for weights with zeros, as in a bank of filters or a pruned layer, since a column would get the
-  rounding error of data that it should ignore. That flag is in the parameter file, since the
+- for weights with many zeros, as in a bank of filters or a pruned layer, since a column would get
+  the rounding error of data that it should ignore. That flag is in the parameter file, since the
   same code has to serve retrained weights;
+- for a band with a row whose energy is nearly all in terms that have a zero weight. Weights that
+  were once float16 have a few by chance;
 - for a band with a row that cannot be scaled: one that is not finite, huge, tiny or all zeros.
 """
 
@@ -42,7 +44,9 @@ _MIN_NORM, _MAX_NORM = 2.0**-50, 2.0**50
 _TINY, _MIN_DENSITY = 2.0**-8, 0.6
 """The share of each scaled column that has to exceed `_TINY`. Of Gaussian weights, 99.7% do."""
 _ZERO = 2.0**-40
-"""A scaled weight below this counts as zero: training leaves none so small by chance."""
+"""A scaled weight below this counts as zero."""
+_MAX_IGNORED = 15 / 16
+"""The share of a row's energy that may be in terms with a zero weight."""
 _MIN_ROWS = 16
 """A product with fewer rows is bound by loading its weights, not by multiplying."""
 _PREPARING, _PER_ROW, _FINISHING = 7, 30, 4
@@ -98,6 +102,8 @@ class _Balanced(NamedTuple):
     terms: Array
     matrix: Array
     columns: Array
+    has_zeros: Array
+    """For each term, whether some column ignores it."""
     can_pair: bool
 
 
@@ -113,15 +119,13 @@ def _balanced(weights: ops.Constant) -> _Balanced:
         columns = np.sqrt(np.einsum("kn,kn->n", matrix, matrix, dtype=F64) / len(w)).astype(F32)
         np.divide(matrix, columns, out=matrix, where=columns != 0)
 
-    def least_share_above(size: float) -> float:
-        counts = ((matrix > size) | (matrix < -size)).sum(0)[columns != 0]
-        return float((counts / np.count_nonzero(terms)).min(initial=1))
-
-    is_dense = least_share_above(_TINY) >= _MIN_DENSITY and least_share_above(_ZERO) == 1
-    if is_dense and np.isfinite(columns).all():
-        return _Balanced(terms, matrix, columns, True)
+    sizes, is_used = np.abs(matrix[: len(w)]), columns != 0
+    dense = (sizes > _TINY).sum(0)[is_used] >= _MIN_DENSITY * np.count_nonzero(terms)
+    has_zeros = (sizes.min(1, where=is_used, initial=1) <= _ZERO) & (terms != 0)
+    if dense.all() and has_zeros.mean() < _MAX_IGNORED / 2 and np.isfinite(columns).all():
+        return _Balanced(terms, matrix, columns, has_zeros, True)
     matrix[: len(w)], matrix[len(w) :] = w, 0
-    return _Balanced(np.ones_like(terms), matrix, np.ones_like(columns), False)
+    return _Balanced(np.ones_like(terms), matrix, np.ones_like(columns), has_zeros, False)
 
 
 class _Weights(NamedTuple):
@@ -130,6 +134,8 @@ class _Weights(NamedTuple):
     terms: Value
     matrix: Value
     columns: Value
+    ignored: Value
+    """`terms` where they have a zero weight, and 0 elsewhere."""
     flag: Value
     firsts: Value
     """1 for each term that is the first of a pair."""
@@ -138,11 +144,12 @@ class _Weights(NamedTuple):
 
 
 def _prepared(w: ops.Constant, balanced: Callable[[ops.Constant], _Balanced]) -> _Weights:
-    terms, matrix, columns, can_pair = balanced(w)
+    terms, matrix, columns, has_zeros, can_pair = balanced(w)
     return _Weights(
         constant(terms),
         apply(ops.Derived(TensorType(F32, matrix.shape), lambda: balanced(w).matrix)),
         constant(columns),
+        constant(terms * has_zeros),
         constant([can_pair]),
         constant(np.arange(len(terms)) % _GROUP == 0, F32),
         constant(_own_products(matrix), F32),
@@ -153,13 +160,16 @@ def _as_paired(anchor: Value, weights: _Weights) -> Value:
     with origin(*anchor.node.origin):
         x = as_rows(anchor)
         depth = fixed(x.shape[-1])
-        weighted = x * weights.terms
-        norm = elementwise("sqrt", tensor.mean(weighted * weighted, [-1], keep=True))
+        energy, ignored = (
+            tensor.mean((weighted := x * gains) * weighted, [-1], keep=True)
+            for gains in (weights.terms, weights.ignored)
+        )
+        norm = elementwise("sqrt", energy)
         # Where a row holds a NaN, its norm is NaN, and its results are NaN as they should be.
         scale = tensor.clip(norm, _MIN_NORM, _MAX_NORM)
-        is_unscalable = (~tensor.equal(scale, norm)).astype(I32)
+        is_unscalable = (~tensor.equal(scale, norm) | (ignored > energy * _MAX_IGNORED)).astype(I32)
         pairs = weights.flag & tensor.equal(tensor.reduce("max", is_unscalable), 0)
-        # Multiplying again is cheaper than storing `weighted`.
+        # Multiplying again is cheaper than storing the weighted data.
         scaled = x * weights.terms * (1 / scale)
         # Rows an odd number of cache lines apart are spread over all the sets of the cache.
         room = round_up(depth + _GROUP - 1 + _LINE, 2 * _LINE) - _LINE - depth
