@@ -9,7 +9,7 @@ from runtime import models
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs" / "architecture.md").read_text()
-LAYER = """(float[6,16] x) => (float[6,16] y) {
+LAYER = """(float[4,12] x) => (float[4,16] y) {
     [dense] h = Gemm<transB=1>(x, w, b) [act] y = Relu(h) }"""
 
 
@@ -20,7 +20,7 @@ def test_every_package_is_named():
 
 def test_the_walk_through_is_true(nnkiln):
     w = np.random.default_rng(0).standard_normal((17, 16), np.float32)
-    onnx.save(models.from_text(LAYER, w=w[1:], b=w[0]), "layer.onnx")
+    onnx.save(models.from_text(LAYER, w=w[1:, :12], b=w[0]), "layer.onnx")
     nnkiln("compile layer.onnx --target avx2 -o out --dump-ir out")
     dumps = sorted(Path("out").glob("*.txt"))
     assert [path.name for path in dumps[1:-3] if f"`{path.stem[3:]}`" not in PAGE] == []

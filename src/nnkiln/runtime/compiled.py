@@ -60,7 +60,7 @@ class CompiledRunner(Runner):
         return result
 
     def _slow_path(self, inputs: Mapping[str, Any], result: Any) -> dict[str, Array]:
-        """Convert or refuse inputs that the bridge rejected, raise faults, trim measured outputs."""
+        """Convert or refuse inputs that the bridge rejects, raise faults, trim measured outputs."""
         if isinstance(result, int):
             arrays, _ = checked(inputs, self.inputs, self._sizes)
             if result == Status.BAD_ARGUMENT:

@@ -174,6 +174,7 @@ CORTEX_M4 = Target(
     Machine(
         {1: 1},
         cache_bytes=64 * 1024,
+        fetch_cycles=60,  # Flash is scarce, so even a kernel that seldom runs pays for its length.
         instructions_a_percent=8,
         small_memory=True,
         small_code=True,

@@ -138,9 +138,9 @@ class Machine:
     memory_overlap: float = 0.4
     """As `overlap`, for a kernel's work and the time that its data takes to arrive."""
     call_cycles: float = 20
-    fetch_cycles: float = 4
+    fetch_cycles: float = 0.5
     """What an instruction costs when it first runs, and comes from a cache of data."""
-    instructions_a_percent: float = 100
+    instructions_a_percent: float = 300
     """How many instructions a kernel may grow by to become 1% faster."""
     small_memory: bool = False
     """Whether the arena is kept small unless the user asks for speed."""

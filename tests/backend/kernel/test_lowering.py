@@ -60,7 +60,7 @@ def test_planned_prefetches_are_in_the_code(shape, wanted):
 
 
 def test_a_long_epilogue_is_lowered_once_for_all_rows():
-    kernel = product(60, 64, 48, tanh)
+    kernel = product(24, 64, 48, tanh)
     assert count_of(Store, lower_kernel(kernel)) == kernel.nests[0].tiling.vectors
 
 

@@ -3,7 +3,7 @@
 from backend.plan.planned import convolution, only_kernel, planned, product, weights
 
 from nnkiln.ir.elements import extent
-from nnkiln.ir.sizes import lower, upper
+from nnkiln.ir.sizes import substitute, symbols_in
 from nnkiln.ir.types import F32
 
 CACHE_BYTES = 512 * 1024
@@ -83,4 +83,6 @@ def test_a_short_kernel_is_split_only_if_its_operand_is_spread_over_the_cores():
 def test_with_fewer_rows_at_run_time_the_prefetching_moves_faster():
     nest = product("n", 512, 768, dims={"n": (1, 96)}).nests[-1]
     bytes_a_step = nest.tiling.vectors * nest.tiling.vector.lanes * 4
-    assert lower(nest.order.prefetch.step) < upper(nest.order.prefetch.step) == bytes_a_step
+    step = nest.order.prefetch.step
+    few, many = (substitute(step, dict.fromkeys(symbols_in(step), n)) for n in (1, 96))
+    assert many < few == bytes_a_step

@@ -123,7 +123,8 @@ class ReductionLowering:
             case, steps = unfiltered, (x for block in blocks for x in self._passing(test, block))
         else:
             depth = tiling.vector.lanes if tiling.is_horizontal else tiling.depth
-            runs = ways * context.plan.unrolling.steps
+            is_remainder = len(sums) < tiling.rows * tiling.vectors  # and so runs seldom
+            runs = ways * (1 if is_remainder else context.plan.unrolling.steps)
             steps = context.tiles(INNER, [*outer, TileLoop(last, runs, depth)], tile)
         for inner in steps:
             self._prefetch(len(inner[last]))
