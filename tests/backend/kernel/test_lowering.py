@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from backend.plan.planned import convolution, only_kernel, planned, product, tanh, weights
 
+from nnkiln import targets
 from nnkiln.backend.kernel import nodes
 from nnkiln.backend.kernel.lower_tile import lower_kernel
 from nnkiln.backend.kernel.nodes import Assign, For, Op, Store
@@ -60,7 +61,7 @@ def test_planned_prefetches_are_in_the_code(shape, wanted):
 
 
 def test_a_long_epilogue_is_lowered_once_for_all_rows():
-    kernel = product(24, 64, 48, tanh)
+    kernel = product(60, 64, 48, tanh, target=targets.find("avx2").with_machine(fetch_cycles=4))
     assert count_of(Store, lower_kernel(kernel)) == kernel.nests[0].tiling.vectors
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from backend.plan.planned import only_kernel, planned, product, weights
+from backend.plan.planned import only_kernel, planned, product, tanh, weights
 
 from nnkiln.backend.plan.schedule import Iteration, launches
 from nnkiln.backend.plan.summary import short_layer
@@ -133,3 +133,16 @@ def test_the_digest_covers_literals_wiring_and_layouts(change):
 
 def test_a_dynamic_size_is_a_parameter_of_the_kernel():
     assert len(product("n", 16, 8, dims={"n": (1, 64)}).sizes) == 1
+
+
+def test_a_long_program_gets_shorter_kernels():
+    def length(layers):
+        def chain(x):
+            for _ in range(layers):
+                x = tanh(x @ weights(48, 48))
+            return [x]
+
+        kernel, *_ = planned(chain, (F32, (60, 48))).schedules[0].kernels
+        return kernel.nests[0].tiling.instructions
+
+    assert length(120) < length(2)

@@ -50,6 +50,8 @@ from nnkiln.ir.values import types_of
 from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.targets import Target
 
+_CALLS_IN_CACHE, _MAX_CROWDING = 40, 3
+
 
 @dataclass(frozen=True)
 class Region:
@@ -115,6 +117,17 @@ def _has_integer_dots(planned: Plan) -> bool:
     return any(nest.tiling.dot in nest.tiling.vector.integer_dots for nest in nests)
 
 
+def _with_price_of_code(target: Target, calls: int) -> Target:
+    """A long program overflows the instruction cache, and takes long to build, so each of its
+    instructions costs more. On a microcontroller they all cost flash."""
+    machine = target.machine
+    crowding = 1 if machine.small_code else min(max(calls / _CALLS_IN_CACHE, 1), _MAX_CROWDING)
+    return target.with_machine(
+        fetch_cycles=machine.fetch_cycles * crowding**2,
+        instructions_a_percent=machine.instructions_a_percent / crowding,
+    )
+
+
 class Planner:
     """Plans a model for one family of targets, and adds its weights to `weights`."""
 
@@ -139,17 +152,18 @@ class Planner:
         parallel = dict.fromkeys(self.shares, options.threads)
         self.memory = plan_memory(self.statements, self.states, weights.alignment, parallel)
         self.streams = dict(streams(self.statements, family[0].machine))
-        self.table, self.steps = KernelTable(family[0]), list[Step]()
+        self.calls = [step for step in flattened(self.statements) if isinstance(step, Call)]
+        self.table = KernelTable(_with_price_of_code(family[0], len(self.calls)))
+        self.steps: list[Step] = []
 
     def plan(self) -> Plan:
         actions = self._actions(self.statements, 1, self.options.threads)
-        calls = [step for step in flattened(self.statements) if isinstance(step, Call)]
         schedule = Schedule(
             self.family,
             actions,
             tuple(self.table.kernels.values()),
-            quantizes=any(call.quantizes for call in calls),
-            has_doubles=any(call.has_doubles for call in calls),
+            quantizes=any(call.quantizes for call in self.calls),
+            has_doubles=any(call.has_doubles for call in self.calls),
         )
         regions = []
         for state, buffer in zip(self.model.states, self.states, strict=True):
