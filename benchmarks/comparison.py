@@ -67,7 +67,7 @@ def compare(
     calls: list[tuple[str, Call]] = [("nnkiln", in_turn(runner.run, samples))]
     remarks: dict[str, str | None] = {}
     for peer in peers:
-        if peer.may_crash and _crashes(peer, case):
+        if peer.may_crash and _crashes(peer, case, threads):
             remarks[peer.name] = "cannot run it"
             continue
         try:
@@ -113,14 +113,18 @@ def _silenced() -> Iterator[None]:
             os.close(original)
 
 
-def _crashes(peer: Peer, case: Case) -> bool:
+def _attempt(peer: Peer, case: Case) -> None:
+    with _silenced(), contextlib.suppress(Exception):
+        peer.load(case, 1)
+
+
+def _crashes(peer: Peer, case: Case, threads: int) -> bool:
     """Tries the peer in a process of its own, which it may end or hang."""
-
-    def attempt() -> None:
-        with _silenced(), contextlib.suppress(Exception):
-            peer.load(case, 1)
-
-    child = multiprocessing.get_context("fork").Process(target=attempt)
+    # A fork is quicker, but would wait for the workers that the peers have started here.
+    start = (
+        multiprocessing.Process if threads == 1 else multiprocessing.get_context("spawn").Process
+    )
+    child = start(target=_attempt, args=(peer, case))
     child.start()
     child.join(_MAX_LOADING_SECONDS)
     child.kill()
