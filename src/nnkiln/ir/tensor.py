@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.sizes import Size, Symbol, at_most
 from nnkiln.ir.static import known
-from nnkiln.ir.types import BOOL, I64, U8, DType, Shape, replaced
+from nnkiln.ir.types import BOOL, I64, U8, U64, DType, Shape, replaced
 from nnkiln.ir.values import (
     Liftable,
     Value,
@@ -226,7 +226,12 @@ def checked_indices(indices: Value, size: Liftable, from_end: bool = True) -> Va
     require(indices.dtype.kind in "iu", f"{indices.type} cannot be indices")
     indices = indices.astype(I64)
     limit = lift(size, I64)
-    check((indices >= (-limit if from_end else 0)) & (indices < limit), ops.Fault.BAD_INDEX)
+    low = -limit if from_end else lift(0, I64)
+    if limit.rank or indices.node.is_static or 0 in map(sizes.lower, indices.shape):
+        check((indices >= low) & (indices < limit), ops.Fault.BAD_INDEX)
+    else:  # Unsigned, an index below the range is far above it, so one maximum finds both.
+        farthest = reduce("max", (indices - low).astype(U64))
+        check(farthest < (limit - low).astype(U64), ops.Fault.BAD_INDEX)
     return where(indices < 0, indices + limit, indices) if from_end else indices
 
 

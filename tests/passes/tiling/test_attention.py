@@ -74,3 +74,12 @@ def test_padding_at_lengths_that_vary():
         for n, used in ((1, 1), (64, 64), (65, 65), (200, 7), (200, 129), (130, 0))
     ]
     assert_right(harness.model_of(added, *types, dims={"n": (1, 200)}), runs)
+
+
+@pytest.mark.parametrize("target", ["generic", "avx2", "avx512"])
+def test_no_whole_score_matrix_exists_however_many_keys(target):
+    def attention(q, k, v):
+        return [activations.softmax(q @ k.mT, -1) @ v]
+
+    model = harness.model_of(attention, *[(F32, (2, 2500, 64))] * 3)
+    assert harness.compiled(model, target).arena_bytes < 2500 * 2500 * 4 / 8

@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from functools import partial, reduce
 from operator import add
 
+from nnkiln.analysis.axis_dependence import is_row_wise
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.sizes import upper
 from nnkiln.ir.tracing import origin
-from nnkiln.ir.values import Value, apply, constant
+from nnkiln.ir.values import Value, apply, constant, in_order
 from nnkiln.passes.selection import Alternative, Layer, operations_of
 from nnkiln.passes.tiling.tile_and_fuse import even_band
 from nnkiln.targets import Target
@@ -33,11 +34,20 @@ def block_product(layer: Layer, target: Target) -> Iterator[Alternative]:
     depth, fitting = b.shape[-2], target.machine.cache_bytes // 4 // _PANEL_BYTES
     packings = [False] + [True] * (not b.node.is_static and columns * 4 >= _LONG_ROW_BYTES)
     parts: list[int | None] = [None]
-    if isinstance(depth, int) and depth > 2 * fitting:
+    if isinstance(depth, int) and depth > 2 * fitting and not _is_attention(product):
         parts.append(even_band(depth, max(fitting, depth // _MAX_PARTS), target.lanes))
     for packs, part in itertools.product(packings, parts) if rows >= _MIN_ROWS else ():
         if packs or part:
             yield Alternative(partial(_blocked, layer, packs, part), operations_of(product, target))
+
+
+def _is_attention(product: Value) -> bool:
+    """Whether its rows come from a product of data. `attention.py` has a better cut for those."""
+    rows = product.args[0]
+    nodes = in_order(
+        [rows.node], lambda x: len(x.results) != 1 or not is_row_wise(x.results[0], rows)
+    )
+    return any(isinstance(x.op, ops.MatMul) and not x.args[1].node.is_static for x in nodes)
 
 
 def _blocked(layer: Layer, packs: bool, part: int | None) -> Value:
