@@ -73,7 +73,7 @@ def assert_right(algorithm, choice, layer, *shapes, dims=None, runs=None):
 @pytest.mark.parametrize(
     ("layer", "shape", "choice"),
     [
-        pytest.param(conv((3, 3), 9), (2, 27, 31, 10), -1, id="8x8 points"),
+        pytest.param(conv((3, 3), 63), (2, 13, 15, 33), -1, id="8x8 points"),
         pytest.param(conv((5, 5), 8), (1, 9, 11, 8), 0, id="5x5"),
         pytest.param(conv((2, 2), 8), (5, 7, 8, 3), 0, id="2x2, in a batch"),
         pytest.param(conv((1, 7), 8), (1, 5, 17, 8), 0, id="1x7"),

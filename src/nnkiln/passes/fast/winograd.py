@@ -47,6 +47,8 @@ _FEW_TILES, _MANY_TILES = 12, 64
 """A band needs the former to fill a register tile, and the latter to pay for uncached weights."""
 _TRANSFORMING = 10
 """What it costs to transform a point and pass it on, in multiply-adds."""
+_MAX_NARROW_TILE, _MIN_WIDE_MATRIX = 4, 32 * 64
+"""With fewer channels and filters, larger tiles spend on their transforms what they save."""
 _MIN_PLANES = 4
 """The thinnest band of an axis whose taps stay in the products, and whose edge is redone."""
 
@@ -198,6 +200,7 @@ def _scheme_choices(conv: Value) -> Iterator[Schemes]:
     """For each size of tile, the last two of the axes that it suits."""
     op, window = conv.op, fixed_all(conv.args[1].shape[:-2])
     assert isinstance(op, ops.Conv)
+    is_wide = math.prod(fixed_all(conv.args[1].shape[-2:])) >= _MIN_WIDE_MATRIX
     for base in _FOR_FLOATS if conv.type.is_float else _FOR_INTEGERS:
         schemes: list[Scheme | None] = []
         for taps, stride, dilation, size in zip(
@@ -205,6 +208,7 @@ def _scheme_choices(conv: Value) -> Iterator[Schemes]:
         ):
             scheme = replace(base, taps=taps)
             suits = stride == 1 < taps and 1 < scheme.tile <= upper(size) // dilation
+            suits = suits and (is_wide or scheme.tile <= _MAX_NARROW_TILE)
             suits = suits and (dilation == 1 or isinstance(size, int))
             schemes.append(scheme if suits and (conv.type.is_float or taps == 3) else None)
         last = [axis for axis, scheme in enumerate(schemes) if scheme][-2:]
