@@ -20,16 +20,19 @@ _MNN_CONVERT = "import sys, _tools; _tools.mnnconvert(sys.argv)"
 def prototxt_of(case: Case) -> str:
     """Empty unless it is a Caffe model."""
     is_caffe = case.format == detect.CAFFE
-    return str(case.options.get("prototxt") or case.path.with_suffix(".prototxt")) * is_caffe
+    path = Path(case.options.get("prototxt") or case.path.with_suffix(".prototxt"))
+    return str(path.resolve()) * is_caffe
 
 
 def for_mnn(case: Case) -> Path:
     file = _folder_for(case) / "model.mnn"
     kind = {detect.ONNX: "ONNX", detect.TFLITE: "TFLITE", detect.CAFFE: "CAFFE"}[case.format]
-    command = [sys.executable, "-c", _MNN_CONVERT, "-f", kind, "--modelFile", str(case.path)]
+    command = [sys.executable, "-c", _MNN_CONVERT, "-f", kind, "--modelFile"]
+    command += [str(case.path.resolve())]
     command += ["--MNNModel", str(file), *(["--prototxt", prototxt_of(case)] * (kind == "CAFFE"))]
     if not file.exists():
-        subprocess.run(command, capture_output=True, check=True)
+        # It leaves a file of its own in the working folder.
+        subprocess.run(command, cwd=file.parent, capture_output=True, check=True)
     return file.resolve(strict=True)
 
 
