@@ -62,6 +62,8 @@ def write_case(layer: Layer, folder: Path) -> None:
         "kind": "int8" if is_quantized else "float",
         "atol": largest * (_QUANTIZED_TOLERANCE if is_quantized else _TOLERANCE),
         "rtol": 0,
+        "samples": _SAMPLES,
+        "sequence": False,
     }
     folder.mkdir(parents=True, exist_ok=True)
     onnx.save(model, folder / "model.onnx")
