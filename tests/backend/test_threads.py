@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 from backend import harness
+from passes import cases
 
 from nnkiln import targets
 from nnkiln.backend.emit import emit
@@ -49,3 +50,17 @@ def test_shares_race_for_nothing_and_give_the_bits_of_one_thread():
     assert (
         harness.differences(harness.executed(shared, runs, harness.RACE_CHECKED), expected, 0) == {}
     )
+
+
+def test_the_passes_do_not_depend_on_the_number_of_threads():
+    """Other bands would sum in another order. The tensor in between is 1.5 times the cache."""
+
+    def layers(x):
+        for channels in (48, 8):
+            w = cases.weights(3, 3, x.shape[-1], channels)
+            x = cases.conv(cases.framed(x), w)
+        return [x]
+
+    model = harness.model_of(layers, (F32, (1, 64, 64, 8)))
+    one, two = (harness.compiled(model, "avx2", threads=count).steps for count in (1, 2))
+    assert [(x.operation, x.result) for x in one] == [(x.operation, x.result) for x in two]

@@ -90,8 +90,7 @@ def _specific(
     yield _pass("recode", once=[share_recoded])
     yield _pass("offsets", *OFFSETS)
     is_lean = options.favours_memory(target)
-    for_cache = partial(stream_for_cache, target=target, threads=options.threads)
-    yield "stream", stream_for_memory if is_lean else for_cache
+    yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
     can_transform = options.allows_winograd(target)
     algorithms: list[Algorithm] = [in_bfloat16()] if target.bfloat16_dot else []
     algorithms += [] if is_lean else [skip_padding, on_planes, pack_windows, block_product]

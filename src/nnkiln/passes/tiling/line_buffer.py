@@ -39,12 +39,9 @@ class _Budget:
     weights: float
 
 
-def stream_for_cache(graph: Graph, target: Target, threads: int) -> Graph:
+def stream_for_cache(graph: Graph, target: Target) -> Graph:
     cache = target.machine.cache_bytes
-    # Threads stream sooner. A line buffer's parts stay with one core each, while a whole tensor
-    # takes over memory that another core has written last.
-    large = cache if threads > 1 else 2 * cache
-    return _stream(graph, _Budget(large, band=cache // 5, weights=cache // 2))
+    return _stream(graph, _Budget(large=2 * cache, band=cache // 5, weights=cache // 2))
 
 
 def stream_for_memory(graph: Graph) -> Graph:
