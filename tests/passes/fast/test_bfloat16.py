@@ -47,7 +47,8 @@ def assert_rounds(function, exact, inputs, target="avx512-vnni"):
 def test_products_with_weights(name):
     product, shape, filters = CASES[name]
     x, w = floats(shape), floats(filters)
-    x.flat[7] = np.nan if x.shape[0] > 1 or x.ndim > 2 else 1e30
+    if name != "one row":  # whose results would all be NaN
+        x.flat[7] = np.nan
     assert_rounds(
         lambda x: [product(x, constant(w))],
         lambda x: [product(x, constant(rounded(w)))],

@@ -1,5 +1,7 @@
 """Winograd's two algorithms save multiplications, and may cost next to no accuracy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from backend import harness
@@ -146,8 +148,11 @@ def test_integer_tiles_are_exact_at_the_limits(channels, points):
         return [apply(ops.Conv((1, 1), (1, 1), 1, I32), framed, constant(w))]
 
     model = harness.model_of(conv, *runs[0])
-    for name in ("avx2", "avx512"):
-        program = harness.compiled(model, name)
+    # VNNI's product of bytes is faster than these tiles at this shape, so it is taken away.
+    zen4 = targets.find("zen4")
+    vectors = [replace(x, dots=[d for d in x.dots if d.depth == 2]) for x in zen4.isa.vectors]
+    for target in ("avx2", "avx512", zen4.with_isa("zen4", vectors=tuple(vectors))):
+        program = harness.compiled(model, target)
         sizes = {
             x.result.shape[-1] // channels for x in program.steps if x.operation == "winograd_input"
         }
