@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import nnkiln
 from benchmarks import timing
@@ -121,14 +122,12 @@ def _attempt(peer: Peer, case: Case) -> None:
 def _crashes(peer: Peer, case: Case, threads: int) -> bool:
     """Tries the peer in a process of its own, which it may end or hang."""
     # A fork is quicker, but would wait for the workers that the peers have started here.
-    start = (
-        multiprocessing.Process if threads == 1 else multiprocessing.get_context("spawn").Process
-    )
-    child = start(target=_attempt, args=(peer, case))
+    context: Any = multiprocessing.get_context("fork" if threads == 1 else "spawn")
+    child = context.Process(target=_attempt, args=(peer, case))
     child.start()
     child.join(_MAX_LOADING_SECONDS)
     child.kill()
-    return child.exitcode != 0
+    return bool(child.exitcode != 0)
 
 
 def _model_macs(graph: Graph) -> int:

@@ -66,11 +66,10 @@ def function(
     """
     pairs: list[tuple[object, object]] = [(info.name, info.dtype) for info in inputs]
     for info in outputs:
-        fixed, dynamic = (
-            partial(np.empty, info.max_shape, info.dtype),
-            partial(np.empty, dtype=info.dtype),
-        )
-        pairs.append((info.name, fixed if info.shape == info.max_shape else dynamic))
+        if info.shape == info.max_shape:
+            pairs.append((info.name, partial(np.empty, info.max_shape, info.dtype)))
+        else:
+            pairs.append((info.name, partial(np.empty, dtype=info.dtype)))
     axes = sum(isinstance(size, str) for info in outputs for size in info.shape)
     pairs.append((AXES, partial(np.empty, axes, np.int64)))
     context = (instance, lock.acquire, lock.release, *itertools.chain(*pairs))

@@ -50,6 +50,7 @@ class Tool:
         return (*ZIG, self.names[0], *self.zig_flags) if has_zig else None
 
     def run(self, command: Command, *arguments: str) -> str:
+        """Run it, and return what it prints."""
         with self.started(command, *arguments) as wait:
             return wait()
 

@@ -182,9 +182,8 @@ class ReductionLowering:
             weights = context.parameters[context.plan.pointers[load].parameter]
             place = arithmetic("add", cast(weights, Builtin.ADDRESS), AHEAD)
             self.code.add(nodes.Prefetch(arithmetic("add", place, offset) if offset else place))
-        moved: Expr = Const(AHEAD.type, advance) if isinstance(advance, int) else PACE
-        if moved is PACE and steps > 1:
-            moved = arithmetic("mul", PACE, steps)
+        paced = arithmetic("mul", PACE, steps) if steps > 1 else PACE
+        moved = Const(AHEAD.type, advance) if isinstance(advance, int) else paced
         self.code.add(Assign(AHEAD, moved, is_increment=True))
 
     def _updates(self, tile: Tile, cells: Sequence[Position]) -> list[tuple[int, int, int]]:

@@ -51,6 +51,7 @@ from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.targets import Target
 
 _CALLS_IN_CACHE, _MAX_CROWDING = 40, 3
+"""Beyond so many calls the price of code rises with their number, up to this factor."""
 
 
 @dataclass(frozen=True)

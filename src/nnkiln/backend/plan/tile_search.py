@@ -31,6 +31,7 @@ from nnkiln.targets import Dot, Target, Vector
 
 _MAX_VECTORS, _MAX_HORIZONTAL_VECTORS, _MAX_WAYS = 8, 4, 4
 _MAX_STREAMS = 4
+"""How many runs of memory a processor fetches ahead at once."""
 _MAX_POINTERS = 7
 """The most rows of a tile in which each row needs a register for its address."""
 _MIN_SPLIT_TAPS = 16

@@ -12,7 +12,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.sizes import fixed, round_up, upper
 from nnkiln.ir.tracing import origin
-from nnkiln.ir.types import F32, U16, Array, TensorType, replaced
+from nnkiln.ir.types import F32, U16, Array, TensorType
 from nnkiln.ir.values import Value, apply, elementwise, literal, types_of
 from nnkiln.passes.rewriting import Uses
 from nnkiln.passes.selection import Algorithm, Alternative, Layer
@@ -72,8 +72,7 @@ def _rounded(x: Value) -> Value:
 
 
 def _with_zeros(x: Value, axis: int, length: int) -> Value:
-    after = replaced((0,) * x.rank, x.axis(axis), length - x.shape[axis])
-    padded = tensor.pad(x, (0,) * x.rank, after) if any(after) else x
+    padded = x if x.shape[axis] == length else tensor.pad_to(x, axis, length)
     return padded if (merged := merge_pads(padded, Uses())) is None else merged
 
 

@@ -35,10 +35,10 @@ def remove_channels(target: Target) -> Rule:
     multiple = max(target.lanes, *(dot.depth for dot in target.isa.vectors[0].dots), 1)
 
     def remove_channels(value: Value, uses: Uses) -> Value | None:
-        weights, x = _dense_weights(value), value.args[0] if value.args else value
-        if weights is None or x.shape[-1] == 1 or not uses.once(x):
+        if (weights := _dense_weights(value)) is None:
             return None
-        if not (chain := _chain(x, uses)):
+        x = value.args[0]
+        if x.shape[-1] == 1 or not uses.once(x) or not (chain := _chain(x, uses)):
             return None
         is_constant, numbers = _propagated(chain)
         rows = weights.reshape(-1, *weights.shape[-2:])
@@ -153,11 +153,9 @@ def _narrowed(chain: Sequence[Value], kept: Array) -> Value:
         return constant(np.take(known(x), kept, -1))  # type: ignore[arg-type]
 
     for value in chain:
-        op, args = value.op, list(map(operand, value.args[1:]))
-        if _dense_weights(value) is not None:
-            args.insert(0, value.args[0])
+        if _dense_weights(value) is not None:  # It keeps all its data, and loses filters.
+            op, args = value.op, [value.args[0], operand(value.args[1])]
         else:
-            args.insert(0, operand(value.args[0]))
-            op = op.for_tile(value.rank - 1, len(kept))
+            op, args = value.op.for_tile(value.rank - 1, len(kept)), list(map(operand, value.args))
         (new[value],) = Node(op, args, value.node.origin).results
     return new[chain[-1]]

@@ -47,7 +47,6 @@ enum { ONE_ARGUMENT = 0x8, EQUAL = 2, CONTIGUOUS_AND_ALIGNED = 0x101 };
     X(void *, PyEval_SaveThread, (void)) \
     X(int, PyGILState_Ensure, (void)) \
     X(void, PyGILState_Release, (int)) \
-    X(Object *, PyLong_FromLong, (long)) \
     X(Object *, PyLong_FromLongLong, (long long)) \
     X(Object *, PyObject_CallFunctionObjArgs, (Object *, ...)) \
     X(Object *, PyObject_CallNoArgs, (Object *)) \
@@ -155,7 +154,7 @@ static Object *bridge_run_on(Object *context, Object **arrays, const int64_t *si
     PyEval_RestoreThread(thread);
     if ((int)status == BRIDGE_INTERRUPTED) return bridge_reraise(context);
     if (!bridge_call_for_effect(PyTuple_GetItem(context, RELEASE))) return NULL;
-    if (status != NET_OK) return PyLong_FromLong(status);
+    if (status != NET_OK) return PyLong_FromLongLong(status);
 
     Object *results = PyDict_New();
     for (int i = NET_INPUTS; results && i < TENSORS; i++) {
@@ -174,7 +173,7 @@ static Object *bridge_call(Object *context, Object *inputs)
     int64_t sizes[BRIDGE_SIZES + 1] = {0};
     const int taken = bridge_take_inputs(context, inputs, arrays, sizes);
     Object *result =
-        taken ? bridge_run_on(context, arrays, sizes) : PyLong_FromLong(NET_BAD_ARGUMENT);
+        taken ? bridge_run_on(context, arrays, sizes) : PyLong_FromLongLong(NET_BAD_ARGUMENT);
     for (int i = 0; i < TENSORS; i++) Py_DecRef(arrays[i]);
     return result;
 }
