@@ -34,7 +34,7 @@ def scalar(value, dtype=np.float32):
 
 
 class Node:
-    """One operator with its operands. None is an omitted one."""
+    """One operator, such as `Relu` or `com.microsoft.Gelu`. None is an omitted operand."""
 
     def __init__(self, op, *operands, outputs=1, **attributes):
         self.op, self.operands, self.outputs = op, operands, outputs
@@ -66,13 +66,15 @@ def side_by_side(nodes, opset):
                 feeds[name] = x
         results = [f"y{number}_{at}" for at in range(node.outputs)]
         outputs += map(helper.make_empty_tensor_value_info, results)
-        protos.append(helper.make_node(node.op, names, results, **node.attributes))
+        domain, _, op = node.op.rpartition(".")
+        protos.append(helper.make_node(op, names, results, domain=domain, **node.attributes))
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in feeds.items()
     ]
     graph = helper.make_graph(protos, "nodes", inputs, outputs, weights)
-    opsets = [helper.make_opsetid("", opset)]
+    domains = sorted({proto.domain for proto in protos} - {""})
+    opsets = [helper.make_opsetid("", opset), *(helper.make_opsetid(name, 1) for name in domains)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION), feeds
 
 

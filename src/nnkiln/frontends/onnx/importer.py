@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
-from nnkiln.frontends.onnx import graphs, schemas
+from nnkiln.frontends.onnx import graphs, schemas, sub_byte
 from nnkiln.frontends.onnx.arguments import Site
 from nnkiln.frontends.onnx.registry import find_rule
-from nnkiln.frontends.onnx.tensors import Storage
+from nnkiln.frontends.onnx.sub_byte import SubByte
+from nnkiln.frontends.onnx.tensors import SUB_BYTE_TYPES, Storage
 from nnkiln.ir import tracing
 from nnkiln.ir.values import Value, constant
 from nnkiln.support import limits
@@ -37,7 +38,7 @@ class Scope:
     storage: Storage
     functions: Mapping[graphs.FunctionKey, FunctionProto]
     opsets: Mapping[str, int]
-    names: ChainMap[str, Value | onnx.TensorProto | onnx.SparseTensorProto | None]
+    names: ChainMap[str, Value | SubByte | onnx.TensorProto | onnx.SparseTensorProto | None]
     """An initialiser is read when it is first used. None is an omitted input of a function."""
     attributes: Mapping[str, Attribute]
     """The attributes of the function call that this scope is in."""
@@ -82,19 +83,24 @@ class Scope:
                 traced = tracing.layer(layer, str(node.op_type))
             with traced, located(place):
                 self._run_node(node, layer)
-        results = [self._value(name) for name in outputs]
-        require(None not in results, "an output is omitted")
-        return [result for result in results if result is not None]
+        found = [self._value(name) for name in outputs]
+        for result in found:
+            if isinstance(result, SubByte) and self.depth > 1:  # the caller would lose its type
+                raise result.refusal()
+        require(None not in found, "an output is omitted")
+        return [result for result in map(_held, found) if result is not None]
 
-    def _value(self, name: str) -> Value | None:
+    def _value(self, name: str) -> Value | SubByte | None:
         if not name:
             return None
         for names in self.names.maps:
             if name in names:
                 found = names[name]
-                if found is not None and not isinstance(found, Value):
-                    found = names[name] = constant(self.storage.read(found))
-                return found
+                if found is None or isinstance(found, Value | SubByte):
+                    return found
+                code = found.data_type if isinstance(found, onnx.TensorProto) else 0
+                names[name] = read = _typed(constant(self.storage.read(found)), code)
+                return read
         raise NnkilnError(f"nothing in the model defines the tensor '{name}'")
 
     def _run_node(self, node: NodeProto, layer: str) -> None:
@@ -105,25 +111,26 @@ class Scope:
         self.names.update(pair for pair in zip(node.output, results, strict=False) if pair[0])
 
     def _results(
-        self, node: NodeProto, inputs: Sequence[Value | None], layer: str, wanted: int
-    ) -> Sequence[Value | None]:
+        self, node: NodeProto, given: Sequence[Value | SubByte | None], layer: str, wanted: int
+    ) -> Sequence[Value | SubByte | None]:
         key, attributes = graphs.called(node), self._attributes(node)
         if key in self.functions and not self.is_standard:
-            return self._call(self.functions[key], node, inputs, attributes, layer, False)
+            return self._call(self.functions[key], node, given, attributes, layer, False)
         attributes = {n: a for n, a in attributes.items() if not graphs.is_internal(a.proto)}
         domain, name, _ = key
         opset = self.opsets.get(domain, 0)
-        schema = schemas.find_schema(name, domain, opset)
-        rule = None if domain else find_rule(name, opset)
-        if schema is None or not (rule or schemas.has_definition(schema)):
-            raise NnkilnError("the operator is not supported")
+        schema, rule = schemas.find_schema(name, domain, opset), find_rule(name, opset, domain)
         protos = [attribute.proto for attribute in attributes.values()]
-        schemas.check_node(schema, node, protos)
-        if rule:
-            for given in attributes:
-                require(rule.takes(given), f"its attribute '{given}' is not supported")
-            decoded = {given: _decoded(attribute) for given, attribute in attributes.items()}
-            return rule(inputs, decoded, Site(layer, opset, wanted))
+        schemas.check_node(schema, rule, node, protos)
+        code = sub_byte.result_type(name, given, {proto.name: proto for proto in protos})
+        inputs = list(map(_held, given))
+        if rule and (schema or rule.is_extension):
+            decoded = {keyword: _decoded(attribute) for keyword, attribute in attributes.items()}
+            if code and name == "QuantizeLinear":  # its zero point's bytes do not tell its type
+                decoded["output_dtype"] = code
+            return [_typed(y, code) for y in rule(inputs, decoded, Site(layer, opset, wanted))]
+        if schema is None or not schemas.has_definition(schema):
+            raise NnkilnError("the operator is not supported")
         present = ["" if x is None else str(n) for n, x in zip(node.input, inputs, strict=True)]
         outputs = map(str, node.output)
         resolved = NodeProto(op_type=name, input=present, output=outputs, attribute=protos)
@@ -147,7 +154,7 @@ class Scope:
         self,
         function: FunctionProto,
         node: NodeProto,
-        inputs: Sequence[Value | None],
+        inputs: Sequence[Value | SubByte | None],
         attributes: Mapping[str, Attribute],
         layer: str,
         is_standard: bool,
@@ -165,6 +172,14 @@ class Scope:
         pairs = list(zip(function.output, node.output, strict=False))
         results = iter(scope._run(function.node, [inner for inner, outer in pairs if outer]))
         return [next(results) if outer else None for _, outer in pairs]
+
+
+def _typed(value: Value, code: int) -> Value | SubByte:
+    return SubByte(value, code) if code in SUB_BYTE_TYPES else value
+
+
+def _held(x: Value | SubByte | None) -> Value | None:
+    return x.value if isinstance(x, SubByte) else x
 
 
 def _decoded(attribute: Attribute) -> Any:

@@ -2,14 +2,17 @@
 
 Inputs are passed by position, omitted ones as the parameter's default. Attributes are passed by
 name, in lower case; one that the signature lacks is an error. A `bool` one has to be 0 or 1, since
-runtimes disagree on other numbers.
+runtimes disagree on other numbers. An input whose type admits None may be omitted.
+
+Where the `onnx` package has a schema for the operator, a node is checked against that as well.
 """
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from types import NoneType
 from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from nnkiln.frontends import signatures
@@ -19,6 +22,8 @@ from nnkiln.ir.values import Value
 from nnkiln.support.errors import located, require
 
 FIRST_OPSET = 7
+MICROSOFT = "com.microsoft"
+"""The domain of onnxruntime's own operators."""
 
 D = TypeVar("D", bound=Definition)
 
@@ -29,6 +34,10 @@ class Rule:
     since: int
     limits: str
     """The rule's restrictions, for the table in `docs/operators.md`."""
+    is_extension: bool = False
+    """Whether the rule also serves where the standard has no such operator."""
+    without: Collection[str] = ()
+    """Keywords of the definition that are not attributes of this operator."""
 
     @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -36,6 +45,12 @@ class Rule:
 
     def takes(self, attribute: str) -> bool:
         return attribute.lower() in self.parameters
+
+    def keyword(self, attribute: str) -> inspect.Parameter | None:
+        """The parameter for an attribute of an operator that has no schema but this signature."""
+        found = self.parameters.get(attribute.lower())
+        is_keyword = found is not None and found.kind is found.KEYWORD_ONLY
+        return found if is_keyword and attribute.lower() not in ("site", *self.without) else None
 
     def __call__(
         self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], site: Site
@@ -62,6 +77,8 @@ def _argument(parameter: inspect.Parameter, given: Value | None, named: Mapping[
     """An input, converted if its type is one from `arguments`; or else the attribute or default."""
     if given is None:
         found = named.get(parameter.name, parameter.default)
+        if found is parameter.empty and NoneType in get_args(parameter.annotation):
+            return None
         require(found is not parameter.empty, f"its input '{parameter.name}' is missing")
         return found
     for option in (parameter.annotation, *get_args(parameter.annotation)):
@@ -71,20 +88,31 @@ def _argument(parameter: inspect.Parameter, given: Value | None, named: Mapping[
     return given
 
 
-RULES: dict[str, list[Rule]] = {}
+RULES: dict[tuple[str, str], list[Rule]] = {}
+"""Keyed by domain and name."""
 
 
-def onnx_op(*names: str, since: int = FIRST_OPSET, limits: str = "") -> Callable[[D], D]:
+def onnx_op(
+    *names: str,
+    domain: str = "",
+    since: int = 1,
+    limits: str = "",
+    is_extension: bool = False,
+    without: Collection[str] = (),
+) -> Callable[[D], D]:
     """Make a function the rule for these operators, from opset `since` until a later rule's."""
 
     def register(definition: D) -> D:
+        rule = Rule(definition, since, limits, is_extension or bool(domain), without)
         for name in names:
-            RULES.setdefault(name, []).append(Rule(definition, since, limits))
+            RULES.setdefault((domain, name), []).append(rule)
         return definition
 
     return register
 
 
-def find_rule(name: str, opset: int) -> Rule | None:
-    rules = [rule for rule in RULES.get(name, ()) if rule.since <= max(opset, FIRST_OPSET)]
+def find_rule(name: str, opset: int, domain: str = "") -> Rule | None:
+    """A domain that the model does not import has opset 0, and is read in its first version."""
+    opset = max(opset, 1 if domain else FIRST_OPSET)
+    rules = [rule for rule in RULES.get((domain, name), ()) if rule.since <= opset]
     return max(rules, key=lambda rule: rule.since, default=None)

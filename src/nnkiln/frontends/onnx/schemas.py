@@ -1,16 +1,29 @@
-"""What the `onnx` package says about operators: their attributes, types and definitions."""
+"""The attributes, types and definitions of operators.
+
+They are what the `onnx` package says, or for an operator outside the standard, what its rule takes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any, get_args, get_origin
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, helper
 from onnx.defs import OpSchema
 
+from nnkiln.frontends.onnx.registry import Rule
 from nnkiln.ir.values import Value
 from nnkiln.support.errors import NnkilnError, require
+
+_SINGLE = {
+    bool: AttributeProto.INT,
+    int: AttributeProto.INT,
+    float: AttributeProto.FLOAT,
+    str: AttributeProto.STRING,
+}
+_LISTS = {int: AttributeProto.INTS, float: AttributeProto.FLOATS, str: AttributeProto.STRINGS}
 
 
 @cache
@@ -25,14 +38,35 @@ def attribute_types(schema: OpSchema) -> dict[str, int]:
     return {name: attribute.type.value for name, attribute in found}  # type: ignore[attr-defined]
 
 
-def check_node(schema: OpSchema, node: NodeProto, attributes: Sequence[AttributeProto]) -> None:
+def attribute_type(schema: OpSchema | None, rule: Rule | None, name: str) -> int | None:
+    """The type of an attribute, or None if the operator lacks it or its rule does not take it."""
+    if schema is not None:
+        return None if rule and not rule.takes(name) else attribute_types(schema).get(name)
+    parameter = rule.keyword(name) if rule else None
+    return _annotated_type(parameter.annotation) if parameter else None
+
+
+def _annotated_type(annotation: Any) -> int:
+    """Looks through `X | None` and `Annotated[X, ...]`."""
+    if get_origin(annotation) is Sequence:
+        return _LISTS[get_args(annotation)[0]]
+    return _annotated_type(get_args(annotation)[0]) if get_args(annotation) else _SINGLE[annotation]
+
+
+def check_node(
+    schema: OpSchema | None,
+    rule: Rule | None,
+    node: NodeProto,
+    attributes: Sequence[AttributeProto],
+) -> None:
     """Refuse a node with too many or too few inputs, or with attributes of other types."""
     count = len(node.input)
-    if not schema.min_input <= count <= schema.max_input:
+    if schema is not None and not schema.min_input <= count <= schema.max_input:
         raise NnkilnError(f"it has {count} inputs, which is not what the operator takes")
     for attribute in attributes:
-        if attribute_types(schema).get(attribute.name) != attribute.type:
-            raise NnkilnError(f"its attribute '{attribute.name}' has the wrong type")
+        wanted = attribute_type(schema, rule, str(attribute.name))
+        require(wanted is not None, f"its attribute '{attribute.name}' is not supported")
+        require(wanted == attribute.type, f"its attribute '{attribute.name}' has the wrong type")
 
 
 def has_definition(schema: OpSchema) -> bool:

@@ -9,8 +9,8 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto
 
 from nnkiln.frontends.onnx import graphs, rules, schemas  # noqa: F401 (fills the table of rules)
-from nnkiln.frontends.onnx.registry import FIRST_OPSET, RULES, find_rule
-from nnkiln.frontends.onnx.tensors import ELEMENT_TYPES, TYPES_HINT, type_name
+from nnkiln.frontends.onnx.registry import FIRST_OPSET, MICROSOFT, RULES, find_rule
+from nnkiln.frontends.onnx.tensors import ELEMENT_TYPES, SUB_BYTE_TYPES, TYPES_HINT, type_name
 from nnkiln.support.errors import NnkilnError, require
 
 _REASONS = {
@@ -24,19 +24,42 @@ _REASONS = {
 }
 """The reason for refusing an operator without a rule, keyed by a part of its name."""
 
+_MACHINE_LAYOUT = (
+    "a layout for one machine; have onnxruntime save the model at the level ORT_ENABLE_EXTENDED"
+)
+_DOMAIN_REASONS = {
+    MICROSOFT: "not implemented",
+    f"{MICROSOFT}.nchwc": _MACHINE_LAYOUT,
+    "com.ms.internal.nhwc": _MACHINE_LAYOUT,
+}
+
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 
 
 def supported() -> dict[str, str]:
-    """Each operator of the default domain that can be imported, with its opsets and limits."""
+    """Each operator that can be imported, with its opsets and limits.
+
+    One of another domain than the default is named as `com.microsoft.Gelu` is.
+    """
     notes: dict[str, str] = {}
     history = onnx.defs.get_all_schemas_with_history()
     for schema in sorted(history, key=lambda schema: (schema.name, schema.since_version)):
         name, opset = schema.name, max(schema.since_version, FIRST_OPSET)
         if not schema.domain and name not in notes and not _refusal(name, "", opset):
-            limits = dict.fromkeys(rule.limits for rule in RULES.get(name, ()) if rule.limits)
-            notes[name] = "; ".join((f"opset {opset} on", *limits))
+            notes[name] = "; ".join((f"opset {opset} on", *_limits("", name)))
+    for (domain, name), found in RULES.items():
+        if any(rule.is_extension for rule in found):
+            origin = () if domain else ("in any opset, as in onnxruntime",)
+            notes[_full_name(domain, name)] = "; ".join((*origin, *_limits(domain, name)))
     return notes
+
+
+def _limits(domain: str, name: str) -> Iterable[str]:
+    return dict.fromkeys(rule.limits for rule in RULES.get((domain, name), ()) if rule.limits)
+
+
+def _full_name(domain: str, name: str) -> str:
+    return f"{domain}.{name}" if domain else name
 
 
 def check(model: ModelProto) -> None:
@@ -65,13 +88,14 @@ def check(model: ModelProto) -> None:
 
 def _refusal(name: str, domain: str, opset: int) -> str | None:
     """Why an operator cannot be imported, if it cannot."""
-    schema = schemas.find_schema(name, domain, opset)
+    schema, rule = schemas.find_schema(name, domain, opset), find_rule(name, opset, domain)
     if schema is None:
-        return "a custom operator" if domain else f"opset {opset} has no such operator"
+        absent = "a custom operator" if domain else f"opset {opset} has no such operator"
+        return None if rule and rule.is_extension else _DOMAIN_REASONS.get(domain, absent)
     first = schemas.find_schema(name, domain, max(opset, FIRST_OPSET))
     if not domain and first and first.since_version != schema.since_version:
         return f"in its form before opset {FIRST_OPSET}; onnx.version_converter can update it"
-    if not domain and find_rule(name, opset):
+    if rule:
         return None
     otherwise = None if schemas.has_definition(schema) else "not implemented"
     return next((reason for word, reason in _REASONS.items() if word in name), otherwise)
@@ -94,7 +118,7 @@ class _Scan:
         nodes = graphs.needed_nodes(graph.node, (entry.name for entry in graph.output))
         read = {name for node in nodes for name in node.input}
         for tensor in graph.initializer:
-            if tensor.name in read:
+            if tensor.name in read and tensor.data_type not in SUB_BYTE_TYPES:
                 yield from _element_type(tensor.data_type, f"tensor '{tensor.name}'")
         yield from self.nodes(nodes, opsets)
 
@@ -117,19 +141,16 @@ class _Scan:
 def _operator(node: NodeProto, opsets: Mapping[str, int]) -> Iterator[tuple[str, str]]:
     (domain, name, _), place = graphs.called(node), f"node '{graphs.label(node)}'"
     opset = opsets.get(domain, 0)
-    schema = schemas.find_schema(name, domain, opset)
-    if (reason := _refusal(name, domain, opset)) or schema is None:
-        yield f"operator {domain + '.' if domain else ''}{name} ({reason})", place
+    if reason := _refusal(name, domain, opset):
+        yield f"operator {_full_name(domain, name)} ({reason})", place
         return
-    rule = None if domain else find_rule(name, opset)
+    schema, rule = schemas.find_schema(name, domain, opset), find_rule(name, opset, domain)
     for attribute in filterfalse(graphs.is_internal, node.attribute):
-        defined = attribute.name in schemas.attribute_types(schema)
-        if not defined or (rule and not rule.takes(attribute.name)):
+        code = attribute.i if attribute.name in _TYPE_ATTRIBUTES else attribute.t.data_type
+        if schemas.attribute_type(schema, rule, str(attribute.name)) is None:
             yield f"attribute '{attribute.name}' of {name}", place
-        elif attribute.name in _TYPE_ATTRIBUTES:
-            yield from _element_type(attribute.i, place)
-        elif attribute.HasField("t"):
-            yield from _element_type(attribute.t.data_type, place)
+        elif not (code in SUB_BYTE_TYPES and name in ("Constant", "QuantizeLinear")):
+            yield from _element_type(code, place)
 
 
 def _element_type(code: int, place: str) -> Iterator[tuple[str, str]]:

@@ -6,17 +6,42 @@ import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto
 
-from nnkiln.ir.types import DTYPES, Array, DType
+from nnkiln.ir.types import DTYPES, I8, U8, Array, DType
 from nnkiln.support.errors import NnkilnError, require
 from nnkiln.support.limits import MAX_EVALUATED_BYTES
 
 ELEMENT_TYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(t): t for t in DTYPES}
 TYPES_HINT = "nnkiln computes with tensors of bool, integers of 8 to 64 bits, and float16, 32 or 64"
+
+
+class SubByteType(NamedTuple):
+    holder: DType
+    """The type of the bytes that hold one element each."""
+    bits: int
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        low = -(1 << (self.bits - 1)) if self.holder == I8 else 0
+        return low, low + (1 << self.bits) - 1
+
+    def unpacked(self, data: Array, count: int) -> Array:
+        """The first `count` elements in the bytes `data`. Each byte fills from its low bits up."""
+        at_the_top = data[:, None] << np.arange(8 - self.bits, -1, -self.bits).astype(U8)
+        elements: Array = at_the_top.view(self.holder) >> (8 - self.bits)
+        return elements.ravel()[:count]
+
+
+SUB_BYTE_TYPES: dict[int, SubByteType] = {
+    getattr(TensorProto, name): SubByteType(U8 if name.startswith("U") else I8, int(name[-1]))
+    for name in ("INT4", "UINT4", "INT2", "UINT2")
+    if hasattr(TensorProto, name)  # older versions of onnx lack those of 2 bits
+}
 
 
 def type_name(code: int) -> str:
@@ -45,14 +70,19 @@ class Storage:
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if isinstance(tensor, SparseTensorProto):
             return self._densified(tensor)
-        dtype, shape = element_type(tensor.data_type), list(tensor.dims)
-        damaged = f"the data of tensor '{tensor.name}' does not fit its type, {dtype}{shape}"
+        narrow, shape = SUB_BYTE_TYPES.get(tensor.data_type), list(tensor.dims)
+        dtype, count = narrow.holder if narrow else element_type(tensor.data_type), math.prod(shape)
+        type = type_name(tensor.data_type) if narrow else dtype
+        damaged = f"the data of tensor '{tensor.name}' does not fit its type, {type}{shape}"
         require(min(shape, default=0) >= 0, damaged)
         try:
-            if tensor.data_location == TensorProto.EXTERNAL:
-                array = self._external(tensor, dtype).reshape(shape)
+            if tensor.data_location != TensorProto.EXTERNAL:
+                array = onnx.numpy_helper.to_array(tensor).astype(dtype, copy=False)
+            elif narrow:
+                data = self._external(tensor, U8, (count * narrow.bits + 7) // 8)
+                array = narrow.unpacked(data, count).reshape(shape)
             else:
-                array = onnx.numpy_helper.to_array(tensor)
+                array = self._external(tensor, dtype, count).reshape(shape)
         except ValueError as error:
             raise NnkilnError(damaged) from error
         return array.view(np.uint8) != 0 if dtype.kind == "b" else array
@@ -79,10 +109,9 @@ class Storage:
             raise NnkilnError(f"{about}, which cannot be reached: {error}") from error
         return file
 
-    def _external(self, tensor: TensorProto, dtype: DType) -> Array:
+    def _external(self, tensor: TensorProto, dtype: DType, count: int) -> Array:
         file, entries = self.file_of(tensor), _external_entries(tensor)
-        count, offset = math.prod(tensor.dims), int(entries.get("offset", 0))
-        needed = count * dtype.itemsize
+        offset, needed = int(entries.get("offset", 0)), count * dtype.itemsize
         length = int(entries.get("length", needed))
         require(length == needed, f"tensor '{tensor.name}' has {length} bytes, but needs {needed}")
         try:
@@ -103,7 +132,7 @@ class Storage:
         fits = math.prod(shape) * values.itemsize <= MAX_EVALUATED_BYTES
         require(fits, f"{about} is too large to store densely")
         try:
-            dense = np.zeros(tuple(shape), values.dtype)
+            dense = np.zeros(tuple(shape), element_type(sparse.values.data_type))
             if indices.ndim == 1:
                 dense.reshape(-1)[indices] = values
             else:

@@ -85,7 +85,7 @@ def group_normalization(
     return channels_first(normalization.affine(y.astype(x.dtype), scale, bias))
 
 
-@onnx_op("LayerNormalization")
+@onnx_op("LayerNormalization", is_extension=True)
 def layer_normalization(
     x: Value,
     scale: Value,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from nnkiln.frontends.onnx.arguments import Setting
-from nnkiln.frontends.onnx.registry import onnx_op
+from nnkiln.frontends.onnx.registry import MICROSOFT, onnx_op
 from nnkiln.frontends.onnx.rules.windows import Sliding, biased, convolve
-from nnkiln.frontends.onnx.tensors import element_type
+from nnkiln.frontends.onnx.tensors import SUB_BYTE_TYPES, element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import ceil_div, fixed
 from nnkiln.ir.types import F32, I16, I32, U8, DType, replaced
@@ -13,6 +13,9 @@ from nnkiln.ir.values import Value, conformed, elementwise, matmul
 from nnkiln.nn import resize
 from nnkiln.nn.windows import channels_first
 from nnkiln.support.errors import require
+
+_LATER = ("block_size", "output_dtype")
+"""Attributes that the standard gained after onnxruntime copied its two operators."""
 
 
 def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value:
@@ -44,6 +47,7 @@ def _centred(x: Value, zero_point: Value | None, axis: int = 0) -> Value:
 
 
 @onnx_op("QuantizeLinear")
+@onnx_op("QuantizeLinear", domain=MICROSOFT, without=(*_LATER, "precision", "saturate"))
 def quantize_linear(
     x: Value,
     scale: Setting,
@@ -55,15 +59,18 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
-    dtype = element_type(output_dtype) if output_dtype else U8
+    narrow = SUB_BYTE_TYPES.get(output_dtype)
+    dtype = narrow.holder if narrow else element_type(output_dtype) if output_dtype else U8
     if zero_point is not None:
         dtype, zero_point = zero_point.dtype, _spread(zero_point, x, axis, block_size)
     working = element_type(precision) if precision else scale.dtype if scale.type.is_float else F32
     scaled = x.astype(working) / _spread(scale, x, axis, block_size).astype(working)
-    return _rounded(scaled, zero_point, dtype)
+    y = _rounded(scaled, zero_point, dtype)
+    return tensor.clip(y, *narrow.limits) if narrow else y
 
 
 @onnx_op("DequantizeLinear")
+@onnx_op("DequantizeLinear", domain=MICROSOFT, without=_LATER)
 def dequantize_linear(
     x: Value,
     scale: Setting,
