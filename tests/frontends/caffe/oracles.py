@@ -72,3 +72,59 @@ def rnn(x, goes_on, h, w, b, w_h, w_o, b_o):
         h = np.tanh(row @ w.T + b + (flag * h) @ w_h.T)
         outputs.append(np.tanh(h[0] @ w_o.T + b_o))
     return np.stack(outputs), h
+
+
+def pooling_mask(x, window, stride, pad):
+    y = pooling(x, "MAX", [window] * 2, [stride] * 2, [pad] * 2)
+    mask, (height, width) = np.full(y.shape, -1.0), x.shape[2:]
+    for image, channel, row, column in np.ndindex(y.shape):
+        best = np.finfo(np.float32).min
+        for i, j in np.ndindex(window, window):
+            i, j = row * stride - pad + i, column * stride - pad + j
+            if 0 <= i < height and 0 <= j < width and x[image, channel, i, j] > best:
+                best, mask[image, channel, row, column] = x[image, channel, i, j], i * width + j
+    return y, mask
+
+
+def unpooling(x, mask, space):
+    y = np.zeros((*x.shape[:2], *space))
+    for place in np.ndindex(x.shape):
+        y[place[:2]].flat[int(mask[place])] = x[place]
+    return y
+
+
+def _rounded(x):
+    """C's `round`, whose ties go away from zero."""
+    return np.trunc(x.astype(float) + np.copysign(0.5, x)).astype(np.float32)
+
+
+def _cut(low, high):
+    return slice(max(math.floor(low), 0), max(math.ceil(high), 0))
+
+
+def roi_pooling(x, rois, grid, scale):
+    """The bins' edges depend on float32's rounding."""
+    y = np.zeros((len(rois), x.shape[1], *grid))
+    for out, roi in zip(y, rois.astype(np.float32), strict=True):
+        low, high = _rounded(roi[1:] * np.float32(scale)).reshape(2, 2)[:, ::-1]
+        steps = np.maximum(high - low + 1, 1) / np.float32(grid)
+        for place in np.ndindex(*grid):
+            at = np.float32(place)
+            edges = np.floor(at * steps) + low, np.ceil((at + 1) * steps) + low
+            seen = x[int(roi[0]), :, *map(_cut, *edges)]
+            out[:, *place] = seen.max((1, 2)) if seen.size else 0
+    return y
+
+
+def psroi_pooling(x, rois, side, scale):
+    x = x.reshape(len(x), -1, side, side, *x.shape[2:])
+    y = np.zeros((len(rois), x.shape[1], side, side))
+    for out, roi in zip(y, rois.astype(np.float32), strict=True):
+        corners = (_rounded(roi[1:]) + np.float32([0, 0, 1, 1])) * np.float32(scale)
+        low, high = corners.reshape(2, 2)[:, ::-1]
+        steps = np.maximum(high - low, np.float32(0.1)) / np.float32(side)
+        for place in np.ndindex(side, side):
+            at = np.float32(place)
+            seen = x[int(roi[0]), :, *place, *map(_cut, at * steps + low, (at + 1) * steps + low)]
+            out[:, *place] = seen.mean((1, 2)) if seen.size else 0
+    return y

@@ -55,7 +55,7 @@ def test_a_faulty_prototxt(old, new, expected, tmp_path):
     ("case", "expected"),
     [
         (Case("Pooling", "pool: STOCHASTIC kernel_size: 2"), "STOCHASTIC"),
-        (Case("Pooling", "kernel_size: 2", tops=2), r"gives 1 top\(s\), not 2"),
+        (Case("Pooling", "kernel_size: 2", tops=3), r"gives 2 top\(s\), not 3"),
         (Case("Pooling", "stride: 2"), "no kernel size"),
         (Case("Pooling", "kernel_size: 2 kernel_h: 2"), "both whole and as kernel_h"),
         (Case("Pooling", "kernel_size: 2 stride_h: 2"), r"stride \[2, 0\] has to be positive"),
@@ -87,11 +87,11 @@ def test_every_unsupported_type_is_named_at_once(tmp_path):
     text = (
         input_layer("x", (1,))
         + layer("a", "Python", "x", "a", 'python_param { module: "m" }')
-        + layer("b", "ROIPooling", "a", "b")
+        + layer("b", "Correlation", "a", "b")
         + layer("c", "Python", "b", "c")
     )
     found = refusal(save(tmp_path, text))
-    assert "not supported: 'Python', 'ROIPooling'" in found
+    assert "not supported: 'Python', 'Correlation'" in found
     assert "2 of 'Python', first layer 'a' (Python, line 2)" in found
 
 

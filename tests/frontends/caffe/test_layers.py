@@ -34,8 +34,9 @@ def test_compiled(group, tmp_path):
 
 
 def test_every_type_has_a_case():
-    tested_below_or_as_nets = {"DetectionOutput", "Input", "Silence"}
-    assert {case.type for case in CASES} | tested_below_or_as_nets == set(caffe.supported())
+    elsewhere = {"DetectionOutput", "Input", "Silence", "BN", "Unpooling"}
+    elsewhere |= {"Proposal", "PSROIPooling", "ROIPooling"}
+    assert {case.type for case in CASES} | elsewhere == set(caffe.supported())
 
 
 @pytest.mark.parametrize("method", ["MAX", "AVE"])

@@ -23,6 +23,7 @@ _SECTIONS: dict[str, tuple[int | None, int | None, str]] = {
         7 scale_bias bool, - scale_filler ignored, - bias_filler ignored""",
     ),
     "bias_param": (141, None, "1 axis int32, 2 num_axes int32, 3 filler Filler"),
+    "bn_param": (None, None, "1 scale_filler ignored, 2 shift_filler ignored, 3 bn_mode BNMode"),
     "clip_param": (148, None, "1 min float, 2 max float"),
     "concat_param": (104, 9, "1 concat_dim uint32, 2 axis int32"),
     "convolution_param": (
@@ -110,6 +111,17 @@ _SECTIONS: dict[str, tuple[int | None, int | None, str]] = {
         6 variance float*, 7 img_size uint32, 8 img_h uint32, 9 img_w uint32, 10 step float,
         11 step_h float, 12 step_w float, 13 offset float""",
     ),
+    "proposal_param": (
+        None,
+        None,
+        """1 feat_stride uint32, 2 base_size uint32, 3 min_size uint32, 4 ratio float*,
+        5 scale float*, 6 pre_nms_topn uint32, 7 post_nms_topn uint32, 8 nms_thresh float""",
+    ),
+    "psroi_pooling_param": (
+        None,
+        None,
+        "1 spatial_scale float, 2 output_dim int32, 3 group_size int32",
+    ),
     "recurrent_param": (
         146,
         None,
@@ -119,6 +131,11 @@ _SECTIONS: dict[str, tuple[int | None, int | None, str]] = {
     "reduction_param": (136, None, "1 operation Reduction, 2 axis int32, 3 coeff float"),
     "relu_param": (123, 30, "1 negative_slope float, 2 engine ignored"),
     "reshape_param": (133, None, "1 shape Shape, 2 axis int32, 3 num_axes int32"),
+    "roi_pooling_param": (
+        8266711,
+        None,
+        "1 pooled_h uint32, 2 pooled_w uint32, 3 spatial_scale float",
+    ),
     "scale_param": (
         142,
         None,
@@ -132,7 +149,21 @@ _SECTIONS: dict[str, tuple[int | None, int | None, str]] = {
     "tanh_param": (127, 37, "1 engine ignored"),
     "threshold_param": (128, 25, "1 threshold float"),
     "tile_param": (138, None, "1 axis int32, 2 tiles int32"),
-    "upsample_param": (None, None, "1 scale float"),
+    # With a mask and a size, the window has no bearing on the result.
+    "unpooling_param": (
+        None,
+        None,
+        """- unpool Unpool, - unpool_size uint32*, - unpool_h uint32, - unpool_w uint32,
+        - kernel_size ignored, - kernel_h ignored, - kernel_w ignored, - stride ignored,
+        - stride_h ignored, - stride_w ignored, - pad ignored, - pad_h ignored, - pad_w ignored,
+        - engine ignored""",
+    ),
+    "upsample_param": (
+        None,
+        None,
+        """1 scale float, - scale_h uint32, - scale_w uint32, - pad_out_h bool, - pad_out_w bool,
+        - upsample_h uint32, - upsample_w uint32""",
+    ),
 }
 
 # The types of the old `layers` in the order of their numbers: the name there, and the name now.
@@ -145,10 +176,13 @@ _OLD_TYPES = """NONE:None ACCURACY:Accuracy BNLL:BNLL CONCAT:Concat CONVOLUTION:
     SIGMOID_CROSS_ENTROPY_LOSS:SigmoidCrossEntropyLoss HINGE_LOSS:HingeLoss MEMORY_DATA:MemoryData
     ARGMAX:ArgMax THRESHOLD:Threshold DUMMY_DATA:DummyData SLICE:Slice MVN:MVN ABSVAL:AbsVal
     SILENCE:Silence CONTRASTIVE_LOSS:ContrastiveLoss EXP:Exp DECONVOLUTION:Deconvolution"""
-OLD_TYPES = dict(pair.split(":") for pair in _OLD_TYPES.split())
+# Forks number their own types as they like, so these are read from a prototxt alone.
+_FORKS_OLD_TYPES = {"BN": "BN", "UNPOOLING": "Unpooling"}
+OLD_TYPES = dict(pair.split(":") for pair in _OLD_TYPES.split()) | _FORKS_OLD_TYPES
 
 # The number of the first value, and the values.
 _ENUMS = {
+    "BNMode": (0, "LEARN INFERENCE"),
     "BoxCode": (1, "CORNER CENTER_SIZE CORNER_SIZE"),
     "Eltwise": (0, "PROD SUM MAX"),
     "OldType": (0, " ".join(OLD_TYPES)),
@@ -159,6 +193,7 @@ _ENUMS = {
     "Region": (0, "ACROSS_CHANNELS WITHIN_CHANNEL"),
     "Rounding": (0, "CEIL FLOOR"),
     "ShareMode": (0, "STRICT PERMISSIVE"),
+    "Unpool": (0, "MAX AVE TILE"),
 }
 
 _MESSAGES = {
@@ -240,7 +275,8 @@ def _pool() -> Any:
         # Each is in a message of its own, since the values of sibling enums may not share names.
         enum = file.message_type.add(name=name).enum_type.add(name=name)
         for number, value in enumerate(values.split(), first):
-            enum.value.add(name=value, number=number)
+            spare = _FIRST_SPARE_NUMBER if value in _FORKS_OLD_TYPES else 0
+            enum.value.add(name=value, number=number + spare)
     for message_name, fields in FIELDS.items():
         message = file.message_type.add(name=message_name)
         for name, (number, kind, repeated) in fields.items():

@@ -6,7 +6,9 @@ from nnkiln.frontends.caffe.rules import (  # noqa: F401 (each module registers 
     learned,
     movement,
     normalization,
+    proposals,
     recurrent,
     reductions,
+    regions,
     spatial,
 )

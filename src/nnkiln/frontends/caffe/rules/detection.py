@@ -12,7 +12,8 @@ from nnkiln.frontends.caffe.registry import caffe_layer
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F32
-from nnkiln.ir.values import Value, apply, constant, elementwise, lift, literal
+from nnkiln.ir.values import Value, apply, constant, lift, literal
+from nnkiln.nn.boxes import decoded
 from nnkiln.support.errors import require
 
 _FORK = "from the SSD fork"
@@ -145,9 +146,7 @@ def _decoded(offsets: Value, anchors: Value, code_type: str) -> Value:
     sides = high - low
     if code_type == "CORNER_SIZE":
         return anchors + offsets * tensor.concat([sides, sides], -1)
-    shift, growth = tensor.split(offsets, -1, 2)
-    centre, half = (low + high) / 2 + shift * sides, elementwise("exp", growth) * sides / 2
-    return tensor.concat([centre - half, centre + half], -1)
+    return decoded(offsets, (low + high) / 2, sides)
 
 
 def _at_most(size: Size, limit: int) -> Size:

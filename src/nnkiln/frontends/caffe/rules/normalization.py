@@ -36,6 +36,16 @@ def batch_norm(
     return normalization.batch_norm(x, mean, variance, eps, scale, bias)
 
 
+@caffe_layer("BN", "bn_param", "from SegNet and DeconvNet; needs the prototxt")
+def bn(x: Value, *, weights: Weights, bn_mode: str = "LEARN") -> Value:
+    """INFERENCE has the statistics folded into the weights, and LEARN uses the batch's own."""
+    scale, bias = (at_axis(weights.take(channels(x), filler=None), x) for _ in range(2))
+    if bn_mode == "INFERENCE":
+        return x * scale + bias
+    mean, variance = normalization.moments(x, [at for at in range(x.rank) if at != 1])
+    return normalization.batch_norm(x, mean, variance, 1e-9, scale, bias)
+
+
 @caffe_layer("LRN", "lrn_param")
 def lrn(
     x: Value,

@@ -9,14 +9,17 @@ from operator import le
 import numpy as np
 
 from nnkiln.frontends.caffe.registry import caffe_layer
+from nnkiln.frontends.caffe.rules.blobs import flattened
 from nnkiln.frontends.caffe.rules.learned import Linear
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import F32
+from nnkiln.ir.types import F32, I32
 from nnkiln.ir.values import Value, conformed, lift
-from nnkiln.nn import normalization, resize, windows
+from nnkiln.nn import normalization, resize, unpooling, windows
 from nnkiln.nn.indexing import fixed_size
 from nnkiln.support.errors import NnkilnError, require
+
+_LOWEST = float(np.finfo(F32).min)
 
 
 def convolution(
@@ -76,10 +79,11 @@ for _type, _kind, _note in (
     caffe_layer(_type, "convolution_param", _note)(partial(convolution, _kind))
 
 
-@caffe_layer("Pooling", "pooling_param", "MAX and AVE; no second top for the mask")
+@caffe_layer("Pooling", "pooling_param", "MAX and AVE")
 def pooling(
     x: Value,
     *,
+    tops: int,
     pool: str = "MAX",
     global_pooling: bool = False,
     kernel_size: Sequence[int] = (),
@@ -94,7 +98,9 @@ def pooling(
     round_mode: str = "CEIL",
     ceil_mode: bool = True,
     round_or_ceil_mode: bool | None = None,
-) -> Value:
+) -> list[Value]:
+    """A second top is the mask: the position of each maximum in its own plane of `x`."""
+    require(tops < 2 or pool == "MAX", f"{pool} pooling has no mask for a second top")
     require(pool != "STOCHASTIC", "STOCHASTIC pooling is not supported")
     require(x.rank > 2, f"{x.type} has no spatial axes")
     rank = x.rank - 2
@@ -104,7 +110,10 @@ def pooling(
         has_window = kernel_size or kernel_h or kernel_w or any(before) or max(strides) > 1
         require(not has_window, "global pooling takes no kernel, pad or stride")
         combine = tensor.mean if pool == "AVE" else partial(tensor.reduce, "max")
-        return combine(x, range(2, x.rank), True)
+        y = combine(x, range(2, x.rank), True)
+        if tops < 2:
+            return [y]
+        return [y, _mask(tensor.argreduce("max", flattened(x, 2), 2).reshape(y.shape), y)]
 
     window = _per_axis("kernel", rank, kernel_size, kernel_h, kernel_w)
     fits = all(amount < size for amount, size in zip(before, window, strict=True))
@@ -121,11 +130,21 @@ def pooling(
     if pool == "AVE":
         counted = [(first, min(first, last)) for first, last in pads]
         y = windows.average_pool(images, window, strides, ones, pads, counted)
+        results = [y]
     else:
         y = windows.max_pool(images, window, strides, ones, pads)
-        if any(map(le, window, after)):  # the last window holds no element
-            y = tensor.maximum(y, float(np.finfo(F32).min))
-    return _not_empty(windows.channels_first(y), x)
+        has_empty_window = any(map(le, window, after))
+        results = [tensor.maximum(y, _LOWEST) if has_empty_window else y]
+        if tops > 1:
+            results.append(
+                _mask(unpooling.max_positions(images, y, window, strides, ones, pads), y)
+            )
+    return [_not_empty(windows.channels_first(y), x) for y in results]
+
+
+def _mask(positions: Value, maxima: Value) -> Value:
+    """Caffe's search starts from the lowest finite number, and gives -1 if nothing exceeds that."""
+    return tensor.where(maxima <= _LOWEST, -1, positions.astype(F32))
 
 
 @caffe_layer("Interp", "interp_param", "from the DeepLab fork; needs the prototxt")
@@ -163,12 +182,60 @@ def interp(
     return windows.channels_first(y)
 
 
-@caffe_layer("Upsample", "upsample_param", "nearest, from the YOLO forks; needs the prototxt")
-def upsample(x: Value, *, scale: float) -> Value:
+@caffe_layer(
+    "Upsample",
+    "upsample_param",
+    "nearest, from the YOLO forks, or by a pool's mask, from SegNet; needs the prototxt",
+)
+def upsample(
+    x: Value,
+    mask: Value | None = None,
+    *,
+    scale: float | None = None,
+    scale_h: int | None = None,
+    scale_w: int | None = None,
+    pad_out_h: bool = False,
+    pad_out_w: bool = False,
+    upsample_h: int | None = None,
+    upsample_w: int | None = None,
+) -> Value:
+    """With a mask, the size is given outright or else by factors; `pad_out` takes 1 off those."""
     require(x.rank == 4, f"{x.type} is not a batch of images")
-    require(scale >= 1 and scale.is_integer(), f"its scale {scale} is not a positive whole number")
-    y = windows.channels_last(x)
-    return windows.channels_first(resize.repeat(resize.repeat(y, 1, int(scale)), 2, int(scale)))
+    is_whole = scale is None or (scale >= 1 and scale.is_integer())
+    require(is_whole, f"its scale {scale} is not a positive whole number")
+    whole = [] if scale is None else [int(scale)]
+    if mask is None:
+        others = scale_h, scale_w, pad_out_h, pad_out_w, upsample_h, upsample_w
+        require(
+            whole and not any(others), "without a mask, it needs 'scale' and takes nothing else"
+        )
+        y = windows.channels_last(x)
+        return windows.channels_first(resize.repeat(resize.repeat(y, 1, *whole), 2, *whole))
+    if upsample_h is not None and upsample_w is not None:
+        return _unpooled(x, mask, _per_axis("upsample", 2, (), upsample_h, upsample_w))
+    factors = _per_axis("scale", 2, whole, scale_h, scale_w, default=2)
+    along = zip(x.shape[2:], factors, (pad_out_h, pad_out_w), strict=True)
+    return _unpooled(x, mask, [n * factor - int(less) for n, factor, less in along])
+
+
+@caffe_layer("Unpooling", "unpooling_param", "MAX with a mask, from DeconvNet; needs the prototxt")
+def unpool(
+    x: Value,
+    mask: Value,
+    *,
+    unpool: str = "MAX",
+    unpool_size: Sequence[int] = (),
+    unpool_h: int | None = None,
+    unpool_w: int | None = None,
+) -> Value:
+    require(unpool == "MAX", f"{unpool} unpooling is not supported")
+    require(x.rank == 4, f"{x.type} is not a batch of images")
+    return _unpooled(x, mask, _per_axis("unpool", 2, unpool_size, unpool_h, unpool_w))
+
+
+def _unpooled(x: Value, mask: Value, space: Sequence[Size]) -> Value:
+    positions = windows.channels_last(conformed(mask, x.shape)).astype(I32)
+    return windows.channels_first(unpooling.unpool(windows.channels_last(x), positions, space))
 
 
 def _per_axis(

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from nnkiln.frontends.onnx.arguments import Ints, Scalar, Site, choice, one_of, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.sampling import Taps, bordered, taps_around, weighted_samples
-from nnkiln.ir import control, ops, sizes, tensor
+from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known
 from nnkiln.ir.types import BOOL, I64
 from nnkiln.ir.values import Value, apply, conformed, elementwise, lift, size_value
-from nnkiln.nn.fixed_point import round_away
+from nnkiln.nn import regions
 from nnkiln.nn.indexing import coordinates_of, flat
 from nnkiln.nn.windows import channels_first, channels_last
 from nnkiln.support.errors import require
@@ -67,20 +66,6 @@ def non_max_suppression(
     return tensor.stack([image, kind, tensor.take(flat(order), places, 0)], 1)
 
 
-def _for_each_box(
-    boxes: Value, images: Value, pool: Callable[[Value, list[Value]], Value]
-) -> Value:
-    """`pool(image, [x1, y1, x2, y2])` gives `[height, width, channels]`; this stacks them."""
-    count = boxes.shape[0]
-
-    def step(at: Size, _: list[Value]) -> tuple[list[Value], list[control.Part]]:
-        box = tensor.select(boxes, 0, at)
-        y = pool(tensor.select(images, 0, at), [tensor.select(box, 0, side) for side in range(4)])
-        return [], [control.Part(tensor.unsqueeze(y, 0), 0, at, count)]
-
-    return channels_first(control.loop(count, [], step)[1][0])
-
-
 @onnx_op("RoiAlign", limits=f"with sampling_ratio 0, boxes of at most {_MAX_BOX} image sizes")
 def roi_align(
     x: Value,
@@ -129,33 +114,11 @@ def roi_align(
             return tensor.reduce("add", terms, [0, 2, 4]) / sizes.maximum(samples, 1)
         return tensor.where(size_value(samples) > 0, tensor.reduce("max", terms, [0, 2, 4]), 0)
 
-    return _for_each_box(boxes, images, pool).astype(x.dtype)
+    return channels_first(regions.for_each_box(boxes, images, pool)).astype(x.dtype)
 
 
 @onnx_op("MaxRoiPool")
 def max_roi_pool(x: Value, rois: Value, *, pooled_shape: Ints, spatial_scale: float = 1.0) -> Value:
     require(len(pooled_shape) == 2 and min(pooled_shape) > 0, "its pooled_shape is not two sizes")
-    batch, _, height, width = ranked(x, "the input", 4).shape
-    images, boxes = tensor.split(widened(ranked(rois, "rois", 2)), 1, [1, 4])
-    images = tensor.checked_indices(flat(images).astype(I64), batch, from_end=False)
-    boxes = round_away(boxes * spatial_scale)
-
-    def covered(start: Value, end: Value, bins: int, size: Size) -> Value:
-        """Whether each bin holds each position: `[bins, size]`."""
-        length = tensor.maximum(end - start + 1, 1) / bins
-        number = tensor.unsqueeze(tensor.iota(bins), 1).astype(start.dtype)
-        at = tensor.iota(size).astype(start.dtype) - start
-        low, high = number * length, (number + 1) * length
-        return (at >= elementwise("floor", low)) & (at < elementwise("ceil", high))
-
-    def pool(image: Value, box: list[Value]) -> Value:
-        rows = covered(box[1], box[3], pooled_shape[0], height)
-        columns = covered(box[0], box[2], pooled_shape[1], width)
-        y = tensor.take(channels_last(x), image, 0)
-        y = tensor.where(tensor.unsqueeze(rows, 2, 3), y, -math.inf)
-        y = tensor.reduce("max", y, [1], keep=True)
-        y = tensor.reduce("max", tensor.where(tensor.unsqueeze(columns, 2), y, -math.inf), [2])
-        filled = tensor.reduce("max", rows, [1], keep=True) & tensor.reduce("max", columns, [1])
-        return tensor.where(tensor.unsqueeze(filled, 2), y, 0)
-
-    return _for_each_box(boxes, images, pool)
+    images, rois = channels_last(ranked(x, "the input", 4)), widened(ranked(rois, "rois", 2))
+    return channels_first(regions.max_pool(images, rois, pooled_shape, spatial_scale))

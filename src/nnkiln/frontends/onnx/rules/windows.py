@@ -10,10 +10,9 @@ from nnkiln.frontends.onnx.arguments import Ints, Site, Sizes, one_of, ranked, w
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.signatures import Group
 from nnkiln.ir import ops, sizes, tensor
-from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import DType, limits
-from nnkiln.ir.values import Value, conformed, elementwise
-from nnkiln.nn import windows
+from nnkiln.ir.types import I64, DType
+from nnkiln.ir.values import Value, conformed
+from nnkiln.nn import unpooling, windows
 from nnkiln.nn.indexing import coordinates_of, flat
 from nnkiln.nn.normalization import lp_norm
 from nnkiln.nn.windows import Pads, Steps, channels_first, channels_last
@@ -83,14 +82,7 @@ class Sliding(Group):
 
     def patches(self, x: Value) -> Value:
         """im2col of a padded `x`, as `[batch, *positions, *window, channels]`."""
-        conv = ops.Conv(tuple(self.strides), tuple(self.dilations))
-        x = windows.fitting(conv, x, self.kernel_shape)
-        counts, axes = conv.positions(x.shape, tuple(self.kernel_shape)), len(self.kernel_shape)
-        for axis in reversed(range(axes)):
-            starts = tensor.unsqueeze(tensor.iota(counts[axis]), 1) * self.strides[axis]
-            taps = tensor.iota(self.kernel_shape[axis]) * self.dilations[axis]
-            x = tensor.take(x, starts + taps, axis + 1)
-        return x.transpose((0, *range(1, 2 * axes, 2), *range(2, 2 * axes + 1, 2), -1))
+        return unpooling.patches(x, self.kernel_shape, self.strides, self.dilations)
 
 
 def convolve(x: Value, w: Value, sliding: Sliding, dtype: DType | None = None) -> Value:
@@ -152,20 +144,14 @@ def max_pool(
     y = windows.max_pool(channels_last(x), *geometry)
     if site.outputs < 2:
         return [channels_first(y)]
-
-    def patches(of: Value, fill: float | Size) -> Value:
-        return sliding.patches(windows.pad_space(channels_last(of), geometry[-1], fill))
-
-    size, window_axes = x.type.size, range(x.rank - 1, 2 * x.rank - 3)
-    seen = patches(x, limits(x.dtype)[0])
-    wins = tensor.equal(seen, tensor.unsqueeze(y, *window_axes)) | elementwise("ne", seen, seen)
-    places = tensor.where(wins, patches(tensor.iota(size).reshape(x.shape), size), size)
-    indices = tensor.reduce("min", places, window_axes)
+    places = channels_first(unpooling.max_positions(channels_last(x), y, *geometry)).astype(I64)
+    plane = tensor.positions(x, 0) * x.shape[1] + tensor.positions(x, 1)
+    indices = plane * sizes.product(x.shape[2:]) + places
     if storage_order:
         order = [0, 1, *reversed(range(2, x.rank))]
         at = coordinates_of(indices, x.shape)
         indices = tensor.flat_positions(tuple(x.shape[a] for a in order), [at[a] for a in order])
-    return channels_first(y), channels_first(indices)
+    return channels_first(y), indices
 
 
 @onnx_op("AveragePool", limits="not dilations, ceil_mode and count_include_pad together")
