@@ -141,7 +141,9 @@ class Net:
         operator.outputs = [y.index for y in outputs]
         operator.intermediates = [x.index for x in between]
         kind = type(table).__name__[:-1]
-        if hasattr(schema.BuiltinOptions, kind):
+        if isinstance(table, bytes):
+            operator.customOptions, table = list(table), None
+        elif hasattr(schema.BuiltinOptions, kind):
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, kind)
             operator.builtinOptions = table
         elif table:

@@ -191,13 +191,13 @@ def test_all_that_is_missing_is_named_at_once(tmp_path):
     net = Net()
     x, text = net.input((2,)), net.input((1,), name="words")
     text.table.type = schema.TensorType.STRING
-    for name in ("FlexErf", "TFLite_Detection_PostProcess", "UNIQUE"):
+    for name in ("FlexErf", "TransformLandmarks", "UNIQUE"):
         net.op(name, [x])
     net.op("SQUARE", [net.input((2,), I8, scale=1.0)])
     message = refusal(net, tmp_path)
     for part in (
         "'FlexErf' (custom)",
-        "'TFLite_Detection_PostProcess' (custom)",
+        "'TransformLandmarks' (custom)",
         "UNIQUE",
         "quantised SQUARE",
         "string (tensor 'words')",

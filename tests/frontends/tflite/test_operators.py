@@ -75,7 +75,8 @@ def test_every_operator_has_a_case():
     names = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
     nets = (Net.of(fill, name) for name, (fill, runtime) in CASES.items() if runtime == LITERT)
     tested = {names[code.builtinCode] for net in nets for code in net.model.operatorCodes}
-    assert set(tflite.supported()) - tested == {"DENSIFY"}  # which has a test of the file format
+    builtins = {name for name in tflite.supported() if "custom" not in name}
+    assert builtins - tested == {"DENSIFY"}  # which has a test of the file format
 
 
 @pytest.mark.parametrize("radius", [0, 1, 2])

@@ -94,9 +94,7 @@ class Table:
         if not offset:
             return None
         if field.type == "string":
-            text = raw.GetVectorAsNumpy(number_types.Uint8Flags, offset).tobytes()
-            self._buffer.spend(len(text) // 16)
-            return text.decode(errors="backslashreplace")
+            return self.blob(name).decode(errors="backslashreplace")
         if field.type in self._buffer.schema.unions:
             member = self[f"{name}_type"]
             kind = self._buffer.schema.unions[field.type].get(member, f"{field.type} {member}")
@@ -110,6 +108,15 @@ class Table:
         if offset:
             return self._raw.GetVectorAsNumpy(flags, offset)
         return np.zeros(0, number_types.to_numpy_type(flags))
+
+    def blob(self, name: str) -> bytes:
+        """A copy of a string or of a vector of bytes."""
+        offset = self._offset(self.fields[name].slot)
+        if not offset:
+            return b""
+        view = self._raw.GetVectorAsNumpy(number_types.Uint8Flags, offset)
+        self._buffer.spend(len(view) // 16)
+        return bytes(view)
 
     def unknown_slots(self) -> list[int]:
         """The slots that are set, although the schema has no field for them."""

@@ -11,6 +11,7 @@ import numpy as np
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Listed
+from nnkiln.frontends.tflite.custom_options import with_custom_options
 from nnkiln.frontends.tflite.listing import listed_inputs
 from nnkiln.frontends.tflite.rules import FORMS, Operand, Site, form_of, invoke
 from nnkiln.frontends.tflite.schema import File, Operator, Subgraph, Tensor
@@ -119,7 +120,7 @@ class Importer:
         self._applied += 1
         rule = FORMS[form_of(operator)][operator.name]
         operands = [Operand.of(t, self._value(t, values)) if t else None for t in operator.inputs]
-        results = invoke(rule, operands, Site(operator, self))
+        results = invoke(rule, operands, Site(with_custom_options(operator), self))
         found, wanted = len(results), len(operator.outputs)
         require(found == wanted, f"it gives {found} outputs, but the file lists {wanted}")
         for tensor, value in zip(operator.outputs, results, strict=True):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
+from nnkiln.frontends.tflite.custom_options import DETECTION
 from nnkiln.frontends.tflite.file_format import OPERATORS, SCHEMA, TENSOR_TYPES, DimensionType
 from nnkiln.frontends.tflite.flatbuffer import Table
-from nnkiln.frontends.tflite.schema import File, Operator, Signature, Subgraph, Tensor
+from nnkiln.frontends.tflite.schema import File, Operator, Signature, Subgraph, Tensor, custom
 from nnkiln.frontends.tflite.sparse import Level, densify
 from nnkiln.ir.types import DTYPES, F32, I8, I32, I64, U8, U64, Array
 from nnkiln.support.errors import NnkilnError, located, require
@@ -65,7 +67,7 @@ def _operator_name(table: Table) -> str:
     """Old writers set only the deprecated field, and some new ones only the other."""
     code = max(table["builtin_code"], table["deprecated_builtin_code"])
     name = OPERATORS.get(code, f"builtin {code} of a newer schema")
-    return f"'{(table['custom_code'] or '')[:200]}' (custom)" if name == "CUSTOM" else name
+    return custom((table["custom_code"] or "")[:200]) if name == "CUSTOM" else name
 
 
 def _buffer(table: Table, data: bytes) -> Array:
@@ -76,18 +78,24 @@ def _buffer(table: Table, data: bytes) -> Array:
 
 def _subgraph(table: Table, names: Sequence[str], buffers: Sequence[Array]) -> Subgraph:
     tensors = [_tensor(entry, buffers) for entry in table["tensors"]]
+    entries = table["operators"]
+    for entry in entries:
+        if _entry(names, entry["opcode_index"], "operator code") == DETECTION:
+            # Its kernel makes its outputs float, and old quantised files say otherwise.
+            for at in entry["outputs"]:
+                tensors[at] = replace(_entry(tensors, at, "tensor"), dtype=F32)
 
     def listed(parent: Table, field: str) -> tuple[Tensor, ...]:
         return tuple(_entry(tensors, at, "tensor") for at in parent[field])
 
     def operator(entry: Table) -> Operator:
-        name = _entry(names, entry["opcode_index"], "operator code")
+        name = names[entry["opcode_index"]]
         given = entry["inputs"]
         inputs = tuple(None if at == -1 else _entry(tensors, at, "tensor") for at in given)
         results = listed(entry, "outputs"), listed(entry, "intermediates")
-        return Operator(name, inputs, *results, *_options(entry))
+        return Operator(name, inputs, *results, *_options(entry), entry.blob("custom_options"))
 
-    operators = tuple(map(operator, table["operators"]))
+    operators = tuple(map(operator, entries))
     return Subgraph(tuple(tensors), listed(table, "inputs"), listed(table, "outputs"), operators)
 
 

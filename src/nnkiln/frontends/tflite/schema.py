@@ -90,6 +90,11 @@ class Tensor(Encoding):
         return low, low + 2**self.packed_bits - 1
 
 
+def custom(code: str) -> str:
+    """The name of a custom operator, which no builtin can have."""
+    return f"'{code}' (custom)"
+
+
 @dataclass(frozen=True)
 class Operator:
     name: str
@@ -100,6 +105,7 @@ class Operator:
     """The options by their names in the schema, defaults included."""
     changed: frozenset[str]
     """The options that differ from their defaults."""
+    custom_options: bytes
 
     def label(self, position: int) -> str:
         """The name of the first output, or else `#position`: operators have no names."""

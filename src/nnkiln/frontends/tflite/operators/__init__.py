@@ -1,8 +1,9 @@
-"""The rules for the builtin operators. Those only for quantised tensors are in `quantized`."""
+"""The rules for the operators. Those only for quantised tensors are in `quantized`."""
 
 from nnkiln.frontends.tflite.operators import (  # noqa: F401 (importing them registers their rules)
     boxes,
     control,
+    detection,
     elementwise,
     images,
     indexing,
@@ -12,4 +13,5 @@ from nnkiln.frontends.tflite.operators import (  # noqa: F401 (importing them re
     recurrent,
     reductions,
     spectra,
+    unpooling,
 )

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.frontends.tflite.rules import numbers, plain, require_rank
-from nnkiln.ir import ops, tensor
-from nnkiln.ir.types import F32, I32, I64
-from nnkiln.ir.values import Value, apply, conformed, constant, literal
+from nnkiln.ir import tensor
+from nnkiln.ir.types import F32, I32
+from nnkiln.ir.values import Value, conformed, constant, literal
+from nnkiln.nn.boxes import best_first, rows_or_zeros, survivors
 from nnkiln.support.errors import require
 
 
@@ -26,16 +27,12 @@ def suppress_with_scores(
     require_rank(scores, 1)
     limit = numbers(overlap.reshape(()).astype(F32))
     require(0 < limit <= 1 and most >= 0, f"it keeps {most} boxes that overlap by under {limit}")
-    order = tensor.argsort(scores, descending=True)
-    a, b = tensor.split(tensor.take(conformed(boxes, (*scores.shape, 4)), order, 0), 1, 2)
+    a, b = tensor.split(conformed(boxes, (*scores.shape, 4)), 1, 2)
     corners = tensor.concat([tensor.minimum(a, b), tensor.maximum(a, b)], 1)
-    scores = tensor.take(scores, order, 0)
-    lists = (tensor.unsqueeze(x, 0) for x in (corners, scores > lowest.reshape(())))
     below = constant(np.nextafter(limit, np.float32(0)))  # an IoU equal to the limit suppresses too
-    kept = tensor.squeeze(apply(ops.Suppress(most), *lists, below), 0)
-    slots = tensor.where(kept, tensor.cumulate("add", kept.astype(I64), 0) - 1, most)
-    packed = (
-        tensor.narrow(tensor.scatter(tensor.full((most + 1,), 0, x.dtype), slots, x), 0, 0, most)
-        for x in (order.astype(I32), scores)
+    chosen, filled = survivors(
+        corners, best_first(scores, scores > lowest.reshape(())), below, most
     )
-    return [*packed, tensor.reduce("add", kept.astype(I32))]
+    count = tensor.reduce("add", filled.astype(I32))
+    padded = tensor.pad(scores, (0,), (1,))  # so that there is a row to read, even with no boxes
+    return [chosen.astype(I32), rows_or_zeros(padded, chosen, filled), count]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nnkiln.frontends.tflite.custom_options import TRANSPOSE_CONV_BIAS
 from nnkiln.frontends.tflite.fused import NONE
 from nnkiln.frontends.tflite.operators.images import Window, pads
 from nnkiln.frontends.tflite.products import MATRIX, Product, Weights, layer
@@ -82,6 +83,32 @@ def transpose_conv(
     product = _transposed(shape, window.padding, (window.stride_h, window.stride_w), (1, 1))
     activation = window.fused_activation_function
     return layer(x, weights, bias, product, site.output, activation, asymmetric=True)
+
+
+@plain(TRANSPOSE_CONV_BIAS)
+def transpose_conv_bias(
+    x: Operand, w: Operand, bias: Value, *, site: Site, padding: int, stride_h: int, stride_w: int
+) -> Value:
+    """MediaPipe's transposed convolution, which has no input for the shape of its result."""
+    require_rank(x.value, 4)
+    require_rank(w.value, 4)
+    strides, space = (stride_h, stride_w), []
+    require(min(strides) > 0, f"its strides {list(strides)} have to be positive")
+    crops = pads(x.value, padding, w.value.shape[1:3], strides, (1, 1))
+    for axis, stride, crop in zip((1, 2), strides, crops, strict=True):
+        size = (x.value.shape[axis] - 1) * stride + w.value.shape[axis]
+        # LiteRT crops to the shape in the file. Only MediaPipe's kernel runs a file without one.
+        ends = x.tensor, site.output
+        if all(len(t.shape) == 4 and axis not in t.free_axes for t in ends):
+            stored = site.output.shape[axis] - x.tensor.shape[axis] * stride
+            space.append(x.value.shape[axis] * stride + stored)
+        else:
+            space.append(size - crop[0] - crop[1])
+    window = Window(
+        padding=padding, stride_h=stride_h, stride_w=stride_w, fused_activation_function=NONE
+    )
+    shape = [x.value.shape[0], *space, w.value.shape[0]]
+    return transpose_conv(shape, w, x, bias, site=site, window=window)
 
 
 @plain("CONV_3D_TRANSPOSE")
