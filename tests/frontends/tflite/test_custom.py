@@ -109,6 +109,17 @@ def test_detections_compiled(tmp_path):
     check_detectors(names, "compile", tmp_path)
 
 
+def test_of_classes_that_tie_the_lower_comes_first(tmp_path):
+    """LiteRT's order among them is unspecified, so it is the oracle for all but the classes."""
+    net = Net()
+    scores = np.tile([0.9, 0.5, 0.7, 0.5, 0.7, 0.5], (1, 40, 1))
+    fields = detector(net, scores=scores, max_classes_per_detection=3, max_detections=2)
+    wanted = written_only(litert(net)[0], fields)
+    wanted[1] = np.float32([[1, 3, 0] * 2])
+    for a, b in zip(net.run(nnkiln.interpret(net.save(tmp_path)))[0], wanted, strict=True):
+        np.testing.assert_allclose(a, b, atol=2e-6, strict=True)
+
+
 def test_detections_are_float_whatever_the_file_says(tmp_path):
     net = Net()
     fields = detector(net, U8)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.caffe.deploy import Deployment, deployed, tested_layers
-from nnkiln.frontends.caffe.reader import Layer, Net, Saved, check_known
+from nnkiln.frontends.caffe.reader import Layer, Net, Saved
 from nnkiln.frontends.caffe.registry import RULES
+from nnkiln.frontends.caffe.unsupported import supported_part
 from nnkiln.frontends.caffe.weights import Weights, load_weights
 from nnkiln.frontends.caffe.wiring import Reread
 from nnkiln.frontends.options import ModelOptions
@@ -31,8 +31,8 @@ def deployment_of(net: Net, saved: Sequence[Saved]) -> tuple[Deployment, dict[La
 
 def import_net(net: Net, saved: Sequence[Saved], options: ModelOptions) -> Model:
     deployment, weights = deployment_of(net, saved)
+    deployment = supported_part(deployment, options.output_tensors)
     steps = deployment.layer_steps
-    _check_supported([step.layer for step in steps])
 
     def compute(inputs: list[Value], variables: Variables) -> list[Result]:
         values = dict(zip(deployment.inputs, inputs, strict=True))
@@ -64,29 +64,10 @@ def _reread(name: str, written: Value, view: Value) -> Sequence[Value]:
     return [written.reshape(view.shape)]
 
 
-def _check_supported(layers: Sequence[Layer]) -> None:
-    missing = defaultdict(list)
-    for layer in layers:
-        if layer.type not in RULES:
-            missing[layer.type].append(layer)
-    require(
-        not missing,
-        f"these types of layer are not supported: {', '.join(map(repr, missing))}",
-        *(f"{len(found)} of '{type}', first {found[0]}" for type, found in missing.items()),
-        "use a prototxt that ends before them, and compute them in your own code",
-    )
-
-
 def _build(
     layer: Layer, bottoms: list[Value], weights: Weights | None, variables: Variables
 ) -> Sequence[Value]:
     rule = RULES[layer.type]
-    check_known(layer.unknown)
-    if layer.line is None:
-        # Like Caffe, ignore another layer type's section in a prototxt. In a binary file, refuse
-        # it: it is more likely this type's own section, under a field number that a fork chose.
-        sections = (name for name in layer.fields if name.endswith("_param"))
-        check_known([f"what {name} means here" for name in sections if name != rule.section])
     offered = {"weights": weights, "tops": len(layer.tops), "variables": variables}
     context = {name: item for name, item in offered.items() if rule.asks_for(name)}
     tops = rule(bottoms, layer.fields.get(rule.section or "", {}) | context)

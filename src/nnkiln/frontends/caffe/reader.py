@@ -94,13 +94,13 @@ def read_prototxt(data: bytes) -> Net:
     except (RecursionError, ValueError) as error:
         raise NnkilnError(f"it is not the text of a network: {error}") from error
     starts, unknown = _survey(lines)
-    check_known(unknown[None])
+    require(not unknown[None], *describe_unknown(unknown[None]))
     return _as_net(net, starts, unknown)
 
 
-def check_known(unknown: list[str]) -> None:
-    require(
-        not unknown,
+def describe_unknown(unknown: list[str]) -> tuple[str, ...]:
+    """The message and the hints for fields of a prototxt that are not in the schema."""
+    return (
         f"nnkiln does not know {' or '.join(unknown)}",
         "it is a misspelling, or comes from a fork of Caffe and may change the result",
         "if it has no bearing on inference, use a prototxt that leaves it out",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,12 +16,13 @@ from nnkiln.frontends.tflite.listing import listed_inputs
 from nnkiln.frontends.tflite.rules import FORMS, Operand, Site, form_of, invoke
 from nnkiln.frontends.tflite.schema import File, Operator, Subgraph, Tensor
 from nnkiln.frontends.tflite.state import Store
+from nnkiln.frontends.tflite.unsupported import supported_part
 from nnkiln.ir import tracing
 from nnkiln.ir.model import Model
 from nnkiln.ir.tensor import clip
 from nnkiln.ir.values import Value, constant
 from nnkiln.support import limits
-from nnkiln.support.errors import NnkilnError, located, require
+from nnkiln.support.errors import located, require
 
 _MOVEMENTS = """
     CONCATENATION DENSIFY DYNAMIC_UPDATE_SLICE EMBEDDING_LOOKUP EXPAND_DIMS GATHER IF READ_VARIABLE
@@ -44,10 +45,10 @@ class Importer:
 
     def model(self) -> Model:
         entry = self.file.entry(self.options.signature)
-        main = entry.subgraph
-        subgraphs = self.reachable(main)
-        self.use_counts = Counter(tensor for graph in subgraphs for tensor in _tensors(graph))
-        _refuse_unsupported(subgraphs, self.use_counts)
+        main = supported_part(self.file, entry.subgraph, self.options.output_tensors)
+        self.use_counts = Counter(
+            tensor for graph in self.file.reachable(main) for tensor in graph.uses
+        )
 
         def compute(inputs: list[Value], variables: Variables) -> list[Result]:
             self.store = Store(variables)
@@ -62,8 +63,8 @@ class Importer:
             inner = (t for operator in main.operators for t in operator.outputs if not t.is_complex)
             return [*outputs, *(Inner(t.name, values[t], *_port_encoding(t)) for t in inner)]
 
-        pairs = zip(main.inputs, listed_inputs(entry), strict=True)
-        declared = [self._declared(tensor, listed, main) for tensor, listed in pairs]
+        ports = zip(entry.subgraph.inputs, listed_inputs(entry), strict=True)
+        declared = [self._declared(t, listed, main) for t, listed in ports if not t.unsupported]
         with np.errstate(all="ignore"):
             return build_model(declared, self.options, compute)
 
@@ -83,20 +84,7 @@ class Importer:
         return Declared(name, tensor.dtype, shape, *_port_encoding(tensor), placeholders)
 
     def subgraph(self, number: int) -> Subgraph:
-        count = len(self.file.subgraphs)
-        require(0 <= number < count, f"an operator names subgraph {number} of {count}")
-        return self.file.subgraphs[number]
-
-    def reachable(self, first: Subgraph) -> list[Subgraph]:
-        """`first`, and the subgraphs that it may run."""
-        found, seen = [first], {first}
-        for graph in found:
-            for operator in graph.operators:
-                for name, number in operator.options.items():
-                    if name.endswith("subgraph_index") and self.subgraph(number) not in seen:
-                        found.append(self.subgraph(number))
-                        seen.add(found[-1])
-        return found
+        return self.file.subgraph(number)
 
     def call(self, graph: Subgraph, arguments: Sequence[Value]) -> list[Value]:
         values = self._run(graph, arguments)
@@ -152,31 +140,6 @@ def _within_type(value: Value, output: Tensor, operator: Operator) -> Value:
     )
     require(only_moves, f"it cannot give a result of {output.packed_bits} bits")
     return value
-
-
-def _tensors(graph: Subgraph) -> Iterator[Tensor]:
-    yield from (*graph.inputs, *graph.outputs)
-    for operator in graph.operators:
-        yield from filter(None, (*operator.inputs, *operator.outputs))
-
-
-def _refuse_unsupported(subgraphs: Sequence[Subgraph], tensors: Iterable[Tensor]) -> None:
-    """Refuse the model with one error that lists every unsupported operator and tensor type."""
-    known = {name for rules in FORMS.values() for name in rules}
-    operators = {
-        f"{form_of(operator)} {operator.name}" if operator.name in known else operator.name
-        for graph in subgraphs
-        for operator in graph.operators
-        if operator.name not in FORMS[form_of(operator)]
-    }
-    examples = {t.unsupported: t.name for t in tensors if t.unsupported}
-    missing = [f"operators {', '.join(sorted(operators))}"] if operators else []
-    missing += [f"{kind} (tensor '{name}')" for kind, name in examples.items()]
-    if missing:
-        raise NnkilnError(
-            f"the model uses what nnkiln does not support: {'; '.join(missing)}",
-            "convert it with builtin operators and numeric tensors only, or cut it before these",
-        )
 
 
 def _port_encoding(tensor: Tensor) -> tuple[float | None, int | None]:

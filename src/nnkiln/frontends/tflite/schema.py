@@ -107,6 +107,10 @@ class Operator:
     """The options that differ from their defaults."""
     custom_options: bytes
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensor in (*self.inputs, *self.outputs) if tensor]
+
     def label(self, position: int) -> str:
         """The name of the first output, or else `#position`: operators have no names."""
         return (self.outputs and self.outputs[0].name) or f"#{position}"
@@ -118,6 +122,12 @@ class Subgraph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
+
+    @property
+    def uses(self) -> list[Tensor]:
+        """Each tensor as often as it is an input or an output, of an operator or of the whole."""
+        inner = (tensor for operator in self.operators for tensor in operator.tensors)
+        return [*self.inputs, *self.outputs, *inner]
 
 
 @dataclass(frozen=True)
@@ -142,3 +152,25 @@ class File:
             return next(own, Signature(first, {}, {}))
         check_names("--signature", [key], list(self.signatures), "signature")
         return self.signatures[key]
+
+    def subgraph(self, number: int) -> Subgraph:
+        count = len(self.subgraphs)
+        require(0 <= number < count, f"an operator names subgraph {number} of {count}")
+        return self.subgraphs[number]
+
+    def reachable(self, *first: Subgraph) -> list[Subgraph]:
+        """`first`, and the subgraphs that they may run."""
+        found, seen = list(first), set(first)
+        for graph in found:
+            for callee in (x for operator in graph.operators for x in self._named_by(operator)):
+                if callee not in seen:
+                    found.append(callee)
+                    seen.add(callee)
+        return found
+
+    def called_by(self, operator: Operator) -> list[Subgraph]:
+        return self.reachable(*self._named_by(operator))
+
+    def _named_by(self, operator: Operator) -> list[Subgraph]:
+        options = operator.options.items()
+        return [self.subgraph(at) for name, at in options if name.endswith("subgraph_index")]

@@ -20,6 +20,7 @@ from nnkiln.nn.indexing import fixed_size
 from nnkiln.support.errors import NnkilnError, require
 
 _LOWEST = float(np.finfo(F32).min)
+_END_BEFORE = "use a prototxt that ends before this layer, and do the rest in your own code"
 
 
 def convolution(
@@ -101,7 +102,7 @@ def pooling(
 ) -> list[Value]:
     """A second top is the mask: the position of each maximum in its own plane of `x`."""
     require(tops < 2 or pool == "MAX", f"{pool} pooling has no mask for a second top")
-    require(pool != "STOCHASTIC", "STOCHASTIC pooling is not supported")
+    require(pool != "STOCHASTIC", "STOCHASTIC pooling is not supported", _END_BEFORE)
     require(x.rank > 2, f"{x.type} has no spatial axes")
     rank = x.rank - 2
     strides = _per_axis("stride", rank, stride, stride_h, stride_w, default=1)
@@ -228,7 +229,7 @@ def unpool(
     unpool_h: int | None = None,
     unpool_w: int | None = None,
 ) -> Value:
-    require(unpool == "MAX", f"{unpool} unpooling is not supported")
+    require(unpool == "MAX", f"{unpool} unpooling is not supported", _END_BEFORE)
     require(x.rank == 4, f"{x.type} is not a batch of images")
     return _unpooled(x, mask, _per_axis("unpool", 2, unpool_size, unpool_h, unpool_w))
 

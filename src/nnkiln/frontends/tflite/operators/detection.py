@@ -96,7 +96,11 @@ def _only_image(x: Value) -> Value:
 
 
 def _by_anchor(boxes: Value, scores: Value, nms: _Suppression, shown: int) -> list[Value]:
-    """Fast NMS: suppress once, by each anchor's best score, and list `shown` classes for each."""
+    """Fast NMS: suppress once, by each anchor's best score, and list `shown` classes for each.
+
+    Of classes with equal scores the lower comes first. LiteRT does the same if one is shown; for
+    more, it leaves their order to the C++ library's unstable sort.
+    """
     chosen, filled = nms.survivors(boxes, tensor.reduce("max", scores, [1]), nms.max_detections)
     scores, count = rows_or_zeros(scores, chosen, filled), min(shown, fixed_size(scores, 1))
     classes = tensor.narrow(tensor.argsort(scores, descending=True), 1, 0, count)
