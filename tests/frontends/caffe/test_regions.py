@@ -81,7 +81,7 @@ def proposals(fields, anchors):
 
 PROPOSALS = [
     proposals("ratio: 0.5 ratio: 1 ratio: 2 scale: 2 scale: 4 post_nms_topn: 40", 6),
-    proposals("ratio: 0.7 scale: 3 feat_stride: 12 base_size: 9 nms_thresh: 0.2", 1),
+    proposals("ratio: 0.7 scale: 1 feat_stride: 3 base_size: 9 nms_thresh: 0.4", 1),
     proposals("ratio: 1 scale: 1 scale: 8 pre_nms_topn: 30 post_nms_topn: 35", 2),
 ]
 
