@@ -27,14 +27,20 @@ refuses the model:
 | Sums and products in `Reduce...` of up to 32 bits | Saturate. Other integer arithmetic wraps |
 | `ReduceMean` of nothing | 0 |
 | Linear `Resize` of integers | Rounds toward zero. With `antialias`, to nearest after each axis |
+| Integers of 2 or 4 bits | A byte each. They can be quantised, reshaped, dequantised and cast |
+| An operator of `com.microsoft` | Follows onnxruntime's CPU kernel, not its description |
 | An attribute whose name starts with `__` | Ignored |
 """
 
 
 def page() -> str:
-    formats = {"ONNX": onnx, "TFLite": tflite, "Caffe": caffe, "GNAM": gnam}
-    sections = (section(title, frontend.supported()) for title, frontend in formats.items())
-    return "\n".join((_INTRODUCTION, *sections))
+    domains: dict[str, dict[str, str]] = {}
+    for full_name, note in onnx.supported().items():
+        domain, _, name = full_name.rpartition(".")
+        domains.setdefault(f"ONNX, domain `{domain}`" if domain else "ONNX", {})[name] = note
+    formats = {"TFLite": tflite, "Caffe": caffe, "GNAM": gnam}
+    tables = domains | {title: frontend.supported() for title, frontend in formats.items()}
+    return "\n".join((_INTRODUCTION, *(section(*table) for table in tables.items())))
 
 
 def section(title: str, notes: Mapping[str, str]) -> str:

@@ -69,7 +69,14 @@ ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "Softsign": lambda x: x / (1 + elementwise("abs", x)),
     "Softplus": activations.softplus,
 }
-"""The operators that a recurrent layer may also name as its activation."""
+"""The operators that another may also name as its activation."""
+
+NAMED_ACTIVATIONS: dict[str, Callable[..., Value]] = {
+    **ACTIVATIONS,
+    "Affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
+    "ScaledTanh": lambda x, alpha=1.0, beta=1.0: alpha * activations.tanh(beta * x),
+}
+"""Those, and the activations that are not operators of their own."""
 
 _EXPRESSIONS: dict[str, Callable[..., Value]] = {
     "Greater": lambda a, b: a > b,

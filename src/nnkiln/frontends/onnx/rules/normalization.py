@@ -17,7 +17,7 @@ from nnkiln.support.errors import require
 from nnkiln.support.limits import MAX_RANK
 
 
-def _stashed(x: Value, stash_type: int) -> Value:
+def stashed(x: Value, stash_type: int) -> Value:
     """`x` in the type that statistics are taken in, which is never narrower than its own."""
     dtype = element_type(stash_type)
     require(dtype.kind == "f", f"statistics cannot be taken in {dtype}")
@@ -76,7 +76,7 @@ def group_normalization(
     site: Site,
 ) -> Value:
     require(num_groups > 0, f"it has {num_groups} groups")
-    y = channels_last(_stashed(ranked(x, "the input", 2, MAX_RANK), stash_type))
+    y = channels_last(stashed(ranked(x, "the input", 2, MAX_RANK), stash_type))
     depth = y.shape[-1] // num_groups
     grouped = y.reshape((*y.shape[:-1], num_groups, depth))
     y = normalization.layer_norm(grouped, [*range(1, x.rank - 1), -1], epsilon).reshape(y.shape)
@@ -96,7 +96,7 @@ def layer_normalization(
     stash_type: int = 1,
     site: Site,
 ) -> Sequence[Value]:
-    axes, wide = range(x.axis(axis), x.rank), _stashed(x, stash_type)
+    axes, wide = range(x.axis(axis), x.rank), stashed(x, stash_type)
     y = normalization.affine(
         normalization.layer_norm(wide, axes, epsilon).astype(x.dtype), scale, bias
     )
@@ -111,7 +111,7 @@ def layer_normalization(
 def rms_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    y = normalization.rms_norm(_stashed(x, stash_type), range(x.axis(axis), x.rank), epsilon)
+    y = normalization.rms_norm(stashed(x, stash_type), range(x.axis(axis), x.rank), epsilon)
     return y.astype(scale.dtype) * scale
 
 

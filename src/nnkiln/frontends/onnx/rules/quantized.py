@@ -29,14 +29,14 @@ def _spread(parameter: Value, x: Value, axis: int, block_size: int = 0) -> Value
     return parameter.reshape(replaced((1,) * x.rank, axis, x.shape[axis]))
 
 
-def _rounded(x: Value, zero_point: Value | None, dtype: DType) -> Value:
+def rounded(x: Value, zero_point: Value | None, dtype: DType) -> Value:
     """Round with ties to even, add the zero point, and saturate to `dtype`."""
     require(dtype.kind in "iu", f"{x.type} cannot be quantised to {dtype}")
     y = elementwise("rint", x.astype(F32))
     return (y if zero_point is None else y + zero_point.astype(F32)).astype(dtype)
 
 
-def _centred(x: Value, zero_point: Value | None, axis: int = 0) -> Value:
+def centred(x: Value, zero_point: Value | None, axis: int = 0) -> Value:
     """Integers less their zero point, in a type that holds the difference."""
     require(x.dtype.kind in "iu", f"{x.type} is not quantised")
     if zero_point is None:
@@ -65,7 +65,7 @@ def quantize_linear(
         dtype, zero_point = zero_point.dtype, _spread(zero_point, x, axis, block_size)
     working = element_type(precision) if precision else scale.dtype if scale.type.is_float else F32
     scaled = x.astype(working) / _spread(scale, x, axis, block_size).astype(working)
-    y = _rounded(scaled, zero_point, dtype)
+    y = rounded(scaled, zero_point, dtype)
     return tensor.clip(y, *narrow.limits) if narrow else y
 
 
@@ -85,7 +85,7 @@ def dequantize_linear(
         return _dequantized_blocks(x, scale, zero_point, x.axis(axis), block_size).astype(dtype)
     if zero_point is not None:
         zero_point = _spread(zero_point, x, axis, block_size)
-    y = _centred(x, zero_point).astype(F32) * _spread(scale, x, axis, block_size).astype(F32)
+    y = centred(x, zero_point).astype(F32) * _spread(scale, x, axis, block_size).astype(F32)
     return y.astype(dtype)
 
 
@@ -104,7 +104,7 @@ def _dequantized_blocks(
         zero_point = per_block(zero_point)
     padded = tensor.pad_to(x, axis, count * block_size)
     blocks = padded.reshape((*x.shape[:axis], count, block_size, *x.shape[axis + 1 :]))
-    y = _centred(blocks, zero_point).astype(F32) * per_block(scale).astype(F32)
+    y = centred(blocks, zero_point).astype(F32) * per_block(scale).astype(F32)
     return tensor.narrow(y.reshape(padded.shape), axis, 0, length)
 
 
@@ -113,15 +113,15 @@ def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
     low = tensor.minimum(tensor.reduce("min", x), 0)
     span = tensor.maximum(tensor.reduce("max", x), 0) - low
     scale = tensor.where(tensor.equal(span, 0), 1, span / 255)
-    zero_point = _rounded(-low / scale, None, U8)
-    return _rounded(x / scale, zero_point, U8), scale, zero_point
+    zero_point = rounded(-low / scale, None, U8)
+    return rounded(x / scale, zero_point, U8), scale, zero_point
 
 
 @onnx_op("MatMulInteger")
 def matmul_integer(
     a: Value, b: Value, a_zero_point: Setting | None = None, b_zero_point: Setting | None = None
 ) -> Value:
-    return matmul(_centred(a, a_zero_point, -2), _centred(b, b_zero_point, -1), I32)
+    return matmul(centred(a, a_zero_point, -2), centred(b, b_zero_point, -1), I32)
 
 
 @onnx_op("QLinearMatMul")
@@ -137,13 +137,13 @@ def qlinear_matmul(
 ) -> Value:
     sums = matmul_integer(a, b, a_zero_point, b_zero_point)
     a_scale = _spread(a_scale, a, -2) if a_scale.rank == 1 else a_scale
-    return _requantized(sums, a_scale, b_scale, y_scale, y_zero_point)
+    return requantized(sums, a_scale, b_scale, y_scale, y_zero_point)
 
 
-def _requantized(sums: Value, a: Value, b: Value, scale: Value, zero_point: Value) -> Value:
+def requantized(sums: Value, a: Value, b: Value, scale: Value, zero_point: Value) -> Value:
     """Requantise accumulators from the scale `a * b` to `scale` and `zero_point`."""
     factor = a.astype(F32) * b.astype(F32) / scale.astype(F32)
-    return _rounded(sums.astype(F32) * factor, zero_point, zero_point.dtype)
+    return rounded(sums.astype(F32) * factor, zero_point, zero_point.dtype)
 
 
 @onnx_op("ConvInteger")
@@ -155,7 +155,7 @@ def conv_integer(
     *,
     sliding: Sliding,
 ) -> Value:
-    x, w = _centred(x, x_zero_point, 1), _centred(w, w_zero_point)
+    x, w = centred(x, x_zero_point, 1), centred(w, w_zero_point)
     return channels_first(convolve(x, w, sliding, I32))
 
 
@@ -173,6 +173,6 @@ def qlinear_conv(
     *,
     sliding: Sliding,
 ) -> Value:
-    x, w = _centred(x, x_zero_point, 1), _centred(w, w_zero_point)
+    x, w = centred(x, x_zero_point, 1), centred(w, w_zero_point)
     sums = biased(convolve(x, w, sliding, I32), b)
-    return channels_first(_requantized(sums, x_scale, w_scale, y_scale, y_zero_point))
+    return channels_first(requantized(sums, x_scale, w_scale, y_scale, y_zero_point))

@@ -4,23 +4,39 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 from nnkiln.frontends.onnx.arguments import Floats, choice, ranked
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules import elementwise
+from nnkiln.frontends.signatures import Group
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.values import Value, conformed
 from nnkiln.nn import recurrent
-from nnkiln.nn.activations import tanh
 from nnkiln.nn.recurrent import Activation, Cell
 from nnkiln.support.errors import require
 
-_ACTIVATIONS: dict[str, Callable[..., Value]] = {
-    **{name.lower(): function for name, function in elementwise.ACTIVATIONS.items()},
-    "affine": lambda x, alpha=1.0, beta=0.0: alpha * x + beta,
-    "scaledtanh": lambda x, alpha=1.0, beta=1.0: alpha * tanh(beta * x),
-}
+_ACTIVATIONS = {name.lower(): function for name, function in elementwise.NAMED_ACTIVATIONS.items()}
+LSTM_ACTIVATIONS = ("Sigmoid", "Tanh", "Tanh") * 2
+
+Product: TypeAlias = Callable[[Value, Value, int], Value]
+"""Multiplies rows by the weights of one direction, whose number it is also given."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recurrence(Group):
+    """The attributes of recurrent layers. The schema of each refuses those that it lacks."""
+
+    activation_alpha: Floats = ()
+    activation_beta: Floats = ()
+    clip: float | None = None
+    direction: str = "forward"
+    hidden_size: int | None = None
+    input_forget: bool = False
+    layout: int = 0
+    linear_before_reset: int = 0
 
 
 def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Activation]:
@@ -38,8 +54,9 @@ def _clipped(function: Activation, clip: float | None) -> Activation:
     return function if clip is None else lambda x: function(tensor.clip(x, -clip, clip))
 
 
-def _layer(
+def layer(
     gates: int,
+    products: tuple[Product, Product],
     x: Value,
     w: Value,
     r: Value,
@@ -50,23 +67,16 @@ def _layer(
     p: Value | None = None,
     *,
     activations: Sequence[str],
-    activation_alpha: Floats = (),
-    activation_beta: Floats = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    input_forget: bool = False,
-    layout: int = 0,
-    linear_before_reset: int = 0,
+    options: Recurrence,
 ) -> list[Value]:
-    """An RNN has 1 gate, a GRU 3 and an LSTM 4. The schema of each refuses what it lacks."""
-    functions = _activations(activations, activation_alpha, activation_beta)
-    options = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-    reversals = choice("direction", direction, options)
-    swapped = choice("layout", layout, {0: (0, 1, 2), 1: (1, 0, 2)})
+    """An RNN has 1 gate, a GRU 3 and an LSTM 4. `products` multiply by `w`, and an LSTM's `r`."""
+    functions = _activations(activations, options.activation_alpha, options.activation_beta)
+    directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+    reversals = choice("direction", options.direction, directions)
+    swapped = choice("layout", options.layout, {0: (0, 1, 2), 1: (1, 0, 2)})
     x = ranked(x, "the input", 3).transpose(swapped)
     (steps, batch, features), count = x.shape, len(reversals)
-    units = hidden_size or ranked(r, "the recurrent weight", 3).shape[-1]
+    units = options.hidden_size or ranked(r, "the recurrent weight", 3).shape[-1]
     w = conformed(w, (count, gates * units, features))
     r = conformed(r, (count, gates * units, units))
     shape = (count, batch, units)
@@ -86,20 +96,21 @@ def _layer(
     def make_cell(number: int, bias: Value | None) -> tuple[Cell, Value | None]:
         """One direction's cell, and the part of its recurrent bias to hoist out of the loop."""
         weights, own = tensor.select(r, 0, number).mT, functions[number * each :][:each]
-        clipped = [_clipped(function, clip) for function in own]
+        clipped = [_clipped(function, options.clip) for function in own]
         if gates == 1:
             return recurrent.Rnn(weights, clipped[0]), bias
         if gates == 3:
-            kept = None
-            if linear_before_reset and bias is not None:
+            kept, reset_after = None, bool(options.linear_before_reset)
+            if reset_after and bias is not None:
                 bias, kept = tensor.split(bias, 0, [2 * units, units])
                 bias = tensor.pad(bias, [0], [units])
-            return recurrent.Gru(weights, bool(linear_before_reset), kept, *clipped), bias
+            return recurrent.Gru(weights, reset_after, kept, *clipped), bias
         peepholes = None
         if p is not None:
             row = tensor.select(conformed(p, (count, 3 * units)), 0, number)
             peepholes = dict(zip("iof", tensor.split(row, 0, 3), strict=True))
-        cell = partial(recurrent.Lstm, weights, "io-c" if input_forget else "iofc", peepholes)
+        order = "io-c" if options.input_forget else "iofc"
+        cell = partial(recurrent.Lstm, lambda h: products[1](h, weights, number), order, peepholes)
         return cell(gate=clipped[0], activation=clipped[1], output_activation=own[2]), bias
 
     results = []
@@ -109,7 +120,7 @@ def _layer(
             both = tensor.select(conformed(b, (count, 2 * gates * units)), 0, number)
             bias, recurrent_bias = tensor.split(both, 0, 2)
         cell, hoisted = make_cell(number, recurrent_bias)
-        projected = x @ tensor.select(w, 0, number).mT
+        projected = products[0](x, tensor.select(w, 0, number).mT, number)
         if bias is not None and hoisted is not None:
             projected += bias + hoisted
         first = [tensor.select(state, 0, number) for state in states]
@@ -119,10 +130,14 @@ def _layer(
         results.append([outputs, *last])
     sequences, *finals = zip(*results, strict=True)
     y = tensor.stack(sequences, 1)
-    y = tensor.move_axis(y, 2, 0) if layout else y
+    y = tensor.move_axis(y, 2, 0) if options.layout else y
     return [y, *(tensor.stack(final).transpose(swapped) for final in finals)]
 
 
-onnx_op("RNN")(partial(_layer, 1, activations=("Tanh",) * 2))
-onnx_op("GRU")(partial(_layer, 3, activations=("Sigmoid", "Tanh") * 2))
-onnx_op("LSTM")(partial(_layer, 4, activations=("Sigmoid", "Tanh", "Tanh") * 2))
+def _times(x: Value, weights: Value, direction: int) -> Value:
+    return x @ weights
+
+
+onnx_op("RNN")(partial(layer, 1, (_times, _times), activations=("Tanh",) * 2))
+onnx_op("GRU")(partial(layer, 3, (_times, _times), activations=("Sigmoid", "Tanh") * 2))
+onnx_op("LSTM")(partial(layer, 4, (_times, _times), activations=LSTM_ACTIVATIONS))
