@@ -22,6 +22,8 @@ refuses the model:
 | --- | --- |
 | A window larger than its padded input | Refused; if the size varies, such a run stops |
 | `Resize` or `ConvTranspose` to a size of 0 | The same |
+| `Resize` by scales that change no size | Copies its input |
+| `SplitToSequence` by a scalar | Obeys `keepdims` |
 | `Clip` without a bound | Clips infinities to the largest finite number |
 | `Slice` in reverse, to an end of `INT32_MAX` or `INT64_MAX` | Goes through the first element |
 | Sums and products in `Reduce...` of up to 32 bits | Saturate. Other integer arithmetic wraps |

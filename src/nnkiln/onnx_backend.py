@@ -16,8 +16,8 @@ from onnx.backend import base
 
 from nnkiln import api
 from nnkiln.frontends.onnx import graphs, support
-from nnkiln.frontends.onnx.arguments import NotConstantError
 from nnkiln.ir.types import Array, DType
+from nnkiln.nn.constants import NotConstantError
 from nnkiln.runtime.runner import Runner
 from nnkiln.support.errors import NnkilnError, require
 

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from nnkiln.ir import sizes
-from nnkiln.ir.sizes import Symbol, at_most, substitute
+from nnkiln.ir.sizes import Dimension, Symbol, at_most, substitute
 
-A, B, C = Symbol("a", 0, 9), Symbol("b", 1, 4), Symbol("c", -3, 2)
-BELOW_B = Symbol("i", 0, B.size - 1)
+A, B, C = Dimension("a", 0, 9), Dimension("b", 1, 4), Symbol("c", -3, 2)
+BELOW_B = Dimension("i", 0, B.size - 1)
 SYMBOLS = (A, B, C, BELOW_B)
 POINTS = [
     dict(zip(SYMBOLS, point, strict=True))
@@ -62,6 +62,32 @@ def test_what_at_most_proves_is_true(seed):
     proved = [(a, b, (left <= right).all()) for (a, left), (b, right) in pairs if at_most(a, b)]
     assert len(proved) > 300
     assert [(a, b) for a, b, holds in proved if not holds] == []
+
+
+H, W = Dimension("h", 3, 4000).size, Dimension("w", 3, 500).size
+
+
+@pytest.mark.parametrize(
+    ("size", "bounds"),
+    [
+        ((H - 2) * (W - 2), (1, 3998 * 498)),
+        ((H - 2) * (H - 2), (1, 3998**2)),
+        (W % 4, (0, 3)),
+        ((7 - W) % 4 * (-H % 8), (0, 21)),
+        (W % 4 * (W % 4), (0, 9)),
+        (H - 2 - (H - 1) // 2 * 2, (-1, 0)),
+        (sizes.minimum(W, 9) - sizes.minimum(W, 5), (0, 4)),
+        (H // W * W, (0, 4000)),
+    ],
+)
+def test_bounds_see_factors_and_remainders(size, bounds):
+    assert sizes.bounds(size) == bounds
+
+
+def test_rounding_up_has_one_form():
+    padded = sizes.ceil_div(W, 4) * 4
+    assert W + -W % 4 == W + (4 - W % 4) % 4 == padded
+    assert W - W % 4 + 4 * sizes.is_below(0, W % 4) == padded
 
 
 def test_symbols_can_be_bound_one_after_another():

@@ -37,12 +37,12 @@ def test_shape_arithmetic_gives_formulas():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda size: (size < 7).astype(I64),
         lambda size: size.astype(I8),
-        lambda size: size.astype(F16),
-        lambda size: (size.astype(F32) * 0.5).astype(I64),
-        lambda size: (size.astype(F32) / 2).astype(I64),
-        lambda size: (size - 7) / 2,
+        lambda size: (size * 9).astype(F16),
+        lambda size: size.astype(F32) / 2,
+        lambda size: (size.astype(F32) * 1.3).astype(I64),
+        lambda size: elementwise("sqrt", size.astype(F32)).astype(I64),
+        lambda size: 100 / (size - 7),
         lambda _: tensor.iota(n),
     ],
 )
@@ -53,15 +53,13 @@ def test_what_no_formula_gives_is_left_to_run_time(function):
 @pytest.mark.parametrize(
     ("function", "numbers", "expected"),
     [
-        ("mul", [2.5, 1], None),
-        ("add", [0.5, 0.5], None),
+        ("mul", [2.5, 1], [n * 5 // 2]),
+        ("add", [0.5, 0.5], [n + 1]),
         ("mul", [2, 3], [6 * n]),
         ("max", [5, 3], [sizes.maximum(sizes.maximum(n, 3), 5)]),
     ],
 )
-def test_a_size_reduced_with_floats_is_a_formula_only_if_they_are_whole(
-    function, numbers, expected
-):
+def test_a_size_reduced_with_floats_keeps_their_fractions(function, numbers, expected):
     terms = tensor.concat([constant(numbers, F32), tensor.size_vector([n]).astype(F32)], 0)
     assert known_sizes(tensor.reduce(function, tensor.flip(terms, 0)).astype(I64)) == expected
 

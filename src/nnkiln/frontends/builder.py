@@ -16,9 +16,10 @@ from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model, Port, State
 from nnkiln.ir.sizes import fixed_all
-from nnkiln.ir.tracing import collecting_effects, collecting_layers
+from nnkiln.ir.tracing import collecting_effects, collecting_layers, limiting_lengths
 from nnkiln.ir.types import Array, TensorType, type_text
 from nnkiln.ir.values import Value, apply, conformed, constant
+from nnkiln.nn.constants import NotConstantError
 from nnkiln.support.errors import NnkilnError, located, require
 
 
@@ -89,8 +90,13 @@ def build_model(
             values[name] = apply(ops.Input(name, type))
             inputs.append(Port(name, type, entry.scale, entry.zero_point))
 
-    with collecting_effects() as effects, collecting_layers() as kinds:
-        computed = compute(list(values.values()), variables)
+    limited = limiting_lengths(options.max_length)
+    with collecting_effects() as effects, collecting_layers() as kinds, limited:
+        try:
+            computed = compute(list(values.values()), variables)
+        except NotConstantError as error:
+            error.blame(values)
+            raise
         results = [result for result in computed if not isinstance(result, Inner)]
         named = dict(zip(unique_names((r.name for r in results), "output"), results, strict=True))
         require(named, "the model has no outputs")

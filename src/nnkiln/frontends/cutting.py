@@ -59,6 +59,6 @@ class Cut(Generic[T]):
 
     def _way_out(self) -> str:
         if not self._border:
-            return "nothing that these read is computed before them; look for the model in ONNX"
+            return "nothing that these read is computed before them; look for another variant of it"
         flags = " ".join(f"--output-tensor {shlex.quote(name)}" for name in self._border)
         return f"to compile the part before these, and do the rest in your own code, add {flags}"

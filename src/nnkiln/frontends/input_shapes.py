@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from nnkiln.frontends.options import ModelOptions, check_names
 from nnkiln.ir import size_parser, tracing
 from nnkiln.ir.size_solver import solve
-from nnkiln.ir.sizes import Size, Symbol, at_most, bounds, symbols_in
+from nnkiln.ir.sizes import Dimension, Size, at_most, bounds, symbols_in
 from nnkiln.ir.types import DType, Shape, type_text
 from nnkiln.support.errors import NnkilnError, require
+
+_MAX_PROBLEMS = 3
 
 DeclaredShape: TypeAlias = Sequence[int | str | None] | None
 """A shape as a file declares it. A size is a number, a name or None. None is an unknown rank."""
@@ -42,6 +44,7 @@ def input_shapes(inputs: Sequence[Declared], options: ModelOptions) -> dict[str,
         if name in options.dims
     }
     inputs = [entry for entry in inputs if entry.name not in options.constants]
+    _require_all_sizes(inputs, options, given)
     shapes = {entry.name: _resolved(entry, options, given) for entry in inputs}
 
     # A run solves for the dynamic sizes from the inputs' shapes. If that is impossible, as when an
@@ -76,7 +79,7 @@ def _names(text: str) -> list[str]:
 
 def _given_size(name: str, low: int, high: int) -> Size:
     require(0 <= low <= high, f"--dim {name}={low}..{high} is not a range of sizes")
-    return low if low == high else Symbol(name, low, high).size
+    return low if low == high else Dimension(name, low, high).size
 
 
 def _size(size: int | str | None, given: Mapping[str, Size]) -> Size | None:
@@ -91,47 +94,72 @@ def _size(size: int | str | None, given: Mapping[str, Size]) -> Size | None:
     )
 
 
-def _resolved(entry: Declared, options: ModelOptions, given: Mapping[str, Size]) -> Shape:
-    name, shape = entry.name, _shape(entry, options)
-    if shape is None:
-        raise NnkilnError(
-            f"input '{name}' has no shape",
-            f"give it with {_flag('--input-shape', name, '1,3,224,224')}",
-        )
+def _sizes(entry: Declared, options: ModelOptions, given: Mapping[str, Size]) -> list[Size | None]:
+    shape = _shape(entry, options) or ()
     if entry.shape is not None and len(shape) != len(entry.shape):
         raise NnkilnError(
-            f"input '{name}' is {type_text(entry.dtype, entry.shape)}, of rank "
+            f"input '{entry.name}' is {type_text(entry.dtype, entry.shape)}, of rank "
             f"{len(entry.shape)}, but --input-shape gives {len(shape)} sizes"
         )
-    resolved = []
-    for size in shape:
-        if (found := _size(size, {**entry.placeholders, **given})) is None:
-            raise _no_size(entry, shape, size, given)
-        resolved.append(found)
-    return tuple(resolved)
+    return [_size(size, {**entry.placeholders, **given}) for size in shape]
 
 
-def _no_size(
-    entry: Declared,
-    shape: Sequence[int | str | None],
-    size: int | str | None,
-    given: Mapping[str, Size],
-) -> NnkilnError:
-    fixes = []
-    if isinstance(size, str):
-        if parts := [name for name in _names(size) if name != size and name not in given]:
-            flags = " ".join(_flag("--dim", name, "1..512") for name in parts)
-            fixes.append(f"as a formula, it follows from other sizes: give {flags}")
-        fixed, varying = _flag("--dim", size, "128"), _flag("--dim", size, "1..512")
-        fixes.append(f"fix it with {fixed}, or let it vary with {varying}")
-    example = ",".join(str(n if isinstance(n, int) and n >= 0 else 1) for n in shape)
-    which = f"'{size}'" if isinstance(size, str) else "an axis"
-    return NnkilnError(
-        f"input '{entry.name}' is {type_text(entry.dtype, shape)}, and {which} has no size",
+def _resolved(entry: Declared, options: ModelOptions, given: Mapping[str, Size]) -> Shape:
+    return tuple(size for size in _sizes(entry, options, given) if size is not None)
+
+
+def _require_all_sizes(
+    inputs: Sequence[Declared], options: ModelOptions, given: Mapping[str, Size]
+) -> None:
+    """Refuse inputs with open sizes, in one error that has the flags for all of them."""
+    axes = [size for entry in inputs for size in _shape(entry, options) or ()]
+    problems, names, shapes = [], dict[str, None](), []
+    for entry in inputs:
+        if (shape := _shape(entry, options)) is None:
+            problems.append(f"input '{entry.name}' has no shape")
+            shapes.append(_flag("--input-shape", entry.name, "1,3,224,224"))
+            continue
+        found = _sizes(entry, options, given)
+        lacking = list(dict.fromkeys(a for a, b in zip(shape, found, strict=True) if b is None))
+        if not lacking:
+            continue
+        which = [f"'{size}'" if isinstance(size, str) else "an axis" for size in lacking]
+        problems.append(
+            f"input '{entry.name}' is {type_text(entry.dtype, shape)}, and {' and '.join(which)} "
+            f"{'has' if len(which) == 1 else 'have'} no size"
+        )
+        if all(isinstance(size, str) for size in lacking):
+            names |= dict.fromkeys(
+                name for size in lacking for name in _open(str(size), given, axes)
+            )
+        else:
+            example = ",".join(str(n if isinstance(n, int) and n >= 0 else 1) for n in shape)
+            shapes.append(_flag("--input-shape", entry.name, example))
+    if not problems:
+        return
+    if len(problems) > _MAX_PROBLEMS + 1:
+        problems[_MAX_PROBLEMS:] = [f"{len(problems) - _MAX_PROBLEMS} more inputs have open sizes"]
+    fixes = [f"give the whole shape with {' '.join(shapes)}"] if shapes else []
+    if names:
+        first = _flag("--dim", next(iter(names)), "128")
+        flags = " ".join(_flag("--dim", name, "1..512") for name in names)
+        fixes[:0] = [f"give bounds with {flags}", f"one number fixes a size, as in {first}"]
+    raise NnkilnError(
+        *problems,
         "nnkiln plans all memory ahead of time, so it needs a size or an upper bound",
         *fixes,
-        f"give the whole shape with {_flag('--input-shape', entry.name, example)}",
     )
+
+
+def _open(text: str, given: Mapping[str, Size], axes: Collection[object]) -> list[str]:
+    """The names that an axis lacks: the variables of a formula, or else its whole text.
+
+    A text such as `batch-size`, of several words that name no axis, is hardly meant as a formula.
+    """
+    variables = size_parser.names_in(text)
+    lacking = [name for name in variables if name not in given]
+    is_formula = size_parser.evaluate(text, dict.fromkeys(variables, 1)) is not None
+    return lacking if is_formula and lacking and len(set(lacking) - set(axes)) < 2 else [text]
 
 
 def _warn_of_placeholders(entry: Declared, options: ModelOptions, taken: Shape) -> None:
@@ -143,7 +171,8 @@ def _warn_of_placeholders(entry: Declared, options: ModelOptions, taken: Shape) 
         tracing.warn(
             f"input '{entry.name}' is {type_text(entry.dtype, shape)}, and was taken as "
             f"{list(taken)}, with the file's placeholder {sizes}",
-            f"fix a size with --dim {name}=128, or let it vary with --dim {name}=1..512 "
+            f"fix a size with {_flag('--dim', name, '128')}, or let it vary with "
+            f"{_flag('--dim', name, '1..512')} "
             f"(in Python, dims={{'{name}': (1, 512)}})",
         )
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import difflib
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
-from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.errors import MAX_LISTED, NnkilnError, require, short_list
+from nnkiln.support.limits import MAX_ELEMENTS
 from nnkiln.support.options import option
 
 T = TypeVar("T")
@@ -29,6 +31,12 @@ def _shape(sizes: Iterable[Any]) -> tuple[int | str, ...]:
 def _bounds(span: Any) -> tuple[int, int]:
     low, high = span if isinstance(span, Iterable) else (span, span)
     return operator.index(low), operator.index(high)
+
+
+def _length(given: Any) -> int:
+    if isinstance(given, bool) or not 0 < operator.index(given) < MAX_ELEMENTS:
+        raise ValueError
+    return operator.index(given)
 
 
 def _names(given: Any) -> tuple[str, ...]:
@@ -55,6 +63,13 @@ class ModelOptions:
         flag="--dim",
         convert=_each(_bounds),
         example="{'seq': (1, 512)}",
+    )
+    max_length: int | None = option(
+        None,
+        "A bound for each length that the data decides. A run stops if it passes it.",
+        "N",
+        convert=_length,
+        example="2000",
     )
     constants: Mapping[str, Any] = option(
         {},
@@ -116,7 +131,8 @@ def check_names(flag: str, given: Iterable[str], names: Sequence[str], kind: str
     """Refuse an option that names what the model does not have."""
     for name in given:
         if name not in names:
-            listed = ", ".join(f"'{name}'" for name in names) or "none"
+            near = difflib.get_close_matches(name, names, MAX_LISTED, cutoff=0)
+            listed = short_list(names if len(names) <= MAX_LISTED else near, len(names))
             raise NnkilnError(
                 f"{flag} names '{name}', but the model has no such {kind}", f"its {kind}s: {listed}"
             )

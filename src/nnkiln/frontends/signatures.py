@@ -37,26 +37,27 @@ def inputs_of(rule: Definition, count: int) -> list[Parameter] | None:
     return taken if fits else None
 
 
-def missing(rule: Definition, given: Container[str]) -> str | None:
+def missing(rule: Callable[..., Any], given: Container[str]) -> str | None:
     """The first attribute that has no default and is not given."""
-    keywords = (p for p in parameters(rule).values() if p.kind is p.KEYWORD_ONLY)
-    return next((p.name for p in keywords if p.default is p.empty and p.name not in given), None)
+    named = (p for p in parameters(rule).values() if p.kind is p.KEYWORD_ONLY)
+    return next((p.name for p in named if p.default is p.empty and p.name not in given), None)
 
 
 def call(rule: Definition, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Value]:
     """Call `rule` with the attributes that it takes. The caller has refused any that matter."""
-    results = rule(*inputs, **_keywords(rule, attributes))
+    results = rule(*inputs, **keywords(rule, attributes))
     return [results] if isinstance(results, Value) else list(results)
 
 
-def _keywords(function: Callable[..., Any], attributes: Mapping[str, Any]) -> dict[str, Any]:
-    keywords = {}
+def keywords(function: Callable[..., Any], attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that `function` takes, with those of each group gathered into one."""
+    found = {}
     for name, parameter in _declared(function).items():
         if _is_group(parameter):
-            keywords[name] = parameter.annotation(**_keywords(parameter.annotation, attributes))
+            found[name] = parameter.annotation(**keywords(parameter.annotation, attributes))
         elif parameter.kind is parameter.KEYWORD_ONLY and name in attributes:
-            keywords[name] = attributes[name]
-    return keywords
+            found[name] = attributes[name]
+    return found
 
 
 @cache

@@ -15,7 +15,7 @@ import numpy as np
 from nnkiln.ir import ops
 from nnkiln.ir.elements import extent
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.sizes import Size, Symbol, fixed, fixed_all, substitute, symbols_in
+from nnkiln.ir.sizes import Dimension, Size, Symbol, fixed, fixed_all, substitute, symbols_in
 from nnkiln.ir.static import known
 from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import BOOL, Array, TensorType, replaced
@@ -49,8 +49,6 @@ class If(Control):
         require(
             then == otherwise,
             f"one branch gives {_listed(then)} and the other {_listed(otherwise)}",
-            "memory is planned ahead of time, so both need the same types and shapes",
-            "pin the input that decides the condition with --constant",
         )
         for body in self.bodies:
             _check_visible(then, body)
@@ -160,7 +158,7 @@ def loop(
     if trips == 1 and not conditional:
         last, parts = step(0, list(initial))
         return list(last), [part.value for part in parts]
-    start, counter = next_serial(), Symbol("t", 0, trips - 1)
+    start, counter = next_serial(), Dimension("t", 0, trips - 1)
     inputs = [apply(ops.Input("carried", value.type)) for value in initial]
     with collecting_effects() as effects:
         last, parts = step(counter.size, inputs)

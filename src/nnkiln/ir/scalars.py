@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from nnkiln.ir import sizes
-from nnkiln.ir.sizes import Size, at_most
+from nnkiln.ir.ratios import Ratio
+from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import BOOL, DTYPES, F32, F64, I32, I64, U16, U32, Array, DType, limits
 
 FLOAT, INTEGER, NUMBER, BITS, ANY = (
@@ -108,22 +109,19 @@ def _widen_bf16(bits: Array) -> Any:
     return (bits.astype(U32) << 16).view(F32)
 
 
-def _decide(holds: bool, fails: bool) -> bool:
-    if not (holds or fails):
-        raise UndecidedError
-    return holds
-
-
-def _sizes_equal(a: Size, b: Size) -> bool:
-    return _decide(a == b, at_most(a + 1, b) or at_most(b + 1, a))
-
-
-def _sizes_less(a: Size, b: Size) -> bool:
-    return _decide(at_most(a + 1, b), at_most(b, a))
+def _sizes_differ(a: Size, b: Size) -> Size:
+    return sizes.is_below(a, b) + sizes.is_below(b, a)
 
 
 def _sizes_divide(a: Size, b: Size) -> Size:
-    return a // b if at_most(0, a) and at_most(1, b) else _undecided()
+    try:
+        return (Ratio(a) / Ratio(b)).trunc()
+    except ZeroDivisionError:
+        raise UndecidedError from None
+
+
+def _sizes_power(a: Size, b: Size) -> Size:
+    return sizes.product([a] * b) if isinstance(b, int) and 0 <= b <= 4 else _undecided()
 
 
 FUNCTIONS: dict[str, Function] = {
@@ -134,7 +132,7 @@ FUNCTIONS: dict[str, Function] = {
     # Integer `div` rounds toward zero, and `rem` has the sign of the dividend, as in C.
     "div": Function(2, NUMBER, _divide, _sizes_divide, cost=6),
     "rem": Function(2, NUMBER, np.fmod, lambda a, b: a - _sizes_divide(a, b) * b, cost=100),
-    "pow": Function(2, NUMBER, _power, cost=50),
+    "pow": Function(2, NUMBER, _power, _sizes_power, cost=50),
     "neg": Function(1, NUMBER, np.negative, operator.neg),
     "abs": Function(1, NUMBER, np.abs, lambda a: sizes.maximum(a, -a)),
     # `min` and `max` give NaN if either operand is NaN. `greatest` is a `max` that may then give
@@ -142,10 +140,10 @@ FUNCTIONS: dict[str, Function] = {
     "min": Function(2, ANY, np.minimum, sizes.minimum),
     "max": Function(2, ANY, np.maximum, sizes.maximum),
     "greatest": Function(2, FLOAT, np.maximum),
-    "eq": Function(2, ANY, np.equal, _sizes_equal, result=BOOL),
-    "ne": Function(2, ANY, np.not_equal, lambda a, b: not _sizes_equal(a, b), result=BOOL),
-    "lt": Function(2, ANY, np.less, _sizes_less, result=BOOL),
-    "le": Function(2, ANY, np.less_equal, lambda a, b: not _sizes_less(b, a), result=BOOL),
+    "eq": Function(2, ANY, np.equal, lambda a, b: 1 - _sizes_differ(a, b), result=BOOL),
+    "ne": Function(2, ANY, np.not_equal, _sizes_differ, result=BOOL),
+    "lt": Function(2, ANY, np.less, sizes.is_below, result=BOOL),
+    "le": Function(2, ANY, np.less_equal, lambda a, b: 1 - sizes.is_below(b, a), result=BOOL),
     "and": Function(2, BITS, np.bitwise_and),
     "or": Function(2, BITS, np.bitwise_or),
     "xor": Function(2, BITS, np.bitwise_xor),
@@ -161,7 +159,7 @@ FUNCTIONS: dict[str, Function] = {
     "shr_round": Function(2, WORD, _shr_round, cost=5),
     "clz": Function(1, WORD, lambda x: 32 - np.frexp(x.astype(np.uint32).astype(F64))[1], cost=20),
     # `select(condition, a, b)`: the condition is bool, whatever the type of `a` and `b`.
-    "select": Function(3, ANY, np.where, lambda test, a, b: a if test else b),
+    "select": Function(3, ANY, np.where),
     "floor": Function(1, FLOAT, np.floor, lambda a: a),
     "ceil": Function(1, FLOAT, np.ceil, lambda a: a),
     "trunc": Function(1, FLOAT, np.trunc, lambda a: a),

@@ -11,7 +11,7 @@ from __future__ import annotations
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -20,6 +20,8 @@ Bindings: TypeAlias = "Mapping[Symbol, Size]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
 
 _serials = itertools.count()
+_MAX_ELIMINATED = 14
+"""The most atoms in a formula that gets tight bounds. Each can double the time."""
 
 
 class Atom(ABC):
@@ -73,6 +75,18 @@ class Symbol(Atom):
 
     def spell(self, name_of: Callable[[Atom], str]) -> str:
         return self.name
+
+
+class Dimension(Symbol):
+    """A symbol that shapes are made of, as opposed to a kernel's loop variable.
+
+    Formulas of dimensions alone get tight bounds, which would be too slow to find for addresses.
+    """
+
+    @cached_property
+    def lower_bounds(self) -> dict[Formula, int]:
+        """The results of `_tight_lower` for the formulas whose newest symbol this is."""
+        return {}
 
 
 class Quotient(Atom):
@@ -152,6 +166,28 @@ class Formula:
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
+        if not self.is_loose:
+            return self.interval
+        low = _tight_lower(self)
+        return low, max(low, -_tight_lower(-self))
+
+    @cached_property
+    def is_loose(self) -> bool:
+        """Whether the terms are tied together but pull apart, as those of `n - n // 4 * 4` do."""
+        if not all(isinstance(x, Dimension) for x in self.symbols):
+            return False
+        signs = {factor > 0 for monomial, factor in self.terms if monomial}
+        pull_apart = len(signs) > 1 or any(
+            atom.bounds[0] < 0 or (isinstance(atom, Quotient) and symbols_in(atom.denominator))
+            for atom in self.atoms
+        )
+        uses = sum(len(atom.symbols) for monomial, _ in self.terms for atom in monomial)
+        are_tied = uses > len(self.symbols) or any(symbols_in(x.high) for x in self.symbols)
+        return pull_apart and are_tied and len(self.all_atoms) <= _MAX_ELIMINATED
+
+    @cached_property
+    def interval(self) -> tuple[int, int]:
+        """The bounds by interval arithmetic, which takes each term on its own."""
         low = high = 0
         for monomial, factor in self.terms:
             span = (factor, factor)
@@ -248,10 +284,32 @@ def round_up(count: int, step: int) -> int:
     return -(-count // step) * step
 
 
+def exact_quotient(a: Size, b: Size) -> Size | None:
+    """`a / b` by polynomial long division, or None if that leaves a remainder."""
+    if b == 0:
+        return None
+    leading = max(terms(b), key=lambda term: len(term[0]))
+    whole: Size = 0
+    for _ in range(len(terms(a))):
+        whole += _split_multiples(a - whole * b, *leading)[0]
+        if whole * b == a:
+            return whole
+    return 0 if a == 0 else None
+
+
 def minimum(a: Size, b: Size) -> Size:
     if at_most(a, b):
         return a
-    return b if at_most(b, a) else Minimum(a, b).size
+    if at_most(b, a):
+        return b
+    # min(min(p, q) + c, b) is min(p + c, b) where b <= q + c.
+    for first, second in ((a, b), (b, a)):
+        match terms(first - (offset := constant_term(first))):
+            case [((Minimum() as inner,), 1)]:
+                for kept, dropped in ((inner.a, inner.b), (inner.b, inner.a)):
+                    if at_most(second, dropped + offset):
+                        return minimum(kept + offset, second)
+    return Minimum(a, b).size
 
 
 def maximum(a: Size, b: Size) -> Size:
@@ -275,7 +333,7 @@ def at_most(a: Size, b: Size) -> bool:
     gap = b - a
     if not isinstance(gap, Formula):
         return gap >= 0
-    if lower(gap) >= 0:
+    if gap.interval[0] >= 0 or _tight_lower(gap) >= 0:
         return True
     # Interval bounds lose relations such as `i < n` or `min(n, 8) <= n`. If the gap decreases as an
     # atom grows, substitute a symbolic upper bound for that atom and try again.
@@ -293,9 +351,32 @@ def at_most(a: Size, b: Size) -> bool:
     return False
 
 
+def are_equal(a: Size, b: Size) -> bool:
+    """Whether `a == b` can be proved, though their formulas may differ."""
+    return a == b or (at_most(a, b) and at_most(b, a))
+
+
+def is_below(a: Size, b: Size) -> Size:
+    """1 where `a < b` and 0 elsewhere, as a formula."""
+    if at_most(b, a) or at_most(a + 1, b):
+        return int(not at_most(b, a))
+    low, high = bounds(b - a)
+    return b - a if (low, high) == (0, 1) else ceil_div(b - a, max(high + 1, 1 - low))
+
+
 def symbols_in(*sizes: Size) -> frozenset[Symbol]:
     found = [size.symbols for size in sizes if isinstance(size, Formula)]
     return found[0] if len(found) == 1 else frozenset().union(*found)
+
+
+def mark() -> Symbol:
+    """A point in time for `predates`."""
+    return Symbol("mark", 0, 0)
+
+
+def predates(mark: Symbol, *sizes: Size) -> bool:
+    """Whether all their symbols were made before `mark`, and so outside a body begun since."""
+    return all(symbol.key < mark.key for symbol in symbols_in(*sizes))
 
 
 def atoms_in(size: Size) -> tuple[Atom, ...]:
@@ -405,6 +486,74 @@ def _linear_in(size: Formula, atom: Atom) -> tuple[Size | None, Size]:
     return _split_multiples(size, (atom,), 1)
 
 
+def _tight_lower(size: Size) -> int:
+    """A lower bound that sees factors and remainders: 0 for `(h - 2) * (w - 2)` and for `n % 4`."""
+    if not isinstance(size, Formula):
+        return size
+    if not size.is_loose:
+        return size.interval[0]
+    newest = max(size.symbols, key=lambda symbol: symbol.key)
+    assert isinstance(newest, Dimension)
+    if size not in newest.lower_bounds:
+        newest.lower_bounds[size] = max((size.interval[0], *_lower_by_elimination(size)))
+    return newest.lower_bounds[size]
+
+
+def _lower_by_elimination(size: Formula) -> Iterator[int]:
+    """Lower bounds from replacing the outermost atom by the extremes that it can take."""
+    nested = {inner for atom in size.atoms for inner in atom.size.all_atoms[:-1]}
+    added = {atom for monomial, factor in size.terms for atom in monomial if factor > 0}
+    # An added minimum splits into cases, and each case may then pick what suits it from the rest.
+    atom = max(
+        (atom for atom in size.atoms if atom not in nested),
+        key=lambda atom: (isinstance(atom, Minimum) and atom in added, atom.key),
+    )
+    factors = _coefficients(size, atom)
+    degree = len(factors) - 1
+
+    def at(top: Size, bottom: int = 1) -> Size:
+        """The formula with `top / bottom` for the atom, times `bottom ** degree`."""
+        powers = (product([top] * n + [bottom] * (degree - n)) for n in range(degree + 1))
+        return total(factor * power for factor, power in zip(factors, powers, strict=True))
+
+    slope = at(atom.size + 1) - size
+    rises = _tight_lower(slope) >= 0
+    falls = not rises and _tight_lower(-slope) >= 0
+
+    def between(low: Size, high: Size, bottom: int = 1) -> int:
+        ends = (low,) if rises else (high,) if falls else (low, high)
+        return min(_tight_lower(at(end, bottom)) for end in ends)
+
+    match atom:
+        case Minimum(a=a, b=b):
+            yield (max if falls else min)(_tight_lower(at(a)), _tight_lower(at(b)))
+            return
+        case Quotient(numerator=n, denominator=int(d)) if degree == 1:
+            yield -(-between(n - d + 1, n, d) // d)
+        case Quotient(numerator=n, denominator=int(d)):
+            remainder = Dimension("remainder", 0, d - 1)
+            yield -(-_tight_lower(at(n - remainder.size, d)) // d**degree)
+        case Quotient(numerator=n, denominator=d) if degree == 1 and at_most(0, n):
+            # k * d * (n // d) is within 0..k * n, also where d is 0.
+            if (times := exact_quotient(factors[1], d)) is not None:
+                yield min(_tight_lower(factors[0]), _tight_lower(factors[0] + times * n))
+    if degree == 1 or rises or falls:
+        yield between(atom.bounds[0], atom.high if isinstance(atom, Symbol) else atom.bounds[1])
+
+
+def _coefficients(size: Formula, atom: Atom) -> list[Size]:
+    """`size` as a polynomial in `atom`: the factor of each power, from the 0th on."""
+    degree = max(monomial.count(atom) for monomial, _ in size.terms)
+    return [
+        from_terms(
+            (tuple(other for other in monomial if other != atom), factor)
+            for monomial, factor in size.terms
+            if monomial.count(atom) == power
+        )
+        for power in range(degree + 1)
+    ]
+
+
 def _ceilings(atom: Atom) -> tuple[Size, ...]:
     """Symbolic upper bounds of an atom, such as `n` and `8` for `min(n, 8)`."""
     match atom:
@@ -442,7 +591,9 @@ def _divide(numerator: Size, denominator: Size) -> Size:
     rest = numerator - whole * denominator
     if rest == 0 or (at_most(0, rest) and at_most(rest + 1, denominator)):
         return whole
-    return Quotient(numerator, denominator).size
+    is_shape = all(isinstance(x, Dimension) for x in symbols_in(numerator, denominator))
+    exact = exact_quotient(numerator, denominator) if is_shape else None
+    return Quotient(numerator, denominator).size if exact is None else exact
 
 
 def _divide_by_number(rest: Size, denominator: int) -> Size:
@@ -450,6 +601,14 @@ def _divide_by_number(rest: Size, denominator: int) -> Size:
     low, high = (end // denominator for end in bounds(rest))
     if low == high:
         return low
+    # (min(a, b) + c) // d is min((a + c) // d, (b + c) // d), which keeps a chain of them short.
+    match terms(rest - (offset := constant_term(rest))):
+        case [((Minimum(a=int(a), b=b),), 1 | -1 as sign)]:
+            parts = ((sign * either + offset) // denominator for either in (a, b))
+            return (minimum if sign > 0 else maximum)(*parts)
+    # -a // d is -((a + d - 1) // d), so that rounding up has one form.
+    if all(factor < 0 for monomial, factor in terms(rest) if monomial):
+        return -ceil_div(-rest, denominator)
     # (g * a + b) // (g * c) is a // c when 0 <= b < g.
     for common in sorted({math.gcd(factor, denominator) for _, factor in terms(rest)})[::-1]:
         coarse, fine = _split_multiples(rest, (), common)
@@ -458,6 +617,6 @@ def _divide_by_number(rest: Size, denominator: int) -> Size:
     # (a // b + c) // d is (a + c * b) // (b * d).
     match terms(rest):
         case [((Quotient(denominator=int(inner)) as atom,), 1), *others]:
-            if not symbols_in(offset := from_terms(others)):
-                return (atom.numerator + offset * inner) // (inner * denominator)
+            if not symbols_in(added := from_terms(others)):
+                return (atom.numerator + added * inner) // (inner * denominator)
     return Quotient(rest, denominator).size

@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from nnkiln.ir import ops, sizes
-from nnkiln.ir.sizes import Size, Symbol, at_most
+from nnkiln.ir.sizes import Dimension, Size, at_most
 from nnkiln.ir.static import known
+from nnkiln.ir.tracing import current_max_length
 from nnkiln.ir.types import BOOL, I64, U8, U64, DType, Shape, replaced
 from nnkiln.ir.values import (
     Liftable,
@@ -145,6 +146,7 @@ def split(x: Value, axis: int, counts: int | Sequence[Size]) -> list[Value]:
     if isinstance(counts, int):
         require(counts > 0, f"{x.type} cannot be split into {counts} parts")
         counts = [x.shape[axis] // counts] * counts
+    counts = [non_negative(count, f"{x.type} has no part of {count}") for count in counts]
     x = conformed(x, replaced(x.shape, axis, sizes.total(counts)))
     return [narrow(x, axis, sizes.total(counts[:at]), count) for at, count in enumerate(counts)]
 
@@ -177,7 +179,8 @@ def pad(x: Value, before: Sequence[Size], after: Sequence[Size], fill: Liftable 
     if any(amount != 0 for side in grown for amount in side):
         x = apply(ops.Pad(*grown), x, lift(fill, x.dtype))
     for axis, size in enumerate(wanted):
-        x = narrow(x, axis, sizes.maximum(-before[axis], 0), size)
+        kept = non_negative(size, f"the size of axis {axis} would be negative after its pads")
+        x = narrow(x, axis, sizes.maximum(-before[axis], 0), kept)
     return x
 
 
@@ -209,13 +212,31 @@ def require_at_most(
         check(size_value(low) <= size_value(high), fault)
 
 
-def measure(count: Value, name: str, low: int, high: int) -> Size:
-    """Turn a scalar into a data-dependent size in `low..high`. A run fails if it is outside."""
+def non_negative(size: Size, message: str) -> Size:
+    """`size` in a form that a shape can take. A run stops where it is negative."""
+    require_at_most(0, size, message)
+    return sizes.maximum(size, 0)
+
+
+def measure(count: Value, name: str, low: int, high: Size) -> Size:
+    """Turn a scalar into a size in `low..high`. A run fails if it is outside.
+
+    A formula for `high` has to hold by construction: only its upper bound is checked.
+    """
     if (decided := known(count)) is not None:
         return int(decided.item())
-    symbol = Symbol(name, low, high)
+    symbol = Dimension(name, low, high)
     perform(ops.Measure(symbol), count.reshape(()).astype(I64))
     return symbol.size
+
+
+def measure_length(count: Value, name: str, low: int, high: int) -> Size:
+    """`measure` for a length that the data decides. The user's `max_length` may lower `high`."""
+    if (most := current_max_length.get()) is not None and most < high:
+        if known(count) is None:
+            check(count.astype(I64) <= most, ops.Fault.TOO_LONG)
+        low, high = min(low, most), most
+    return measure(count, name, low, high)
 
 
 def checked_indices(indices: Value, size: Liftable, from_end: bool = True) -> Value:
@@ -280,13 +301,16 @@ def argsort(x: Value, axis: int = -1, descending: bool = False) -> Value:
     return move_axis(apply(ops.ArgSort(descending), move_axis(x, axis, -1)), -1, axis)
 
 
-def nonzero(flags: Value, name: str) -> Value:
-    """The indices of a vector's true elements. Their count is a data-dependent size, `name`."""
+def nonzero(flags: Value, name: str, most: Size | None = None, is_length: bool = True) -> Value:
+    """The indices of a vector's true elements, of which the caller may know that there are `most`.
+
+    Their count is a new size. It `is_length` unless it stays within the caller's own workings.
+    """
     (size,) = flags.shape
-    ones = flags.astype(I64)
-    count = measure(reduce("add", ones), name, 0, sizes.upper(size))
-    slots = where(flags, cumulate("add", ones, 0) - 1, lift(size, I64))
-    return narrow(scatter(full((size + 1,), 0, I64), slots, iota(size)), 0, 0, count)
+    ones, high = flags.astype(I64), min(map(sizes.upper, (size, size if most is None else most)))
+    count = (measure_length if is_length else measure)(reduce("add", ones), name, 0, high)
+    slots = where(flags, cumulate("add", ones, 0) - 1, lift(count, I64))
+    return narrow(scatter(full((count + 1,), 0, I64), slots, iota(size)), 0, 0, count)
 
 
 # Reductions

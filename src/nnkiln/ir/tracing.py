@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -10,18 +11,23 @@ from typing import TYPE_CHECKING, TypeVar
 from nnkiln.support.errors import NnkilnError
 
 if TYPE_CHECKING:
+    from nnkiln.ir.sizes import Size
     from nnkiln.ir.values import Node
 
 T = TypeVar("T")
 
 current_origin: ContextVar[tuple[str, ...]] = ContextVar("origin", default=())
 current_effects: ContextVar[list[Node]] = ContextVar("effects")
+current_measured: ContextVar[ChainMap[Size, Size]] = ContextVar("measured")
+"""The size that each symbolic value was given when it was measured, here or in an outer graph."""
+current_max_length: ContextVar[int | None] = ContextVar("max_length", default=None)
 _current_layers: ContextVar[dict[str, str]] = ContextVar("layers")
 _current_warnings: ContextVar[list[str]] = ContextVar("warnings")
 
 
 @contextmanager
-def _setting(variable: ContextVar[T], value: T) -> Iterator[T]:
+def setting(variable: ContextVar[T], value: T) -> Iterator[T]:
+    """Give the variable this value within the block."""
     token = variable.set(value)
     try:
         yield value
@@ -31,7 +37,7 @@ def _setting(variable: ContextVar[T], value: T) -> Iterator[T]:
 
 def origin(*layers: str) -> AbstractContextManager[object]:
     """Mark the nodes made inside as coming from these layers of the user's model."""
-    return _setting(current_origin, layers)
+    return setting(current_origin, layers)
 
 
 def layer(name: str, kind: str) -> AbstractContextManager[object]:
@@ -47,19 +53,27 @@ def layer(name: str, kind: str) -> AbstractContextManager[object]:
 
 def collecting_layers() -> AbstractContextManager[dict[str, str]]:
     """Gather the name and the kind of each layer that is recorded inside, in order."""
-    return _setting(_current_layers, {})
+    return setting(_current_layers, {})
 
 
-def collecting_effects() -> AbstractContextManager[list[Node]]:
+@contextmanager
+def collecting_effects() -> Iterator[list[Node]]:
     """Gather the checks and measurements made inside, in order, for the graph being built."""
-    return _setting(current_effects, [])
+    measured = current_measured.get(ChainMap()).new_child()
+    with setting(current_measured, measured), setting(current_effects, []) as effects:
+        yield effects
+
+
+def limiting_lengths(max_length: int | None) -> AbstractContextManager[object]:
+    """Bound the lengths that the data decides, in the graphs that are built inside."""
+    return setting(current_max_length, max_length)
 
 
 @contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
     """Collect the warnings given in the block. An error lists them as notes: one may explain it."""
     warnings: list[str] = []
-    with _setting(_current_warnings, warnings):
+    with setting(_current_warnings, warnings):
         try:
             yield warnings
         except NnkilnError as error:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from nnkiln.ir.sizes import Size, at_most, product, upper
+from nnkiln.ir.sizes import Size, at_most, product, symbols_in, upper
 from nnkiln.support.errors import require
 from nnkiln.support.limits import MAX_ELEMENTS, MAX_RANK
 
@@ -59,7 +59,8 @@ class TensorType:
                 require(False, f"the shape of {self} would be negative", *hints)
         if self.rank > MAX_RANK or max((self.max_size, *map(upper, self.shape))) > MAX_ELEMENTS:
             limit = f"a tensor has at most {MAX_RANK} axes and {MAX_ELEMENTS} elements"
-            require(False, f"{self} is too large", limit)
+            hints = () if self.is_fixed else ("lower the bounds with --dim or --max-length",)
+            require(False, f"{self} is too large", limit, *hints)
 
     @property
     def rank(self) -> int:
@@ -79,7 +80,10 @@ class TensorType:
 
     @cached_property
     def max_size(self) -> int:
-        return upper(product(map(upper, self.shape)))
+        most = upper(product(map(upper, self.shape)))
+        # Two axes that share a size may not reach their bounds at once, as in `[n, total // n]`.
+        symbols = [symbol for size in self.shape for symbol in symbols_in(size)]
+        return most if len(symbols) == len(set(symbols)) else min(most, max(upper(self.size), 0))
 
     @property
     def max_bytes(self) -> int:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from nnkiln.ir import ops
-from nnkiln.ir.sizes import Formula, Size, at_most, lower, product, upper
+from nnkiln.ir import ops, tabulation
+from nnkiln.ir.sizes import Formula, Size, are_equal, at_most, lower, maximum, product, upper
 from nnkiln.ir.tracing import current_effects, current_origin
 from nnkiln.ir.types import I64, DType, Shape, TensorType
 from nnkiln.support.errors import require
@@ -120,7 +121,8 @@ class Value:
             require(
                 shape.count(-1) == 1 and rest != 0, f"{list(shape)} is not a shape for {self.type}"
             )
-            shape = tuple(self.type.size // rest if size == -1 else size for size in shape)
+            inferred = maximum(self.type.size // rest, 0)
+            shape = tuple(inferred if size == -1 else size for size in shape)
         if shape == self.shape:
             return self
         result = apply(ops.Reshape(shape), self)
@@ -172,7 +174,7 @@ def lift(x: Liftable, dtype: DType) -> Value:
 
 def require_equal(a: Size, b: Size, what: str) -> None:
     """Assert `a == b`: refuse the model if provably false, check at run time if unproved."""
-    if a != b:
+    if not are_equal(a, b):
         require(not (at_most(a + 1, b) or at_most(b + 1, a)), f"{what}: size {a} is not {b}")
         perform(ops.Check(ops.Fault.BAD_SIZE), elementwise("eq", size_value(a), size_value(b)))
 
@@ -189,10 +191,7 @@ def conformed(x: Value, shape: Shape) -> Value:
 
 
 def common_shape(*shapes: Shape) -> Shape:
-    """NumPy's broadcast shape. Of dynamic sizes that differ, it takes the highest lower bound.
-
-    So a fixed size wins over a dynamic one. `aligned` checks at run time that they are equal.
-    """
+    """NumPy's broadcast shape. `aligned` checks at run time that dynamic sizes fit it."""
     rank = max(map(len, shapes))
     padded = [(1,) * (rank - len(shape)) + shape for shape in shapes]
     common = []
@@ -201,14 +200,37 @@ def common_shape(*shapes: Shape) -> Shape:
         if len({size for size in choices if isinstance(size, int)}) > 1:
             listed = " and ".join(str(list(shape)) for shape in shapes)
             require(False, f"the shapes {listed} do not broadcast")
-        common.append(choices[0] if choices else 1)
+        common.append(reduce(_common_size, choices) if choices else 1)
     return tuple(common)
+
+
+def _common_size(a: Size, b: Size) -> Size:
+    """`b` where `a` is 1, and else `a`, given that they broadcast."""
+    if not _may_stretch(a, b):
+        return a
+    if not _may_stretch(b, a):
+        return b
+    # It is the larger one, except that 0 wins over 1. The remainder makes 0 the largest.
+    period = max(upper(a), upper(b)) + 1
+    return maximum((maximum((a - 1) % period, (b - 1) % period) + 1) % period, 0)
+
+
+def _may_stretch(size: Size, target: Size) -> bool:
+    """Whether `size` may be 1 in a run in which `target` is not."""
+    if not lower(size) <= 1 <= upper(size) or are_equal(size, target):
+        return False
+    return not tabulation.always(lambda a, b: (a != 1) | (b == 1), size, target)
 
 
 def aligned(x: Value, shape: Shape) -> Value:
     """Prepare `x` to broadcast to `shape`: add leading axes, and match each size that is not 1."""
     require(x.rank <= len(shape), f"{x.type} cannot be broadcast to {list(shape)}")
     x = x.reshape((1,) * (len(shape) - x.rank) + x.shape)
+    for axis, (own, wanted) in enumerate(zip(x.shape, shape, strict=True)):
+        if isinstance(own, Formula) and _may_stretch(own, wanted):
+            same, single = (elementwise("eq", size_value(own), size_value(n)) for n in (wanted, 1))
+            perform(ops.Check(ops.Fault.BAD_SIZE), same | single)
+            x = apply(ops.Stretch(axis, wanted), x)
     return conformed(x, tuple(1 if a == 1 else b for a, b in zip(x.shape, shape, strict=True)))
 
 

@@ -22,7 +22,7 @@ def best_first(scores: Value, eligible: Value) -> Value:
 
     A threshold usually leaves few, so only those are sorted.
     """
-    places = tensor.nonzero(eligible, "candidates")
+    places = tensor.nonzero(eligible, "candidates", is_length=False)
     return tensor.take(places, tensor.argsort(tensor.take(scores, places, 0), descending=True), 0)
 
 

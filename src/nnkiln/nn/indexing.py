@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
+from functools import reduce
+from operator import mul
+
 from nnkiln.ir import ops, sizes, tensor, tracing
 from nnkiln.ir.sizes import Size, at_most
+from nnkiln.ir.static import known
+from nnkiln.ir.symbolic import opaques_in
 from nnkiln.ir.types import I64, Shape, replaced
 from nnkiln.ir.values import Value, conformed, elementwise, size_value
+from nnkiln.nn import lengths
+from nnkiln.nn.constants import UnboundedError
 from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.limits import MAX_ELEMENTS
 
 
 def fixed_size(x: Value, axis: int) -> int:
@@ -29,10 +37,85 @@ def flat(x: Value) -> Value:
     return as_rows(x, x.rank)
 
 
-def count_steps(span: Size, step: float) -> Size:
+def count_steps(span: Value, step: Value) -> Value:
     """The length of `arange(0, span, step)`, or a negative number if the signs differ."""
-    numerator, denominator = abs(step).as_integer_ratio()
-    return sizes.ceil_div((span if step > 0 else -span) * denominator, numerator)
+    require(known(step) != 0, "its step is 0")
+    tensor.check(elementwise("ne", step, 0), ops.Fault.BAD_SIZE)
+    if span.type.is_float:
+        return elementwise("ceil", span / step).astype(I64)
+    span, step = span.astype(I64), step.astype(I64)
+    distance, stride = tensor.where(step < 0, -span, span), elementwise("abs", step)
+    return (tensor.maximum(distance, -2 * stride) + (stride - 1)) / stride
+
+
+def sliced(x: Value, axis: int, start: Value | None, stop: Value | None, step: int) -> Value:
+    """`x[start:stop:step]` on one axis, by Python's rules, where the model computes the ends."""
+    first, last = (None if end is None else _signed_size(end) for end in (start, stop))
+    if (first is None, last is None) == (start is None, stop is None):
+        return tensor.slice_axis(x, axis, first, last, step)
+    require(step != 0, "a slice has step 0")
+    size = x.shape[x.axis(axis)]
+    low, high = (0, size) if step > 0 else (-1, size - 1)
+
+    def clamped(end: Value | None, default: Size) -> Value:
+        if end is None:
+            return size_value(default)
+        end = end.astype(I64)
+        return tensor.clip(tensor.where(end < 0, end + size, end), low, high)
+
+    begin, end = clamped(start, low if step > 0 else high), clamped(stop, high if step > 0 else low)
+    stride = min(abs(step), sizes.upper(size) + 1)
+    most = sizes.upper(size)
+    if start is not None and stop is not None:
+        # A window such as `x[p:p + 4]` may be cut short by the axis, but is never longer.
+        ahead = stop.astype(I64) - start.astype(I64)
+        least, widest = sizes.bounds(*lengths.formulas_in(ahead if step > 0 else -ahead))
+        most = min(most, widest) if least >= 0 else most
+    span = tensor.clip(end - begin if step > 0 else begin - end, 0, most)
+    count = lengths.length_of((span + (stride - 1)) / stride)
+    position = lengths.position_of(tensor.maximum(begin, 0), 0, sizes.upper(size))
+    return tensor.narrow(x, axis, position, count, stride if step > 0 else -stride)
+
+
+def _signed_size(end: Value) -> Size | None:
+    """An end of a slice as a size, unless the data decides it or it may have either sign."""
+    size = lengths.settled(*lengths.formulas_in(end))
+    is_signed = at_most(0, size) or at_most(size, -1)
+    return size if is_signed and not opaques_in(size) else None
+
+
+def reshaped(x: Value, shape: Value, copies_zeros: bool = False) -> Value:
+    """Reshape to the integers in `shape`. One may be -1, and a 0 may stand for the old size."""
+    wanted = [lengths.settled(size) for size in lengths.formulas_in(shape)]
+    if copies_zeros:
+        wanted = [x.shape[x.axis(axis)] if n == 0 else n for axis, n in enumerate(wanted)]
+    entries = {}
+    for axis in (axis for axis, size in enumerate(wanted) if opaques_in(size)):
+        entry = tensor.select(flat(shape), 0, axis).astype(I64)
+        is_copy = copies_zeros and axis < x.rank
+        entries[axis] = (
+            tensor.where(tensor.equal(entry, 0), x.shape[axis], entry) if is_copy else entry
+        )
+    others = [size for axis, size in enumerate(wanted) if axis not in entries]
+    if len(entries) == 1 and all(at_most(1, size) for size in others):
+        # The number of elements leaves one choice for it.
+        ((axis, entry),) = entries.items()
+        wanted[axis] = x.type.size // sizes.product(others)
+        tensor.check(
+            tensor.equal(entry, wanted[axis]) | tensor.equal(entry, -1), ops.Fault.BAD_SIZE
+        )
+    elif entries:
+        rest = reduce(mul, entries.values()) * sizes.product(others)
+        most = x.type.max_size if len(entries) == 1 else MAX_ELEMENTS
+        for axis, entry in entries.items():
+            inferred = tensor.where(tensor.equal(entry, -1), x.type.size / -rest, entry)
+            try:
+                wanted[axis] = lengths.length_of(inferred, most)
+            except UnboundedError:
+                raise UnboundedError(shape, "the shape") from None
+    return x.reshape(
+        n if isinstance(n, int) else tensor.non_negative(n, f"{n} is no size") for n in wanted
+    )
 
 
 def coordinates_of(positions: Value, shape: Shape) -> list[Value]:
@@ -77,7 +160,6 @@ def squeeze_ones(x: Value) -> Value:
             tracing.warn(
                 f"it drops every axis of size 1 from {x.type}, so its rank would change "
                 f"where axis {axis} is 1; a run stops with an error there",
-                "export the model with the axes to squeeze named, or compile that size on its own",
-                "where the size is never 1, say so with the lower bound of --dim",
+                "compile that size on its own, or rule it out with the lower bound of --dim",
             )
     return tensor.squeeze(x, *(axis for axis, size in enumerate(x.shape) if size == 1))

@@ -6,7 +6,6 @@ position. They are graph values rather than arrays, so that sizes may be dynamic
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import add
@@ -17,6 +16,7 @@ from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known
 from nnkiln.ir.types import I64, replaced
 from nnkiln.ir.values import Value, elementwise
+from nnkiln.nn import lengths
 from nnkiln.support.errors import require
 
 
@@ -45,12 +45,14 @@ def repeat(x: Value, axis: int, times: Size) -> Value:
     return spread.reshape(replaced(x.shape, axis, x.shape[axis] * times))
 
 
-Tap: TypeAlias = tuple[Value, Value]
-"""One tap of an interpolation filter: a source position and a weight for each output position."""
+Taps: TypeAlias = Sequence[tuple[Value, Value]]
+"""The taps of an interpolation filter, each with a source position and a weight for each output
+position. If their number varies, they are the columns of one pair of matrices."""
 
 
 def linear(x: Value, axis: int, coordinates: Value) -> Value:
     """Linear interpolation. Coordinates outside the axis are clamped to its edges."""
+    require(x.type.is_float, f"{x.type} cannot be interpolated")
     return filtered(x, axis, filter_taps(x.shape[axis], coordinates, triangle, 1))
 
 
@@ -71,30 +73,48 @@ def filter_taps(
     coordinates: Value,
     kernel: Callable[[Value], Value],
     radius: int,
-    stretch: float = 1.0,
+    stretch: Value | None = None,
     exclude_outside: bool = False,
-) -> list[Tap]:
+) -> Taps:
     """The taps of an interpolating `kernel`, which is 0 from `radius` on, on an axis of `size`.
 
     A `stretch` above 1 widens the filter against aliasing. Outside the axis the edges repeat, or,
     with `exclude_outside`, have no weight.
     """
-    reach, base = math.ceil(radius * stretch), elementwise("floor", coordinates)
-    taps = [base + offset for offset in range(1 - reach, reach + 1)]
-    weights = [kernel(elementwise("abs", tap - coordinates) / stretch) for tap in taps]
+    stretch = None if stretch is None or known(stretch) == 1 else stretch
+    reach: Size = radius
+    if stretch is not None:
+        most = radius * (sizes.upper(size) + 1)
+        reach = lengths.position_of(elementwise("ceil", stretch * radius).astype(I64), 1, most)
+    if isinstance(reach, int):
+        base = elementwise("floor", coordinates)
+        taps = [base + offset for offset in range(1 - reach, reach + 1)]
+    else:
+        coordinates = tensor.unsqueeze(coordinates, 1)
+        offsets = (tensor.iota(2 * reach) + (1 - reach)).astype(coordinates.dtype)
+        taps = [elementwise("floor", coordinates) + offsets]
+    distances = [elementwise("abs", tap - coordinates) for tap in taps]
+    weights = [kernel(x if stretch is None else x / stretch) for x in distances]
     if exclude_outside:
         inside = ((tap >= 0) & (tap < size) for tap in taps)
         weights = [tensor.where(flag, w, 0) for flag, w in zip(inside, weights, strict=True)]
-    if exclude_outside or stretch != 1:
+    if exclude_outside or stretch is not None:
         total = reduce(add, weights)
+        total = tensor.reduce("add", total, range(1, total.rank), keep=True)
         weights = [weight / total for weight in weights]
     return list(zip(taps, weights, strict=True))
 
 
-def filtered(x: Value, axis: int, taps: Sequence[Tap]) -> Value:
-    require(x.type.is_float, f"{x.type} cannot be interpolated")
-    terms = (nearest(x, axis, at) * along(x, axis, weight.astype(x.dtype)) for at, weight in taps)
-    return reduce(add, terms)
+def filtered(x: Value, axis: int, taps: Taps) -> Value:
+    """The weighted sums along `axis`, in the type of `x`."""
+    axis, ((positions, weights), *_) = x.axis(axis), taps
+    if positions.rank == 1:
+        terms = (nearest(x, axis, at) * along(x, axis, w.astype(x.dtype)) for at, w in taps)
+        return reduce(add, terms)
+    seen = nearest(x, axis, positions.reshape((positions.type.size,)))
+    seen = seen.reshape((*x.shape[:axis], *positions.shape, *x.shape[axis + 1 :]))
+    weights = weights.astype(x.dtype).reshape(weights.shape + (1,) * (x.rank - axis - 1))
+    return tensor.reduce("add", seen * weights, [axis + 1])
 
 
 def along(x: Value, axis: int, vector: Value) -> Value:

@@ -12,7 +12,7 @@ import numpy as np
 from nnkiln.formats.nnmp.description import DynamicSize, Endpoint
 from nnkiln.ir import size_parser
 from nnkiln.ir.size_solver import solve
-from nnkiln.ir.sizes import Size, Symbol, substitute
+from nnkiln.ir.sizes import Dimension, Size, Symbol, substitute
 from nnkiln.ir.types import Array, DType, type_text
 from nnkiln.support.errors import NnkilnError, require
 
@@ -68,7 +68,7 @@ def _sizes_of(
     arrays: Sequence[Array], inputs: Sequence[TensorInfo], sizes: Sequence[DynamicSize]
 ) -> list[int]:
     """Takes each size from one axis, and then checks all the axes against them."""
-    symbols = {size.name: Symbol(size.name, size.low, size.high).size for size in sizes}
+    symbols = {size.name: Dimension(size.name, size.low, size.high).size for size in sizes}
     shapes = [info.shape_at(symbols) for info in inputs]
     values: dict[Symbol, int] = {}
     owners: dict[str, str] = {}

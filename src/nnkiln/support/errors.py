@@ -5,9 +5,11 @@ from __future__ import annotations
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
+
+MAX_LISTED = 8
 
 
 class NnkilnError(Exception):
@@ -31,6 +33,13 @@ def warn(message: str) -> None:
     )
     ours = takewhile(lambda name: name.partition(".")[0] in ("nnkiln", "contextlib"), modules)
     warnings.warn(message, NnkilnWarning, stacklevel=1 + len(list(ours)))
+
+
+def short_list(names: Sequence[str], count: int | None = None) -> str:
+    """The first few names in quotes, and how many more of `count` or of these there are."""
+    shown = [f"'{name}'" for name in names[:MAX_LISTED]]
+    more = (len(names) if count is None else count) - len(shown)
+    return (", ".join(shown) or "none") + (f" and {more} more" if more else "")
 
 
 def require(condition: object, message: str, *hints: str) -> None:

@@ -39,7 +39,9 @@ def test_branches_of_different_ranks_need_a_pinned_condition():
                 then_branch = t () => (float[] a) { a = Squeeze(x) },
                 else_branch = e () => (float[] b) { b = Identity(x) }>
         }""")
-    with pytest.raises(nnkiln.NnkilnError, match=r"(?s)f32\[3\] or f32\[1,3\].*--constant flag="):
+    with pytest.raises(
+        nnkiln.NnkilnError, match=r"(?s)f32\[3\] or it gives f32\[1,3\].*--constant flag="
+    ):
         nnkiln.interpret(model)
     assert nnkiln.interpret(model, constants={"flag": True}).outputs[0].shape == (3,)
 
@@ -164,15 +166,16 @@ def test_local_functions_nest_and_pass_attributes_on(engine):
         (
             'y = Loop(n, "", x) <body = b (int64 i, bool c, float[] v) => (bool c, float[] w) '
             "{ w = Concat<axis=0>(v, x) }>",
-            r"changes from f32\[2\] to f32\[4\]",
+            r"how far f32\[2\] grows.*\n.*--max-length N",
         ),
         (
             'y = Loop(n, "") <body = b (int64 i, bool c) => (bool c, float[] w) { w = Neg(x) }>',
-            "--constant n=",
+            "how often the loop runs(?s:.*)--constant n=",
         ),
         (
-            'y = Loop("", "") <body = b (int64 i, bool c) => (bool c, float[] w) { w = Neg(x) }>',
-            "no trip count",
+            'y = Loop(n, "", x) <body = b (int64 i, bool c, float[] v) => (bool c, float[] w) '
+            "{ w = ReduceSum<keepdims=0>(v) }>",
+            r"changes from f32\[2\] to f32\[\]",
         ),
         (
             'y = Loop("", "", x) <body = b (int64 i, bool c, float[] v) => (bool c, float[] v) {}>',

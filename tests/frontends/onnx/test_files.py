@@ -124,11 +124,10 @@ def test_all_that_is_unsupported_is_listed_at_once():
     for part in [
         "com.example.Fancy (a custom operator), at node 'a' and 1 more",
         "StringNormalizer (strings are not supported)",
-        "ConcatFromSequence (sequences are not supported)",
         "RandomNormalLike (a compiled model draws no random numbers)",
         "element type string, at input 'words'",
         "element type bfloat16, at node 'h'",
-        "a value of sequence type, at input 'list'",
+        "an input of sequence type, at input 'list'",
         "attribute 'shiny' of Relu",
     ]:
         assert part in message
@@ -148,7 +147,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
         ("y = Softmax<axis=0.5>(x)", 18, "attribute 'axis' has the wrong type"),
         ("y = Softmax<axis=2>(x)", 18, "axis 2 does not fit f32[3]"),
         ('y = Pad<mode="mirror">(x, pads)', 18, "--constant pads="),
-        ("y = Reshape(x, pads)", 18, "input 'shape': it decides a shape"),
+        ("y = Reshape(x, pads)", 18, "the data decides the shape"),
         ('y = Gelu<approximate="fast">(x)', 20, "approximate 'fast' is not supported"),
         ("z, y = Relu(x)", 18, "it has 2 outputs, but gives 1"),
     ],
@@ -181,4 +180,4 @@ def test_the_list_of_operators():
     assert notes["Conv"] == "opset 7 on"
     assert notes["Attention"] == "opset 23 on"
     assert notes["TfIdfVectorizer"] == "opset 9 on; integers only"
-    assert not {"SequenceMap", "Bernoulli", "StringConcat"} & notes.keys()
+    assert not {"Optional", "Bernoulli", "StringConcat"} & notes.keys()

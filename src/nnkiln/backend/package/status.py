@@ -30,3 +30,4 @@ class Status(enum.IntEnum):
     NO_THREADS = 11, "the system would not start a thread"
     BAD_PROCESSOR = 12, "the processor lacks instructions that the code was generated for"
     BAD_VALUE = 13, Fault.BAD_VALUE.value
+    TOO_LONG = 14, Fault.TOO_LONG.value

@@ -71,7 +71,7 @@ def fuse(graph: Graph) -> Fusion:
         materialized.update(
             arg for at, arg in enumerate(node.args) if _needs_new_layout(node, at, epilogues)
         )
-        materialized.update(value for value in node.results if isinstance(node.op, ops.Packed))
+        materialized.update(value for value in node.results if _is_stored_view(value))
         materialized.update(value for value in node.results if _is_small_part(value, updated))
         if not isinstance(node.op, ops.Formulaic):
             fusion.stored.update(node.results)
@@ -194,6 +194,12 @@ def _use_of_operand(use: _Use, node: Node, at: int) -> _Use:
         count *= upper(node.op.terms(*types_of(node.args)))
     is_bijective = use.is_bijective and isinstance(node.op, ops.Rearrangement)
     return replace(use, count=count, route=(*use.route, (node, at)), is_bijective=is_bijective)
+
+
+def _is_stored_view(value: Value) -> bool:
+    """A stretched last axis has a stride of 0 or 1, which would cost its reader vector loads."""
+    is_stretched = isinstance(value.op, ops.Stretch) and value.op.axis == value.rank - 1
+    return is_stretched or isinstance(value.op, ops.Packed)
 
 
 def _is_small_part(value: Value, wholes: Collection[Value]) -> bool:

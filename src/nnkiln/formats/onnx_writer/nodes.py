@@ -54,8 +54,8 @@ def write_value(scope: Scope, value: Value, args: Sequence[str]) -> str:
             return scope.add("Reshape", *args, scope.vector(shape), **may_be_empty)
         case ops.Transpose(perm):
             return scope.add("Transpose", *args, perm=perm)
-        case ops.Broadcast(shape):
-            return scope.add("Expand", *args, scope.vector(shape))
+        case ops.Broadcast() | ops.Stretch():
+            return scope.add("Expand", *args, scope.vector(value.shape))
         case ops.Slice():
             return _slice(scope, value.op, args[0], value.args[0].shape)
         case ops.Concat(axis):

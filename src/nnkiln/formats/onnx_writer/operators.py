@@ -15,6 +15,7 @@ from nnkiln.ir.sizes import Symbol
 from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import Array, TensorType
 from nnkiln.ir.values import Value, apply, constant, types_of
+from nnkiln.nn.lists import tensors
 
 OPSET = 19
 WIDE_OPSET = 21
@@ -52,7 +53,9 @@ def operator(kind: str, *inputs: Value | Array, **keywords: Any) -> Value:
     assert rule is not None
     with collecting_effects():
         result = rule([*formal, *map(constant, settings)], keywords, Site(kind, WIDE_OPSET, 1))[0]
-    return apply(Operator(kind, settings, keywords, Graph(formal, (result,))), *operands)
+    return apply(
+        Operator(kind, settings, keywords, Graph(formal, (*tensors([result]),))), *operands
+    )
 
 
 def kind_of(value: Value) -> str | None:

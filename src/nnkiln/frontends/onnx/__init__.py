@@ -11,7 +11,6 @@ from google.protobuf.message import DecodeError
 
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.onnx import graphs, listing, support
-from nnkiln.frontends.onnx.arguments import NotConstantError
 from nnkiln.frontends.onnx.importer import Scope
 from nnkiln.frontends.onnx.support import supported
 from nnkiln.frontends.onnx.tensors import Storage, element_type
@@ -19,6 +18,7 @@ from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value
+from nnkiln.nn.lists import tensors
 from nnkiln.support.errors import NnkilnError, require
 
 __all__ = ["companions", "load", "outline", "recognizes", "supported"]
@@ -33,23 +33,20 @@ def recognizes(data: bytes) -> bool:
 def load(data: bytes, path: Path | None, options: ModelOptions) -> Model:
     proto, storage = _parsed(data), Storage.beside(path)
     _check_form(proto)
-    support.check(proto)
-    graph = proto.graph
+    graph, outputs = proto.graph, support.check(proto, options.output_tensors)
     # An input that has an initialiser is a weight, unless the user has another use for it.
     used = {*options.constants, *options.state}
     weights = {name for name in graphs.initializers(graph) if str(name) not in used}
     inputs = [entry for entry in graph.input if entry.name not in weights]
-    inner = graphs.computed_names(graph, options.output_tensors) if options.output_tensors else []
+    wanted = options.output_tensors
+    inner = graphs.computed_names(graph, outputs, wanted) if wanted else []
 
     def compute(values: list[Value], _: Variables) -> Sequence[Result]:
         given = {entry.name: value for entry, value in zip(inputs, values, strict=True)}
-        try:
-            results = Scope.of_model(proto, storage).run_graph(graph, given, inner)
-        except NotConstantError as error:
-            error.blame(given)
-            raise
-        outputs = (Result(str(out.name), x) for out, x in zip(graph.output, results, strict=False))
-        return [*outputs, *map(Inner, map(str, inner), results[len(graph.output) :])]
+        results = Scope.of_model(proto, storage).run_graph(graph, given, [*outputs, *inner])
+        own = map(Result, map(str, outputs), tensors(results[: len(outputs)]))
+        pairs = zip(inner, results[len(outputs) :], strict=True)
+        return [*own, *(Inner(str(name), x) for name, x in pairs if isinstance(x, Value))]
 
     model = build_model([_declared(entry) for entry in inputs], options, compute)
     return replace(model, layer_kinds=_in_file_order(model.layer_kinds, graph))

@@ -7,65 +7,21 @@ became an input.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, TypeAlias, TypeVar
+from typing import Annotated, Protocol, TypeAlias, TypeVar
 
-from nnkiln.ir import tensor
-from nnkiln.ir.sizes import Formula, Size, upper
-from nnkiln.ir.static import known, known_sizes
-from nnkiln.ir.types import F16, F32, Array
-from nnkiln.ir.values import Value, in_order, literal
+from nnkiln.ir.sizes import Formula
+from nnkiln.ir.static import known
+from nnkiln.ir.types import F16, F32
+from nnkiln.ir.values import Value, literal
+from nnkiln.nn import lengths
+from nnkiln.nn.constants import numbers as numbers
+from nnkiln.nn.lists import Datum
 from nnkiln.support.errors import NnkilnError, require
 from nnkiln.support.limits import MAX_RANK
 
 T = TypeVar("T")
-
-
-class NotConstantError(NnkilnError):
-    """A value that decides a shape or an attribute is known only at run time."""
-
-    def __init__(self, value: Value, cause: str = "it decides a shape or an attribute") -> None:
-        super().__init__(f"{cause}, but is not known until the model runs")
-        self.value = value
-        self.inputs: list[str] = []
-        """The model's inputs that the value is computed from."""
-
-    def __reduce__(self) -> tuple[type[NnkilnError], tuple[str]]:
-        """Pickle as a plain `NnkilnError`: the message without the graph."""
-        return NnkilnError, (str(self),)
-
-    def blame(self, inputs: Mapping[str, Value]) -> None:
-        """Record which of the model's `inputs` the value depends on, and add a hint for them."""
-        sources = set(in_order([self.value.node]))
-        self.inputs = [
-            name for name, x in inputs.items() if x.node in sources and not x.node.is_static
-        ]
-        flags = " ".join(f"--constant {name}=..." for name in self.inputs)
-        hint = f"pin what it depends on: {flags}" if flags else "fix the sizes that it depends on"
-        self.args = (f"{self}\n  nnkiln plans all memory ahead of time; {hint}",)
-
-
-def numbers(value: Value) -> Array:
-    """The contents of a value that must be a compile-time constant."""
-    array = known(value)
-    if array is None:
-        raise NotConstantError(value)
-    return array
-
-
-def sizes_in(value: Value) -> list[Size]:
-    """The elements of an integer value, each a number or a formula."""
-    found = known_sizes(_integral(value))
-    if found is None:
-        raise NotConstantError(value)
-    return found
-
-
-def bounded(value: Value, name: str, limit: Size) -> Size:
-    """A scalar in `0..limit` as a size, which is data-dependent unless it is a constant."""
-    found = known_sizes(scalar(_integral(value)))
-    return found[0] if found else tensor.measure(value, name, 0, upper(limit))
 
 
 def scalar(value: Value) -> Value:
@@ -118,13 +74,33 @@ def _integral(value: Value) -> Value:
 Int: TypeAlias = Annotated[int, lambda x: int(numbers(scalar(_integral(x))).item())]
 Ints: TypeAlias = Annotated[Sequence[int], lambda x: numbers(_integral(x)).ravel().tolist()]
 Floats: TypeAlias = Annotated[Sequence[float], lambda x: numbers(x).ravel().tolist()]
-Sizes: TypeAlias = Annotated[Sequence[int | Formula], sizes_in]
-"""Integers that may be formulas of the dynamic sizes."""
+Sizes: TypeAlias = Annotated[Sequence[int | Formula], lengths.sizes_in]
+"""Lengths, which may follow from the dynamic sizes or from the data."""
+Length: TypeAlias = Annotated[int | Formula, lengths.length_of]
+Amounts: TypeAlias = Annotated[Sequence[int | Formula], lengths.amounts_in]
+"""Changes of length, which may be negative."""
 Scalar: TypeAlias = Annotated[Value, scalar]
 Setting: TypeAlias = Annotated[Value, setting]
 
-Body: TypeAlias = Callable[[Sequence[Value]], list[Value]]
-"""A subgraph, as a function from its inputs to its outputs."""
+
+class Body(Protocol):
+    """A subgraph."""
+
+    @property
+    def ranks(self) -> list[int]:
+        """The rank that it declares for each input, or 0."""
+
+    @property
+    def outputs(self) -> int: ...
+
+    def __call__(self, inputs: Sequence[Datum], wanted: Iterable[int] | None = None) -> list[Datum]:
+        """Its outputs, or those at the `wanted` positions."""
+
+    def operators(self, output: int) -> set[str]:
+        """The operators that an output is computed with."""
+
+    def passes_on(self, input: int, output: int) -> bool:
+        """Whether an output is just this input."""
 
 
 @dataclass(frozen=True)

@@ -112,10 +112,10 @@ def needed_nodes(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[Nod
     return [listed[at] for at in topological_sort(roots, sources, lambda _: False)]
 
 
-def computed_names(graph: GraphProto, wanted: Iterable[str]) -> list[str]:
-    """The results of the nodes that the outputs and `wanted` depend on, constants aside."""
+def computed_names(graph: GraphProto, outputs: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    """The results of the nodes that `outputs` and `wanted` depend on, constants aside."""
     in_file = {str(name): name for node in graph.node for name in node.output}
-    roots = [*(entry.name for entry in graph.output), *(in_file.get(name, name) for name in wanted)]
+    roots = [*outputs, *(in_file.get(name, name) for name in wanted)]
     nodes = needed_nodes(graph.node, roots)
     return [name for node in nodes if node.op_type != "Constant" for name in node.output if name]
 

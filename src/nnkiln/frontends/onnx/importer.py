@@ -6,20 +6,22 @@ import dataclasses
 import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
-from nnkiln.frontends.onnx import graphs, schemas, sub_byte
+from nnkiln.frontends.onnx import forks, graphs, schemas, sub_byte
 from nnkiln.frontends.onnx.arguments import Site
 from nnkiln.frontends.onnx.registry import find_rule
 from nnkiln.frontends.onnx.sub_byte import SubByte
 from nnkiln.frontends.onnx.tensors import SUB_BYTE_TYPES, Storage
 from nnkiln.ir import tracing
 from nnkiln.ir.values import Value, constant
+from nnkiln.nn.lists import Datum
 from nnkiln.support import limits
 from nnkiln.support.errors import NnkilnError, located, require
 
@@ -38,7 +40,7 @@ class Scope:
     storage: Storage
     functions: Mapping[graphs.FunctionKey, FunctionProto]
     opsets: Mapping[str, int]
-    names: ChainMap[str, Value | SubByte | onnx.TensorProto | onnx.SparseTensorProto | None]
+    names: ChainMap[str, Datum | SubByte | onnx.TensorProto | onnx.SparseTensorProto | None]
     """An initialiser is read when it is first used. None is an omitted input of a function."""
     attributes: Mapping[str, Attribute]
     """The attributes of the function call that this scope is in."""
@@ -53,66 +55,66 @@ class Scope:
         return cls(storage, graphs.functions(model), graphs.opsets(model), ChainMap(), {})
 
     def run_graph(
-        self, graph: GraphProto, inputs: Mapping[str, Value], inner: Iterable[str] = ()
-    ) -> list[Value]:
-        """The graph's outputs, then the tensors that `inner` names."""
+        self, graph: GraphProto, inputs: Mapping[str, Datum], wanted: Sequence[str]
+    ) -> list[Datum]:
         names = self.names.new_child({**graphs.initializers(graph), **inputs})
-        wanted = [*(entry.name for entry in graph.output), *inner]
         return self._nested(names=names)._run(graph.node, wanted)
 
-    def _run_body(self, graph: GraphProto, inputs: Sequence[Value]) -> list[Value]:
-        weights = graphs.initializers(graph)
-        names = [entry.name for entry in graph.input if entry.name not in weights]
-        require(len(names) == len(inputs), f"its body has {len(names)} inputs, not {len(inputs)}")
-        return self.run_graph(graph, dict(zip(names, inputs, strict=True)))
+    def child(self) -> Scope:
+        """A scope whose new names stay its own."""
+        return dataclasses.replace(self, names=self.names.new_child())
 
     def _nested(self, **changes: Any) -> Scope:
         limits.check_nesting(self.depth + 1)
         return dataclasses.replace(self, depth=self.depth + 1, **changes)
 
-    def _run(self, nodes: Iterable[NodeProto], outputs: Sequence[str]) -> list[Value]:
-        for node in graphs.needed_nodes(nodes, outputs):
-            limits.check_nodes(next(self.nodes_run) + 1)
-            label = graphs.label(node)
-            if self.is_standard:
-                layer, place = self.caller, f"its step {node.op_type}"
-                traced = tracing.origin(layer)
-            else:
-                layer = f"{self.caller}/{label}" if self.caller else label
-                place = f"node '{label}' ({node.op_type})"
-                traced = tracing.layer(layer, str(node.op_type))
-            with traced, located(place):
-                self._run_node(node, layer)
-        found = [self._value(name) for name in outputs]
+    def _run(self, nodes: Iterable[NodeProto], outputs: Sequence[str]) -> list[Datum]:
+        forks.run(self, graphs.needed_nodes(nodes, outputs), outputs, ends=True)
+        return self.results(outputs)
+
+    def results(self, names: Sequence[str]) -> list[Datum]:
+        found = [self._value(name) for name in names]
         for result in found:
             if isinstance(result, SubByte) and self.depth > 1:  # the caller would lose its type
                 raise result.refusal()
         require(None not in found, "an output is omitted")
         return [result for result in map(_held, found) if result is not None]
 
-    def _value(self, name: str) -> Value | SubByte | None:
+    def located(self, node: NodeProto) -> AbstractContextManager[None]:
+        if self.is_standard:
+            return located(f"its step {node.op_type}")
+        return located(f"node '{graphs.label(node)}' ({node.op_type})")
+
+    def _value(self, name: str) -> Datum | SubByte | None:
         if not name:
             return None
         for names in self.names.maps:
             if name in names:
                 found = names[name]
-                if found is None or isinstance(found, Value | SubByte):
+                if found is None or isinstance(found, Datum | SubByte):
                     return found
                 code = found.data_type if isinstance(found, onnx.TensorProto) else 0
                 names[name] = read = _typed(constant(self.storage.read(found)), code)
                 return read
         raise NnkilnError(f"nothing in the model defines the tensor '{name}'")
 
-    def _run_node(self, node: NodeProto, layer: str) -> None:
-        inputs = [self._value(name) for name in node.input]
-        wanted = max((at + 1 for at, name in enumerate(node.output) if name), default=0)
-        results = self._results(node, inputs, layer, wanted)
-        require(wanted <= len(results), f"it has {wanted} outputs, but gives {len(results)}")
+    def run_node(self, node: NodeProto) -> None:
+        limits.check_nodes(next(self.nodes_run) + 1)
+        if self.is_standard:
+            layer, traced = self.caller, tracing.origin(self.caller)
+        else:
+            layer = f"{self.caller}/{graphs.label(node)}" if self.caller else graphs.label(node)
+            traced = tracing.layer(layer, str(node.op_type))
+        with traced, self.located(node):
+            inputs = [self._value(name) for name in node.input]
+            wanted = max((at + 1 for at, name in enumerate(node.output) if name), default=0)
+            results = self._results(node, inputs, layer, wanted)
+            require(wanted <= len(results), f"it has {wanted} outputs, but gives {len(results)}")
         self.names.update(pair for pair in zip(node.output, results, strict=False) if pair[0])
 
     def _results(
-        self, node: NodeProto, given: Sequence[Value | SubByte | None], layer: str, wanted: int
-    ) -> Sequence[Value | SubByte | None]:
+        self, node: NodeProto, given: Sequence[Datum | SubByte | None], layer: str, wanted: int
+    ) -> Sequence[Datum | SubByte | None]:
         key, attributes = graphs.called(node), self._attributes(node)
         if key in self.functions and not self.is_standard:
             return self._call(self.functions[key], node, given, attributes, layer, False)
@@ -154,11 +156,11 @@ class Scope:
         self,
         function: FunctionProto,
         node: NodeProto,
-        inputs: Sequence[Value | SubByte | None],
+        inputs: Sequence[Datum | SubByte | None],
         attributes: Mapping[str, Attribute],
         layer: str,
         is_standard: bool,
-    ) -> list[Value | None]:
+    ) -> list[Datum | None]:
         require(len(inputs) <= len(function.input), "it has more inputs than its function")
         defaults = {proto.name: Attribute(proto, self) for proto in function.attribute_proto}
         given = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
@@ -174,11 +176,51 @@ class Scope:
         return [next(results) if outer else None for _, outer in pairs]
 
 
-def _typed(value: Value, code: int) -> Value | SubByte:
-    return SubByte(value, code) if code in SUB_BYTE_TYPES else value
+@dataclass(frozen=True)
+class _Subgraph:
+    """The `Body` that a rule gets for an attribute."""
+
+    scope: Scope
+    graph: GraphProto
+
+    @cached_property
+    def _inputs(self) -> list[onnx.ValueInfoProto]:
+        weights = graphs.initializers(self.graph)
+        return [entry for entry in self.graph.input if entry.name not in weights]
+
+    @property
+    def ranks(self) -> list[int]:
+        return [len(entry.type.tensor_type.shape.dim) for entry in self._inputs]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.graph.output)
+
+    def __call__(self, inputs: Sequence[Datum], wanted: Iterable[int] | None = None) -> list[Datum]:
+        names = [entry.name for entry in self._inputs]
+        require(len(names) == len(inputs), f"its body has {len(names)} inputs, not {len(inputs)}")
+        positions = range(self.outputs) if wanted is None else wanted
+        outputs = [self.graph.output[at].name for at in positions]
+        return self.scope.run_graph(self.graph, dict(zip(names, inputs, strict=True)), outputs)
+
+    def operators(self, output: int) -> set[str]:
+        return {str(node.op_type) for node in self._sources(output)}
+
+    def passes_on(self, input: int, output: int) -> bool:
+        nodes = self._sources(output)
+        first = nodes[0].input[:] if nodes else [self.graph.output[output].name]
+        is_copied = all(graphs.called(node) == ("", "Identity", "") for node in nodes)
+        return is_copied and first == [self._inputs[input].name]
+
+    def _sources(self, output: int) -> list[NodeProto]:
+        return graphs.needed_nodes(self.graph.node, [self.graph.output[output].name])
 
 
-def _held(x: Value | SubByte | None) -> Value | None:
+def _typed(value: Datum, code: int) -> Datum | SubByte:
+    return SubByte(value, code) if code in SUB_BYTE_TYPES and isinstance(value, Value) else value
+
+
+def _held(x: Datum | SubByte | None) -> Datum | None:
     return x.value if isinstance(x, SubByte) else x
 
 
@@ -186,7 +228,7 @@ def _decoded(attribute: Attribute) -> Any:
     proto, scope = attribute
     match proto.type:
         case AttributeProto.GRAPH:
-            return partial(scope._run_body, proto.g)
+            return _Subgraph(scope, proto.g)
         case AttributeProto.TENSOR:
             return scope.storage.read(proto.t)
         case AttributeProto.SPARSE_TENSOR:

@@ -13,18 +13,19 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from types import NoneType
-from typing import Annotated, Any, TypeVar, get_args, get_origin
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 
 from nnkiln.frontends import signatures
 from nnkiln.frontends.onnx.arguments import Site, flag
-from nnkiln.frontends.signatures import Definition
 from nnkiln.ir.values import Value
+from nnkiln.nn.lists import Datum, Listed
 from nnkiln.support.errors import located, require
 
 FIRST_OPSET = 7
 MICROSOFT = "com.microsoft"
 """The domain of onnxruntime's own operators."""
 
+Definition: TypeAlias = Callable[..., Datum | Sequence[Datum]]
 D = TypeVar("D", bound=Definition)
 
 
@@ -53,15 +54,15 @@ class Rule:
         return found if is_keyword and attribute.lower() not in ("site", *self.without) else None
 
     def __call__(
-        self, inputs: Sequence[Value | None], attributes: Mapping[str, Any], site: Site
-    ) -> list[Value]:
+        self, inputs: Sequence[Datum | None], attributes: Mapping[str, Any], site: Site
+    ) -> list[Datum]:
         named = {name.lower(): value for name, value in attributes.items()}
         named["site"] = site
         left, positional = list(inputs), list[Any]()
         for name, parameter in self.parameters.items():
             if parameter.kind is parameter.VAR_POSITIONAL:
                 require(None not in left, f"one of its {name} is omitted")
-                positional, left = positional + left, []
+                positional, left = positional + [_argument(parameter, x, named) for x in left], []
             elif parameter.kind is not parameter.KEYWORD_ONLY:
                 given = left.pop(0) if left else None
                 positional.append(_argument(parameter, given, named))
@@ -70,10 +71,11 @@ class Rule:
         absent = signatures.missing(self.definition, named)
         require(not absent, f"its attribute '{absent}' is missing")
         require(not left, f"it has {len(inputs)} inputs, which is too many")
-        return signatures.call(self.definition, positional, named)
+        results = self.definition(*positional, **signatures.keywords(self.definition, named))
+        return [results] if isinstance(results, Datum) else list(results)
 
 
-def _argument(parameter: inspect.Parameter, given: Value | None, named: Mapping[str, Any]) -> Any:
+def _argument(parameter: inspect.Parameter, given: Datum | None, named: Mapping[str, Any]) -> Any:
     """An input, converted if its type is one from `arguments`; or else the attribute or default."""
     if given is None:
         found = named.get(parameter.name, parameter.default)
@@ -81,7 +83,13 @@ def _argument(parameter: inspect.Parameter, given: Value | None, named: Mapping[
             return None
         require(found is not parameter.empty, f"its input '{parameter.name}' is missing")
         return found
-    for option in (parameter.annotation, *get_args(parameter.annotation)):
+    options = (parameter.annotation, *get_args(parameter.annotation))
+    if not isinstance(given, Value):
+        require(Listed in options, f"its input '{parameter.name}' is a sequence, not a tensor")
+        return given
+    is_list = Listed in options and Value not in options
+    require(not is_list, f"its input '{parameter.name}' is a tensor, not a sequence")
+    for option in options:
         if get_origin(option) is Annotated:
             with located(f"input '{parameter.name}'"):
                 return option.__metadata__[0](given)

@@ -15,6 +15,7 @@ from onnx.defs import OpSchema
 
 from nnkiln.frontends.onnx.registry import Rule
 from nnkiln.ir.values import Value
+from nnkiln.nn.lists import Datum
 from nnkiln.support.errors import NnkilnError, require
 
 _SINGLE = {
@@ -75,7 +76,7 @@ def has_definition(schema: OpSchema) -> bool:
 
 
 def definition(
-    schema: OpSchema, opset: int, node: NodeProto, inputs: Sequence[Value | None]
+    schema: OpSchema, opset: int, node: NodeProto, inputs: Sequence[Datum | None]
 ) -> FunctionProto:
     """The function that defines `node`, with the defaults of its attributes."""
     plain = schema.function_opset_versions  # type: ignore[attr-defined]
@@ -88,7 +89,7 @@ def definition(
         optional = formal.option == OpSchema.FormalParameterOption.Optional
         require(optional or value is not None, f"its input '{formal.name}' is missing")
         # A function written for floats would run on integers too, with its constants cut to them.
-        if value is not None and not value.type.is_float:
+        if isinstance(value, Value) and not value.type.is_float:
             is_allowed = f"tensor({value.dtype})" in formal.types
             require(is_allowed, f"its input '{formal.name}' cannot be {value.dtype}")
     unfit = "its inputs and attributes do not fit the operator"
@@ -109,8 +110,11 @@ def definition(
     return function
 
 
-def _type_proto(value: Value | None) -> TypeProto:
+def _type_proto(value: Datum | None) -> TypeProto:
     if value is None:
         return TypeProto()
+    if not isinstance(value, Value):
+        element = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
+        return helper.make_sequence_type_proto(element)
     shape = [size if isinstance(size, int) else None for size in value.shape]
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), shape)

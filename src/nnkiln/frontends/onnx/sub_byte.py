@@ -35,7 +35,7 @@ class SubByte(NamedTuple):
 
 def result_type(
     operator: str,
-    inputs: Sequence[Value | SubByte | None],
+    inputs: Sequence[object],
     attributes: Mapping[str, AttributeProto],
 ) -> int:
     """The type of an operator's result if it is narrower than a byte, or else 0."""

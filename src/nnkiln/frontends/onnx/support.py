@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import filterfalse
 
 import onnx
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
+from nnkiln.frontends.cutting import Cut, Step
 from nnkiln.frontends.onnx import graphs, rules, schemas  # noqa: F401 (fills the table of rules)
 from nnkiln.frontends.onnx.registry import FIRST_OPSET, MICROSOFT, RULES, find_rule
 from nnkiln.frontends.onnx.tensors import ELEMENT_TYPES, SUB_BYTE_TYPES, TYPES_HINT, type_name
-from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.errors import require
 
 _REASONS = {
-    "Sequence": "sequences are not supported",
     "Optional": "optional values are not supported",
     "String": "strings are not supported",
     "Regex": "strings are not supported",
@@ -62,28 +62,50 @@ def _full_name(domain: str, name: str) -> str:
     return f"{domain}.{name}" if domain else name
 
 
-def check(model: ModelProto) -> None:
-    """Refuse a model that needs anything unsupported, in any subgraph or function."""
-    opset, latest = graphs.opsets(model).get("", FIRST_OPSET), onnx.defs.onnx_opset_version()
+def check(model: ModelProto, wanted: Collection[str] = ()) -> list[str]:
+    """The names of the model's outputs. It is refused if it needs anything unsupported.
+
+    If tensors are `wanted` that come before all that, it is cut there and has them as outputs.
+    """
+    graph, opsets = model.graph, graphs.opsets(model)
+    opset, latest = opsets.get("", FIRST_OPSET), onnx.defs.onnx_opset_version()
     require(
         opset <= latest,
         f"the model has opset {opset}, and the installed onnx package knows up to {latest}",
-        "upgrade onnx, or export the model with an earlier opset",
+        "upgrade onnx",
     )
+    outputs = [entry.name for entry in graph.output]
     places: dict[str, list[str]] = {}
-    for problem, place in _Scan(model).graph(model.graph, graphs.opsets(model)):
+    for problem, place in _Scan(model).model(graph, opsets):
         places.setdefault(problem, []).append(place)
-    if places:
-        lines = [
+    if not places:
+        return outputs
+    refusal = [
+        "the model needs what nnkiln does not support:",
+        *(
             f"{problem}, at {first}" + (f" and {len(others)} more" if others else "")
             for problem, (first, *others) in sorted(places.items())
-        ]
-        raise NnkilnError(
-            "the model needs what nnkiln does not support:",
-            *lines,
-            *([TYPES_HINT] if any("type" in problem.split() for problem in places) else []),
-            "export the model without these, or cut them off with onnx.utils.extract_model",
-        )
+        ),
+        *([TYPES_HINT] if any("type" in problem.split() for problem in places) else []),
+    ]
+    require(
+        not any(_declarations("input", graph.input)),
+        *refusal,
+        "look for a variant of the model that takes plain tensors, or start it after these "
+        "inputs with onnx.utils.extract_model",
+    )
+    unread = {tensor.name for tensor in graph.initializer if any(_initializer(tensor))}
+    unread.update(entry.name for entry in graph.output if any(_declarations("output", [entry])))
+
+    def step(node: NodeProto) -> Step[str]:
+        is_supported = unread.isdisjoint((*node.input, *node.output))
+        is_supported = is_supported and not any(_Scan(model).nodes([node], opsets))
+        return Step([*filter(None, graphs.reads(node))], [*filter(None, node.output)], is_supported)
+
+    weights = graphs.initializers(graph)
+    inputs = (entry.name for entry in graph.input if entry.name not in weights)
+    steps = map(step, graphs.needed_nodes(graph.node, outputs))
+    return Cut(inputs, steps, str).outputs(outputs, wanted, *refusal)
 
 
 def _refusal(name: str, domain: str, opset: int) -> str | None:
@@ -108,18 +130,17 @@ class _Scan:
         self.functions = graphs.functions(model)
         self.entered: set[graphs.FunctionKey] = set()
 
+    def model(self, graph: GraphProto, opsets: Mapping[str, int]) -> Iterator[tuple[str, str]]:
+        yield from _declarations("input", graph.input)
+        yield from _declarations("output", graph.output)
+        yield from self.graph(graph, opsets)
+
     def graph(self, graph: GraphProto, opsets: Mapping[str, int]) -> Iterator[tuple[str, str]]:
-        for role, entries in (("input", graph.input), ("output", graph.output)):
-            for entry in entries:
-                kind, place = entry.type.WhichOneof("value"), f"{role} '{entry.name}'"
-                if kind not in (None, "tensor_type"):
-                    yield f"a value of {kind.replace('_', ' ')}", place
-                yield from _element_type(entry.type.tensor_type.elem_type, place)
         nodes = graphs.needed_nodes(graph.node, (entry.name for entry in graph.output))
         read = {name for node in nodes for name in node.input}
         for tensor in graph.initializer:
-            if tensor.name in read and tensor.data_type not in SUB_BYTE_TYPES:
-                yield from _element_type(tensor.data_type, f"tensor '{tensor.name}'")
+            if tensor.name in read:
+                yield from _initializer(tensor)
         yield from self.nodes(nodes, opsets)
 
     def nodes(
@@ -136,6 +157,19 @@ class _Scan:
                 yield from self.nodes(needed, {**opsets, **graphs.opsets(function)})
             for graph in graphs.subgraphs(node):
                 yield from self.graph(graph, opsets)
+
+
+def _declarations(role: str, entries: Iterable[ValueInfoProto]) -> Iterator[tuple[str, str]]:
+    for entry in entries:
+        kind, place = entry.type.WhichOneof("value"), f"{role} '{entry.name}'"
+        if kind not in (None, "tensor_type"):
+            yield f"an {role} of {kind.replace('_', ' ')}", place
+        yield from _element_type(entry.type.tensor_type.elem_type, place)
+
+
+def _initializer(tensor: TensorProto) -> Iterator[tuple[str, str]]:
+    if tensor.data_type not in SUB_BYTE_TYPES:
+        yield from _element_type(tensor.data_type, f"tensor '{tensor.name}'")
 
 
 def _operator(node: NodeProto, opsets: Mapping[str, int]) -> Iterator[tuple[str, str]]:

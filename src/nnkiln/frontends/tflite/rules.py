@@ -1,7 +1,8 @@
 """The registry of operators. A rule's signature is the operator's schema.
 
 Positional parameters are the inputs, and the annotation says how each is wanted: as a `Value`, as
-an `Operand` with its quantisation, or as numbers that are known ahead of time. Keyword parameters
+an `Operand` with its quantisation, as sizes, or as numbers that are known ahead of time.
+ Keyword parameters
 are the options, by the schema's names; `site` is what else the file says about this operator.
 
 A rule is registered for the forms that it handles: `@plain` (floats and unquantised integers),
@@ -19,9 +20,10 @@ from nnkiln.frontends import signatures
 from nnkiln.frontends.signatures import Definition
 from nnkiln.frontends.tflite.schema import Encoding, Operator, Tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.static import known, known_sizes
-from nnkiln.ir.types import Array, DType
+from nnkiln.ir.types import DType
 from nnkiln.ir.values import Value
+from nnkiln.nn import lengths
+from nnkiln.nn.constants import numbers as numbers
 from nnkiln.support.errors import NnkilnError, located, require
 
 if TYPE_CHECKING:
@@ -104,14 +106,6 @@ def invoke(rule: Definition, operands: Sequence[Operand | None], site: Site) -> 
     return signatures.call(rule, arguments, given)
 
 
-def numbers(value: Value) -> Array:
-    """The contents of a value that must be a compile-time constant."""
-    array = known(value)
-    if array is None:
-        raise _unknown()
-    return array
-
-
 def require_type(x: Encoding | Value, *dtypes: DType) -> None:
     what = f"tensor '{x.name}'" if isinstance(x, Encoding) else "an input"
     require(x.dtype in dtypes, f"{what} is {x.dtype}, not {' or '.join(map(str, dtypes))}")
@@ -121,13 +115,6 @@ def require_rank(x: Value, *ranks: int) -> None:
     require(x.rank in ranks, f"{x.type} does not have rank {' or '.join(map(str, ranks))}")
 
 
-def _unknown() -> NnkilnError:
-    return NnkilnError(
-        "it is computed at run time, but nnkiln needs it ahead of time",
-        "pin the input that decides it with --constant, or give fixed sizes with --input-shape",
-    )
-
-
 def _require_few_integers(x: Operand) -> None:
     fits = x.dtype.kind in "iu" and x.value.type.max_size <= 2**16
     require(fits, f"it is {x.value.type}, and not a short list of integers")
@@ -135,10 +122,12 @@ def _require_few_integers(x: Operand) -> None:
 
 def _sizes(x: Operand) -> list[Size]:
     _require_few_integers(x)
-    sizes = known_sizes(x.value)
-    if sizes is None:
-        raise _unknown()
-    return sizes
+    return lengths.sizes_in(x.value)
+
+
+def _size(x: Operand) -> Size:
+    require(x.value.type.size == 1, f"it is {x.value.type}, not one number")
+    return _sizes(x)[0]
 
 
 def _integers(x: Operand) -> list[int]:
@@ -159,6 +148,7 @@ _CONVERTERS: dict[Any, Callable[[Operand], Any]] = {
     int: _integer,
 }
 _OPTIONAL = {kind | None: convert for kind, convert in _CONVERTERS.items()}
+_CONVERTERS[Size] = _size
 
 
 def _argument(parameter: inspect.Parameter, operand: Operand | None) -> Any:

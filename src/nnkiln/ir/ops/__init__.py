@@ -15,6 +15,7 @@ from nnkiln.ir.ops.movement import (
     Rearrangement,
     Reshape,
     Slice,
+    Stretch,
     Strided,
     Transpose,
     View,
@@ -27,6 +28,6 @@ __all__ = [
     "Concat", "Constant", "Conv", "Cumulate", "Decode", "Derived", "Effect", "Elementwise",
     "Encoding", "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal", "Map", "MatMul",
     "Measure", "Op", "Packed", "Pad", "Pool", "Rearrangement", "Recode", "Reduce", "Reshape",
-    "Routine", "Scatter", "SizeOf", "Slice", "Smallest", "Strided", "Suppress", "Transpose",
-    "Update", "UpdateSlice", "View", "op",
+    "Routine", "Scatter", "SizeOf", "Slice", "Smallest", "Stretch", "Strided", "Suppress",
+    "Transpose", "Update", "UpdateSlice", "View", "op",
 ]  # fmt: skip

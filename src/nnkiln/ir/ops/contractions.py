@@ -17,7 +17,7 @@ from nnkiln.ir.elements import Apply, Element, Index, Operand, cast, reduction
 from nnkiln.ir.ops.base import Anchor, Reach, broadcast_shape, op
 from nnkiln.ir.ops.reductions import check_reduction, ufunc
 from nnkiln.ir.scalars import FUNCTIONS
-from nnkiln.ir.sizes import Size, at_most, fixed, fixed_all, product
+from nnkiln.ir.sizes import Size, at_most, fixed, fixed_all, maximum, product
 from nnkiln.ir.types import F16, F32, F64, I64, U16, Array, DType, Shape, TensorType
 from nnkiln.support.errors import require
 
@@ -111,7 +111,7 @@ class Windowed(Anchor):
         for n, k, s, d in zip(shape[1:-1], window, self.strides, self.dilations, strict=True):
             count = (n - (k - 1) * d - 1) // s + 1
             require(not at_most(count, -1), f"a window of {k} with dilation {d} exceeds size {n}")
-            counts.append(count)
+            counts.append(maximum(count, 0))
         return tuple(counts)
 
     def taps(self, x: Array, window: Sequence[int]) -> Iterator[tuple[tuple[int, ...], Array]]:

@@ -15,6 +15,7 @@ class Fault(enum.Enum):
 
     BAD_INDEX = "an index is out of range"
     BAD_SIZE = "a size is outside its bounds or does not fit the model"
+    TOO_LONG = "a length that the data decides is above max_length"
     BAD_VALUE = "an integer is divided by zero, or a quantised root is of a negative number"
 
 

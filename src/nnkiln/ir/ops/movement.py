@@ -16,6 +16,8 @@ from nnkiln.ir.sizes import (
     fixed_all,
     flatten,
     lower,
+    maximum,
+    minimum,
     product,
     total,
     unflatten,
@@ -158,6 +160,28 @@ class Broadcast(View):
 
     def source_index(self, index: Index, x: TensorType) -> Index:
         return tuple(0 if size == 1 else at for at, size in zip(index, x.shape, strict=False))
+
+
+@op
+class Stretch(View):
+    """Broadcast a dynamic axis that is either 1 or `length` on each run. A check goes before it."""
+
+    axis: int
+    length: Size
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_axis(self.axis, x)
+        return x.with_shape(replaced(x.shape, self.axis, self.length))
+
+    def evaluate(self, x: Array) -> Array:
+        return np.broadcast_to(x, fixed_all(replaced(x.shape, self.axis, self.length)))
+
+    def source_index(self, index: Index, x: TensorType) -> Index:
+        step = minimum(maximum(x.shape[self.axis] - 1, 0), 1)
+        return replaced(index, self.axis, index[self.axis] * step)
+
+    def reaches(self, axis: int, x: TensorType) -> list[Reach | None] | None:
+        return None if axis == self.axis else [Reach(axis)]
 
 
 @op

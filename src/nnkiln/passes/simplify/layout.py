@@ -53,6 +53,8 @@ def sink_past_one(value: Value, uses: Uses) -> Value | None:
             op = ops.Slice(_permuted(starts, back), _permuted(shape, back), _permuted(steps, back))
         case ops.Broadcast(shape):
             op = ops.Broadcast(_permuted(shape, back))
+        case ops.Stretch(axis, length):
+            op = ops.Stretch(perm[axis], length)
         case ops.Reduce(function, axes):
             op = ops.Reduce(function, tuple(sorted(perm[axis] for axis in axes)))
         case ops.ArgReduce(function, axis):

@@ -6,6 +6,7 @@ from nnkiln.frontends.onnx.rules import (  # noqa: F401 (each module registers i
     elementwise,
     indexing,
     linalg,
+    lists,
     microsoft,
     normalization,
     packed,

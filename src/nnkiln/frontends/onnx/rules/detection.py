@@ -56,12 +56,7 @@ def non_max_suppression(
     )
     if decided is None:
         kept &= tensor.cumulate("add", kept.astype(I64), 1) <= most
-    places = tensor.nonzero(flat(kept), site.name)
-    if limit < sizes.upper(count):
-        found = tensor.measure(
-            size_value(places.shape[0]), site.name, 0, sizes.upper(lists) * limit
-        )
-        places = tensor.narrow(places, 0, 0, found)
+    places = tensor.nonzero(flat(kept), site.name, most=lists * limit)
     image, kind, _ = coordinates_of(places, scores.shape)
     return tensor.stack([image, kind, tensor.take(flat(order), places, 0)], 1)
 

@@ -21,11 +21,11 @@ from nnkiln.frontends.onnx.arguments import (
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import ops, tensor
-from nnkiln.ir.sizes import at_most
-from nnkiln.ir.static import known, known_sizes
+from nnkiln.ir.static import known
 from nnkiln.ir.types import BOOL, F32, F64, I64, DType
 from nnkiln.ir.values import Value, apply, elementwise, literal
-from nnkiln.nn import activations
+from nnkiln.nn import activations, division
+from nnkiln.nn.lists import Datum
 from nnkiln.support.errors import require
 
 _UNARY = {
@@ -133,18 +133,12 @@ def _fits(x: Value, dtype: DType) -> bool:
 
 @onnx_op("Mod")
 def mod(a: Value, b: Value, *, fmod: bool = False) -> Value:
-    rest = elementwise("rem", a, b)
-    if fmod or (_never_negative(a) and _never_negative(b)):
+    if fmod or a.dtype.kind == "u":
+        return elementwise("rem", a, b)
+    rest = division.floor_mod(a, b)
+    if not a.type.is_float:
         return rest
-    zero = tensor.where(b < 0, literal(-0.0, a.dtype), 0)
-    signed = tensor.where((rest < 0) ^ (b < 0), rest + b, rest)
-    return tensor.where(tensor.equal(rest, 0), zero, signed)
-
-
-def _never_negative(x: Value) -> bool:
-    """Whether `x` is provably non-negative, so that a size's remainder can stay symbolic."""
-    found = known_sizes(x) if x.dtype.kind == "i" and x.rank <= 1 else None
-    return x.dtype.kind == "u" or (found is not None and all(at_most(0, n) for n in found))
+    return tensor.where(tensor.equal(rest, 0), tensor.where(b < 0, literal(-0.0, a.dtype), 0), rest)
 
 
 @onnx_op("BitShift")
@@ -201,7 +195,7 @@ def bit_cast(x: Value, *, to: int) -> Value:
 
 
 @onnx_op("Identity", "OptionalGetElement")
-def identity(x: Value) -> Value:
+def identity(x: Datum) -> Datum:
     return x
 
 
@@ -222,7 +216,7 @@ def dropout(
     require(
         not training_mode or (isinstance(ratio, Value) and not numbers(ratio).any()),
         "in training mode it draws random numbers, which a compiled model cannot",
-        "export the model in evaluation mode",
+        "export the model in evaluation mode, or remove this node's input training_mode",
     )
     return x, tensor.full(x.shape, 1, BOOL if site.opset >= 10 else x.dtype)
 

@@ -6,13 +6,12 @@ from nnkiln.frontends.onnx.arguments import (
     choice,
     one_of,
     scalar,
-    sizes_in,
 )
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F64, I64, U64, replaced
 from nnkiln.ir.values import Value, conformed, elementwise
-from nnkiln.nn import indexing, sequences
+from nnkiln.nn import indexing, lengths, sequences
 from nnkiln.nn.indexing import as_rows, flat
 from nnkiln.support.errors import require
 
@@ -103,7 +102,7 @@ def tensor_scatter(
 
 @onnx_op("OneHot")
 def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
-    (count,) = sizes_in(scalar(depth).astype(I64))
+    count = lengths.length_of(scalar(depth).astype(I64))
     tensor.require_at_most(1, count, f"its depth is {count}")
     indices = indices.astype(I64)
     off, on = (scalar(part) for part in tensor.split(flat(values), 0, 2))
@@ -112,6 +111,6 @@ def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> V
 
 
 @onnx_op("ReverseSequence")
-def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
+def reverse_sequence(x: Value, steps: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Value:
     require({batch_axis, time_axis} == {0, 1}, "its batch and time axes are not 0 and 1")
-    return sequences.reverse(x, lengths, batch_axis, time_axis)
+    return sequences.reverse(x, steps, batch_axis, time_axis)

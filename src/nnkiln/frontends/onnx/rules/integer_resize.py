@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import reduce
 from operator import add, mul
 
@@ -59,12 +59,8 @@ def _neighbours(
     return [(at, resize.along(x, axis, w)) for at, w in zip((before, after), weights, strict=True)]
 
 
-def antialiased(x: Value, axis: int, taps: Sequence[resize.Tap]) -> Value:
+def antialiased(x: Value, axis: int, taps: resize.Taps) -> Value:
     """Filter one axis of a uint8 image in fixed point, and round the result to uint8."""
-    terms = (
-        resize.nearest(x, axis, position).astype(I32)
-        * resize.along(x, axis, round_away(weight * 2**_FILTER_BITS).astype(I32))
-        for position, weight in taps
-    )
-    total = reduce(add, terms) + 2 ** (_FILTER_BITS - 1)
+    fixed = [(position, round_away(weight * 2**_FILTER_BITS)) for position, weight in taps]
+    total = resize.filtered(x.astype(I32), axis, fixed) + 2 ** (_FILTER_BITS - 1)
     return tensor.clip(total >> _FILTER_BITS, 0, 255).astype(U8)

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
 
-import numpy as np
-
-from nnkiln.frontends.onnx.arguments import Floats, Ints, Sizes, choice, numbers, one_of, widened
+from nnkiln.frontends.onnx.arguments import Ints, Sizes, choice, one_of, scalar, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules import integer_resize
-from nnkiln.ir import tensor
+from nnkiln.ir import ops, tensor
 from nnkiln.ir.sizes import Size, minimum
-from nnkiln.ir.static import known
-from nnkiln.ir.types import F32, U8
-from nnkiln.ir.values import Value, conformed, elementwise, lift, literal
-from nnkiln.nn import resize
+from nnkiln.ir.static import known, known_sizes
+from nnkiln.ir.types import F32, F64, I64, U8
+from nnkiln.ir.values import Value, conformed, constant, elementwise, lift, literal
+from nnkiln.nn import lengths, resize
+from nnkiln.nn.indexing import flat
 from nnkiln.support.errors import require
 
 
@@ -64,24 +61,30 @@ _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "ceil": lambda x: elementwise("ceil", x),
 }
 
+_BY_DIRECTION = "up when shrinking, else down"
+"""How opsets before 11 round."""
+
 
 @onnx_op("Upsample", "Resize")
-def upsample(x: Value, scales: Floats, *, mode: str = "nearest") -> Value:
-    require(len(scales) == x.rank, f"scales {list(scales)} do not fit {x.type}")
+def upsample(x: Value, scales: Value | Sequence[float], *, mode: str = "nearest") -> Value:
+    scales = scales if isinstance(scales, Value) else constant(scales, F32)
+    require(scales.shape == (x.rank,), f"the scales {scales.type} do not fit {x.type}")
     mode = "linear" if mode == "bilinear" else mode
-    resized = partial(resize_axes, mode=mode, coordinate_transformation_mode="asymmetric")
-    if mode != "nearest":
-        return resized(x, scales=scales)
-    for axis, scale in enumerate(scales):
-        x = resized(x, scales=[scale], axes=[axis], nearest_mode="ceil" if scale < 1 else "floor")
-    return x
+    nearest_mode = _BY_DIRECTION if mode == "nearest" else "floor"
+    return resize_axes(
+        x,
+        scales=scales,
+        mode=mode,
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode=nearest_mode,
+    )
 
 
 @onnx_op("Resize", since=11, limits="integers: nearest or linear; uint8 also with antialias")
 def resize_axes(
     x: Value,
     roi: Value | None = None,
-    scales: Floats = (),
+    scales: Value | None = None,
     sizes: Sizes = (),
     *,
     antialias: bool = False,
@@ -96,20 +99,28 @@ def resize_axes(
 ) -> Value:
     one_of("mode", mode, "nearest", "linear", "cubic")
     transform = choice("coordinate mode", coordinate_transformation_mode, _TRANSFORMS)
-    rounding = choice("nearest_mode", nearest_mode, _ROUNDINGS)
+    if nearest_mode is not _BY_DIRECTION:
+        one_of("nearest_mode", nearest_mode, *_ROUNDINGS)
     axes = [x.axis(axis) for axis in axes or range(x.rank)]
-    require(len(sizes or scales) == len(axes), f"its scales or sizes do not fit {x.type}")
+    given = len(sizes) or (0 if scales is None else scales.type.size)
+    require(given == len(axes), f"its scales or sizes do not fit {x.type}")
     old = [x.shape[axis] for axis in axes]
-    if sizes:
+    if sizes or scales is None:
         targets = _to_sizes(old, sizes, keep_aspect_ratio_policy)
     else:
-        targets = [_scaled(n, scale) for n, scale in zip(old, scales, strict=True)]
+        targets = [_scaled(n, flat(scales), at) for at, n in enumerate(old)]
     crops = transform is _cropped and roi is not None and roi.type.size != 0
     region = conformed(roi, (2 * len(axes),)).astype(F32) if crops and roi is not None else None
 
-    coordinates, stretches = {}, {}
+    # As in onnxruntime and PyTorch, a tensor that keeps its shape is copied, whatever the scales.
+    kept = tensor.equal(*map(tensor.size_vector, (old, [count for count, _ in targets])))
+    is_copy = tensor.reduce("min", kept) & (region is None)
+    if known(is_copy):
+        return x
+
+    coordinates, factors = {}, {}
     for at, (axis, size, (count, scale)) in enumerate(zip(axes, old, targets, strict=True)):
-        if count == size and region is None and (known(scale) is None or known(scale) == 1):
+        if count == size and region is None and _is_one(scale, size):
             continue
         tensor.require_at_most(
             minimum(size, 1), count, f"it leaves nothing of axis {axis} of {x.type}"
@@ -118,20 +129,31 @@ def resize_axes(
         if region is not None:
             start, end = (tensor.select(region, 0, at + side) for side in (0, len(axes)))
         about = _Axis(lift(size, F32), lift(count, F32), scale, start, end)
-        coordinates[axis] = transform(tensor.iota(count).astype(F32), about)
-        stretches[axis] = max(1 / float(numbers(scale)), 1) if antialias and count != 0 else 1
+        positions = tensor.iota(count).astype(F32)
+        coordinates[axis] = transform(positions, about)
+        if known(is_copy) is None and not (sizes and keep_aspect_ratio_policy == "stretch"):
+            coordinates[axis] = tensor.where(is_copy, positions, coordinates[axis])
+        factors[axis] = scale
 
-    def taps(axis: int) -> list[resize.Tap]:
+    def taps(axis: int) -> resize.Taps:
         cubic = partial(resize.cubic, a=cubic_coeff_a)
         kernel, radius = (resize.triangle, 1) if mode == "linear" else (cubic, 2)
+        is_stretched = antialias and coordinates[axis].shape != (0,)
+        stretch = tensor.maximum(1 / factors[axis], 1) if is_stretched else None
         return resize.filter_taps(
-            x.shape[axis], coordinates[axis], kernel, radius, stretches[axis], exclude_outside
+            x.shape[axis], coordinates[axis], kernel, radius, stretch, exclude_outside
         )
+
+    def rounded(axis: int) -> Value:
+        if nearest_mode is not _BY_DIRECTION:
+            return _ROUNDINGS[nearest_mode](coordinates[axis])
+        up, down = (_ROUNDINGS[way](coordinates[axis]) for way in ("ceil", "floor"))
+        return tensor.where(factors[axis] < 1, up, down)
 
     y = x
     if mode == "nearest" or not coordinates:
-        for axis, sources in coordinates.items():
-            y = resize.nearest(y, axis, rounding(sources))
+        for axis in coordinates:
+            y = resize.nearest(y, axis, rounded(axis))
     elif x.type.is_float:
         for axis in coordinates:
             y = resize.filtered(widened(y), axis, taps(axis))
@@ -151,24 +173,32 @@ def resize_axes(
     return y.astype(x.dtype)
 
 
-def _scaled(size: Size, scale: float) -> tuple[Size, Value]:
+def _is_one(scale: Value, size: Size) -> bool:
+    """Whether the scale is 1, or is `size / size`."""
+    is_quotient = scale.op == ops.Map("div") and all(known_sizes(x) == [size] for x in scale.args)
+    return is_quotient or known(scale) == 1
+
+
+def _scaled(size: Size, scales: Value, at: int) -> tuple[Size, Value]:
     """The new size and the scale of an axis for which the scale is given."""
-    require(0 < scale < 2**31, f"{scale} is not a scale")
-    if isinstance(size, int):
-        return math.floor(np.float32(scale) * np.float32(size)), literal(scale, F32)
-    ratio = Fraction(scale).limit_denominator(1000)
-    require(np.float32(ratio) == np.float32(scale), f"size {size} cannot be scaled by {scale}")
-    return size * ratio.numerator // ratio.denominator, literal(scale, F32)
+    scale = scalar(tensor.select(scales, 0, at).astype(F32))
+    number = known(scale)
+    require(number is None or 0 < number < 2**31, f"{number} is not a scale")
+    tensor.check(scale > 0, ops.Fault.BAD_SIZE)
+    if known(scale) == 1:
+        return size, scale
+    return lengths.length_of((scale * size).astype(I64)), scale
 
 
 def _to_sizes(old: Sequence[Size], wanted: Sizes, policy: str) -> list[tuple[Size, Value]]:
     """The new size and the scale of each axis, where sizes are given."""
-    pick = choice("policy", policy, {"stretch": None, "not_larger": min, "not_smaller": max})
+    pick = choice("policy", policy, {"stretch": "", "not_larger": "min", "not_smaller": "max"})
     pairs = list(zip(old, wanted, strict=True))
     require(all(a != 0 or b == 0 for a, b in pairs), "an empty axis cannot be resized")
     targets = [(b, lift(b, F32) / lift(a, F32)) for a, b in pairs]
-    if pick is None:
+    if not pick:
         return targets
     require(0 not in old, "an empty axis has no aspect ratio")
-    scale = pick(float(numbers(scale)) for _, scale in targets)
-    return [(int(scale * numbers(lift(n, F32)).item() + 0.5), literal(scale, F32)) for n in old]
+    scale = scalar(reduce(partial(elementwise, pick), (scale for _, scale in targets)))
+    nearest = (((scale * size).astype(F64) + 0.5).astype(I64) for size in old)
+    return [(lengths.length_of(size), scale) for size in nearest]

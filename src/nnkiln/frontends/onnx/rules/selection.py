@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnkiln.frontends.onnx.arguments import Site, bounded, one_of, ranked
+from nnkiln.frontends.onnx.arguments import Site, one_of, ranked
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import control, sizes, tensor
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import BOOL, F32, I64
 from nnkiln.ir.values import Value, constant, elementwise
+from nnkiln.nn import lengths
 from nnkiln.nn.indexing import coordinates_of, flat
 from nnkiln.support.errors import require
 
@@ -24,10 +25,9 @@ def top_k(
     axis: int = -1,
     largest: bool = True,
     sorted: bool = True,
-    site: Site,
 ) -> tuple[Value, Value]:
     size = x.shape[x.axis(axis)]
-    count = bounded(k, site.name, size) if isinstance(k, Value) else k
+    count = lengths.length_of(k, sizes.upper(size)) if isinstance(k, Value) else k
     tensor.require_at_most(count, size, f"{x.type} has no {count} elements on axis {axis}")
     indices = tensor.narrow(tensor.argsort(x, axis, largest), axis, 0, count)
     return tensor.take_along(x, indices, axis), indices

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import or_
 
+from nnkiln.frontends.onnx import forks
 from nnkiln.frontends.onnx.arguments import (
+    Amounts,
     Ints,
     Scalar,
     Site,
@@ -19,19 +21,16 @@ from nnkiln.frontends.onnx.arguments import (
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size, at_most
-from nnkiln.ir.static import known_sizes
 from nnkiln.ir.types import I64
-from nnkiln.ir.values import Value, common_shape, constant, elementwise, lift
+from nnkiln.ir.values import Value, common_shape, constant, elementwise, lift, size_value
 from nnkiln.nn import indexing, resize
 from nnkiln.nn.windows import channels_first, channels_last
 from nnkiln.support.errors import require
 
 
 @onnx_op("Reshape")
-def reshape(x: Value, shape: Sizes, *, allowzero: bool = False) -> Value:
-    if not allowzero:
-        shape = [x.shape[x.axis(axis)] if n == 0 else n for axis, n in enumerate(shape)]
-    return x.reshape(shape)
+def reshape(x: Value, shape: Value, *, allowzero: bool = False) -> Value:
+    return indexing.reshaped(x, shape, copies_zeros=not allowzero)
 
 
 @onnx_op("Flatten")
@@ -40,9 +39,15 @@ def flatten(x: Value, *, axis: int = 1) -> Value:
     return x.reshape((sizes.product(x.shape[:axis]), sizes.product(x.shape[axis:])))
 
 
-@onnx_op("Squeeze", limits="without axes, a run stops if a dynamic axis is 1")
+@onnx_op("Squeeze")
 def squeeze(x: Value, axes: Ints = ()) -> Value:
-    return tensor.squeeze(x, *axes) if axes else indexing.squeeze_ones(x)
+    def is_one(axis: int) -> bool:
+        condition = tensor.equal(size_value(x.shape[axis]), 1)
+        if (answer := forks.assumed(condition)) is None:
+            raise forks.Fork(condition, (f"axis {axis} is 1", f"axis {axis} is not 1"))
+        return answer
+
+    return tensor.squeeze(x, *(axes or filter(is_one, range(x.rank))))
 
 
 @onnx_op("Unsqueeze")
@@ -89,60 +94,30 @@ _OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 @onnx_op("Slice")
-def slice_by_attributes(
-    x: Value, starts: Ints, ends: Ints, axes: Ints = (), *, site: Site
-) -> Value:
-    return slice_axes(x, constant(starts, I64), constant(ends, I64), axes, site=site)
+def slice_by_attributes(x: Value, starts: Ints, ends: Ints, axes: Ints = ()) -> Value:
+    return slice_axes(x, constant(starts, I64), constant(ends, I64), axes)
 
 
 @onnx_op("Slice", since=10)
-def slice_axes(
-    x: Value, starts: Value, ends: Value, axes: Ints = (), steps: Ints = (), *, site: Site
-) -> Value:
+def slice_axes(x: Value, starts: Value, ends: Value, axes: Ints = (), steps: Ints = ()) -> Value:
     (count,) = ranked(starts, "starts", 1).shape
     fits = isinstance(count, int) and count <= x.rank and ends.shape == (count,)
     fits &= {len(axes), len(steps)} <= {0, count} and starts.dtype.kind == ends.dtype.kind == "i"
     require(fits, f"its starts, ends, axes and steps do not fit each other and {x.type}")
     for at, axis in enumerate(axes or range(sizes.fixed(count))):
         step, size = steps[at] if steps else 1, x.shape[x.axis(axis)]
-        start, end = _signed_size(starts, at), _signed_size(ends, at)
-        if start is None or end is None:
-            bounds = [tensor.select(vector, 0, at).astype(I64) for vector in (starts, ends)]
-            x = _slice_by_data(x, axis, bounds[0], bounds[1], step, site.name)
-            continue
-        if step < 0 and at_most(start, -1):  # unlike Python, ONNX clamps this start to 0
-            start = sizes.maximum(start + size, 0)
-        x = tensor.slice_axis(x, axis, start, None if end in _OPEN_ENDS else end, step)
+        start, end = (tensor.select(vector, 0, at).astype(I64) for vector in (starts, ends))
+        if step < 0:  # unlike Python, ONNX clamps the start to the first element
+            start = tensor.maximum(start, -sizes.maximum(size, 1))
+            is_open = reduce(or_, (tensor.equal(end, value) for value in _OPEN_ENDS))
+            end = tensor.where(is_open, -size - 1, end)
+        x = indexing.sliced(x, axis, start, end, step)
     return x
-
-
-def _signed_size(vector: Value, at: int) -> Size | None:
-    """An element as a size, if it and its sign are known."""
-    found = known_sizes(vector)
-    signed = found is not None and (at_most(0, found[at]) or at_most(found[at], -1))
-    return found[at] if found and signed else None
-
-
-def _slice_by_data(x: Value, axis: int, start: Value, end: Value, step: int, name: str) -> Value:
-    require(step != 0, "a slice has step 0")
-    size = x.shape[x.axis(axis)]
-    is_open = reduce(or_, (tensor.equal(end, value) for value in _OPEN_ENDS))
-    start, end = (tensor.where(at < 0, at + size, at) for at in (start, end))
-    if step > 0:
-        start = tensor.clip(start, 0, size)
-        span = tensor.clip(end, 0, size) - start
-    else:
-        start = tensor.clip(start, 0, size - 1)
-        span = start - tensor.where(is_open, -1, tensor.clip(end, -1, size - 1))
-    stride = min(abs(step), sizes.upper(size) + 1)
-    count = (tensor.maximum(span, 0) + (stride - 1)) / stride
-    length = tensor.measure(count, name, 0, sizes.upper(sizes.ceil_div(size, stride)))
-    return tensor.take(x, start + tensor.iota(length) * step, axis)
 
 
 @onnx_op("Pad")
 def pad(
-    x: Value, pads: Sizes, value: Value | float = 0, axes: Ints = (), *, mode: str = "constant"
+    x: Value, pads: Amounts, value: Value | float = 0, axes: Ints = (), *, mode: str = "constant"
 ) -> Value:
     one_of("mode", mode, "constant", "reflect", "edge", "wrap")
     axes = [x.axis(axis) for axis in axes or range(x.rank)]

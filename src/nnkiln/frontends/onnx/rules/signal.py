@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from nnkiln.frontends.onnx.arguments import Int, Scalar, Site, numbers, ranked, widened
+from nnkiln.frontends.onnx.arguments import Int, Length, Scalar, Site, ranked, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.tensors import element_type
-from nnkiln.ir import tensor
-from nnkiln.ir.sizes import Size
+from nnkiln.ir import sizes, tensor
 from nnkiln.ir.types import F64
-from nnkiln.ir.values import Value, constant, elementwise, size_value
+from nnkiln.ir.values import Value, elementwise
 from nnkiln.nn.fourier import Complex, transform
 from nnkiln.support.errors import require
 
 _MAX_LENGTH = 2**24
 
 
-def _fixed(size: Size) -> int:
-    return int(numbers(size_value(size)))
-
-
-@onnx_op("DFT", limits="a fixed length")
+@onnx_op("DFT")
 def dft(
     x: Value,
-    dft_length: Int | None = None,
+    dft_length: Length | None = None,
     axis: Int | None = None,
     *,
     inverse: bool = False,
@@ -38,12 +31,16 @@ def dft(
     imaginary = tensor.select(parts, -1, 1) if x.shape[-1] == 2 else None
     signal, to_real = Complex(tensor.select(parts, -1, 0), imaginary), inverse and onesided
     if dft_length is None:
-        dft_length = _fixed(2 * (x.shape[axis] - 1) if to_real else x.shape[axis])
-    length, half = dft_length, dft_length // 2 + 1
-    require(0 < length <= _MAX_LENGTH, f"its length is {length}, not in 1..{_MAX_LENGTH}")
+        dft_length = 2 * (x.shape[axis] - 1) if to_real else x.shape[axis]
+    message = f"its length is {dft_length}, not in 1..{_MAX_LENGTH}"
+    require(sizes.upper(dft_length) <= _MAX_LENGTH, message)
+    tensor.require_at_most(1, dft_length, message)
+    length = sizes.maximum(dft_length, 0)
+    half = length // 2 + 1
     if to_real:
         # The missing half mirrors the given one, so it doubles the real part of each term.
-        doubled = constant(np.where(2 * np.arange(half) % length, 2, 1), parts.dtype)
+        bins = 2 * tensor.iota(half)
+        doubled = 1 + ((bins > 0) & (bins < length)).astype(parts.dtype)
         signal = signal.each(lambda part: tensor.pad_to(part, -1, half) * doubled)
     signal = signal.each(lambda part: tensor.pad_to(part, -1, length))
     real, imaginary = transform(signal, length, 1 if inverse else -1)
@@ -55,9 +52,9 @@ def dft(
 @onnx_op("STFT")
 def stft(
     signal: Value,
-    frame_step: Int,
+    frame_step: Length,
     window: Value | None = None,
-    frame_length: Int | None = None,
+    frame_length: Length | None = None,
     *,
     onesided: bool = True,
     site: Site,
@@ -65,11 +62,13 @@ def stft(
     # PyTorch leaves out the last axis of a real signal.
     signal = tensor.unsqueeze(signal, 2) if ranked(signal, "the signal", 2, 3).rank == 2 else signal
     if frame_length is None:
-        frame_length = _fixed(signal.shape[1] if window is None else window.type.size)
-    require(min(frame_step, frame_length) > 0, "its frames need a step and a length above 0")
+        frame_length = signal.shape[1] if window is None else window.type.size
+    for size in (frame_step, frame_length):
+        tensor.require_at_most(1, size, "its frames need a step and a length above 0")
     message = f"its frames of {frame_length} are longer than the signal {signal.type}"
     tensor.require_at_most(frame_length, signal.shape[1], message)
-    starts = tensor.iota((signal.shape[1] - frame_length) // frame_step + 1) * frame_step
+    count = sizes.maximum(signal.shape[1] - frame_length, 0) // frame_step + 1
+    starts = tensor.iota(count) * frame_step
     frames = tensor.take(signal, tensor.unsqueeze(starts, 1) + tensor.iota(frame_length), 1)
     if window is not None:
         frames *= window.reshape((frame_length, 1))

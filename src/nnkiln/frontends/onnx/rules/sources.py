@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from nnkiln.frontends.onnx.arguments import Scalar, Sizes, numbers, ranked, sizes_in
+from nnkiln.frontends.onnx.arguments import Scalar, Sizes, ranked
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.tensors import element_type
-from nnkiln.ir import sizes, tensor
-from nnkiln.ir.sizes import Size
-from nnkiln.ir.static import known
-from nnkiln.ir.types import F16, F32, I64, Array
+from nnkiln.ir import tensor
+from nnkiln.ir.types import F16, F32, F64, I64, Array
 from nnkiln.ir.values import Value, constant, literal, size_value
-from nnkiln.nn import indexing
+from nnkiln.nn import indexing, lengths
 from nnkiln.support.errors import require
 
 
@@ -64,15 +61,9 @@ def eye_like(x: Value, *, dtype: int = 0, k: int = 0) -> Value:
 
 @onnx_op("Range")
 def range_of(start: Scalar, limit: Scalar, delta: Scalar, *, stash_type: int = 1) -> Value:
-    step: float = numbers(delta).item()
-    span = limit - start
-    require(step != 0, "its step is 0")
-    if known(span) is not None:
-        steps = (numbers(limit).item() - numbers(start).item()) / step
-        require(abs(steps) < 2**62, f"it has {steps} elements")
-        count: Size = math.ceil(steps)
-    else:
-        count = indexing.count_steps(sizes_in(span.astype(I64))[0], step)
+    require(start.dtype == limit.dtype == delta.dtype, "its inputs differ in type")
+    wide = F64 if start.type.is_float else I64
+    steps = indexing.count_steps(limit.astype(wide) - start.astype(wide), delta.astype(wide))
     working = element_type(stash_type) if start.dtype == F16 else start.dtype
-    positions = tensor.iota(sizes.maximum(count, 0)).astype(working)
-    return (start.astype(working) + positions * step).astype(start.dtype)
+    positions = tensor.iota(lengths.length_of(tensor.maximum(steps, 0))).astype(working)
+    return (start.astype(working) + positions * delta.astype(working)).astype(start.dtype)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from nnkiln.frontends.builder import Variables
 from nnkiln.frontends.tflite.rules import Operand, Site, either, numbers
 from nnkiln.frontends.tflite.schema import Subgraph
 from nnkiln.frontends.tflite.state import Key, Store
-from nnkiln.ir import control, ops, sizes, tensor
+from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.static import known_sizes
-from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import I32
-from nnkiln.ir.values import Value, apply, lift, literal
+from nnkiln.ir.values import Value, literal
+from nnkiln.nn import branches, lists, loops
+from nnkiln.nn.lists import Datum
 from nnkiln.support.errors import require
 
 
@@ -30,9 +31,8 @@ def if_(
         results = importer.call(importer.subgraph(number), inputs)
         return [*store.snapshot(), *results]
 
-    results = control.branch(
-        tensor.truth(condition), lambda: arm(then_subgraph_index), lambda: arm(else_subgraph_index)
-    )
+    then, otherwise = partial(arm, then_subgraph_index), partial(arm, else_subgraph_index)
+    results = lists.tensors(branches.choose(tensor.truth(condition), then, otherwise))
     store.restore(results[: len(before)])
     return results[len(before) :]
 
@@ -41,88 +41,56 @@ def if_(
 def while_(
     *initial: Value, site: Site, cond_subgraph_index: int, body_subgraph_index: int
 ) -> list[Value]:
-    """Recognises induction variables: a loop that counts to a known limit gets a trip count.
-
-    Its counters then become symbolic sizes. Converters emit recurrent layers in this form, and
-    slice the sequence at the counter.
-    """
-    importer, store = site.importer, site.importer.store
+    """The state variables are carried after the inputs, since the body may assign to them."""
+    importer, store, count = site.importer, site.importer.store, len(initial)
     test, body = importer.subgraph(cond_subgraph_index), importer.subgraph(body_subgraph_index)
-    require(
-        len(initial) == len(body.inputs) == len(body.outputs), "its body does not fit its inputs"
-    )
-    changing = [at for at, result in enumerate(body.outputs) if result is not body.inputs[at]]
+    require(count == len(body.inputs) == len(body.outputs), "its body does not fit its inputs")
 
-    def going_on(values: Sequence[Value]) -> Value:
-        results = importer.call(test, values)
+    def called(subgraph: Subgraph, carried: Sequence[Datum]) -> list[Value]:
+        values = lists.tensors(carried)
+        store.restore(values[count:])
+        return importer.call(subgraph, values[:count])
+
+    def going_on(carried: Sequence[Datum]) -> Value:
+        results = called(test, carried)
         require(len(results) == 1, f"its condition has {len(results)} outputs")
         return tensor.truth(results[0])
 
-    def given(positions: Sequence[int], values: Sequence[Value]) -> list[Value]:
-        new = dict(zip(positions, values, strict=False))
-        return [new.get(at, value) for at, value in enumerate(initial)]
+    def run(trip: Size, carried: list[Datum]) -> loops.Trip:
+        following = [*called(body, carried), *store.snapshot()]
+        return loops.Trip(going_on(following), [*following[:count], *store.snapshot()])
 
     before = store.snapshot()
-    with collecting_effects() as effects:
-        unknowns = given(changing, [apply(ops.Input("any", initial[at].type)) for at in changing])
-        starts = _counters(body, initial)
-        trips = _trips(going_on(unknowns), {unknowns[at]: start for at, start in starts.items()})
-    if trips is None or effects or store.snapshot() != before:
-        trips, starts = None, {}
-    store.restore(before)
-    carried = [at for at in changing if at not in starts]
-
-    def at_trip(trip: Size, values: Sequence[Value]) -> list[Value]:
-        store.restore(values[len(values) - len(before) :])
-        present = given(carried, values[trips is None :])
-        for at, start in starts.items():
-            present[at] = lift(start + trip, initial[at].dtype).reshape(initial[at].shape)
-        return present
-
-    def packed(values: Sequence[Value]) -> list[Value]:
-        flag = [going_on(values)] if trips is None else []
-        return [*flag, *(values[at] for at in carried), *store.snapshot()]
-
-    def step(trip: Size, values: list[Value]) -> tuple[list[Value], list[control.Part]]:
-        return packed(importer.call(body, at_trip(trip, values))), []
-
-    if trips == 0:
-        return list(initial)
-    count = control.UNBOUNDED if trips is None else trips
-    last, _ = control.loop(count, packed(initial), step, conditional=trips is None)
-    return at_trip(count, last)
+    starts = going_on([*initial, *before])
+    is_pure = store.snapshot() == before
+    loop = loops.Loop(
+        initial=[*initial, *store.snapshot()],
+        steps=_steps(body),
+        starts=starts,
+        body=run,
+        goes_on=(lambda trip, after: going_on(after(trip + 1))) if is_pure else None,
+    )
+    last = lists.tensors(loop.run()[0])
+    store.restore(last[count:])
+    return last[:count]
 
 
-def _counters(body: Subgraph, initial: Sequence[Value]) -> dict[int, Size]:
-    """The induction variables by position, with their known starts: integers that gain 1 a trip."""
+def _steps(body: Subgraph) -> dict[int, int]:
+    """What a trip adds to each induction variable, and 0 for each value that it passes on."""
     sums = {
         op.outputs: op.inputs
         for op in body.operators
         if op.name == "ADD" and not op.options.get("fused_activation_function")
     }
-    starts = {}
+    steps = {}
     for at, (old, new) in enumerate(zip(body.inputs, body.outputs, strict=True)):
         terms = sums.get((new,), ())
-        ones = [t for t in terms if t and t.data is not None and t.data.size == 1 and t.data == 1]
-        if old in terms and ones and old.dtype.kind == "i" and old.dtype.itemsize >= 4:
-            start = known_sizes(initial[at])
-            if start and len(start) == 1:
-                starts[at] = start[0]
-    return starts
-
-
-def _trips(condition: Value, starts: dict[Value, Size]) -> Size | None:
-    """The trip count, if the condition only tests that counters are below known limits."""
-    match condition:
-        case Value(ops.Reshape(), (inner,)):
-            return _trips(inner, starts)
-        case Value(ops.Map("and"), (a, b)):
-            first, second = _trips(a, starts), _trips(b, starts)
-            return None if first is None or second is None else sizes.minimum(first, second)
-        case Value(ops.Map("lt"), (counter, limit)) if counter in starts:
-            ends = known_sizes(limit)
-            return sizes.maximum(ends[0] - starts[counter], 0) if ends else None
-    return None
+        added = [t.data for t in terms if t and t.data is not None and t.data.size == 1]
+        if new is old:
+            steps[at] = 0
+        elif old in terms and added and old.dtype.kind == "i" and old.dtype.itemsize >= 4:
+            steps |= {at: int(added[0].item())} if added[0].ndim <= len(old.shape) else {}
+    return steps
 
 
 @either("STABLEHLO_COMPOSITE")

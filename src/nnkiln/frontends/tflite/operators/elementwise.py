@@ -14,7 +14,7 @@ from nnkiln.frontends.tflite.rules import Site, either, plain
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import BOOL, F32, I32
 from nnkiln.ir.values import Value, apply, constant, elementwise
-from nnkiln.nn import activations, fixed_point, normalization
+from nnkiln.nn import activations, division, fixed_point, normalization
 from nnkiln.support.errors import require
 
 _SCALAR_FUNCTIONS = {
@@ -99,18 +99,12 @@ def add_n(first: Value, *others: Value) -> Value:
 def floor_div(a: Value, b: Value) -> Value:
     if a.type.is_float:
         return elementwise("floor", a / b)
-    return a / check_divisor(b) - _overshoots(elementwise("rem", a, b), b).astype(a.dtype)
+    return division.floor_divide(a, check_divisor(b))
 
 
 @plain("FLOOR_MOD")
 def floor_mod(a: Value, b: Value) -> Value:
-    remainder = elementwise("rem", a, check_divisor(b))
-    return remainder + tensor.where(_overshoots(remainder, b), b, 0)
-
-
-def _overshoots(remainder: Value, divisor: Value) -> Value:
-    """Whether a quotient that was rounded toward zero is above the floor."""
-    return tensor.where(divisor < 0, remainder > 0, remainder < 0)
+    return division.floor_mod(a, check_divisor(b))
 
 
 @plain("LEAKY_RELU")

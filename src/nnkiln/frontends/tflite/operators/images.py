@@ -11,7 +11,7 @@ from nnkiln.frontends.tflite.file_format import Padding
 from nnkiln.frontends.tflite.fused import activate
 from nnkiln.frontends.tflite.rules import Operand, Site, either, plain, require_rank
 from nnkiln.ir import sizes, tensor
-from nnkiln.ir.sizes import Size, at_most
+from nnkiln.ir.sizes import Size
 from nnkiln.ir.types import F32, I32
 from nnkiln.ir.values import Value, elementwise, lift
 from nnkiln.nn import fixed_point, resize, windows
@@ -95,8 +95,8 @@ def resize_bilinear(x: Value, size: list[Size], *, sampling: Sampling) -> Value:
 
 def resized_axes(x: Value, size: list[Size]) -> list[tuple[int, Size]]:
     require_rank(x, 4)
-    fits = len(size) == 2 and all(
-        at_most(1, count) and sizes.upper(count) < 2**24 for count in size
-    )
-    require(fits, f"{size} is not a height and a width")
+    message = f"{size} is not a height and a width"
+    require(len(size) == 2 and max(map(sizes.upper, size)) < 2**24, message)
+    for count in size:
+        tensor.require_at_most(1, count, message)
     return list(enumerate(size, 1))

@@ -10,7 +10,6 @@ from nnkiln.frontends.tflite.rules import (
     Site,
     any_form,
     either,
-    numbers,
     plain,
     require_rank,
     require_type,
@@ -19,10 +18,11 @@ from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.scalars import identity
 from nnkiln.ir.sizes import Size, at_most
 from nnkiln.ir.static import known_sizes
+from nnkiln.ir.symbolic import opaques_in
 from nnkiln.ir.types import BOOL, F16, F32, I8, I32, I64, U8
 from nnkiln.ir.values import Value, conformed, constant, lift
-from nnkiln.nn import indexing, sequences
-from nnkiln.nn.indexing import as_rows, fixed_size, flat
+from nnkiln.nn import indexing, lengths, sequences
+from nnkiln.nn.indexing import as_rows, flat
 from nnkiln.support.errors import require
 
 # Slices
@@ -35,7 +35,8 @@ def slice_(x: Value, begin: Value, counts: list[Size]) -> Value:
     for axis, (start, count) in enumerate(zip(_entries(begin, x.rank), counts, strict=True)):
         size = x.shape[axis]
         if count == -1:
-            count = size - _ahead_of_time(start)
+            start = lengths.position_of(lift(start, I64), 0, sizes.upper(size))
+            count = tensor.non_negative(size - start, f"{start} is beyond an axis of {size}")
         if isinstance(start, Value):
             indices = tensor.checked_indices(start + tensor.iota(count), size, from_end=False)
             x = tensor.take(x, indices, axis)
@@ -71,12 +72,11 @@ def strided_slice(
         elif shrink_axis_mask & bit:
             x = _pick(x, axis, 0 if begin_mask & bit else start)
         else:
-            first = None if begin_mask & bit else _ahead_of_time(start)
-            last = None if end_mask & bit else _ahead_of_time(stop)
-            if offset and last is not None:
-                first = first or 0
-                last += first + x.shape[x.axis(axis)] if at_most(first, -1) else first
-            x, axis = tensor.slice_axis(x, axis, first, last, stride), axis + 1
+            first = None if begin_mask & bit else lift(start, I64)
+            last = None if end_mask & bit else lift(stop, I64)
+            if offset and first is not None and last is not None:
+                last += tensor.where(first < 0, first + x.shape[x.axis(axis)], first)
+            x, axis = indexing.sliced(x, axis, first, last, stride), axis + 1
     return x
 
 
@@ -86,7 +86,7 @@ def dynamic_update_slice(x: Value, update: Value, begin: Value) -> Value:
     require_rank(update, x.rank)
     starts = []
     for start, size, count in zip(_entries(begin, x.rank), x.shape, update.shape, strict=True):
-        require(at_most(count, size), f"{update.type} does not fit into {x.type}")
+        tensor.require_at_most(count, size, f"{update.type} does not fit into {x.type}")
         if isinstance(start, Value) and count != size:
             starts.append(tensor.clip(start, 0, size - count))
         else:
@@ -99,16 +99,10 @@ def _entries(vector: Value, count: int) -> list[Size | Value]:
     """Each position as a size, or as an int64 scalar if the data decides it."""
     fits = vector.dtype.kind == "i" and vector.shape == (count,)
     require(fits, f"{vector.type} is not a vector of {count} positions")
-    if (decided := known_sizes(vector)) is not None:
-        return list(decided)
-    if isinstance(vector.op, ops.Concat):
-        parts = vector.args
-        return [entry for part in parts for entry in _entries(part, fixed_size(part, 0))]
-    return [tensor.select(vector, 0, at).astype(I64) for at in range(count)]
-
-
-def _ahead_of_time(entry: Size | Value) -> Size:
-    return int(numbers(entry)) if isinstance(entry, Value) else entry
+    return [
+        tensor.select(vector, 0, at).astype(I64) if opaques_in(size) else size
+        for at, size in enumerate(map(lengths.settled, lengths.formulas_in(vector)))
+    ]
 
 
 def _check_within(start: Size, count: Size, size: Size) -> None:
@@ -121,7 +115,7 @@ def _pick(x: Value, axis: int, position: Size | Value) -> Value:
     size = x.shape[x.axis(axis)]
     if isinstance(position, Value):
         return tensor.take(x, tensor.checked_indices(position, size), axis)
-    position = position + size if at_most(position, -1) else position
+    position += size * sizes.is_below(position, 0)
     _check_within(position, 1, size)
     return tensor.select(x, axis, position)
 
@@ -134,8 +128,9 @@ def gather(table: Operand, indices: Value, *, axis: int = 0, batch_dims: int = 0
     x = table.value
     _require_whole_bytes(table, x.axis(axis))
     axis, batched = x.axis(axis), batch_dims + indices.rank * (batch_dims < 0)
-    fits = 0 <= batched <= min(axis, indices.rank) and x.shape[:batched] == indices.shape[:batched]
+    fits = 0 <= batched <= min(axis, indices.rank)
     require(fits, f"{x.type} and {indices.type} do not share {batch_dims} batch axes")
+    indices = conformed(indices, x.shape[:batched] + indices.shape[batched:])
     if not batched:
         position = known_sizes(indices) if indices.rank == 0 and indices.dtype.kind == "i" else None
         if position and at_most(0, position[0]):
@@ -183,8 +178,8 @@ def _require_whole_bytes(table: Operand, axis: int) -> None:
 
 
 @either("REVERSE_SEQUENCE")
-def reverse_sequence(x: Value, lengths: Value, *, seq_dim: int, batch_dim: int) -> Value:
-    return sequences.reverse(x, lengths, batch_dim, seq_dim)
+def reverse_sequence(x: Value, steps: Value, *, seq_dim: int, batch_dim: int) -> Value:
+    return sequences.reverse(x, steps, batch_dim, seq_dim)
 
 
 @plain("WHERE")
@@ -196,9 +191,12 @@ def where(condition: Value) -> Value:
 
 
 @either("TOPK_V2")
-def top_k(x: Value, k: int, *, site: Site) -> list[Value]:
-    require(k >= 0 and at_most(k, x.shape[x.axis(-1)]), f"{x.type} has no {k} highest elements")
-    order = tensor.narrow(tensor.argsort(x, descending=True), -1, 0, k)
+def top_k(x: Value, k: Value, *, site: Site) -> list[Value]:
+    size = x.shape[x.axis(-1)]
+    count = lengths.length_of(k, sizes.upper(size))
+    for low, high in ((0, count), (count, size)):
+        tensor.require_at_most(low, high, f"{x.type} has no {count} highest elements")
+    order = tensor.narrow(tensor.argsort(x, descending=True), -1, 0, count)
     return [tensor.take_along(x, order, -1), order.astype(site.operator.outputs[-1].dtype)]
 
 
@@ -226,7 +224,7 @@ _SEGMENT_FUNCTIONS = {"SUM": "add", "PROD": "mul", "MAX": "max", "MIN": "min"}
 
 
 @plain(*(f"UNSORTED_SEGMENT_{name}" for name in _SEGMENT_FUNCTIONS))
-def unsorted_segments(x: Value, segments: Value, count: int, *, site: Site) -> Value:
+def unsorted_segments(x: Value, segments: Value, count: Size, *, site: Site) -> Value:
     """Rows with a negative id are dropped. An empty min or max is a finite limit, not infinity."""
     function = _SEGMENT_FUNCTIONS[site.operator.name.rpartition("_")[2]]
     start, most = identity(function, x.dtype), float(np.finfo(F32).max)
@@ -239,13 +237,13 @@ def unsorted_segments(x: Value, segments: Value, count: int, *, site: Site) -> V
 @plain("SEGMENT_SUM")
 def segment_sum(x: Value, segments: Value) -> Value:
     require_type(segments, I32, I64)
-    count = int(numbers(segments).max(initial=-1)) + 1
+    count = lengths.length_of(tensor.maximum(tensor.reduce("max", segments), -1) + 1)
     blank = tensor.full((count, *x.shape[1:]), 0, x.dtype)
     return tensor.scatter(blank, tensor.checked_indices(segments, count, False), x, "add")
 
 
 @either("ONE_HOT")
-def one_hot(indices: Value, depth: int, on: Value, off: Value, *, axis: int) -> Value:
+def one_hot(indices: Value, depth: Size, on: Value, off: Value, *, axis: int) -> Value:
     return indexing.one_hot(indices, depth, on.reshape(()), off.reshape(()), axis)
 
 

@@ -11,17 +11,15 @@ from nnkiln.frontends.tflite.rules import (
     Site,
     any_form,
     either,
-    numbers,
     plain,
     require_rank,
     require_type,
 )
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.sizes import Size, at_most
-from nnkiln.ir.static import known_sizes
-from nnkiln.ir.types import I32, replaced
+from nnkiln.ir.types import I32, I64, replaced
 from nnkiln.ir.values import Liftable, Value, common_shape, conformed, literal
-from nnkiln.nn import indexing, resize, windows
+from nnkiln.nn import indexing, lengths, resize, windows
 from nnkiln.support.errors import require
 
 # Shapes
@@ -44,12 +42,12 @@ def broadcast_args(a: list[Size], b: list[Size], *, site: Site) -> Value:
 
 @any_form("RESHAPE")
 def reshape(
-    x: Value, shape: list[Size] | None = None, *, site: Site, new_shape: Sequence[int] = ()
+    x: Value, shape: Value | None = None, *, site: Site, new_shape: Sequence[int] = ()
 ) -> Value:
     """Old files have the shape in the options, where `[0]` is a scalar, or only on the output."""
     given = site.operator.inputs[1] if shape is not None else None
     if shape is not None and given and (len(given.shape) == 1 or not new_shape):
-        return x.reshape(shape)
+        return indexing.reshaped(x, shape)
     return x.reshape(() if new_shape == (0,) else new_shape or site.output.shape)
 
 
@@ -81,15 +79,9 @@ def fill(shape: list[Size], value: Value) -> Value:
 def arange(start: Value, limit: Value, delta: Value) -> Value:
     require_type(delta, start.dtype)
     start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
-    step = numbers(delta).item()
-    require(step != 0, "its step is 0")
-    span = None if start.type.is_float else known_sizes(limit - start)
-    if span is None:
-        steps = numbers((limit - start) / delta).item()
-        require(0 <= steps < 2**31, f"a range cannot have {steps} steps")
-        count: Size = math.ceil(steps)
-    else:
-        count = indexing.count_steps(span[0], step)
+    wide = start.dtype if start.type.is_float else I64
+    steps = indexing.count_steps(limit.astype(wide) - start.astype(wide), delta)
+    count = tensor.non_negative(lengths.length_of(steps), "its step leads away from its limit")
     return start + tensor.iota(count).astype(start.dtype) * delta
 
 
@@ -170,8 +162,8 @@ def mirror_pad(x: Value, amounts: list[Size], *, mode: int = MirrorPadMode.REFLE
     for axis, (before, after) in enumerate(zip(*_sides(amounts, x.rank), strict=True)):
         size = x.shape[axis]
         if (before, after) != (0, 0):
-            fits = at_most(sizes.maximum(before, after), size - edge)
-            require(fits, f"an axis of size {size} cannot be mirrored by {before} and {after}")
+            message = f"an axis of size {size} cannot be mirrored by {before} and {after}"
+            tensor.require_at_most(sizes.maximum(before, after), size - edge, message)
             head = tensor.narrow(x, axis, edge, before)
             tail = tensor.narrow(x, axis, size - edge - after, after)
             x = tensor.concat([tensor.flip(head, axis), x, tensor.flip(tail, axis)], axis)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from nnkiln.frontends.tflite.rules import Site, complex_, require_type
 from nnkiln.ir import ops, tensor
+from nnkiln.ir.sizes import Size, upper
 from nnkiln.ir.types import F32, U32, U64
 from nnkiln.ir.values import Value, apply, elementwise
 from nnkiln.nn import fourier
@@ -14,16 +15,17 @@ from nnkiln.support.errors import require
 
 
 @complex_("RFFT2D")
-def rfft_2d(x: Value, lengths: list[int]) -> Value:
+def rfft_2d(x: Value, lengths: list[Size]) -> Value:
     """Over the last two axes, which are cut or filled with zeros to `lengths`."""
     require_type(x, F32)
-    fits = len(lengths) == 2 and x.rank >= 2 and all(0 < n <= 2**16 for n in lengths)
+    fits = len(lengths) == 2 and x.rank >= 2 and all(0 < upper(n) <= 2**16 for n in lengths)
     require(fits, f"the lengths {lengths} do not fit {x.type}")
     height, width = lengths
+    tensor.require_at_most(1, height * width, f"the lengths {lengths} leave nothing")
     x = tensor.pad_to(tensor.pad_to(x.mT, -1, height).mT, -1, width)
     y = fourier.transform(fourier.Complex(x, None), width, -1)
     y = y.each(lambda part: tensor.narrow(part, -1, 0, width // 2 + 1))
-    if height > 1:
+    if height != 1:
         y = fourier.transform(y.each(lambda part: part.mT), height, -1).each(lambda part: part.mT)
     assert y.imaginary is not None
     low, high = (apply(ops.Bitcast(U32), part).astype(U64) for part in (y.real, y.imaginary))
