@@ -70,11 +70,19 @@ def test_the_operands_of_a_dot_product_have_narrow_lanes():
     assert VectorType(I16, 16) in {var.type for var in nodes.variables(lowered)}
 
 
-def test_the_remainder_of_a_dynamic_axis_goes_four_rows_at_a_time():
-    kernel = product("n", 20, 16, dims={"n": (1, 400)}, target="avx512")
-    *_, tallest, middle, last = (count_of(Assign, loop) for loop in inner_loops(kernel))
+def test_the_remainder_of_a_dynamic_axis_goes_in_ever_smaller_tiles():
+    kernel = product("n", 12, 16, dims={"n": (200, 4000)}, target="avx512")
+    tallest, *others = (count_of(Assign, loop) for loop in inner_loops(kernel))
     assert tallest >= 8
-    assert (middle, last) == (4, 1)
+    assert others == [4, 2, 1]
+
+
+def test_a_single_row_that_is_left_has_several_accumulators():
+    tiling = product("n", 256, 32, dims={"n": (200, 4000)}, target="avx512").nests[0].tiling
+    assert tiling.ways == 1 < tiling.leftover_ways
+    loops = inner_loops(product("n", 256, 32, dims={"n": (200, 4000)}, target="avx512"))
+    accumulators = {x.target for x in nodes.walk(loops[-1]) if isinstance(x, Assign)}
+    assert len(accumulators) == tiling.vectors * tiling.leftover_ways
 
 
 def test_packed_weights_are_loaded_whole_even_in_the_last_lanes():

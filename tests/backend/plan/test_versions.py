@@ -24,9 +24,9 @@ def test_sizes_that_are_always_large_need_one_version():
 @pytest.mark.parametrize("threads", [1, 2])
 def test_both_versions_give_the_product(threads):
     model = harness.model_of(
-        lambda x: [x @ weights(70, 150)], (F32, ("n", 70)), dims={"n": (0, 99)}
+        lambda x: [x @ weights(512, 60)], (F32, ("n", 512)), dims={"n": (0, 99)}
     )
-    runs = [[np.random.default_rng(n).normal(size=(n, 70)).astype(F32)] for n in (*range(8), 99)]
+    runs = [[np.random.default_rng(n).normal(size=(n, 512)).astype(F32)] for n in (*range(8), 99)]
     program = harness.compiled(model, "avx2", threads=threads)
     assert len(program.schedules[0].kernels[0].nests) == 2
     found = harness.executed(program, runs, harness.SANITIZED)

@@ -119,6 +119,24 @@ def test_paired_products_of_any_number_of_rows():
     assert harness.differences(found, harness.interpreted(model, runs), 1e-5) == {}
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_bands_of_whole_tiles_cover_any_width(threads):
+    rng = np.random.default_rng(5)
+    w = constant(rng.normal(size=(3, 3, 64, 32)), F32)
+    model = harness.model_of(
+        lambda x: [windows.conv(x, w, (1, 1), (1, 1), [(1, 1)] * 2)],
+        (F32, (1, 8, "n", 64)),
+        dims={"n": (1, 300)},
+    )
+    program = harness.compiled(model, "avx2", threads=threads)
+    (output,) = (step for step in program.steps if step.operation == "winograd_output")
+    assert output.result.max_size < 4 * 150 * 32
+    widths = (1, 5, 33, 47, 64, 65, 67, 130, 300)
+    runs = [[rng.normal(size=(1, 8, n, 64)).astype(F32)] for n in widths]
+    found = harness.executed(program, runs, harness.SANITIZED)
+    assert harness.differences(found, harness.interpreted(model, runs), 1e-4) == {}
+
+
 def test_bands_of_a_strided_convolution_of_any_height():
     rng = np.random.default_rng(4)
     w = constant(rng.normal(size=(2, 2, 64, 128)), F32)

@@ -51,6 +51,8 @@ class ReductionLowering:
         """Gives the value of the reduction in each cell."""
         context, code, reduction = self.context, self.code, self.reduction
         ways = self.tiling.vectors if self.tiling.is_horizontal else self.tiling.ways
+        if self.tiling.rows > 1 and not any(row for row, _ in cells):
+            ways = max(ways, self.tiling.leftover_ways)
 
         def declared(stem: str, number: Number) -> dict[Position, list[Var]]:
             start = Cell.of(context, tile, 0, 0, step=0).value(number)

@@ -42,6 +42,9 @@ _PREFETCHED_STRIDE = 1024
 """The bytes between a loop's loads from which the processor no longer fetches them ahead."""
 _NEW_PAGE = 4
 """What such a step costs beside its lines, in lines: it also misses in the TLB."""
+_MAX_WAYS = 4
+_MIN_SPLIT_TAPS = 16
+"""The shortest reduction that is worth several accumulators for each cell."""
 _MAX_CACHED_TAPS = 31
 """A window of up to so many taps reads mostly lines that the tile before has read."""
 _LIBM_COST = 100
@@ -126,10 +129,11 @@ class CostModel:
         return cycles + self.instruction_price * instructions
 
     def cost(self, shape: Shape) -> Cost:
-        _, across, _, ways, slides = shape
+        _, across, _, _, slides = shape
         outer = math.prod(self.lengths[x] for x in self.nest.axes if x not in (across, self.along))
         share, cycles, instructions, looped = self._live_share(shape), 0.0, 0.0, set()
         for rows, down in self._sizes(across, shape.rows, 1):
+            ways = self.leftover_ways(shape) if rows == 1 else shape.ways
             for vectors, over in self._sizes(self.plain.columns, shape.vectors, self.lanes):
                 tile = self._tile(Shape(vectors or shape.vectors, across, rows, ways, slides))
                 count = outer * down * over
@@ -148,9 +152,24 @@ class CostModel:
         full, rest = divmod(self.lengths[axis], count * width)
         if isinstance(extent(axis), int):
             return [(count, full)] * bool(full) + [(-(-rest // width), 1)] * bool(rest)
-        middle = remainder_rows(count, width)
-        between = [(middle, rest // middle)] if middle else []
-        return [(count, full), *between, (1, -(-(rest % middle if middle else rest) // width))]
+        found = [(count, full)]
+        while count := remainder_rows(count, width):
+            full, rest = divmod(rest, count)
+            found.append((count, full))
+        return [*found, (1, -(-rest // width))]
+
+    def ways_for(self, cells: int, slides: int) -> int:
+        """How many accumulators each of so many cells needs to hide the latency of an addition."""
+        is_split = not (slides or self.plain.is_horizontal or self.machine.single_issue)
+        if not (is_split and self.nest.reduction and self.taps >= _MIN_SPLIT_TAPS):
+            return 1
+        return min(_MAX_WAYS, max(1, 2 * self.machine.latency // cells))
+
+    def leftover_ways(self, shape: Shape) -> int:
+        """`ways_for` a single row that the tiles leave of a dynamic axis."""
+        if shape.rows == 1 or shape.across is None or isinstance(extent(shape.across), int):
+            return shape.ways
+        return self.ways_for(shape.vectors, shape.slides)
 
     def _tile_cost(self, shape: Shape) -> _TileCost:
         machine, (vectors, across, rows, ways, slides) = self.machine, shape

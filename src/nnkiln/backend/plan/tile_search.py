@@ -29,13 +29,11 @@ from nnkiln.ir.sizes import Size, Symbol, lower, upper
 from nnkiln.ir.types import BOOL, F32
 from nnkiln.targets import Dot, Target, Vector
 
-_MAX_VECTORS, _MAX_HORIZONTAL_VECTORS, _MAX_WAYS = 8, 4, 4
+_MAX_VECTORS, _MAX_HORIZONTAL_VECTORS = 8, 4
 _MAX_STREAMS = 4
 """How many runs of memory a processor fetches ahead at once."""
 _MAX_POINTERS = 7
 """The most rows of a tile in which each row needs a register for its address."""
-_MIN_SPLIT_TAPS = 16
-"""The shortest reduction that is worth several accumulators for each cell."""
 
 
 def choose_tiling(nest: LoopNest, target: Target, repeats: int = 1) -> Tiling:
@@ -84,7 +82,7 @@ def cheapest(
     assert best is not None
     (model, shape), panels = best, best[1].vectors // (panel or best[1].vectors)
     cycles, instructions, looped = model.cost(shape)
-    found = replace(model.plain, **shape._asdict())
+    found = replace(model.plain, **shape._asdict(), leftover_ways=model.leftover_ways(shape))
     return replace(
         found, panels=panels, looped_epilogues=looped, cycles=cycles, instructions=instructions
     )
@@ -149,7 +147,7 @@ def _dot(nest: LoopNest, vector: Vector, along: Symbol | None) -> Dot | None:
 
 def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
     """Every shape of tile that fits in the registers, for the model's vector and axis."""
-    plain, machine = model.plain, model.machine
+    plain = model.plain
     if plain.nest.reduction is None:
         yield Shape()
         # Without a reduction, a tile has several rows only to transpose them.
@@ -163,8 +161,6 @@ def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
     for across in others[:-3:-1] or [None]:
         slides = 0 if model.reduction.payload else _slides(model, across)
         shared = sum(read.in_lanes and across not in read.load.symbols for read in model.reads)
-        can_split = not (slides or plain.is_horizontal or machine.single_issue)
-        can_split = can_split and model.taps >= _MIN_SPLIT_TAPS
         for rows, vectors in itertools.product(_row_counts(plain, across), counts):
             # Beside the accumulators, registers hold the operands that all rows share.
             cells, held = (
@@ -177,7 +173,7 @@ def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
                 and cells > 1
             ):
                 continue
-            ways = min(_MAX_WAYS, max(1, 2 * machine.latency // cells)) if can_split else 1
+            ways = model.ways_for(cells, slides)
             yield from (Shape(vectors, across, rows, count, slides) for count in {1, ways})
 
 

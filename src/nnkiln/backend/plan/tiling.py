@@ -43,6 +43,8 @@ class Tiling:
     rows: int = 1
     ways: int = 1
     """Accumulators for each cell. A small tile needs several to hide the latency of an addition."""
+    leftover_ways: int = 1
+    """The same for a single row that the tiles leave of a dynamic axis."""
     slides: int = 0
     """For a sliding window, how many taps apart neighbouring rows start; otherwise 0.
 
@@ -134,11 +136,11 @@ def rows_together(access: Access, across: Symbol | None, along: Symbol | None) -
 
 
 def remainder_rows(rows: int, width: int) -> int:
-    """Rows in the remainder tile of a dynamic axis: 4 after tiles of 8 or more rows.
+    """Rows in the next smaller tile for what is left of a dynamic axis: 4, and then 2.
 
     Otherwise 0, which means one at a time. So it is along the lanes, where `width` is above 1.
     """
-    return 4 if width == 1 and rows >= 8 else 0
+    return 0 if width > 1 or rows < 4 else 2 if rows < 8 else 4
 
 
 def cases(reduction: Reduction) -> tuple[Element | None, list[Reduction]]:

@@ -149,7 +149,7 @@ class _Way:
 
     def in_bands(self, tiles: int, guard: OutlierGuard | None = None) -> Value:
         root, finish = self.layer.root, partial(self._guarded, guard=guard)
-        return in_bands(root, self.layer.members, self.cuts(tiles), finish, are_equal=True)
+        return in_bands(root, self.layer.members, self.cuts(tiles), finish, (1, *self.spans))
 
     def _guarded(self, band: Band, guard: OutlierGuard | None) -> Value:
         """The band by this algorithm, or directly if it is too small or fails the guard."""

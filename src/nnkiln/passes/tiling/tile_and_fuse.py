@@ -114,18 +114,22 @@ def in_bands(
     members: Iterable[Value],
     cuts: Sequence[tuple[int, int]],
     finish: Callable[[Band], Value] = lambda band: band.root,
-    are_equal: bool = False,
+    tile: Sequence[int] | None = None,
 ) -> Value:
     """`root`, with `members` computed in nested loops. Each cut is a loop's axis and band size.
 
     `finish` gives the body of the innermost loop. Bands on a fixed axis have one size, and the last
-    overlaps its neighbour. On a dynamic axis the last is shorter, unless they `are_equal` too.
+    overlaps its neighbour. On a dynamic axis the last is shorter. If the body works in tiles, whose
+    side on each axis `tile` gives, it is whole tiles long and overlaps by less than one.
     """
-    return _in_loops(Band(root, {member: member for member in members}), cuts, finish, are_equal)
+    return _in_loops(Band(root, {member: member for member in members}), cuts, finish, tile)
 
 
 def _in_loops(
-    whole: Band, cuts: Sequence[tuple[int, int]], finish: Callable[[Band], Value], are_equal: bool
+    whole: Band,
+    cuts: Sequence[tuple[int, int]],
+    finish: Callable[[Band], Value],
+    tile: Sequence[int] | None,
 ) -> Value:
     root = whole.root
     cuts = [(axis, size) for axis, size in cuts if size < upper(root.shape[axis])] or [(0, 0)]
@@ -133,15 +137,18 @@ def _in_loops(
 
     def step(trip: Size, carried: list[Value]) -> tuple[list[Value], list[Part]]:
         start, count = (trip * size, size) if size else (0, length)
-        if isinstance(length, int) or are_equal:
-            count = maximum(minimum(size, length), 1) if size else count
+        if size and isinstance(length, int):
+            start = minimum(start, length - size)
+        elif size and tile:
+            rest = ceil_div(length - start, tile[axis]) * tile[axis]
+            count = maximum(minimum(size if size == tile[axis] else minimum(size, rest), length), 1)
             start = minimum(start, length - count)
         elif size:  # a dynamic size: no band is empty, but the bounds alone may not prove that
             count = maximum(minimum(size, length - start), 1)
         cutter = _Cutter(whole.originals)
         spans = (*whole.spans, (axis, start, count))
         band = Band(cutter.band(root, axis, start, count), cutter.inner, spans)
-        part = _in_loops(band, cuts[1:], finish, are_equal) if cuts[1:] else finish(band)
+        part = _in_loops(band, cuts[1:], finish, tile) if cuts[1:] else finish(band)
         return [], [Part(part, axis, start, length)]
 
     return loop(ceil_div(length, size) if size else 1, [], step)[1][0]
