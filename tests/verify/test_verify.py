@@ -10,6 +10,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from frontends.caffe import nets, samples
 from frontends.tflite.nets import I8, Net, options
+from frontends.tflite.test_custom import detector
 from runtime import models
 
 from nnkiln.driver import engines
@@ -48,6 +49,12 @@ def test_state_constants_and_sizes_reach_every_engine(nnkiln):
     assert "C for generic, on 3 seeded samples" in out
     assert "the interpreter: agrees" in out
     assert "onnxruntime: agrees" in out
+
+
+def test_what_litert_leaves_unwritten_is_no_mismatch(nnkiln):
+    net = Net()
+    detector(net, nms_score_threshold=0.97)
+    assert "LiteRT: agrees" in nnkiln(f"verify {net.save(Path())} --target generic")
 
 
 def test_a_mismatch_names_the_first_layer_that_differs(nnkiln):

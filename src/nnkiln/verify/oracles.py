@@ -123,9 +123,14 @@ def _litert(question: OracleInput, wanted: Sequence[str]) -> Run:
     places = {about["name"]: about["index"] for about in interpreter.get_tensor_details()}
     outputs = zip(outline.outputs, interpreter.get_output_details(), strict=True)
     places |= {listed.name: about["index"] for listed, about in outputs}
+    # LiteRT does not write the entries after the last detection, where nnkiln has zeros.
+    detectors = (x for x in outline.layers if "TFLite_Detection_PostProcess" in x.operator)
+    unfilled = [name for layer in detectors for name in layer.writes if name in places]
 
     def run(inputs: Tensors) -> Tensors:
         runtimes.feed_litert(interpreter, (inputs[listed.name] for listed in outline.inputs))
+        for name in unfilled:
+            interpreter.tensor(places[name])().fill(0)
         interpreter.invoke()
         return {name: interpreter.get_tensor(places[name]) for name in wanted if name in places}
 
