@@ -45,7 +45,9 @@ def generate(options: Options, folder: Path, has_inner: bool) -> None:
     source, to = options.open(), Destination(folder, options)
     targets.find(options.target)
     to.check()
-    own = [p.name for p in source.load(dataclasses.replace(options, output_tensors=())).outputs]
+    declared = {listed.name for listed in source.outline(options).outputs}
+    own = [port.name for port in source.load(options).outputs]
+    own = [name for name in own if name in declared] if options.output_tensors else own
     if has_inner and not options.output_tensors:
         options = dataclasses.replace(options, output_tensors=_inner_tensors(source, options))
     with dumps.dumping(options.dump_ir, options.force) as observe:
