@@ -148,7 +148,7 @@ def test_range_analysis_bounds_a_length(engine, nodes, bound):
     for options in ({}, varying):
         assert nnkiln.interpret(model, **options).outputs[0].max_shape == (bound,)
     extremes = [np.full(12, x, np.float32) for x in (-30, 30)]
-    check_model(engine, model, [{"x": x} for x in (data(7), *extremes)], **varying)
+    check_model(engine, model, [{"x": x} for x in (data(12), *extremes)], **varying)
 
 
 def test_max_length_bounds_what_nothing_else_does(engine):
