@@ -259,9 +259,13 @@ def _is_exact(size: Size, dtype: DType) -> bool:
         return False
     if dtype.kind == "f":
         return max(-low, high) <= 2 << int(np.finfo(dtype).nmant)
+    if not _has_data(size):  # it may become C, whose sizes have 32 bits on a small processor
+        numerators = (x.numerator for x in sizes.atoms_in(size) if isinstance(x, Quotient))
+        is_short = all(intervals.fits(sizes.bounds(part), I32) for part in (size, *numerators))
+        return intervals.fits((low, high), dtype) and (is_short or isinstance(size, int))
     # A position that is an input may be any int64. Sums with it are taken not to wrap: a length
     # that still depends on it is computed as the model does, and checked against its bounds.
-    is_position = dtype.kind == "i" and dtype.itemsize >= 4 and _has_data(size)
+    is_position = dtype.kind == "i" and dtype.itemsize >= 4
     return intervals.fits((low, high), dtype) or (is_position and max(-low, high) < 2**80)
 
 
@@ -300,9 +304,7 @@ def _guess(step: Step) -> Size | None:
         guess = ratios[0].trunc()
     else:
         guess = FUNCTIONS[step.op.function].on_sizes((ratios[0] - ratios[1]).numerator, 0)
-    numerators = (atom.numerator for atom in sizes.atoms_in(guess) if isinstance(atom, Quotient))
-    is_short = all(intervals.fits(sizes.bounds(n), I32) for n in numerators)
-    return guess if is_short and _is_exact(guess, step.dtype) else None
+    return guess if _is_exact(guess, step.dtype) else None
 
 
 def _ratio(item: Item) -> Ratio | None:

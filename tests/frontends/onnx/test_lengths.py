@@ -9,6 +9,8 @@ from frontends.onnx.models import ENGINES, assert_close, check_model, parsed, re
 
 import nnkiln
 from nnkiln import NnkilnError
+from nnkiln.driver.options import Options
+from nnkiln.ir.static import known_sizes
 
 data = Data()
 
@@ -62,6 +64,20 @@ def test_a_range_from_an_offset_has_the_length_that_was_added(engine, length):
     assert nnkiln.interpret(model, dims={"n": length}).outputs[0].shape in ((1,), ("n",))
     samples = [{"x": data(np.max(length)), "p": np.array(p)} for p in (0, -3, 2**40)]
     check_model(engine, model, samples, dims={"n": length})
+
+
+def test_a_choice_between_huge_numbers_is_computed_in_64_bits(engine):
+    model = parsed(f"""
+        g (float[n] x) => (int64[] end, float[] y)
+        <int64[1] three = {{3}}, int64[1] most = {{{2**63 - 1}}},
+         int64[1] least = {{{-(2**63)}}}> {{
+            n = Shape(x)
+            is_long = Greater(n, three)
+            end = Where(is_long, most, least)
+            y = Slice(x, three, end)
+        }}""")
+    check_model(engine, model, [{"x": data(n)} for n in (3, 4, 9)], dims={"n": (1, 9)})
+    assert known_sizes(Options.of(model, {"dims": {"n": (1, 9)}}).load().graph.outputs[0]) is None
 
 
 def test_unpadded_convolutions_take_a_range_that_starts_too_low(engine):
