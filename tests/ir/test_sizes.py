@@ -7,7 +7,7 @@ import random
 import numpy as np
 import pytest
 
-from nnkiln.ir import sizes
+from nnkiln.ir import sizes, tabulation
 from nnkiln.ir.sizes import Dimension, Symbol, at_most, substitute
 
 A, B, C = Dimension("a", 0, 9), Dimension("b", 1, 4), Symbol("c", -3, 2)
@@ -82,6 +82,12 @@ H, W = Dimension("h", 3, 4000).size, Dimension("w", 3, 500).size
 )
 def test_bounds_see_factors_and_remainders(size, bounds):
     assert sizes.bounds(size) == bounds
+
+
+def test_tabulation_settles_what_holds_everywhere_unless_it_would_overflow():
+    assert tabulation.always(lambda size: size % 2 == 0, W * (W + 1))
+    assert not tabulation.always(lambda size: size % 3 == 0, W * (W + 1))
+    assert not tabulation.always(lambda size: size != 0, W + 2**64)
 
 
 def test_rounding_up_has_one_form():

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from nnkiln.ir.sizes import Atom, Minimum, Quotient, Size, Symbol, symbols_in, terms
+from nnkiln.ir.sizes import Atom, Minimum, Quotient, Size, Symbol, atoms_in, symbols_in, terms
 from nnkiln.ir.types import Array
 
 Points: TypeAlias = Mapping[Symbol, Array]
@@ -45,11 +45,26 @@ def values_at(size: Size, points: Points) -> Any:
 
 
 def always(holds: Callable[..., Any], *sizes: Size) -> bool:
-    """Whether `holds` is true of these sizes everywhere. False if there are too many points."""
+    """Whether `holds` is true of these sizes everywhere. False if it cannot be tried."""
     symbols = symbols_in(*sizes)
-    return can_enumerate(symbols, _MAX_POINTS // 16) and all(
+    is_possible = can_enumerate(symbols, _MAX_POINTS // 16) and all(map(_fits_int64, sizes))
+    return is_possible and all(
         np.all(holds(*(values_at(size, points) for size in sizes)))
         for points in all_points(symbols)
+    )
+
+
+def _fits_int64(size: Size) -> bool:
+    """Whether no sum on the way to its value overflows."""
+    parts = [size]
+    for atom in atoms_in(size):
+        match atom:
+            case Quotient(numerator=a, denominator=b) | Minimum(a=a, b=b):
+                parts += (a, b)
+    return all(
+        abs(factor) * math.prod(max(1, *map(abs, atom.bounds)) for atom in monomial) < 2**56
+        for part in parts
+        for monomial, factor in terms(part)
     )
 
 

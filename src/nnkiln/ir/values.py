@@ -115,7 +115,8 @@ class Value:
 
     def reshape(self, shape: Iterable[Size]) -> Value:
         """As in NumPy, one size may be -1, and is then inferred."""
-        shape = tuple(size if isinstance(size, Formula) else int(size) for size in shape)
+        # A product of sizes is never negative, but its bounds may not show that.
+        shape = tuple(maximum(n, 0) if isinstance(n, Formula) else int(n) for n in shape)
         if -1 in shape:
             rest = product(size for size in shape if size != -1)
             require(

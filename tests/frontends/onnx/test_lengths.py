@@ -80,6 +80,12 @@ def test_a_choice_between_huge_numbers_is_computed_in_64_bits(engine):
     assert known_sizes(Options.of(model, {"dims": {"n": (1, 9)}}).load().graph.outputs[0]) is None
 
 
+def test_a_product_of_a_rising_and_a_falling_size():
+    model = parsed("""g (float[n] x) => (float[] y) <int64[1] four = {4}> {
+        n = Shape(x) times = Sub(four, n) y = Tile(x, times) }""")
+    check_model("interpreter", model, [{"x": data(n)} for n in (1, 2, 4)], dims={"n": (1, 4)})
+
+
 def test_unpadded_convolutions_take_a_range_that_starts_too_low(engine):
     model = parsed("""
         g (float[1, 1, h, w] x, float[1, 1, 3, 3] k) => (float[] y) {
