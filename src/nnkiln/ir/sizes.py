@@ -358,8 +358,10 @@ def are_equal(a: Size, b: Size) -> bool:
 
 def is_below(a: Size, b: Size) -> Size:
     """1 where `a < b` and 0 elsewhere, as a formula."""
-    if at_most(b, a) or at_most(a + 1, b):
-        return int(not at_most(b, a))
+    if at_most(b, a):
+        return 0
+    if at_most(a + 1, b):
+        return 1
     low, high = bounds(b - a)
     return b - a if (low, high) == (0, 1) else ceil_div(b - a, max(high + 1, 1 - low))
 

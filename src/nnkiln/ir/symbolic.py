@@ -177,7 +177,7 @@ def _is_data(definition: Step | Leaf) -> bool:
     if isinstance(definition, Leaf):
         return not definition.value.node.is_static
     return any(
-        arg.is_data if isinstance(arg, Real) else _has_data(arg)
+        arg.is_data if isinstance(arg, Real) else depends_on_data(arg)
         for arg in definition.args
         if isinstance(arg, Real | Formula)
     )
@@ -191,7 +191,7 @@ def _cost(definition: Step | Leaf) -> float:
     return 1.0 + sum(real.cost for real in reals) + sum(symbol.cost for symbol in opaques)
 
 
-def _has_data(size: Size) -> bool:
+def depends_on_data(size: Size) -> bool:
     return any(symbol.is_data for symbol in opaques_in(size))
 
 
@@ -259,7 +259,7 @@ def _is_exact(size: Size, dtype: DType) -> bool:
         return False
     if dtype.kind == "f":
         return max(-low, high) <= 2 << int(np.finfo(dtype).nmant)
-    if not _has_data(size):  # it may become C, whose sizes have 32 bits on a small processor
+    if not depends_on_data(size):  # it may become C, whose sizes have 32 bits on a small processor
         numerators = (x.numerator for x in sizes.atoms_in(size) if isinstance(x, Quotient))
         is_short = all(intervals.fits(sizes.bounds(part), I32) for part in (size, *numerators))
         return intervals.fits((low, high), dtype) and (is_short or isinstance(size, int))

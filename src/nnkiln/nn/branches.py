@@ -68,7 +68,7 @@ def _merged(condition: Value, arms: Sequence[_Arm], start: int, mark: Symbol) ->
     @cache
     def either_size(a: Size, b: Size) -> Size:
         chosen = tensor.where(condition, size_value(a), size_value(b))
-        if not lengths.depends_on_data(*lengths.formulas_in(condition)):
+        if not symbolic.depends_on_data(*lengths.formulas_in(condition)):
             return lengths.length_of(chosen)
         low, high = min(map(sizes.lower, (a, b))), sizes.maximum(a, b)
         return tensor.measure(chosen, lengths.layer_name(), low, high)

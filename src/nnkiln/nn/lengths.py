@@ -12,7 +12,7 @@ from nnkiln.ir import sizes, symbolic, tensor
 from nnkiln.ir.ops import Fault
 from nnkiln.ir.sizes import Formula, Size
 from nnkiln.ir.static import evaluated
-from nnkiln.ir.symbolic import Item, Leaf, Real, Step, opaques_in
+from nnkiln.ir.symbolic import Item, Leaf, Real, Step, depends_on_data, opaques_in
 from nnkiln.ir.tracing import current_max_length, current_measured, current_origin
 from nnkiln.ir.types import I64, Array, DType
 from nnkiln.ir.values import Node, Value, apply, in_order, lift, literal
@@ -55,10 +55,6 @@ def formula_of(value: Value) -> Size | None:
     """A single integer as a formula of the sizes, if it needs no measuring."""
     (size,) = formulas_in(value.reshape(()))
     return None if opaques_in(size) else size
-
-
-def depends_on_data(size: Size) -> bool:
-    return any(symbol.is_data for symbol in opaques_in(size))
 
 
 def sizes_in(value: Value, most: int = MAX_ELEMENTS) -> list[Size]:

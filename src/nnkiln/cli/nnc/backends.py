@@ -45,10 +45,11 @@ def generate(options: Options, folder: Path, has_inner: bool) -> None:
     source, to = options.open(), Destination(folder, options)
     targets.find(options.target)
     to.check()
-    declared = {listed.name for listed in source.outline(options).outputs}
     own = [port.name for port in source.load(options).outputs]
-    own = [name for name in own if name in declared] if options.output_tensors else own
-    if has_inner and not options.output_tensors:
+    if options.output_tensors:
+        declared = {listed.name for listed in source.outline(options).outputs}
+        own = [name for name in own if name in declared]
+    elif has_inner:
         options = dataclasses.replace(options, output_tensors=_inner_tensors(source, options))
     with dumps.dumping(options.dump_ir, options.force) as observe:
         unit = Unit(compile_program(source, options, observe), _C_NAME, embed=False)

@@ -18,7 +18,7 @@ from onnx import NodeProto
 from nnkiln.frontends.onnx import graphs
 from nnkiln.ir import ops, sizes, tensor, tracing
 from nnkiln.ir.sizes import Size, Symbol
-from nnkiln.ir.symbolic import opaques_in
+from nnkiln.ir.symbolic import depends_on_data, opaques_in
 from nnkiln.ir.types import BOOL
 from nnkiln.ir.values import Value, size_value
 from nnkiln.nn import branches, lengths
@@ -155,7 +155,7 @@ def _reconciled(leaves_subgraph: bool, a: Value, b: Value) -> tuple[Value, Value
 
 def _insisted(fork: Fork, refused: _RefusedError | None) -> bool:
     """Settle on one answer, and make a run stop at the sizes that give the other."""
-    if lengths.depends_on_data(fork.formula):
+    if depends_on_data(fork.formula):
         raise NotConstantError(
             fork.condition, f"its condition decides whether {' or '.join(fork.cases)}"
         )

@@ -1,9 +1,9 @@
 """The registry of operators. A rule's signature is the operator's schema.
 
 Positional parameters are the inputs, and the annotation says how each is wanted: as a `Value`, as
-an `Operand` with its quantisation, as sizes, or as numbers that are known ahead of time.
- Keyword parameters
-are the options, by the schema's names; `site` is what else the file says about this operator.
+an `Operand` with its quantisation, as sizes, or as numbers that are known ahead of time. Keyword
+parameters are the options, by the schema's names; `site` is what else the file says about this
+operator.
 
 A rule is registered for the forms that it handles: `@plain` (floats and unquantised integers),
 `@quantized`, `@either` of those, `@complex_`, or `@any_form`.

@@ -42,6 +42,7 @@ def loop(
 ) -> list[Datum]:
     require(len(body.ranks) == len(initial) + 2, f"its body has {len(body.ranks)} inputs")
     require(body.outputs > len(initial), f"its body has only {body.outputs} outputs")
+    wanted = min(body.outputs, max(site.outputs, len(initial)) + 1)
 
     def inputs(trip: Size, carried: Sequence[Datum]) -> list[Datum]:
         """The trip's number and the condition are vectors if the body declares them so."""
@@ -49,14 +50,13 @@ def loop(
         return [*(x.reshape((1,) * min(rank, 1)) for x, rank in pairs), *carried]
 
     def run(trip: Size, carried: list[Datum]) -> loops.Trip:
-        first, *rest = body(inputs(trip, carried), range(min(body.outputs, wanted)))
-        flag, *scanned = tensors([first, *rest[len(initial) :]])
-        return loops.Trip(tensor.truth(flag), rest[: len(initial)], scanned)
+        first, *rest = body(inputs(trip, carried), range(wanted))
+        again, *scanned = tensors([first, *rest[len(initial) :]])
+        return loops.Trip(tensor.truth(again), rest[: len(initial)], scanned)
 
     def goes_on(trip: Size, after: Callable[[Size], list[Datum]]) -> Value:
         return tensor.truth(*tensors(body(inputs(trip, after(trip)), [0])))
 
-    wanted = max(site.outputs, len(initial)) + 1
     last, wholes = loops.Loop(
         initial=initial,
         steps=_steps(body, inputs(0, initial)),

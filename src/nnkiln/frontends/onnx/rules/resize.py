@@ -185,7 +185,7 @@ def _scaled(size: Size, scales: Value, at: int) -> tuple[Size, Value]:
     number = known(scale)
     require(number is None or 0 < number < 2**31, f"{number} is not a scale")
     tensor.check(scale > 0, ops.Fault.BAD_SIZE)
-    if known(scale) == 1:
+    if number == 1:
         return size, scale
     return lengths.length_of((scale * size).astype(I64)), scale
 

@@ -86,10 +86,11 @@ def _steps(body: Subgraph) -> dict[int, int]:
     for at, (old, new) in enumerate(zip(body.inputs, body.outputs, strict=True)):
         terms = sums.get((new,), ())
         added = [t.data for t in terms if t and t.data is not None and t.data.size == 1]
+        can_count = old.dtype.kind == "i" and old.dtype.itemsize >= 4
         if new is old:
             steps[at] = 0
-        elif old in terms and added and old.dtype.kind == "i" and old.dtype.itemsize >= 4:
-            steps |= {at: int(added[0].item())} if added[0].ndim <= len(old.shape) else {}
+        elif can_count and old in terms and added and added[0].ndim <= len(old.shape):
+            steps[at] = int(added[0].item())
     return steps
 
 
