@@ -1,6 +1,7 @@
 """The core ops. `ir.control` and `ir.composites` add those that are defined by graphs."""
 
-from nnkiln.ir.ops.base import Anchor, Formulaic, Op, Routine, Update, op
+from nnkiln.ir.ops.base import Anchor, Formulaic, Op, Reach, Routine, Update, op
+from nnkiln.ir.ops.blocks import Blocks
 from nnkiln.ir.ops.contractions import Conv, MatMul, Pool
 from nnkiln.ir.ops.effects import Check, Effect, Fault, Measure
 from nnkiln.ir.ops.elementwise import Bitcast, Cast, Elementwise, Map, Recode
@@ -24,10 +25,10 @@ from nnkiln.ir.ops.reductions import ArgReduce, Cumulate, Reduce
 from nnkiln.ir.ops.sources import Constant, Derived, Input, Iota, Literal, SizeOf
 
 __all__ = [
-    "Affine", "Anchor", "ArgReduce", "ArgSort", "Assembly", "Bitcast", "Broadcast", "Cast", "Check",
-    "Concat", "Constant", "Conv", "Cumulate", "Decode", "Derived", "Effect", "Elementwise",
-    "Encoding", "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal", "Map", "MatMul",
-    "Measure", "Op", "Packed", "Pad", "Pool", "Rearrangement", "Recode", "Reduce", "Reshape",
-    "Routine", "Scatter", "SizeOf", "Slice", "Smallest", "Stretch", "Strided", "Suppress",
-    "Transpose", "Update", "UpdateSlice", "View", "op",
+    "Affine", "Anchor", "ArgReduce", "ArgSort", "Assembly", "Bitcast", "Blocks", "Broadcast",
+    "Cast", "Check", "Concat", "Constant", "Conv", "Cumulate", "Decode", "Derived", "Effect",
+    "Elementwise", "Encoding", "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal", "Map",
+    "MatMul", "Measure", "Op", "Packed", "Pad", "Pool", "Reach", "Rearrangement", "Recode",
+    "Reduce", "Reshape", "Routine", "Scatter", "SizeOf", "Slice", "Smallest", "Stretch", "Strided",
+    "Suppress", "Transpose", "Update", "UpdateSlice", "View", "op",
 ]  # fmt: skip

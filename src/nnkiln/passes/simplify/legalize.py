@@ -24,7 +24,7 @@ class _Narrow(ops.Cast):
 
 def widen_halves(value: Value, uses: Uses) -> Value | None:
     """Compute float16 as float32, and round where a value is cast, carried or leaves the graph."""
-    is_exempt = isinstance(value.op, ops.Cast | ops.Bitcast | Control)
+    is_exempt = isinstance(value.op, ops.Cast | ops.Bitcast | ops.Decode | Control)
     if is_exempt or not any(arg.dtype == F16 for arg in value.args):
         return None
     wide = value.with_args(*(_widened(arg) if arg.dtype == F16 else arg for arg in value.args))
