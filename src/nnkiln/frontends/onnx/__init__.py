@@ -11,9 +11,10 @@ from google.protobuf.message import DecodeError
 
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.onnx import graphs, listing, support
+from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.importer import Scope
 from nnkiln.frontends.onnx.support import supported
-from nnkiln.frontends.onnx.tensors import Storage, element_type
+from nnkiln.frontends.onnx.tensors import Storage
 from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model

@@ -16,9 +16,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from nnkiln.frontends.onnx import forks, graphs, schemas, sub_byte
 from nnkiln.frontends.onnx.arguments import Site
+from nnkiln.frontends.onnx.element_types import SUB_BYTE_TYPES
 from nnkiln.frontends.onnx.registry import find_rule
 from nnkiln.frontends.onnx.sub_byte import SubByte
-from nnkiln.frontends.onnx.tensors import SUB_BYTE_TYPES, Storage
+from nnkiln.frontends.onnx.tensors import Storage
 from nnkiln.ir import tracing
 from nnkiln.ir.values import Value, constant
 from nnkiln.nn.lists import Datum

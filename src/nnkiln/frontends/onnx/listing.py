@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx
 
 from nnkiln.frontends.onnx import graphs
-from nnkiln.frontends.onnx.tensors import ELEMENT_TYPES, type_name
+from nnkiln.frontends.onnx.element_types import ELEMENT_TYPES, type_name
 from nnkiln.frontends.outline import Layer, Listed, Outline
 
 

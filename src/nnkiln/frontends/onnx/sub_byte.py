@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from onnx import AttributeProto
 
-from nnkiln.frontends.onnx.tensors import SUB_BYTE_TYPES, type_name
+from nnkiln.frontends.onnx.element_types import SUB_BYTE_TYPES, type_name
 from nnkiln.ir.values import Value
 from nnkiln.support.errors import NnkilnError
 

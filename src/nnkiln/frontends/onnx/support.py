@@ -10,8 +10,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from nnkiln.frontends.cutting import Cut, Step
 from nnkiln.frontends.onnx import graphs, rules, schemas  # noqa: F401 (fills the table of rules)
+from nnkiln.frontends.onnx.element_types import ELEMENT_TYPES, SUB_BYTE_TYPES, TYPES_HINT, type_name
 from nnkiln.frontends.onnx.registry import FIRST_OPSET, MICROSOFT, RULES, find_rule
-from nnkiln.frontends.onnx.tensors import ELEMENT_TYPES, SUB_BYTE_TYPES, TYPES_HINT, type_name
 from nnkiln.support.errors import require
 
 _REASONS = {

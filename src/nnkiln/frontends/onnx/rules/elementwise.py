@@ -18,8 +18,8 @@ from nnkiln.frontends.onnx.arguments import (
     one_of,
     scalar,
 )
+from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.static import known
 from nnkiln.ir.types import BOOL, F32, F64, I64, DType

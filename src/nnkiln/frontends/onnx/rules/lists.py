@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir.values import Value, size_value
 from nnkiln.nn import lists
 from nnkiln.nn.lists import TensorList

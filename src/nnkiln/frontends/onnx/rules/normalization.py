@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from nnkiln.frontends.onnx.arguments import Site, ranked, widened
+from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.values import Value
 from nnkiln.nn import normalization, resize

@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 
 from nnkiln.frontends.onnx.arguments import Ints, choice
+from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import ops, sizes, tensor
 from nnkiln.ir.types import F16, F32, I8, I64, U8, U16
 from nnkiln.ir.values import Value, apply, constant

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from nnkiln.frontends.onnx.arguments import Setting
+from nnkiln.frontends.onnx.element_types import SUB_BYTE_TYPES, element_type
 from nnkiln.frontends.onnx.registry import MICROSOFT, onnx_op
 from nnkiln.frontends.onnx.rules.windows import Sliding, biased, convolve
-from nnkiln.frontends.onnx.tensors import SUB_BYTE_TYPES, element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import ceil_div, fixed
 from nnkiln.ir.types import F32, I16, I32, U8, DType, replaced

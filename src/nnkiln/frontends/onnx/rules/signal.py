@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from nnkiln.frontends.onnx.arguments import Int, Length, Scalar, Site, ranked, widened
+from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import sizes, tensor
 from nnkiln.ir.types import F64
 from nnkiln.ir.values import Value, elementwise

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkiln.frontends.onnx.arguments import Scalar, Sizes, ranked
+from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F16, F32, F64, I64, Array
 from nnkiln.ir.values import Value, constant, literal, size_value

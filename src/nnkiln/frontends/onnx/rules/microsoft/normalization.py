@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from nnkiln.frontends.onnx.arguments import Scalar, ranked, widened
+from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.registry import MICROSOFT, onnx_op
 from nnkiln.frontends.onnx.rules.normalization import rms_normalization, stashed
 from nnkiln.frontends.onnx.rules.quantized import dequantize_linear
 from nnkiln.frontends.onnx.rules.windows import biased
-from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import tensor
 from nnkiln.ir.types import F32, I32
 from nnkiln.ir.values import Value, aligned, conformed
