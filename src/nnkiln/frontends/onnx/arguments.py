@@ -111,3 +111,5 @@ class Site:
     opset: int
     outputs: int
     """The node's number of outputs, not counting omitted ones at the end."""
+    input_types: Sequence[int] = ()
+    """The ONNX element type of each input that is held in a wider type, and else 0."""

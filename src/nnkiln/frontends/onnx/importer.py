@@ -131,7 +131,9 @@ class Scope:
             decoded = {keyword: _decoded(attribute) for keyword, attribute in attributes.items()}
             if code and name == "QuantizeLinear":  # its zero point's bytes do not tell its type
                 decoded["output_dtype"] = code
-            return [_typed(y, code) for y in rule(inputs, decoded, Site(layer, opset, wanted))]
+            types = [x.code if isinstance(x, SubByte) else 0 for x in given]
+            site = Site(layer, opset, wanted, types)
+            return [_typed(y, code) for y in rule(inputs, decoded, site)]
         if schema is None or not schemas.has_definition(schema):
             raise NnkilnError("the operator is not supported")
         present = ["" if x is None else str(n) for n, x in zip(node.input, inputs, strict=True)]

@@ -70,7 +70,8 @@ class Rule:
                 named[name] = flag(name, named[name])
         absent = signatures.missing(self.definition, named)
         require(not absent, f"its attribute '{absent}' is missing")
-        require(not left, f"it has {len(inputs)} inputs, which is too many")
+        is_taken = all(x is None for x in left)
+        require(is_taken, f"it has {len(inputs)} inputs, which is too many")
         results = self.definition(*positional, **signatures.keywords(self.definition, named))
         return [results] if isinstance(results, Datum) else list(results)
 

@@ -16,7 +16,7 @@ from nnkiln.ir.values import Value
 from nnkiln.support.errors import NnkilnError
 
 _MOVING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose")
-_WIDENING = ("DequantizeLinear", "Cast", "Shape", "Size")
+_WIDENING = ("DequantizeLinear", "GatherBlockQuantized", "Cast", "Shape", "Size")
 
 
 class SubByte(NamedTuple):

@@ -6,8 +6,11 @@ CPU kernel differ, the rule follows the kernel.
 
 from nnkiln.frontends.onnx.rules.microsoft import (  # noqa: F401 (each module registers its rules)
     attention,
+    blocks,
     fused,
+    grouped_attention,
     hybrid,
     normalization,
     qlinear,
+    rotary,
 )
