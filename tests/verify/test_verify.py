@@ -51,6 +51,15 @@ def test_state_constants_and_sizes_reach_every_engine(nnkiln):
     assert "onnxruntime: agrees" in out
 
 
+def test_a_model_that_draws_is_compared_on_the_other_runtimes_numbers(nnkiln):
+    text = CHAIN.replace("[flip] a = Neg(x)", "n = RandomNormalLike(x) a = Add(x, n)")
+    onnx.save(models.from_text(text, w=W), "m.onnx")
+    out = nnkiln("verify m.onnx --target generic")
+    assert "the interpreter: agrees" in out
+    assert "onnxruntime: agrees\n  outputs: not compared, since it draws" in out
+    assert "5 of 5 tensors agree" in out
+
+
 def test_what_litert_leaves_unwritten_is_no_mismatch(nnkiln):
     net = Net()
     detector(net, nms_score_threshold=0.97)

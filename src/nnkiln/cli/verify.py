@@ -82,6 +82,9 @@ def verify(
     )
 
 
+_OTHER_DRAWS = "  outputs: not compared, since it draws other random numbers"
+
+
 def _lines(verdict: Verdict) -> Iterator[str]:
     from nnkiln.cli.report import table
 
@@ -92,7 +95,7 @@ def _lines(verdict: Verdict) -> Iterator[str]:
     yield f"{verdict.reference}: {'DIFFERS' if verdict.differs else outcome}"
     notes = {name: f", but it {flaw}" for name, flaw in verdict.flaws.items()}
     rows = (("", name, _size(d) + notes.get(name, "")) for name, d in verdict.outputs.items())
-    yield table(rows, "<<<")
+    yield table(rows, "<<<") if verdict.outputs else _OTHER_DRAWS
     if verdict.layers:
         small, count = sum(found.is_small for found in verdict.layers.values()), len(verdict.layers)
         yield f"  layer by layer, from the same operands: {small:,} of {count:,} tensors agree"

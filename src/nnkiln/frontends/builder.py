@@ -19,6 +19,7 @@ from nnkiln.ir.sizes import fixed_all
 from nnkiln.ir.tracing import collecting_effects, collecting_layers, limiting_lengths
 from nnkiln.ir.types import Array, TensorType, type_text
 from nnkiln.ir.values import Value, apply, conformed, constant
+from nnkiln.nn import random
 from nnkiln.nn.constants import NotConstantError
 from nnkiln.support.errors import NnkilnError, located, require
 
@@ -93,7 +94,8 @@ def build_model(
     limited = limiting_lengths(options.max_length)
     with collecting_effects() as effects, collecting_layers() as kinds, limited:
         try:
-            computed = compute(list(values.values()), variables)
+            with random.drawing() as generator:
+                computed = compute(list(values.values()), variables)
         except NotConstantError as error:
             error.blame(values)
             raise
@@ -114,7 +116,8 @@ def build_model(
     )
     outputs = (Port(name, r.value.type, r.scale, r.zero_point) for name, r in shown.items())
     states = (state for state, _ in variables.entries.values())
-    return Model(graph, tuple(inputs), tuple(outputs), tuple(states), layer_kinds=kinds)
+    model = Model(graph, tuple(inputs), tuple(outputs), tuple(states), layer_kinds=kinds)
+    return generator.added_to(model)
 
 
 def _exposed(

@@ -17,7 +17,7 @@ from nnkiln.ir.elements import extent
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.sizes import Dimension, Size, Symbol, fixed, fixed_all, substitute, symbols_in
 from nnkiln.ir.static import known
-from nnkiln.ir.tracing import collecting_effects
+from nnkiln.ir.tracing import collecting_effects, in_trip
 from nnkiln.ir.types import BOOL, Array, TensorType, replaced
 from nnkiln.ir.values import Node, Value, apply, conformed, in_order, next_serial, types_of
 from nnkiln.support.errors import require
@@ -156,11 +156,12 @@ def loop(
     the step slices it at a formula of the counter.
     """
     if trips == 1 and not conditional:
-        last, parts = step(0, list(initial))
+        with in_trip(0):
+            last, parts = step(0, list(initial))
         return list(last), [part.value for part in parts]
     start, counter = next_serial(), Dimension("t", 0, trips - 1)
     inputs = [apply(ops.Input("carried", value.type)) for value in initial]
-    with collecting_effects() as effects:
+    with collecting_effects() as effects, in_trip(counter.size):
         last, parts = step(counter.size, inputs)
         require(len(last) == len(inputs), f"a loop turns {len(inputs)} values into {len(last)}")
         outputs = [_keeping_shape(new, old) for new, old in zip(last, inputs, strict=True)]

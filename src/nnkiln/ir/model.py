@@ -46,6 +46,8 @@ class Model:
     of layer as its format calls it, such as `Softmax`, `CONV_2D` or `InnerProduct`."""
     warnings: tuple[str, ...] = ()
     """The warnings from import, kept so that a cached build can repeat them."""
+    draws: bool = False
+    """Whether it draws random numbers. Its last state is then the seed and a count of the runs."""
 
     @property
     def given_sizes(self) -> tuple[Symbol, ...]:

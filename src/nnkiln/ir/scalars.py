@@ -100,6 +100,17 @@ def _shr_round(x: Array, shift: Array) -> Any:
     return np.sign(x) * ((np.abs(x.astype(I64)) + ((1 << places) >> 1)) >> places)
 
 
+def _threefry(*words: Array) -> Any:
+    k0, k1, a, b = (np.asarray(word).astype(U32) for word in words)
+    keys = (k0, k1, k0 ^ k1 ^ U32.type(0x1BD11BDA))
+    for group in range(5):
+        a, b = np.add(a, keys[group % 3]), np.add(np.add(b, keys[(group + 1) % 3]), group)
+        for turn in (17, 29, 16, 24) if group % 2 else (13, 15, 26, 6):
+            a = np.add(a, b)
+            b = (b << turn | b >> 32 - turn) ^ a
+    return np.add(a, keys[2]).astype(I32)
+
+
 def _round_bf16(x: Array) -> Any:
     bits = x.view(U32)
     return np.where(np.isnan(x), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(U16)
@@ -158,6 +169,9 @@ FUNCTIONS: dict[str, Function] = {
     "mul_add_high": Function(4, WORD, _mul_add_high, cost=6),
     "shr_round": Function(2, WORD, _shr_round, cost=5),
     "clz": Function(1, WORD, lambda x: 32 - np.frexp(x.astype(np.uint32).astype(F64))[1], cost=20),
+    # The first word of Threefry-2x32-20, of two words of a key and two of a counter (Salmon et al.,
+    # "Parallel random numbers: as easy as 1, 2, 3").
+    "threefry": Function(4, WORD, _threefry, cost=130),
     # `select(condition, a, b)`: the condition is bool, whatever the type of `a` and `b`.
     "select": Function(3, ANY, np.where),
     "floor": Function(1, FLOAT, np.floor, lambda a: a),

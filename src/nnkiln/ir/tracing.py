@@ -21,6 +21,8 @@ current_effects: ContextVar[list[Node]] = ContextVar("effects")
 current_measured: ContextVar[ChainMap[Size, Size]] = ContextVar("measured")
 """The size that each symbolic value was given when it was measured, here or in an outer graph."""
 current_max_length: ContextVar[int | None] = ContextVar("max_length", default=None)
+current_trips: ContextVar[tuple[Size, ...]] = ContextVar("trips", default=())
+"""The number of the trip in each of the loops around what is being built, outermost first."""
 _current_layers: ContextVar[dict[str, str]] = ContextVar("layers")
 _current_warnings: ContextVar[list[str]] = ContextVar("warnings")
 
@@ -38,6 +40,11 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[T]:
 def origin(*layers: str) -> AbstractContextManager[object]:
     """Mark the nodes made inside as coming from these layers of the user's model."""
     return setting(current_origin, layers)
+
+
+def in_trip(trip: Size) -> AbstractContextManager[object]:
+    """Mark what is built inside as belonging to this trip of a loop."""
+    return setting(current_trips, (*current_trips.get(), trip))
 
 
 def layer(name: str, kind: str) -> AbstractContextManager[object]:

@@ -11,7 +11,7 @@ from nnkiln.ir import control, ops, sizes, tensor
 from nnkiln.ir.control import UNBOUNDED, Part
 from nnkiln.ir.sizes import Size
 from nnkiln.ir.static import known
-from nnkiln.ir.tracing import collecting_effects, current_max_length
+from nnkiln.ir.tracing import collecting_effects, current_max_length, in_trip
 from nnkiln.ir.types import I64
 from nnkiln.ir.values import Value, apply, lift, literal, size_value
 from nnkiln.nn import lengths, lists
@@ -74,7 +74,8 @@ class Loop:
         goes_on = self.starts
         while answer := lengths.formula_of(_within(goes_on, len(scanned), self.limit)):
             require(answer == 1 and len(scanned) < _MAX_UNROLLED, "it cannot be unrolled")
-            goes_on, following, parts = self.body(len(scanned), carried)
+            with in_trip(len(scanned)):
+                goes_on, following, parts = self.body(len(scanned), carried)
             carried = list(following)
             scanned.append(parts)
         require(answer == 0 and scanned, "it cannot be unrolled")
@@ -110,7 +111,8 @@ class _Builder:
 
         def goes_on(trip: Size) -> Value:
             unknown = apply(ops.Input("any", control.FLAG))
-            return loop.goes_on(trip, after) if loop.goes_on else unknown
+            with in_trip(trip):
+                return loop.goes_on(trip, after) if loop.goes_on else unknown
 
         self.trips = trip_count(loop.starts, loop.limit, goes_on)
         self.is_capped = False

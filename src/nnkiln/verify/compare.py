@@ -19,6 +19,7 @@ from nnkiln.frontends.options import EVERY_TENSOR
 from nnkiln.frontends.outline import Layer, Outline
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import Array
+from nnkiln.ir.values import Value
 from nnkiln.runtime.evidence import Evidence, Strength, assess
 from nnkiln.runtime.runner import Runner
 from nnkiln.support import progress
@@ -99,7 +100,10 @@ class Comparison:
         if oracle := oracle_for(self._source.format, self._options):
             try:
                 asked = partial(self._asked, oracle)
-                yield self._verdict(oracle.name, asked, asked)
+                if self._model.draws:
+                    yield self._verdict_without_draws(oracle.name, asked)
+                else:
+                    yield self._verdict(oracle.name, asked, asked)
             except NoAnswerError as error:
                 yield Verdict(oracle.name, skipped=str(error))
 
@@ -125,6 +129,15 @@ class Comparison:
             with progress.stage("looking for the first layer that differs"):
                 culprit = self._culprit(reference, outputs)
         return Verdict(name, outputs, layers, culprit, flaws=flaws, is_conclusive=is_conclusive)
+
+    def _verdict_without_draws(self, name: str, reference: Engine) -> Verdict:
+        """Another runtime draws other numbers. So only the layers are compared, on its numbers."""
+        layers, _ = self._layer_by_layer(reference)
+        drawn = _drawn(self._loaded((EVERY_TENSOR,))) if layers else set()
+        layers = {tensor: found for tensor, found in layers.items() if tensor not in drawn}
+        if not layers:
+            raise NoAnswerError("it draws other random numbers")
+        return Verdict(name, {}, layers, self._first_in(layers))
 
     def _differences(self, reference: Engine, exposed: Exposed) -> tuple[Differences, bool]:
         """The outputs' differences, and whether they pass with no allowance for rounding noise."""
@@ -241,3 +254,14 @@ class Comparison:
     @cached_property
     def _outline(self) -> Outline:
         return self._source.outline(self._options)
+
+
+def _drawn(model: Model) -> set[str]:
+    """The outputs that depend on the random generator other than through another output."""
+    shown = model.graph.outputs[: len(model.outputs)]
+    hidden, reached, is_shown = {model.graph.inputs[-1]}, set[Value](), set(shown)
+    for node in model.graph.nodes:
+        if not hidden.isdisjoint(node.args):
+            reached.update(node.results)
+            hidden.update(value for value in node.results if value not in is_shown)
+    return {port.name for port, value in zip(model.outputs, shown, strict=True) if value in reached}

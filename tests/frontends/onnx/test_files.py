@@ -119,12 +119,12 @@ def test_all_that_is_unsupported_is_listed_at_once():
             y = Relu<shiny=1>(h)
         }
         <domain: "local", opset_import: ["" : 18]>
-        F (x) => (y) { y = RandomNormalLike(x) }""")
+        F (x) => (y) { y = OptionalGetElement(o) o = Optional(x) }""")
     )
     for part in [
         "com.example.Fancy (a custom operator), at node 'a' and 1 more",
         "StringNormalizer (strings are not supported)",
-        "RandomNormalLike (a compiled model draws no random numbers)",
+        "Optional (optional values are not supported)",
         "element type string, at input 'words'",
         "element type bfloat16, at node 'h'",
         "an input of sequence type, at input 'list'",
@@ -180,4 +180,4 @@ def test_the_list_of_operators():
     assert notes["Conv"] == "opset 7 on"
     assert notes["Attention"] == "opset 23 on"
     assert notes["TfIdfVectorizer"] == "opset 9 on; integers only"
-    assert not {"Optional", "Bernoulli", "StringConcat"} & notes.keys()
+    assert not {"Optional", "StringConcat"} & notes.keys()

@@ -18,9 +18,6 @@ _REASONS = {
     "Optional": "optional values are not supported",
     "String": "strings are not supported",
     "Regex": "strings are not supported",
-    "Random": "a compiled model draws no random numbers",
-    "Bernoulli": "a compiled model draws no random numbers",
-    "Multinomial": "a compiled model draws no random numbers",
 }
 """The reason for refusing an operator without a rule, keyed by a part of its name."""
 

@@ -184,6 +184,7 @@ _OPTIONS = {
         f"dilation_d_factor:i32=1 {_DILATIONS}",
     ),
     111: ("VarHandleOptions", "container:string shared_name:string"),
+    114: ("RandomOptions", "seed:i64 seed2:i64"),
     115: ("BucketizeOptions", "boundaries:[f32]"),
     116: ("GeluOptions", "approximate:bool"),
 }

@@ -295,6 +295,24 @@ int32_t i32_shr_round(int32_t a, int32_t b)
     return (a >> places) + ((a & mask) > (mask >> 1) + (a < 0));
 }
 
+/* The first word of Threefry-2x32-20: random bits, from a key and a counter of two words each. */
+int32_t i32_threefry(int32_t key0, int32_t key1, int32_t count0, int32_t count1)
+{
+    static const uint8_t turns[8] = {13, 15, 26, 6, 17, 29, 16, 24};
+    const uint32_t keys[3] = {(uint32_t)key0, (uint32_t)key1, (uint32_t)(key0 ^ key1 ^ 0x1BD11BDA)};
+    uint32_t a = (uint32_t)count0, b = (uint32_t)count1;
+    for (unsigned group = 0; group < 5; group++) {
+        a += keys[group % 3];
+        b += keys[(group + 1) % 3] + group;
+        for (unsigned step = 0; step < 4; step++) {
+            const int turn = turns[group % 2 * 4 + step];
+            a += b;
+            b = (b << turn | b >> (32 - turn)) ^ a;
+        }
+    }
+    return (int32_t)(a + keys[2]);
+}
+
 int32_t i32_clz(int32_t a)
 {
     int32_t zeros = 32;

@@ -421,6 +421,35 @@ i32xN i32xN_shr_round(i32xN a, i32xN b)
     return i32xN_select(i32xN_lt(half, i32xN_and(a, mask)), i32xN_add(down, one), down);
 }
 
+/* a with its bits rotated to the left, by 1..31 places. */
+i32xN i32xN_rotate(i32xN a, int places)
+{
+    const i32xN low = i32xN_splat((int32_t)(((uint32_t)1 << places) - 1));
+    return i32xN_or(i32xN_shl(a, i32xN_splat(places)), i32xN_and(i32xN_shr(a, i32xN_splat(32 - places)), low));
+}
+
+/* The first word of Threefry-2x32-20: random bits, from a key and a counter of two words each. */
+i32xN i32xN_threefry(i32xN key0, i32xN key1, i32xN a, i32xN b)
+{
+    i32xN key2 = i32xN_xor(i32xN_xor(key0, key1), i32xN_splat(0x1BD11BDA));
+    for (int group = 0; group < 5; group++) {
+        const i32xN used = key0;
+        b = i32xN_add(i32xN_add(b, key1), i32xN_splat(group));
+        a = i32xN_add(i32xN_add(a, key0), b);
+        b = i32xN_xor(i32xN_rotate(b, group % 2 ? 17 : 13), a);
+        a = i32xN_add(a, b);
+        b = i32xN_xor(i32xN_rotate(b, group % 2 ? 29 : 15), a);
+        a = i32xN_add(a, b);
+        b = i32xN_xor(i32xN_rotate(b, group % 2 ? 16 : 26), a);
+        a = i32xN_add(a, b);
+        b = i32xN_xor(i32xN_rotate(b, group % 2 ? 24 : 6), a);
+        key0 = key1;
+        key1 = key2;
+        key2 = used;
+    }
+    return i32xN_add(a, key0);
+}
+
 /* ---- In place of scalar helpers, at the widest width ---- */
 
 /* The first position from `at` on whose key is below the limit, or n. */

@@ -11,6 +11,7 @@ from nnkiln.frontends.onnx.rules import (  # noqa: F401 (each module registers i
     normalization,
     packed,
     quantized,
+    random,
     recurrent,
     reductions,
     resize,

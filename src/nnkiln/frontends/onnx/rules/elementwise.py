@@ -9,12 +9,9 @@ from functools import partial, reduce
 import numpy as np
 
 from nnkiln.frontends.onnx.arguments import (
-    Int,
     Scalar,
-    Setting,
     Site,
     choice,
-    numbers,
     one_of,
     scalar,
 )
@@ -202,23 +199,6 @@ def identity(x: Datum) -> Datum:
 @onnx_op("OptionalHasElement")
 def optional_has_element(x: Value | None = None) -> Value:
     return literal(x is not None, BOOL)
-
-
-@onnx_op("Dropout", limits="no random draws")
-def dropout(
-    x: Value,
-    ratio: Setting | float = 0.5,
-    training_mode: Int = 0,
-    *,
-    seed: int = 0,
-    site: Site,
-) -> tuple[Value, Value]:
-    require(
-        not training_mode or (isinstance(ratio, Value) and not numbers(ratio).any()),
-        "in training mode it draws random numbers, which a compiled model cannot",
-        "export the model in evaluation mode, or remove this node's input training_mode",
-    )
-    return x, tensor.full(x.shape, 1, BOOL if site.opset >= 10 else x.dtype)
 
 
 @onnx_op("Gelu")

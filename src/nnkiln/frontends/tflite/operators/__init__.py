@@ -10,6 +10,7 @@ from nnkiln.frontends.tflite.operators import (  # noqa: F401 (importing them re
     linear,
     lstm,
     movement,
+    random,
     recurrent,
     reductions,
     spectra,
