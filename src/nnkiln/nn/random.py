@@ -121,13 +121,13 @@ def _fraction(key: Value, shape: Sequence[Size], dtype: DType, first_word: int =
     positions = tensor.iota(sizes.product(shape), I32).reshape(shape)
 
     def bits(word: int, count: int) -> Value:
-        return _hashed(key, positions, word) & (2**count - 1)
+        return _hashed(key, positions, word) & ((1 << count) - 1)
 
     if dtype == F64:
         high, low = bits(first_word, 26).astype(F64), bits(first_word + 1, 27).astype(F64)
         return (high * 2.0**27 + low) * 2.0**-53
     count = int(np.finfo(dtype).nmant) + 1
-    return (bits(first_word, count).astype(F32) * 2.0**-count).astype(dtype)
+    return (bits(first_word, count).astype(F32) * math.ldexp(1, -count)).astype(dtype)
 
 
 def _hashed(key: Value, a: Value, b: Liftable) -> Value:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 
 from nnkiln.frontends.onnx.arguments import Ints, Scalar, Setting, Site
+from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.registry import onnx_op
-from nnkiln.frontends.onnx.tensors import element_type
 from nnkiln.ir import control, tensor
 from nnkiln.ir.types import BOOL, F32, I32, I64
 from nnkiln.ir.values import Value, lift
