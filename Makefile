@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/digits
 
-.PHONY: demo test lint compilers clean
+.PHONY: demo test lint compilers large clean
 
 demo: $(VENV)/.installed
 	$(BIN)/nnkiln compile examples/digits/digits.onnx -o $(DEMO) --name digits --embed
@@ -25,6 +25,10 @@ lint: $(VENV)/.installed-dev
 # Old and new C compilers at every level of optimisation. ONLY="--share gcc-10" runs a part.
 compilers: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python tools/check_compilers.py $(ONLY)
+
+# Models of more than 4 GB. It needs 5 GB of memory, and as much room for temporary files.
+large: $(VENV)/.installed-dev
+	NNKILN_TESTS_LARGE_MB=4800 $(BIN)/pytest -q tests/driver/test_large_files.py
 
 clean:
 	rm -rf build dist $(VENV)

@@ -115,7 +115,8 @@ def test_the_entries_used_longest_ago_are_evicted(monkeypatch):
         os.utime(path, (age, age))
     fetch("a")
     fetch("c")
-    fetch("too large", 2_000_000)
+    with pytest.warns(nnkiln.NnkilnWarning, match="takes 2 MB.*NNKILN_CACHE_MB"):
+        fetch("too large", 2_000_000)
     assert [path.name for path in entries()] == ["a.build", "c.build", "not ours"]
 
 

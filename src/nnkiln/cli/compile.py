@@ -14,8 +14,8 @@ import typer
 from nnkiln.cli import feedback
 from nnkiln.cli.options import ModelFile, option, with_options
 from nnkiln.driver.options import TO_PACKAGE, Options
+from nnkiln.support import files
 from nnkiln.support.errors import require
-from nnkiln.support.files import attempting
 
 if TYPE_CHECKING:
     from nnkiln.backend.package.bundle import Bundle, Part
@@ -57,7 +57,8 @@ def compile(
     if output_dir:
         feedback.say(compile_report.as_text(*generate(options, output_dir), options.library))
     elif stdout:
-        _print(prepare(options), stdout)
+        with files.mapping():
+            _print(prepare(options), stdout)
 
 
 def _print(bundle: Bundle, part: Part) -> None:
@@ -65,6 +66,7 @@ def _print(bundle: Bundle, part: Part) -> None:
     require(is_fit, "the parameters are binary", "send them to a file or a pipe")
     # A pipe cannot seek, and the parameter file's header is written last.
     bundle.write_part(part, buffer := io.BytesIO())
-    with attempting("write to standard output"):
+    files.check_unchanged()
+    with files.attempting("write to standard output"):
         sys.stdout.buffer.write(buffer.getbuffer())
         sys.stdout.buffer.flush()

@@ -69,7 +69,7 @@ def export(
             "give nothing but -o and --gnam-version",
         )
         with located(source.label):
-            written = file.write(plugin.conform(file.read(source.data), version), version)
+            written = file.write(plugin.conform(file.read(bytes(source.data)), version), version)
         report = list(_describe_order(loaded, file.read_header(written)))
     elif calibration is None:
         raise NnkilnError(

@@ -31,7 +31,7 @@ class Findings:
 
 def examine(source: Source, options: Options) -> Findings:
     """A file that cannot be read at all is an error, and so is an option that does not fit it."""
-    if source.data.startswith(params.MAGIC):
+    if source.starts_with(params.MAGIC):
         with located(source.label):
             layout = params.read(memoryview(source.data))
         return Findings(layout=layout, layers=layers_of(layout.description))

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 @with_options(TO_COMPILE)
+@files.mapping()
 def inspect(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A model or a parameter file.")],
     options: Options,
@@ -42,13 +43,14 @@ def inspect(
     source, extra, as_text = options.open(), {}, not (as_json or html)
     if html:
         files.check_output(html, _companions(source, options))
-    if source.data.startswith(MAGIC):
+    if source.starts_with(MAGIC):
+        data = bytes(source.data)
         with located(source.label):
             if as_text:
                 # One after the other, so that a truncated file still shows its header.
-                feedback.answer(f"{gnam_report.header_text(source.data)}\n")
-                feedback.answer(f"{gnam_report.body_text(source.data)}\n")
-            extra["gnam"] = gnam_report.as_data(source.data)
+                feedback.answer(f"{gnam_report.header_text(data)}\n")
+                feedback.answer(f"{gnam_report.body_text(data)}\n")
+            extra["gnam"] = gnam_report.as_data(data)
 
     found = findings.examine(source, options)
     if html:

@@ -19,7 +19,8 @@ from nnkiln.runtime.compiled import CompiledRunner
 from nnkiln.runtime.interpreted import InterpretedRunner
 from nnkiln.runtime.library import Library, digest
 from nnkiln.runtime.runner import Runner
-from nnkiln.support.errors import require
+from nnkiln.support import files
+from nnkiln.support.errors import NnkilnError, require
 from nnkiln.support.limits import within_memory
 from nnkiln.toolchain import cache
 from nnkiln.toolchain.compilers import find_compiler, version_of
@@ -51,6 +52,7 @@ def anywhere(options: Options) -> Runner:
     return EmulatedRunner(compile_program(options.open(), options))
 
 
+@files.mapping()
 def _library(options: Options) -> Library:
     source = options.open()
     # Try the main file's key first: listing the other files needs the frontend, a slow import.
@@ -70,13 +72,14 @@ def _build(source: Source, options: Options, folder: Path) -> None:
     from nnkiln.driver import pipeline
 
     library.build(pipeline.compile_program(source, options), folder)
+    files.check_unchanged()
 
 
 def _key(source: Source, options: Options) -> str:
     """The cache key: a hash of all that a build depends on, except the model's other files."""
     compiler = find_compiler()
     return _hashed(
-        hashlib.sha256(source.data).digest(),
+        files.sha256(source.data),
         options.values(TO_COMPILE),
         compiler.command,
         version_of(compiler),
@@ -89,8 +92,8 @@ def _key(source: Source, options: Options) -> str:
 def _key_with_companions(key: str, companions: list[Path]) -> str:
     digests = {}
     for number, path in enumerate(companions):
-        with suppress(OSError):  # The frontend will report an unreadable file.
-            digests[number] = digest(path)
+        with suppress(NnkilnError):  # The frontend will report an unreadable file.
+            digests[number] = files.file_sha256(path)
     return _hashed(key, len(companions), digests)
 
 

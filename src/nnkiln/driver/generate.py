@@ -18,6 +18,7 @@ from nnkiln.support.errors import located, require
 from nnkiln.toolchain.commands import Commands
 
 
+@files.mapping()
 def generate(options: Options, folder: Path) -> tuple[Bundle, list[Path]]:
     """Compile the model into `folder`. Returns the bundle and the files written."""
     destination = Destination(folder, options)
@@ -53,6 +54,7 @@ def deliver(bundle: Bundle, destination: Destination) -> list[Path]:
     """Write the files and return their paths. Old files are replaced once all are complete."""
     with files.staged(destination.folder) as stage:
         bundle.write(stage)
+        files.check_unchanged()
         if kind := destination.options.library:
             _build_library(Commands(bundle, stage), kind)
         destination.check()  # again, since much time may have passed

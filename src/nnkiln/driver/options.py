@@ -64,7 +64,7 @@ class Options(ModelOptions, CodeOptions, PackageOptions):
 
     def open(self) -> detect.Source:
         if isinstance(self.model, Path):
-            return detect.Source(files.read(self.model), self.model)
+            return detect.Source(files.contents(self.model), self.model)
         return detect.Source(self.model, None)
 
     def load(self) -> Model:

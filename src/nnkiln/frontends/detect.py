@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar, cast
 
 from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
-from nnkiln.support import progress
+from nnkiln.support import files, progress
 from nnkiln.support.errors import NnkilnError, located, require, warn
 from nnkiln.support.limits import folding_budget, within_memory
 
@@ -27,14 +27,16 @@ AnyOptions = TypeVar("AnyOptions", bound=ModelOptions)
 class Frontend(Protocol):
     """What the package of each format provides."""
 
-    def recognizes(self, data: bytes, /) -> bool: ...
+    def recognizes(self, data: files.Contents, /) -> bool: ...
 
-    def load(self, data: bytes, path: Path | None, options: ModelOptions, /) -> Model: ...
+    def load(self, data: files.Contents, path: Path | None, options: ModelOptions, /) -> Model: ...
 
-    def outline(self, data: bytes, path: Path | None, options: ModelOptions, /) -> Outline: ...
+    def outline(
+        self, data: files.Contents, path: Path | None, options: ModelOptions, /
+    ) -> Outline: ...
 
     def companions(
-        self, data: bytes, path: Path | None, options: ModelOptions, /
+        self, data: files.Contents, path: Path | None, options: ModelOptions, /
     ) -> list[Path]: ...
 
 
@@ -95,7 +97,7 @@ _FOREIGN = (
 class Source:
     """A model's bytes, and the file that they come from. A model without a file is ONNX."""
 
-    data: bytes
+    data: files.Contents
     path: Path | None
 
     @cached_property
@@ -115,6 +117,9 @@ class Source:
             if format.frontend.recognizes(self.data):
                 return format
         raise _diagnosis(self.data, suffix)
+
+    def starts_with(self, magic: bytes) -> bool:
+        return self.data[: len(magic)] == magic
 
     @property
     def label(self) -> str:
@@ -172,14 +177,14 @@ class Source:
             return self.format.frontend.companions(self.data, self.path, options)
 
 
-def refuse_failed_download(data: bytes, wanted: str) -> None:
+def refuse_failed_download(data: files.Contents, wanted: str) -> None:
     """Refuse a Git LFS pointer or a web page, where there should be `wanted`."""
     if error := _mistaken(data, wanted, _FAILED_DOWNLOADS):
         raise error
 
 
 def _mistaken(
-    data: bytes, wanted: str, kinds: Iterable[tuple[bytes, str, str]]
+    data: files.Contents, wanted: str, kinds: Iterable[tuple[bytes, str, str]]
 ) -> NnkilnError | None:
     for start, what, hint in kinds:
         if re.match(start, data[:4096], re.DOTALL):
@@ -187,7 +192,7 @@ def _mistaken(
     return None
 
 
-def _diagnosis(data: bytes, suffix: str) -> NnkilnError:
+def _diagnosis(data: files.Contents, suffix: str) -> NnkilnError:
     if error := _mistaken(data, "a model", _FOREIGN):
         return error
     for format in FORMATS:

@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 
 
 def identity(
-    data: bytes, companions: Iterable[Path], options: ModelOptions, states: Iterable[State]
+    data: files.Contents, companions: Iterable[Path], options: ModelOptions, states: Iterable[State]
 ) -> int:
     """Hash the files and options. Shapes and signatures count only through the `states`."""
     pinned = {name: np.asarray(value, "<f8").tobytes() for name, value in options.constants.items()}
     facts = [
-        hashlib.sha256(data).hexdigest(),
-        sorted(map(_file_digest, companions)),
+        files.sha256(data).hex(),
+        sorted(files.file_sha256(path).hex() for path in companions),
         sorted(options.state.items()),
         sorted((name, hashlib.sha256(numbers).hexdigest()) for name, numbers in pinned.items()),
         [(_hashed_name(x.name, data), x.initial.dtype.name, x.initial.shape) for x in states],
@@ -38,16 +38,11 @@ def identity(
     return int.from_bytes(digest[:8], "little", signed=True)
 
 
-def _hashed_name(name: str, data: bytes) -> str:
+def _hashed_name(name: str, data: files.Contents) -> str:
     r"""Frontends escape a non-UTF-8 byte like `\xe4`, but the hash is defined with U+FFFD there."""
 
     def replaced(escapes: re.Match[str]) -> str:
         return bytes.fromhex(escapes[0].replace("\\x", "")).decode(errors="replace")
 
-    is_escaped = "\\x" in name and name.encode() not in data
+    is_escaped = "\\x" in name and data.find(name.encode()) < 0
     return re.sub(r"(\\x[89a-f][0-9a-f])+", replaced, name) if is_escaped else name
-
-
-def _file_digest(path: Path) -> str:
-    with files.attempting(f"read {path}"), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

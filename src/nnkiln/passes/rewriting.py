@@ -10,6 +10,7 @@ from nnkiln.ir.control import Control
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.tracing import collecting_effects, current_origin
 from nnkiln.ir.values import Node, Value, in_order, next_serial
+from nnkiln.support import files
 
 
 class Uses:
@@ -61,6 +62,7 @@ class _Rewriter:
         # Discard any run-time check that a rule adds: the graph already has an equivalent one.
         with collecting_effects():
             for node in graph.nodes:
+                files.release_pages()  # of the weights that rules have looked at
                 rebuilt = self._rebuilt(node)
                 if not node.results:
                     effects.append(rebuilt)

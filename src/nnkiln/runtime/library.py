@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from nnkiln.backend.package.templating import template
 from nnkiln.formats.nnmp import params
 from nnkiln.ir.types import Array
@@ -67,7 +69,9 @@ def load(folder: Path) -> Library:
         warnings = json.loads((folder / _WARNINGS).read_bytes())
     except ValueError as error:
         raise NnkilnError(f"{folder / _WARNINGS} is damaged") from error
-    return Library(functions, data, params.read(data.data), warnings)
+    return Library(
+        functions, np.frombuffer(data, np.uint8), params.read(memoryview(data)), warnings
+    )
 
 
 def digest(path: Path) -> bytes:

@@ -15,10 +15,11 @@ from nnkiln.support.errors import NnkilnError, require
 _HUGE_PAGE = 2 << 20
 
 
-def mapped(path: Path) -> Array:
+def mapped(path: Path) -> mmap.mmap:
     """A file mapped read-only, so that all runners share it. A copy in huge pages is no faster."""
     require(path.stat().st_size, f"{path} is empty")
-    return np.memmap(path, np.uint8, "r")
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def allocate(size: int) -> Array:

@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeVar
 
 import platformdirs
 
-from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.errors import NnkilnError, require, warn
 from nnkiln.support.files import attempting
 
 T = TypeVar("T")
@@ -61,6 +61,11 @@ def add(key: str, build: Callable[[Path], None], open: Callable[[Path], T]) -> T
     with attempting(f"build the model in {entry.parent}", hint), _staging_folder() as name:
         build(Path(name))
         opened = open(Path(name))
+        if 0 < max_bytes < (size := _bytes_in(Path(name))):
+            warn(
+                f"the build takes {(size >> 20) + 1} MB, which is too much for the cache, so it "
+                "will be made again each time; set NNKILN_CACHE_MB higher to keep it"
+            )
         with suppress(OSError):
             Path(name).rename(entry)
     _evict(max_bytes)
@@ -106,9 +111,12 @@ def _listed(suffix: str) -> list[Entry]:
     with suppress(OSError):
         for path in folder().glob(f"*{suffix}"):
             with suppress(OSError):
-                size = sum(file.stat().st_size for file in path.iterdir())
-                found.append(Entry(path.stat().st_mtime, size, path))
+                found.append(Entry(path.stat().st_mtime, _bytes_in(path), path))
     return sorted(found, reverse=True)
+
+
+def _bytes_in(entry: Path) -> int:
+    return sum(file.stat().st_size for file in entry.iterdir())
 
 
 def _evict(max_bytes: int) -> None:

@@ -22,6 +22,7 @@ from nnkiln.formats.nnmp.description import (
 )
 from nnkiln.formats.nnmp.params import Layout
 from nnkiln.ir.sizes import round_up
+from nnkiln.support import files
 
 
 def layout_of(plan: Plan) -> Layout:
@@ -74,6 +75,7 @@ def weights(plan: Plan, layout: Layout) -> Iterator[memoryview]:
     """The packed weights with the padding between them, a block at a time."""
     end = 0
     for block in plan.blocks:
+        files.release_pages()
         data = np.ascontiguousarray(block.data())
         assert data.nbytes == block.size, f"{data.nbytes} bytes were packed for {block}"
         yield memoryview(bytes(block.offset - end))

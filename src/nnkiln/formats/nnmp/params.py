@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 from nnkiln.formats.nnmp import records
 from nnkiln.formats.nnmp.description import Description
 from nnkiln.ir.sizes import round_up
+from nnkiln.support import files
 from nnkiln.support.errors import require
 
 MAGIC = b"NNMP"
@@ -95,10 +96,17 @@ def read(data: memoryview) -> Layout:
     require(
         preamble.header_bytes <= start <= end <= size
         and zlib.crc32(data[_CHECKED_FROM:start]) == preamble.checksum
-        and zlib.crc32(data[start:end]) == preamble.weights_checksum,
+        and _crc32(data[start:end]) == preamble.weights_checksum,
         "the file is damaged: its checksum is wrong",
         _COPY_AGAIN,
     )
     record_bytes = preamble.header_bytes - _PREAMBLE.size
     description = records.decode(Description, bytes(data[:start]), _PREAMBLE.size, record_bytes)
     return Layout(preamble, description)
+
+
+def _crc32(data: memoryview) -> int:
+    crc = 0
+    for chunk in files.chunks(data):
+        crc = zlib.crc32(chunk, crc)
+    return crc

@@ -16,24 +16,26 @@ from nnkiln.support import files
 from nnkiln.support.errors import located
 
 
-def recognizes(data: bytes) -> bool:
+def recognizes(data: files.Contents) -> bool:
     return reader.is_caffemodel(data)
 
 
-def load(data: bytes, path: Path | None, options: ModelOptions) -> Model:
+def load(data: files.Contents, path: Path | None, options: ModelOptions) -> Model:
     weights = reader.read_weights(data)
     with _definition(data, path, options) as net:
         return import_net(net, weights, options)
 
 
-def outline(data: bytes, path: Path | None, options: ModelOptions) -> Outline:
+def outline(data: files.Contents, path: Path | None, options: ModelOptions) -> Outline:
     weights = reader.read_weights(data)
     with _definition(data, path, options) as net:
         return listing.outline_of(deployment_of(net, weights)[0])
 
 
 @contextmanager
-def _definition(data: bytes, path: Path | None, options: ModelOptions) -> Iterator[reader.Net]:
+def _definition(
+    data: files.Contents, path: Path | None, options: ModelOptions
+) -> Iterator[reader.Net]:
     """Yield the net's definition. If that is a prototxt, errors in the block name its file."""
     match companions(data, path, options):
         case [prototxt]:
@@ -44,7 +46,7 @@ def _definition(data: bytes, path: Path | None, options: ModelOptions) -> Iterat
             yield reader.read_caffemodel(data)
 
 
-def companions(data: bytes, path: Path | None, options: ModelOptions) -> list[Path]:
+def companions(data: files.Contents, path: Path | None, options: ModelOptions) -> list[Path]:
     if options.prototxt is not None:
         return [options.prototxt]
     beside = (path.with_suffix(suffix) for suffix in (".prototxt", ".PROTOTXT")) if path else ()

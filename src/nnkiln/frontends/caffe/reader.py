@@ -16,6 +16,7 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from nnkiln.frontends.caffe.schema import FIELDS, OLD_TYPES, PARTLY_READ, new_message
+from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError, require
 
 Record: TypeAlias = dict[str, Any]
@@ -63,7 +64,7 @@ class Saved(NamedTuple):
     blobs: Blobs
 
 
-def is_caffemodel(data: bytes) -> bool:
+def is_caffemodel(data: files.Contents) -> bool:
     """Whether `data` parses as a net with layers, or is damaged but starts like one."""
     try:
         layers = _layers_of(_decoded("Weights", data))
@@ -72,13 +73,13 @@ def is_caffemodel(data: bytes) -> bool:
     return any(layer.HasField("type") or _named(layer).blobs for layer in layers)
 
 
-def read_weights(data: bytes) -> list[Saved]:
+def read_weights(data: files.Contents) -> list[Saved]:
     """The layers that have any blobs, in the order of the file."""
     layers = map(_named, _layers_of(_decoded("Weights", data)))
     return [Saved(_text(layer.name), layer.blobs) for layer in layers if layer.blobs]
 
 
-def read_caffemodel(data: bytes) -> Net:
+def read_caffemodel(data: files.Contents) -> Net:
     net = _decoded("Net", data)
     unknown = {at: list(_unknown_numbers(layer, "")) for at, layer in enumerate(_layers_of(net))}
     return _as_net(net, {}, unknown)
@@ -107,10 +108,10 @@ def describe_unknown(unknown: list[str]) -> tuple[str, ...]:
     )
 
 
-def _decoded(kind: str, data: bytes) -> Any:
+def _decoded(kind: str, data: files.Contents) -> Any:
     message = new_message(kind)
     try:
-        message.ParseFromString(data)
+        message.ParseFromString(memoryview(data))
     except DecodeError as error:
         raise NnkilnError(
             "the Caffe model is cut short or damaged", "copy or download it again"

@@ -10,21 +10,22 @@ from nnkiln.frontends.gnam.importer import import_network
 from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
+from nnkiln.support import files
 
 
-def recognizes(data: bytes) -> bool:
-    return data.startswith(binary.MAGIC)
+def recognizes(data: files.Contents) -> bool:
+    return data[: len(binary.MAGIC)] == binary.MAGIC
 
 
-def load(data: bytes, path: Path | None, options: ModelOptions) -> Model:
-    return import_network(file.read(data), options)
+def load(data: files.Contents, path: Path | None, options: ModelOptions) -> Model:
+    return import_network(file.read(bytes(data)), options)
 
 
-def outline(data: bytes, path: Path | None, options: ModelOptions) -> Outline:
-    return listing.outline_of(file.read(data))
+def outline(data: files.Contents, path: Path | None, options: ModelOptions) -> Outline:
+    return listing.outline_of(file.read(bytes(data)))
 
 
-def companions(data: bytes, path: Path | None, options: ModelOptions) -> list[Path]:
+def companions(data: files.Contents, path: Path | None, options: ModelOptions) -> list[Path]:
     return []
 
 

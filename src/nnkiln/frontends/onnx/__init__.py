@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
 from nnkiln.frontends.onnx import graphs, listing, support
 from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.importer import Scope
+from nnkiln.frontends.onnx.parsing import parsed, skeleton
 from nnkiln.frontends.onnx.support import supported
 from nnkiln.frontends.onnx.tensors import Storage
 from nnkiln.frontends.options import ModelOptions
@@ -20,19 +20,20 @@ from nnkiln.frontends.outline import Outline
 from nnkiln.ir.model import Model
 from nnkiln.ir.values import Value
 from nnkiln.nn.lists import tensors
-from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support import files
+from nnkiln.support.errors import require
 
 __all__ = ["companions", "load", "outline", "recognizes", "supported"]
 
 
-def recognizes(data: bytes) -> bool:
+def recognizes(data: files.Contents) -> bool:
     """A model starts with field 1, its IR version, and goes on with another of its fields."""
     fields = onnx.ModelProto.DESCRIPTOR.fields_by_number
     return len(data) > 2 and data[0] == 0x08 and 0 < data[1] < 0x80 and data[2] >> 3 in fields
 
 
-def load(data: bytes, path: Path | None, options: ModelOptions) -> Model:
-    proto, storage = _parsed(data), Storage.beside(path)
+def load(data: files.Contents, path: Path | None, options: ModelOptions) -> Model:
+    proto, storage = parsed(data), Storage.of(data, path)
     _check_form(proto)
     graph, outputs = proto.graph, support.check(proto, options.output_tensors)
     # An input that has an initialiser is a weight, unless the user has another use for it.
@@ -61,29 +62,18 @@ def _in_file_order(kinds: Mapping[str, str], graph: onnx.GraphProto) -> dict[str
     return {name: kinds[name] for name in sorted(kinds, key=positions.__getitem__)}
 
 
-def outline(data: bytes, path: Path | None, options: ModelOptions) -> Outline:
-    proto = _parsed(data)
+def outline(data: files.Contents, path: Path | None, options: ModelOptions) -> Outline:
+    proto = parsed(data)
     _check_form(proto)
     return listing.outline_of(proto.graph)
 
 
-def companions(data: bytes, path: Path | None, options: ModelOptions) -> list[Path]:
+def companions(data: files.Contents, path: Path | None, options: ModelOptions) -> list[Path]:
     """The files of external data."""
-    if b"\x0a\x08location" not in data:
+    if b"\x0a\x08location" not in skeleton(data):
         return []
-    storage, tensors = Storage.beside(path), graphs.all_tensors(_parsed(data))
+    storage, tensors = Storage.of(data, path), graphs.all_tensors(parsed(data))
     return sorted({storage.file_of(t) for t in tensors if t.data_location == t.EXTERNAL})
-
-
-def _parsed(data: bytes) -> onnx.ModelProto:
-    try:
-        proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
-    except DecodeError as error:
-        raise NnkilnError(
-            "the file starts as an ONNX model, but is truncated or damaged",
-            "download or export it again",
-        ) from error
-    return proto
 
 
 def _check_form(proto: onnx.ModelProto) -> None:

@@ -12,7 +12,9 @@ import onnx
 from onnx import SparseTensorProto, TensorProto
 
 from nnkiln.frontends.onnx.element_types import SUB_BYTE_TYPES, element_type, type_name
-from nnkiln.ir.types import U8, Array, DType
+from nnkiln.frontends.onnx.parsing import referred
+from nnkiln.ir.types import U8, Array
+from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError, require
 from nnkiln.support.limits import MAX_EVALUATED_BYTES
 
@@ -23,11 +25,13 @@ class Storage:
 
     folders: tuple[Path, ...]
     """External data is named relative to the first, and has to lie within one of them."""
+    model: files.Contents = b""
+    """The model's file, in which `parsing` has left the large tensors."""
 
     @classmethod
-    def beside(cls, model: Path | None) -> Storage:
+    def of(cls, model: files.Contents, path: Path | None) -> Storage:
         """Also allows the folder of a link's target: download caches link both files into one."""
-        return cls(() if model is None else (model.parent, model.resolve().parent))
+        return cls(() if path is None else (path.parent, path.resolve().parent), model)
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if isinstance(tensor, SparseTensorProto):
@@ -38,13 +42,13 @@ class Storage:
         damaged = f"the data of tensor '{tensor.name}' does not fit its type, {type}{shape}"
         require(min(shape, default=0) >= 0, damaged)
         try:
-            if tensor.data_location != TensorProto.EXTERNAL:
+            size = (count * narrow.bits + 7) // 8 if narrow else count * dtype.itemsize
+            if (data := self._raw_data(tensor, size)) is None:
                 array = onnx.numpy_helper.to_array(tensor).astype(dtype, copy=False)
             elif narrow:
-                data = self._external(tensor, U8, (count * narrow.bits + 7) // 8)
                 array = narrow.unpacked(data, count).reshape(shape)
             else:
-                array = self._external(tensor, dtype, count).reshape(shape)
+                array = data.view(dtype.newbyteorder("<")).reshape(shape)
         except ValueError as error:
             raise NnkilnError(damaged) from error
         return array.view(np.uint8) != 0 if dtype.kind == "b" else array
@@ -71,10 +75,23 @@ class Storage:
             raise NnkilnError(f"{about}, which cannot be reached: {error}") from error
         return file
 
-    def _external(self, tensor: TensorProto, dtype: DType, count: int) -> Array:
+    def _raw_data(self, tensor: TensorProto, size: int) -> Array | None:
+        """The bytes of a tensor that does not hold them itself, which are to be `size` many.
+
+        They are a view if their file is mapped, and may then lack their type's alignment. Otherwise
+        they are a copy, so that the rest of the file can be freed.
+        """
+        files.release_pages()
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._external(tensor, size)
+        if (place := referred(tensor)) is None:
+            return None
+        data = np.frombuffer(self.model, U8)[place]
+        return data.copy() if isinstance(self.model, bytes) else data
+
+    def _external(self, tensor: TensorProto, needed: int) -> Array:
         file, entries = self.file_of(tensor), _external_entries(tensor)
-        offset, needed = int(entries.get("offset", 0)), count * dtype.itemsize
-        length = int(entries.get("length", needed))
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", needed))
         require(length == needed, f"tensor '{tensor.name}' has {length} bytes, but needs {needed}")
         try:
             size = file.stat().st_size
@@ -84,7 +101,9 @@ class Storage:
                 f"'{file.name}', which has {size}",
                 "the file may be truncated; download or export it again",
             )
-            return np.fromfile(file, dtype.newbyteorder("<"), count, offset=offset)
+            if pages := files.mapped(file):
+                return np.frombuffer(pages, U8, needed, offset)
+            return np.fromfile(file, U8, needed, offset=offset)
         except OSError as error:
             raise NnkilnError(f"'{file}' cannot be read: {error.strerror}") from error
 

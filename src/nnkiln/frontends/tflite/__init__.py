@@ -11,21 +11,22 @@ from nnkiln.frontends.tflite.importer import Importer
 from nnkiln.frontends.tflite.reader import read
 from nnkiln.frontends.tflite.rules import FORMS
 from nnkiln.ir.model import Model
+from nnkiln.support import files
 
 
-def recognizes(data: bytes) -> bool:
+def recognizes(data: files.Contents) -> bool:
     return data[4:8] == b"TFL3"
 
 
-def load(data: bytes, path: Path | None, options: ModelOptions) -> Model:
+def load(data: files.Contents, path: Path | None, options: ModelOptions) -> Model:
     return Importer(read(data), options).model()
 
 
-def outline(data: bytes, path: Path | None, options: ModelOptions) -> Outline:
+def outline(data: files.Contents, path: Path | None, options: ModelOptions) -> Outline:
     return listing.outline_of(read(data).entry(options.signature))
 
 
-def companions(data: bytes, path: Path | None, options: ModelOptions) -> list[Path]:
+def companions(data: files.Contents, path: Path | None, options: ModelOptions) -> list[Path]:
     return []
 
 

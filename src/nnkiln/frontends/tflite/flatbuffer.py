@@ -11,6 +11,7 @@ import flatbuffers
 import numpy as np
 from flatbuffers import number_types
 
+from nnkiln.support import files
 from nnkiln.support.errors import require
 
 _SCALARS = {
@@ -54,13 +55,13 @@ class Schema:
             for kind, fields in tables.items()
         }
 
-    def root(self, data: bytes, kind: str) -> Table:
+    def root(self, data: files.Contents, kind: str) -> Table:
         start = flatbuffers.table.Table(data, 0).Indirect(0)
         return Table(_Buffer(data, self), kind, start)
 
 
 class _Buffer:
-    def __init__(self, data: bytes, schema: Schema) -> None:
+    def __init__(self, data: files.Contents, schema: Schema) -> None:
         self.data, self.schema, self.entries_left = data, schema, len(data)
 
     def spend(self, entries: int) -> None:

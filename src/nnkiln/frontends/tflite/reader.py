@@ -16,6 +16,7 @@ from nnkiln.frontends.tflite.flatbuffer import Table
 from nnkiln.frontends.tflite.schema import File, Operator, Signature, Subgraph, Tensor, custom
 from nnkiln.frontends.tflite.sparse import Level, densify
 from nnkiln.ir.types import DTYPES, F32, I8, I32, I64, U8, U64, Array
+from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError, located, require
 from nnkiln.support.limits import MAX_RANK
 
@@ -27,7 +28,7 @@ _DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES} | _STORAGE_TYPES
 _PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
 
 
-def read(data: bytes) -> File:
+def read(data: files.Contents) -> File:
     try:
         return _file(data)
     except (struct.error, IndexError, TypeError, ValueError, OverflowError) as error:
@@ -37,7 +38,7 @@ def read(data: bytes) -> File:
         ) from error
 
 
-def _file(data: bytes) -> File:
+def _file(data: files.Contents) -> File:
     model = SCHEMA.root(data, "Model")
     version = model["version"]
     require(version == 3, f"the TFLite schema has version {version}, and nnkiln reads 3")
@@ -70,7 +71,7 @@ def _operator_name(table: Table) -> str:
     return custom((table["custom_code"] or "")[:200]) if name == "CUSTOM" else name
 
 
-def _buffer(table: Table, data: bytes) -> Array:
+def _buffer(table: Table, data: files.Contents) -> Array:
     if table["offset"] > 1:  # it is stored after the flatbuffer
         return np.frombuffer(data, U8, table["size"], table["offset"])
     return np.asarray(table.array("data"))
