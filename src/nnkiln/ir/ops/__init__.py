@@ -7,6 +7,7 @@ from nnkiln.ir.ops.effects import Check, Effect, Fault, Measure
 from nnkiln.ir.ops.elementwise import Bitcast, Cast, Elementwise, Map, Recode
 from nnkiln.ir.ops.encodings import Affine, Decode, Encoding
 from nnkiln.ir.ops.indexing import ArgSort, Gather, Scatter, Smallest, Suppress, UpdateSlice
+from nnkiln.ir.ops.minifloats import BFLOAT16, Minifloat, Widen
 from nnkiln.ir.ops.movement import (
     Assembly,
     Broadcast,
@@ -25,10 +26,11 @@ from nnkiln.ir.ops.reductions import ArgReduce, Cumulate, Reduce
 from nnkiln.ir.ops.sources import Constant, Derived, Input, Iota, Literal, SizeOf
 
 __all__ = [
-    "Affine", "Anchor", "ArgReduce", "ArgSort", "Assembly", "Bitcast", "Blocks", "Broadcast",
-    "Cast", "Check", "Concat", "Constant", "Conv", "Cumulate", "Decode", "Derived", "Effect",
-    "Elementwise", "Encoding", "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal", "Map",
-    "MatMul", "Measure", "Op", "Packed", "Pad", "Pool", "Reach", "Rearrangement", "Recode",
-    "Reduce", "Reshape", "Routine", "Scatter", "SizeOf", "Slice", "Smallest", "Stretch", "Strided",
-    "Suppress", "Transpose", "Update", "UpdateSlice", "View", "op",
+    "BFLOAT16", "Affine", "Anchor", "ArgReduce", "ArgSort", "Assembly", "Bitcast", "Blocks",
+    "Broadcast", "Cast", "Check", "Concat", "Constant", "Conv", "Cumulate", "Decode", "Derived",
+    "Effect", "Elementwise", "Encoding", "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal",
+    "Map", "MatMul", "Measure", "Minifloat", "Op", "Packed", "Pad", "Pool", "Reach",
+    "Rearrangement", "Recode", "Reduce", "Reshape", "Routine", "Scatter", "SizeOf", "Slice",
+    "Smallest", "Stretch", "Strided", "Suppress", "Transpose", "Update", "UpdateSlice", "View",
+    "Widen", "op",
 ]  # fmt: skip

@@ -7,6 +7,7 @@ from typing import Any
 
 from nnkiln.ir.elements import Apply, Element, Index, Number, Operand, cast
 from nnkiln.ir.ops.base import Formulaic, broadcast_shape, op
+from nnkiln.ir.ops.minifloats import Minifloat
 from nnkiln.ir.types import F32, Array, TensorType
 from nnkiln.support.errors import require
 
@@ -30,11 +31,14 @@ class Encoding:
 
 @dataclass(frozen=True)
 class Affine(Encoding):
-    """`(codes - zero_point) * scale`, for codes that are narrow integers or float16.
+    """`(codes - zero_point) * scale`, for codes that are narrow integers or floats.
 
     The zero point and the scale broadcast against the codes, so blocks have an axis of their own.
     A literal 0 or 1 stands for one that is absent, and costs nothing.
     """
+
+    format: Minifloat | None = None
+    """The floats whose bits the codes are. With None, they stand for themselves."""
 
     def infer(self, codes: TensorType, zero_point: TensorType, scale: TensorType) -> TensorType:
         types = (codes, zero_point, scale)
@@ -43,10 +47,11 @@ class Affine(Encoding):
         return codes.with_dtype(F32)
 
     def evaluate(self, codes: Array, zero_point: Array, scale: Array) -> Any:
-        return (codes.astype(F32) - zero_point.astype(F32)) * scale
+        levels = self.format.evaluate(codes) if self.format else codes.astype(F32)
+        return (levels - zero_point.astype(F32)) * scale
 
     def element(self, index: Index, codes: Operand, zero_point: Operand, scale: Operand) -> Element:
-        result = cast(codes[index], F32)
+        result = self.format.element(codes[index]) if self.format else cast(codes[index], F32)
         for function, operand, absent in (("sub", zero_point, 0), ("mul", scale, 1)):
             other = operand.stretched(index)
             if not (isinstance(other, Number) and other.value == absent):

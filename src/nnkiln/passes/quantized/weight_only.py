@@ -1,6 +1,6 @@
 """Keeps narrow weights narrow where the data that they multiply is float.
 
-A weight-only model dequantizes its weights, or casts them from float16, and constant folding would
+A weight-only model dequantizes its weights, or casts them from narrow floats, and folding would
 store the result as float32. These rules make that step a `Decode`, which is not folded.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -25,7 +26,6 @@ from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.passes.simplify.folding import number_in
 from nnkiln.targets import Target
 
-_DECODE = ops.Decode(ops.Affine())
 _MIN_WEIGHTS = 1024
 """Fewer weights are stored as float32, which adds less than 3 KiB."""
 _MAX_WINOGRAD_WEIGHTS, _MIN_WINOGRAD_PIXELS = 3 * 3 * 256 * 256, 400
@@ -33,9 +33,24 @@ _MAX_WINOGRAD_WEIGHTS, _MIN_WINOGRAD_PIXELS = 3 * 3 * 256 * 256, 400
 default it gets only the layers that have few weights and use each of them for many pixels."""
 
 
-def decode(codes: Value, zero_point: Value | None = None, scale: Value | None = None) -> Value:
+def decode(
+    codes: Value,
+    zero_point: Value | None = None,
+    scale: Value | None = None,
+    format: ops.Minifloat | None = None,
+) -> Value:
     zero_point = literal(0, F32) if zero_point is None else zero_point
-    return apply(_DECODE, codes, zero_point, literal(1, F32) if scale is None else scale)
+    scale = literal(1, F32) if scale is None else scale
+    return apply(ops.Decode(ops.Affine(format)), codes, zero_point, scale)
+
+
+def decode_bfloat16(bits: Value) -> Value:
+    """The float32 weights for a uint16 constant that holds bfloat16 numbers."""
+    return decode(bits, format=ops.BFLOAT16)
+
+
+def _is_affine(value: Value) -> bool:
+    return isinstance(value.op, ops.Decode) and isinstance(value.op.encoding, ops.Affine)
 
 
 def keep_encoded(target: Target, options: CodeOptions) -> Rule:
@@ -94,10 +109,20 @@ def _as_decode(
             if unscaled.shape != w.shape or 2 * scale.type.max_size > w.type.max_size:
                 return None
             w = unscaled
+    if isinstance(w.op, ops.Widen):
+        return decode(w.args[0], None, scale, _as_needed(w.op.format, w.args[0]))
     found = _codes_and_zero_point(w)
     if found is None or (found[0].dtype == F16 and not keeps_halves):
         return None
     return decode(*found, scale)
+
+
+def _as_needed(format: ops.Minifloat, codes: Value) -> ops.Minifloat:
+    """The format without its infinities and NaNs if the codes have none, which decodes faster."""
+    if format == ops.BFLOAT16 or (data := known(codes)) is None:
+        return format
+    is_finite = np.isfinite(format.levels)[data].all()
+    return replace(format, specials=None) if is_finite else format
 
 
 def _codes_and_zero_point(value: Value) -> tuple[Value, Value | None] | None:
@@ -126,13 +151,13 @@ def move_codes(value: Value, uses: Uses) -> Value | None:
     """
     is_movement = isinstance(value.op, ops.Rearrangement | ops.Slice | ops.Gather)
     is_constant = value.node.is_static and value.type.is_fixed and not value.op.symbols
-    if not (is_movement and is_constant and value.args[0].op == _DECODE):
+    if not (is_movement and is_constant and _is_affine(value.args[0])):
         return None
     (codes, *parameters), rest = value.args[0].args, value.args[1:]
     zero_point, scale = (_moved(parameter, value) for parameter in parameters)
     if zero_point is None or scale is None:
         return None
-    return decode(value.with_args(codes, *rest), zero_point, scale)
+    return apply(value.args[0].op, value.with_args(codes, *rest), zero_point, scale)
 
 
 def _moved(parameter: Value, movement: Value) -> Value | None:
@@ -159,14 +184,15 @@ def scale_in_epilogue(value: Value, uses: Uses) -> Value | None:
     if not isinstance(value.op, ops.Conv | ops.MatMul | ConvTranspose):
         return None
     for at, w in enumerate(value.args):
-        if w.op != _DECODE or number_in(scale := w.args[2]) == 1:
+        if not _is_affine(w) or number_in(scale := w.args[2]) == 1:
             continue
         if isinstance(value.op, ops.MatMul):
             summed = scale.shape[-2:-1] if at else scale.shape[-1:]
         else:
             summed = scale.shape[:-1] if at else scale.shape
         if set(summed) <= {1}:
-            args = [*value.args[:at], decode(*w.args[:2]), *value.args[at + 1 :]]
+            unscaled = apply(w.op, *w.args[:2], literal(1, F32))
+            args = [*value.args[:at], unscaled, *value.args[at + 1 :]]
             return value.with_args(*args) * scale
     return None
 
