@@ -28,7 +28,6 @@ def rounded(x: Value, format: ops.Minifloat, saturates: bool = False) -> Value:
     step = power * 2.0**-format.mantissa
     size = elementwise("rint", size / step) * step
     beyond = math.inf if format.specials == "ieee" else math.nan
-    size = tensor.where(
-        size > largest, largest if saturates or not format.specials else beyond, size
-    )
+    beyond = largest if saturates or not format.specials else beyond
+    size = tensor.where(size > largest, beyond, size)
     return tensor.where(x < 0, -size, size)

@@ -115,7 +115,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
             d = If(c) <
                 then_branch = t () => (float[3] p) { p = ConcatFromSequence<axis=0>(list) },
                 else_branch = e () => (float[3] q) { q = local.F(b) }>
-            h = Cast<to=16>(d)
+            h = Cast<to=14>(d)
             y = Relu<shiny=1>(h)
         }
         <domain: "local", opset_import: ["" : 18]>
@@ -126,7 +126,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
         "StringNormalizer (strings are not supported)",
         "Optional (optional values are not supported)",
         "element type string, at input 'words'",
-        "element type bfloat16, at node 'h'",
+        "element type complex64, at node 'h'",
         "an input of sequence type, at input 'list'",
         "attribute 'shiny' of Relu",
     ]:

@@ -93,6 +93,13 @@ def nibble_gathers():
         yield ms("GatherBlockQuantized", *operands, block_size=16, **case)
 
 
+def float_gathers():
+    for dtype in ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2fnuz:
+        for block, shape in (16, (5, 3)), (0, (5, 1)), (0, (1, 1)):
+            operands = Const(data(5, 40).astype(dtype)), int32(4, -2, 5), scales(0, *shape)
+            yield ms("GatherBlockQuantized", *operands, block_size=block)
+
+
 def caches(pairs, dtype=np.float32):
     angles = data(12, pairs)
     return Const(np.cos(angles).astype(dtype)), Const(np.sin(angles).astype(dtype))
@@ -136,8 +143,8 @@ def grouped_attentions():
         yield grouped(*sizes, more=(None, data(1, 6, tokens, past + tokens)), smooth_softmax=-1)
         yield grouped(*sizes, causal=0)
         yield grouped(*sizes, pairs=16, dtype=np.float16)
-    hides_all = np.full((1, 1, 3, 3), -1e30, np.float32)
-    yield grouped(0, 3, more=(None, hides_all))
+    for lowered in -1e30, np.finfo(np.float32).min, -np.inf:  # padding on the left
+        yield grouped(0, 3, more=(None, np.tile(np.float32([lowered, lowered, 0]), (1, 1, 3, 1))))
     for tokens in 1, 5:  # the keys of another layer
         node = grouped(5, tokens, [5], pairs=16)
         query, key, value, *past, last, _, cos, sin = node.operands
@@ -158,7 +165,7 @@ def standard_operators():
 
 
 FAMILIES = [
-    *(packed_products, bnb_products, packed_gathers, nibble_gathers),
+    *(packed_products, bnb_products, packed_gathers, nibble_gathers, float_gathers),
     *(rotations, grouped_attentions, standard_operators),
 ]
 

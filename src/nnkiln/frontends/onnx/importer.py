@@ -14,11 +14,10 @@ from typing import Any, NamedTuple
 import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto
 
-from nnkiln.frontends.onnx import forks, graphs, schemas, sub_byte
+from nnkiln.frontends.onnx import forks, graphs, narrow, schemas
 from nnkiln.frontends.onnx.arguments import Site
-from nnkiln.frontends.onnx.element_types import SUB_BYTE_TYPES
+from nnkiln.frontends.onnx.narrow import Narrow
 from nnkiln.frontends.onnx.registry import find_rule
-from nnkiln.frontends.onnx.sub_byte import SubByte
 from nnkiln.frontends.onnx.tensors import Storage
 from nnkiln.ir import tracing
 from nnkiln.ir.values import Value, constant
@@ -41,7 +40,7 @@ class Scope:
     storage: Storage
     functions: Mapping[graphs.FunctionKey, FunctionProto]
     opsets: Mapping[str, int]
-    names: ChainMap[str, Datum | SubByte | onnx.TensorProto | onnx.SparseTensorProto | None]
+    names: ChainMap[str, Datum | Narrow | onnx.TensorProto | onnx.SparseTensorProto | None]
     """An initialiser is read when it is first used. None is an omitted input of a function."""
     attributes: Mapping[str, Attribute]
     """The attributes of the function call that this scope is in."""
@@ -76,7 +75,7 @@ class Scope:
     def results(self, names: Sequence[str]) -> list[Datum]:
         found = [self._value(name) for name in names]
         for result in found:
-            if isinstance(result, SubByte) and self.depth > 1:  # the caller would lose its type
+            if isinstance(result, Narrow) and self.depth > 1:  # the caller would lose its type
                 raise result.refusal()
         require(None not in found, "an output is omitted")
         return [result for result in map(_held, found) if result is not None]
@@ -86,16 +85,17 @@ class Scope:
             return located(f"its step {node.op_type}")
         return located(f"node '{graphs.label(node)}' ({node.op_type})")
 
-    def _value(self, name: str) -> Datum | SubByte | None:
+    def _value(self, name: str) -> Datum | Narrow | None:
         if not name:
             return None
         for names in self.names.maps:
             if name in names:
                 found = names[name]
-                if found is None or isinstance(found, Datum | SubByte):
+                if found is None or isinstance(found, Datum | Narrow):
                     return found
                 code = found.data_type if isinstance(found, onnx.TensorProto) else 0
-                names[name] = read = _typed(constant(self.storage.read(found)), code)
+                stored = constant(self.storage.read(found, allows_codes=True))
+                names[name] = read = _typed(narrow.from_codes(stored, code), code)
                 return read
         raise NnkilnError(f"nothing in the model defines the tensor '{name}'")
 
@@ -114,8 +114,8 @@ class Scope:
         self.names.update(pair for pair in zip(node.output, results, strict=False) if pair[0])
 
     def _results(
-        self, node: NodeProto, given: Sequence[Datum | SubByte | None], layer: str, wanted: int
-    ) -> Sequence[Datum | SubByte | None]:
+        self, node: NodeProto, given: Sequence[Datum | Narrow | None], layer: str, wanted: int
+    ) -> Sequence[Datum | Narrow | None]:
         key, attributes = graphs.called(node), self._attributes(node)
         if key in self.functions and not self.is_standard:
             return self._call(self.functions[key], node, given, attributes, layer, False)
@@ -125,15 +125,18 @@ class Scope:
         schema, rule = schemas.find_schema(name, domain, opset), find_rule(name, opset, domain)
         protos = [attribute.proto for attribute in attributes.values()]
         schemas.check_node(schema, rule, node, protos)
-        code = sub_byte.result_type(name, given, {proto.name: proto for proto in protos})
+        code = narrow.result_type(name, given, {proto.name: proto for proto in protos})
         inputs = list(map(_held, given))
         if rule and (schema or rule.is_extension):
             decoded = {keyword: _decoded(attribute) for keyword, attribute in attributes.items()}
-            if code and name == "QuantizeLinear":  # its zero point's bytes do not tell its type
+            if code and name == "QuantizeLinear":  # its zero point does not tell its type
                 decoded["output_dtype"] = code
-            types = [x.code if isinstance(x, SubByte) else 0 for x in given]
+            types = [x.code if isinstance(x, Narrow) else 0 for x in given]
             site = Site(layer, opset, wanted, types)
-            return [_typed(y, code) for y in rule(inputs, decoded, site)]
+            results = rule(inputs, decoded, site)
+            if "value" in attributes and isinstance(results[0], Value):  # a constant of its type
+                results = [narrow.from_codes(results[0], attributes["value"].proto.t.data_type)]
+            return [_typed(y, code) for y in results]
         if schema is None or not schemas.has_definition(schema):
             raise NnkilnError("the operator is not supported")
         present = ["" if x is None else str(n) for n, x in zip(node.input, inputs, strict=True)]
@@ -159,7 +162,7 @@ class Scope:
         self,
         function: FunctionProto,
         node: NodeProto,
-        inputs: Sequence[Datum | SubByte | None],
+        inputs: Sequence[Datum | Narrow | None],
         attributes: Mapping[str, Attribute],
         layer: str,
         is_standard: bool,
@@ -219,12 +222,12 @@ class _Subgraph:
         return graphs.needed_nodes(self.graph.node, [self.graph.output[output].name])
 
 
-def _typed(value: Datum, code: int) -> Datum | SubByte:
-    return SubByte(value, code) if code in SUB_BYTE_TYPES and isinstance(value, Value) else value
+def _typed(value: Datum, code: int) -> Datum | Narrow:
+    return Narrow(value, code) if narrow.is_followed(code) and isinstance(value, Value) else value
 
 
-def _held(x: Datum | SubByte | None) -> Datum | None:
-    return x.value if isinstance(x, SubByte) else x
+def _held(x: Datum | Narrow | None) -> Datum | None:
+    return x.value if isinstance(x, Narrow) else x
 
 
 def _decoded(attribute: Attribute) -> Any:
@@ -233,7 +236,7 @@ def _decoded(attribute: Attribute) -> Any:
         case AttributeProto.GRAPH:
             return _Subgraph(scope, proto.g)
         case AttributeProto.TENSOR:
-            return scope.storage.read(proto.t)
+            return scope.storage.read(proto.t, allows_codes=True)
         case AttributeProto.SPARSE_TENSOR:
             return scope.storage.read(proto.sparse_tensor)
         case AttributeProto.STRING:

@@ -10,7 +10,14 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from nnkiln.frontends.cutting import Cut, Step
 from nnkiln.frontends.onnx import graphs, rules, schemas  # noqa: F401 (fills the table of rules)
-from nnkiln.frontends.onnx.element_types import ELEMENT_TYPES, SUB_BYTE_TYPES, TYPES_HINT, type_name
+from nnkiln.frontends.onnx.element_types import (
+    ELEMENT_TYPES,
+    MINIFLOATS,
+    STORED_AS,
+    SUB_BYTE_TYPES,
+    TYPES_HINT,
+    type_name,
+)
 from nnkiln.frontends.onnx.registry import FIRST_OPSET, MICROSOFT, RULES, find_rule
 from nnkiln.support.errors import require
 
@@ -31,6 +38,14 @@ _DOMAIN_REASONS = {
 }
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+_NARROW_RESULTS: dict[str, Collection[int]] = {
+    "Constant": STORED_AS,
+    "ConstantOfShape": (TensorProto.BFLOAT16,),
+    "Cast": MINIFLOATS,
+    "QuantizeLinear": {*SUB_BYTE_TYPES, *MINIFLOATS} - {TensorProto.BFLOAT16},
+    "DequantizeLinear": (TensorProto.BFLOAT16,),
+}
+"""The types that these operators may give, besides those that nnkiln computes in."""
 
 
 def supported() -> dict[str, str]:
@@ -165,7 +180,7 @@ def _declarations(role: str, entries: Iterable[ValueInfoProto]) -> Iterator[tupl
 
 
 def _initializer(tensor: TensorProto) -> Iterator[tuple[str, str]]:
-    if tensor.data_type not in SUB_BYTE_TYPES:
+    if tensor.data_type not in STORED_AS:
         yield from _element_type(tensor.data_type, f"tensor '{tensor.name}'")
 
 
@@ -180,7 +195,7 @@ def _operator(node: NodeProto, opsets: Mapping[str, int]) -> Iterator[tuple[str,
         code = attribute.i if attribute.name in _TYPE_ATTRIBUTES else attribute.t.data_type
         if schemas.attribute_type(schema, rule, str(attribute.name)) is None:
             yield f"attribute '{attribute.name}' of {name}", place
-        elif not (code in SUB_BYTE_TYPES and name in ("Constant", "QuantizeLinear")):
+        elif code not in _NARROW_RESULTS.get(name, ()):
             yield from _element_type(code, place)
 
 

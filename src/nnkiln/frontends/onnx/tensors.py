@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import SparseTensorProto, TensorProto
 
-from nnkiln.frontends.onnx.element_types import SUB_BYTE_TYPES, element_type, type_name
+from nnkiln.frontends.onnx.element_types import STORED_AS, SUB_BYTE_TYPES, element_type, type_name
 from nnkiln.frontends.onnx.parsing import referred
 from nnkiln.ir.types import U8, Array
 from nnkiln.support import files
@@ -33,10 +33,12 @@ class Storage:
         """Also allows the folder of a link's target: download caches link both files into one."""
         return cls(() if path is None else (path.parent, path.resolve().parent), model)
 
-    def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
+    def read(self, tensor: TensorProto | SparseTensorProto, allows_codes: bool = False) -> Array:
+        """With `allows_codes`, floats that nnkiln does not compute in are read as their bits."""
         if isinstance(tensor, SparseTensorProto):
             return self._densified(tensor)
-        narrow, shape = SUB_BYTE_TYPES.get(tensor.data_type), list(tensor.dims)
+        narrow = (STORED_AS if allows_codes else SUB_BYTE_TYPES).get(tensor.data_type)
+        shape = list(tensor.dims)
         dtype, count = narrow.holder if narrow else element_type(tensor.data_type), math.prod(shape)
         type = type_name(tensor.data_type) if narrow else dtype
         damaged = f"the data of tensor '{tensor.name}' does not fit its type, {type}{shape}"
@@ -44,8 +46,10 @@ class Storage:
         try:
             size = (count * narrow.bits + 7) // 8 if narrow else count * dtype.itemsize
             if (data := self._raw_data(tensor, size)) is None:
-                array = onnx.numpy_helper.to_array(tensor).astype(dtype, copy=False)
-            elif narrow:
+                array = onnx.numpy_helper.to_array(tensor)
+                is_float = narrow and tensor.data_type not in SUB_BYTE_TYPES
+                array = array.view(dtype) if is_float else array.astype(dtype, copy=False)
+            elif narrow and narrow.bits < 8:
                 array = narrow.unpacked(data, count).reshape(shape)
             else:
                 array = data.view(dtype.newbyteorder("<")).reshape(shape)

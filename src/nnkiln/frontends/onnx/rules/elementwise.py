@@ -15,13 +15,13 @@ from nnkiln.frontends.onnx.arguments import (
     one_of,
     scalar,
 )
-from nnkiln.frontends.onnx.element_types import element_type
+from nnkiln.frontends.onnx.element_types import MINIFLOATS, element_type
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.static import known
 from nnkiln.ir.types import BOOL, F32, F64, I64, DType
 from nnkiln.ir.values import Value, apply, elementwise, literal
-from nnkiln.nn import activations, division
+from nnkiln.nn import activations, division, minifloats
 from nnkiln.nn.lists import Datum
 from nnkiln.support.errors import require
 
@@ -170,11 +170,13 @@ def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
     return y if x.type.is_float else y.astype(I64).astype(x.dtype)
 
 
-# `saturate` and `round_mode` concern 8-bit floats alone, which `element_type` refuses.
+# `saturate` concerns 8-bit floats alone. `round_mode` concerns float8e8m0, to which nothing casts.
 
 
 @onnx_op("Cast")
 def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    if format := MINIFLOATS.get(to):
+        return minifloats.rounded(x, format, bool(saturate) and format != ops.BFLOAT16)
     return x.astype(element_type(to))
 
 

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from nnkiln.frontends.onnx.arguments import Setting
-from nnkiln.frontends.onnx.element_types import SUB_BYTE_TYPES, element_type
+from nnkiln.frontends.onnx.element_types import (
+    MINIFLOATS,
+    SUB_BYTE_TYPES,
+    element_type,
+    working_type,
+)
 from nnkiln.frontends.onnx.registry import MICROSOFT, onnx_op
 from nnkiln.frontends.onnx.rules.windows import Sliding, biased, convolve
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import ceil_div, fixed
+from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, I16, I32, U8, DType, replaced
 from nnkiln.ir.values import Value, conformed, elementwise, matmul
-from nnkiln.nn import resize
+from nnkiln.nn import minifloats, resize
 from nnkiln.nn.windows import channels_first
 from nnkiln.support.errors import require
 
@@ -59,14 +65,27 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value:
+    working = working_type(precision) if precision else scale.dtype if scale.type.is_float else F32
+    scaled = x.astype(working) / _spread(scale, x, axis, block_size).astype(working)
+    if format := MINIFLOATS.get(output_dtype):
+        _require_no_offset(zero_point)
+        return minifloats.rounded(scaled, format, bool(saturate))
     narrow = SUB_BYTE_TYPES.get(output_dtype)
     dtype = narrow.holder if narrow else element_type(output_dtype) if output_dtype else U8
     if zero_point is not None:
         dtype, zero_point = zero_point.dtype, _spread(zero_point, x, axis, block_size)
-    working = element_type(precision) if precision else scale.dtype if scale.type.is_float else F32
-    scaled = x.astype(working) / _spread(scale, x, axis, block_size).astype(working)
     y = rounded(scaled, zero_point, dtype)
     return tensor.clip(y, *narrow.limits) if narrow else y
+
+
+def _require_no_offset(zero_point: Value | None) -> None:
+    is_zero = zero_point is None or ((data := known(zero_point)) is not None and not data.any())
+    require(is_zero, "floats are quantised without a zero point, but it has one that is not 0")
+
+
+def _steps(x: Value, zero_point: Value | None) -> Value:
+    """Quantised numbers less their zero point, as float32. Narrow floats are held as that."""
+    return x if x.dtype == F32 and zero_point is None else centred(x, zero_point).astype(F32)
 
 
 @onnx_op("DequantizeLinear")
@@ -80,12 +99,15 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    dtype = working_type(output_dtype) if output_dtype else scale.dtype
+    if x.dtype == F32:
+        _require_no_offset(zero_point)
+        zero_point = None
     if block_size > 0 and scale.rank and x.type.is_fixed and x.type.size:
         return _dequantized_blocks(x, scale, zero_point, x.axis(axis), block_size).astype(dtype)
     if zero_point is not None:
         zero_point = _spread(zero_point, x, axis, block_size)
-    y = centred(x, zero_point).astype(F32) * _spread(scale, x, axis, block_size).astype(F32)
+    y = _steps(x, zero_point) * _spread(scale, x, axis, block_size).astype(F32)
     return y.astype(dtype)
 
 
@@ -104,7 +126,7 @@ def _dequantized_blocks(
         zero_point = per_block(zero_point)
     padded = tensor.pad_to(x, axis, count * block_size)
     blocks = padded.reshape((*x.shape[:axis], count, block_size, *x.shape[axis + 1 :]))
-    y = centred(blocks, zero_point).astype(F32) * per_block(scale).astype(F32)
+    y = _steps(blocks, zero_point) * per_block(scale).astype(F32)
     return tensor.narrow(y.reshape(padded.shape), axis, 0, length)
 
 

@@ -9,13 +9,15 @@ import numpy as np
 from nnkiln.frontends.onnx.arguments import Site, choice, ranked
 from nnkiln.frontends.onnx.element_types import SUB_BYTE_TYPES
 from nnkiln.frontends.onnx.registry import MICROSOFT, onnx_op
+from nnkiln.frontends.onnx.rules.quantized import dequantize_linear
 from nnkiln.frontends.onnx.rules.windows import biased
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.static import known
-from nnkiln.ir.types import F32, I8, I64, U8, Array, replaced
+from nnkiln.ir.types import F32, I64, U8, Array, replaced
 from nnkiln.ir.values import Value, conformed, constant, literal
 from nnkiln.nn import blocks
 from nnkiln.nn.constants import NotConstantError
+from nnkiln.nn.indexing import fixed_size
 from nnkiln.support.errors import require
 
 _LIMITS = "constant weights"
@@ -168,7 +170,7 @@ def matmul_bnb4(
     return (a.astype(F32) @ (weights.mT if transb else weights)).astype(a.dtype)
 
 
-@onnx_op("GatherBlockQuantized", domain=MICROSOFT, limits=f"{_LIMITS} of integers")
+@onnx_op("GatherBlockQuantized", domain=MICROSOFT, limits=_LIMITS)
 def gather_block_quantized(
     data: Value,
     indices: Value,
@@ -183,36 +185,57 @@ def gather_block_quantized(
 ) -> Value:
     """An index that is out of range gives zeros."""
     require(indices.dtype.kind == "i", f"{indices.type} cannot be indices")
+    require(data.type.size != 0, "its data is empty")
     gathered, blocked = data.axis(gather_axis), data.axis(quantize_axis)
-    codes, scale = _stored(data, "data"), _scales(ranked(scales, "scales", data.rank), "scales")
+    scale = _scales(ranked(scales, "scales", data.rank), "scales")
+    if data.dtype == F32:  # it holds floats of 4 or 8 bits
+        require(zero_points is None, "floats are quantised without a zero point, but it has one")
+        table, length = _float_table(data, scale, blocked, block_size), data.shape[blocked]
+    else:
+        codes, zero_point, bits = _unsigned(data, zero_points, scale, site.input_types[0], bits)
+        table = _table(_encoding(bits, block_size), codes, zero_point, scale, blocked)
+        length = codes.shape[blocked]
+
+    size, indices = length if blocked == gathered else table.shape[gathered], indices.astype(I64)
+    at = tensor.where(indices < 0, indices + size, indices)
+    y = tensor.take(table, tensor.clip(at, 0, size - 1), gathered)
+    if blocked != gathered:
+        y = tensor.narrow(y, blocked if blocked < gathered else blocked + at.rank - 1, 0, length)
+    is_valid = ((at >= 0) & (at < size)).reshape(at.shape + (1,) * (data.rank - 1 - gathered))
+    return tensor.where(is_valid, y, 0).astype(scales.dtype)
+
+
+def _float_table(data: Value, scale: Array, axis: int, block_size: int) -> Value:
+    """A `block_size` of 0 stands for the whole axis, and scales broadcast along the other axes."""
+    length = fixed_size(data, axis)
+    block = _encoding(8, block_size).block if block_size else length
+    scales = tensor.broadcast_to(
+        constant(scale, F32), replaced(data.shape, axis, -(-length // block))
+    )
+    return dequantize_linear(data, scales, axis=axis, block_size=block)
+
+
+def _unsigned(
+    data: Value, zero_points: Value | None, scale: Array, type: int, bits: int
+) -> tuple[Array, Array, int]:
+    """The codes and the zero points with a byte for each, and how many bits they have."""
+    codes = _stored(data, "data")
     zero_point = None if zero_points is None else _stored(zero_points, "zero_points")
-    if narrow := SUB_BYTE_TYPES.get(site.input_types[0]):
+    if narrow := SUB_BYTE_TYPES.get(type):
         bits, middle = narrow.bits, -narrow.limits[0]  # signed codes move up to start at 0
         codes = (codes + middle).view(U8)
         zero_point = None if zero_point is None else (zero_point + middle).astype(U8)
     else:
-        require(data.dtype != I8, f"its data is {data.type}, but needs uint8, int4 or uint4")
-        middle, codes = 1 << (_encoding(bits, block_size).bits - 1), _fields(codes, bits)
+        middle, codes = 1 << (_encoding(bits, _MIN_BLOCK).bits - 1), _fields(codes, bits)
         if zero_point is not None:
             zero_point = _fields(zero_point, bits)[..., : scale.shape[-1]]
-    zero_point = np.full(scale.shape, middle, U8) if zero_point is None else zero_point
-    table = _table(_encoding(bits, block_size), codes, zero_point, scale, blocked)
-
-    size, indices = codes.shape[gathered], indices.astype(I64)
-    at = tensor.where(indices < 0, indices + size, indices)
-    y = tensor.take(table, tensor.clip(at, 0, size - 1), gathered)
-    if blocked != gathered:
-        axis = blocked if blocked < gathered else blocked + indices.rank - 1
-        y = tensor.narrow(y, axis, 0, codes.shape[blocked])
-    is_valid = ((at >= 0) & (at < size)).reshape(at.shape + (1,) * (data.rank - 1 - gathered))
-    return tensor.where(is_valid, y, 0).astype(scales.dtype)
+    return codes, np.full(scale.shape, middle, U8) if zero_point is None else zero_point, bits
 
 
 def _table(encoding: ops.Blocks, codes: Array, zero_point: Array, scale: Array, axis: int) -> Value:
     """The tensor that has its blocks along `axis`, which is padded to whole blocks."""
     count = -(-codes.shape[axis] // encoding.block)
     shape = (*codes.shape[:axis], count, *codes.shape[axis + 1 :])
-    require(codes.size, "its data is empty")
     for name, parameter in ("scales", scale), ("zero points", zero_point):
         message = f"its {name} have the shape {list(parameter.shape)}, not {list(shape)}"
         require(parameter.shape == shape, message)

@@ -7,13 +7,15 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from nnkiln.frontends.onnx.arguments import ranked, widened
 from nnkiln.frontends.onnx.registry import MICROSOFT, onnx_op
 from nnkiln.frontends.onnx.rules.microsoft import rotary
 from nnkiln.frontends.onnx.rules.microsoft.attention import Heads
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import I32, I64
+from nnkiln.ir.types import F32, I32, I64
 from nnkiln.ir.values import (
     Value,
     aligned,
@@ -32,6 +34,7 @@ _LIMITS = (
     "the cache grows with each run, and is neither quantised nor a window; "
     "a run stops if a batch has padding after its first tokens"
 )
+_LOWEST = float(np.finfo(F32).min)
 _PLAIN_CACHE = "export the model with a float cache that holds all its tokens"
 
 
@@ -102,7 +105,8 @@ def group_query_attention(
         bias = _bias(attention_bias, keys)
         bias = grouped(aligned(bias, (batch, num_heads, tokens, keys)))
     visible = _visible(scores, start, last, causal, local_window_size)
-    scores = scores + tensor.where(visible, bias, -math.inf)
+    offsets = tensor.where(visible, bias, -math.inf)
+    scores = scores + offsets
     if head_sink is not None:
         sink = grouped(conformed(head_sink, (num_heads,)).reshape((1, num_heads, 1, 1)))
         weights = _softmax_with_sink(scores, sink)
@@ -110,7 +114,10 @@ def group_query_attention(
         weights = _softmax_with_sink(scores, literal(0, scores.dtype))
     else:
         weights = activations.softmax(scores, -1)
-    y = (weights @ shared_v).transpose((0, 3, 1, 2, 4)).reshape((batch, tokens, num_heads * depth))
+    y = weights @ shared_v
+    if attention_bias is not None:  # a query from which it hides every key gets zeros, not NaN
+        y = tensor.where(tensor.reduce("max", offsets, [-1], keep=True) <= _LOWEST, 0, y)
+    y = y.transpose((0, 3, 1, 2, 4)).reshape((batch, tokens, num_heads * depth))
     return [y.astype(query.dtype), k, v]
 
 
