@@ -54,7 +54,7 @@ def test_the_layout_is_the_documented_one():
 
     total, start, size = at("QQQ", 24)
     assert at("4sI", 0) == (b"NNMP", 2)
-    assert at("IIHH", 12) == (zlib.crc32(data[16:start]), zlib.crc32(data[start:]), 168, 1)
+    assert at("IIHH", 12) == (zlib.crc32(data[16:start]), zlib.crc32(data[start:]), 168, 2)
     assert (total, start % 64, size) == (len(data), 0, 320)
     assert data[start:] == struct.pack("<f60x", 10) + bytes(range(1, 256)) + b"\0"
     assert (at("qqqq", 48), text(80)) == ((64, 128, 22, 30), "generic")

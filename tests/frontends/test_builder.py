@@ -104,7 +104,7 @@ def test_a_size_from_the_data_is_reported_if_an_output_has_it():
         ({"state": {"h": "z"}}, "no such output"),
         ({"state": {"h": "y"}}, r"is f32\[2\], but its next value is f32\[3,2\]"),
         ({"state": {"h": "h_next"}, "constants": {"h": 0}}, "both a constant and state"),
-        ({"state": {"x": "y"}, "dims": {"n": (1, 2)}}, "state needs a fixed size"),
+        ({"state": {"x": "y"}, "dims": {"n": (1, 2)}}, "no run makes it longer"),
         ({"declared": [Declared("x", F32, None)], "dims": {}}, "'x' has no shape"),
     ],
 )

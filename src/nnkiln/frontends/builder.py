@@ -12,13 +12,14 @@ import numpy as np
 from nnkiln.frontends.input_shapes import Declared as Declared
 from nnkiln.frontends.input_shapes import fixed_sizes, input_shapes
 from nnkiln.frontends.options import EVERY_TENSOR, ModelOptions, check_names
-from nnkiln.ir import ops
+from nnkiln.frontends.state import Variables as Variables
+from nnkiln.ir import ops, tensor
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.model import Model, Port, State
-from nnkiln.ir.sizes import fixed_all
+from nnkiln.ir.model import Model, Port
+from nnkiln.ir.sizes import maximum
 from nnkiln.ir.tracing import collecting_effects, collecting_layers, limiting_lengths
 from nnkiln.ir.types import Array, TensorType, type_text
-from nnkiln.ir.values import Value, apply, conformed, constant
+from nnkiln.ir.values import Node, Value, apply, constant
 from nnkiln.nn import random
 from nnkiln.nn.constants import NotConstantError
 from nnkiln.support.errors import NnkilnError, located, require
@@ -36,27 +37,6 @@ class Result:
 
 class Inner(Result):
     """An intermediate tensor. It becomes an output only if `output_tensors` asks for it."""
-
-
-class Variables:
-    """State that the file itself defines, as opposed to the pairs given with `--state`."""
-
-    def __init__(self) -> None:
-        self.entries: dict[Value, tuple[State, Value]] = {}
-
-    def declare(self, name: str, initial: Array) -> Value:
-        """Add a state variable, and return its value at the start of a run."""
-        start = apply(ops.Input(name, TensorType(initial.dtype, initial.shape)))
-        self.entries[start] = (State(name, initial), start)
-        return start
-
-    def assign(self, start: Value, end: Value) -> None:
-        """Set the value at the end of a run of the variable that `declare` gave as `start`."""
-        state = self.entries[start][0]
-        fits = end.dtype == start.dtype and end.rank == start.rank
-        fits = fits and (end.shape == start.shape or not end.type.is_fixed)
-        require(fits, f"state '{state.name}' is {start.type}, but its next value is {end.type}")
-        self.entries[start] = (state, conformed(end, start.shape))
 
 
 def build_model(
@@ -85,8 +65,7 @@ def build_model(
             continue
         type = TensorType(entry.dtype, shapes[name])
         if name in options.state:
-            require(type.is_fixed, f"state '{name}' is {type}, but state needs a fixed size")
-            values[name] = variables.declare(name, np.zeros(fixed_all(type.shape), type.dtype))
+            values[name] = variables.declare_input(name, type)
         else:
             values[name] = apply(ops.Input(name, type))
             inputs.append(Port(name, type, entry.scale, entry.zero_point))
@@ -109,15 +88,24 @@ def build_model(
     shown = {name: r for name, r in named.items() if name not in options.state.values()}
     if options.output_tensors:
         shown |= _exposed(options.output_tensors, named, computed)
-    graph = Graph(
-        (*(values[port.name] for port in inputs), *variables.entries),
-        (*(r.value for r in shown.values()), *(end for _, end in variables.entries.values())),
-        tuple(effects),
-    )
+    check_names("--last-position", options.last_position, list(shown), "output")
+    shown |= {name: _last_position(shown[name], effects) for name in options.last_position}
+    starts, ends = (values[port.name] for port in inputs), (r.value for r in shown.values())
+    graph, states = variables.added_to(Graph(tuple(starts), tuple(ends), tuple(effects)))
     outputs = (Port(name, r.value.type, r.scale, r.zero_point) for name, r in shown.items())
-    states = (state for state, _ in variables.entries.values())
-    model = Model(graph, tuple(inputs), tuple(outputs), tuple(states), layer_kinds=kinds)
+    model = Model(graph, tuple(inputs), tuple(outputs), states, layer_kinds=kinds)
     return generator.added_to(model)
+
+
+def _last_position(result: Result, effects: list[Node]) -> Result:
+    """Of `[..., positions, features]`, only the last position. A run without any stops."""
+    x = result.value
+    with located(f"--last-position of output '{result.name}'"), collecting_effects() as checks:
+        require(x.rank > 1, f"it is {x.type}, which has no axes for positions and features")
+        tensor.require_at_most(1, x.shape[-2], f"it is {x.type}, which has no positions")
+        last = tensor.narrow(x, -2, maximum(x.shape[-2] - 1, 0), 1)
+    effects += checks
+    return dataclasses.replace(result, value=last)
 
 
 def _exposed(

@@ -160,11 +160,14 @@ class Source:
             warn(f"{self.label}: {message}")
 
     def canonical(self, options: AnyOptions) -> AnyOptions:
-        """The options, with any alias of an input or an output replaced by the tensor's name."""
+        """The options, with aliases and patterns replaced by the names of the tensors."""
         with located(self.label):
-            if not (options.names_tensors and self.format.has_aliases):
+            if not (options.has_patterns or (options.names_tensors and self.format.has_aliases)):
                 return options
             outline = self.format.frontend.outline(self.data, self.path, options)
+            inputs = [*(x.name for x in outline.inputs), *outline.input_aliases]
+            outputs = [*(x.name for x in outline.outputs), *outline.output_aliases]
+            options = options.expanded(inputs, outputs)
             return options.renamed(outline.input_aliases, outline.output_aliases)
 
     def outline(self, options: ModelOptions) -> Outline:

@@ -35,22 +35,23 @@ class Declared:
 
 def input_shapes(inputs: Sequence[Declared], options: ModelOptions) -> dict[str, Shape]:
     """The shape of each input that is not pinned to a constant."""
-    texts = [size for entry in inputs for size in _shape(entry, options) or ()]
-    names = [name for text in texts if isinstance(text, str) for name in _names(text)]
-    check_names("--dim", options.dims, list(dict.fromkeys(names)), "named size")
+    names = _all_names(inputs, options)
+    check_names("--dim", options.dims, names, "named size")
+    inputs = [entry for entry in inputs if entry.name not in options.constants]
+    passed = [entry for entry in inputs if entry.name not in options.state]
+    of_caches = set(_all_names(inputs, options)).difference(_all_names(passed, options))
     given = {
-        name: _given_size(name, *options.dims[name])
-        for name in dict.fromkeys(names)
+        name: _given_size(name, *options.dims[name], starts_empty=name in of_caches)
+        for name in names
         if name in options.dims
     }
-    inputs = [entry for entry in inputs if entry.name not in options.constants]
     _require_all_sizes(inputs, options, given)
     shapes = {entry.name: _resolved(entry, options, given) for entry in inputs}
 
     # A run solves for the dynamic sizes from the inputs' shapes. If that is impossible, as when an
     # axis is `n//2` and no axis is `n`, the formula itself becomes a dynamic size with its bounds.
-    solved = {solution.symbol for solution in solve(list(shapes.values()))}
-    for entry in inputs:
+    solved = {solution.symbol for solution in solve([shapes[x.name] for x in passed])}
+    for entry in passed:
         for text, size in zip(_shape(entry, options) or (), shapes[entry.name], strict=True):
             if isinstance(text, str) and text not in given and not symbols_in(size) <= solved:
                 low, high = bounds(size)
@@ -77,9 +78,14 @@ def _names(text: str) -> list[str]:
     return [*size_parser.names_in(text), text]
 
 
-def _given_size(name: str, low: int, high: int) -> Size:
+def _all_names(inputs: Sequence[Declared], options: ModelOptions) -> list[str]:
+    texts = (size for entry in inputs for size in _shape(entry, options) or ())
+    return list(dict.fromkeys(x for text in texts if isinstance(text, str) for x in _names(text)))
+
+
+def _given_size(name: str, low: int, high: int, starts_empty: bool = False) -> Size:
     require(0 <= low <= high, f"--dim {name}={low}..{high} is not a range of sizes")
-    return low if low == high else Dimension(name, low, high).size
+    return low if low == high else Dimension(name, 0 if starts_empty else low, high).size
 
 
 def _size(size: int | str | None, given: Mapping[str, Size]) -> Size | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from nnkiln.support.options import option
 
 T = TypeVar("T")
 
-EVERY_TENSOR = "*"
+EVERY_TENSOR = _WILDCARD = "*"
 
 
 def _each(convert: Callable[[Any], T]) -> Callable[[Any], dict[str, T]]:
@@ -81,10 +82,17 @@ class ModelOptions:
     )
     state: Mapping[str, str] = option(
         {},
-        "Feed an output back into an input, starting from zeros.",
+        "Feed an output back into an input, starting from zeros or empty. A * pairs many.",
         "INPUT=OUTPUT",
         convert=_each(str),
         example="{'h': 'h_next'}",
+    )
+    last_position: Sequence[str] = option(
+        (),
+        "Compute only the last position of an output, such as a decoder's logits.",
+        "OUTPUT",
+        convert=_names,
+        example="['logits']",
     )
     output_tensors: Sequence[str] = option(
         (),
@@ -104,7 +112,22 @@ class ModelOptions:
 
     @property
     def names_tensors(self) -> bool:
-        return bool(self.input_shapes or self.constants or self.state or self.output_tensors)
+        of_inputs = self.input_shapes or self.constants or self.state
+        return bool(of_inputs or self.output_tensors or self.last_position)
+
+    @property
+    def has_patterns(self) -> bool:
+        return any(_WILDCARD in name for name in self.state)
+
+    def expanded(self, inputs: Sequence[str], outputs: Sequence[str]) -> Self:
+        """A copy in which each pattern in `state` is replaced by the pairs that it matches."""
+        pairs = {name: source for name, source in self.state.items() if name in inputs}
+        for pattern, source in self.state.items():
+            if _WILDCARD not in pattern or pattern in inputs:
+                pairs[pattern] = source
+            else:
+                pairs = _matching(pattern, source, inputs, outputs) | pairs
+        return replace(self, state=pairs)
 
     def renamed(self, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> Self:
         """A copy with inputs and outputs renamed by these maps, in every option that names them."""
@@ -124,7 +147,31 @@ class ModelOptions:
             constants=by_input("--constant", self.constants),
             state=by_input("--state", state),
             output_tensors=tuple(outputs.get(name, name) for name in self.output_tensors),
+            last_position=tuple(outputs.get(name, name) for name in self.last_position),
         )
+
+
+def _matching(
+    pattern: str, source: str, inputs: Sequence[str], outputs: Sequence[str]
+) -> dict[str, str]:
+    """An input for which there is no output stays an input, as a cross-attention cache may."""
+    flag = f"--state '{pattern}={source}'"
+    require(
+        pattern.count(_WILDCARD) == source.count(_WILDCARD) == 1,
+        f"{flag} needs one * on each side",
+        "write it like 'past_key_values.*=present.*'",
+    )
+    expression = re.compile("(.*)".join(map(re.escape, pattern.split(_WILDCARD))), re.DOTALL)
+    matches = filter(None, map(expression.fullmatch, inputs))
+    pairs = {match[0]: source.replace(_WILDCARD, match[1]) for match in matches}
+    pairs = {name: output for name, output in pairs.items() if output in outputs}
+    require(
+        pairs,
+        f"{flag} pairs no input with an output",
+        f"the inputs: {short_list(inputs, len(inputs))}",
+        f"the outputs: {short_list(outputs, len(outputs))}",
+    )
+    return pairs
 
 
 def check_names(flag: str, given: Iterable[str], names: Sequence[str], kind: str) -> None:

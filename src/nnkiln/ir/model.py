@@ -10,7 +10,7 @@ from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.size_solver import Solution, solve
 from nnkiln.ir.sizes import Symbol, symbols_in
-from nnkiln.ir.types import Array, TensorType
+from nnkiln.ir.types import Array, TensorType, replaced
 
 
 @dataclass(frozen=True)
@@ -23,12 +23,32 @@ class Port:
     zero_point: int | None = None
 
 
+@dataclass(frozen=True)
+class Growth:
+    """What makes a state a cache: an axis whose length changes from run to run, starting at 0."""
+
+    counter: int
+    """The number of the state that holds the length, as an int64. These states come first."""
+    axis: int
+    capacity: int
+    can_rewind: bool
+    """Whether cutting it short gives the model's state as it was at that length."""
+
+
 @dataclass(frozen=True, eq=False)
 class State:
     """A tensor that is kept from one run to the next."""
 
     name: str
     initial: Array
+    growth: Growth | None = None
+
+    @property
+    def room(self) -> TensorType:
+        """Its type at its largest."""
+        shape, growth = self.initial.shape, self.growth
+        largest = replaced(shape, growth.axis, growth.capacity) if growth else shape
+        return TensorType(self.initial.dtype, largest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +86,17 @@ class Model:
         needed = symbols_in(*(size for port in self.outputs for size in port.type.shape))
         measured = (n.op.symbol for n in self.graph.effects if isinstance(n.op, ops.Measure))
         return tuple(symbol for symbol in measured if symbol in needed)
+
+    @property
+    def cache_lengths(self) -> dict[Symbol, int]:
+        """The size along which each cache grows, with the number of the state that counts it."""
+        starts = zip(self.graph.inputs[len(self.inputs) :], self.states, strict=True)
+        return {
+            symbol: state.growth.counter
+            for start, state in starts
+            for symbol in symbols_in(*start.shape)
+            if state.growth
+        }
 
     def with_graph(self, graph: Graph) -> Model:
         return dataclasses.replace(self, graph=graph)

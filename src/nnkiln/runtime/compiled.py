@@ -11,7 +11,6 @@ import numpy as np
 from nnkiln.backend.package.status import Status
 from nnkiln.ir.types import Array
 from nnkiln.runtime import bridge, memory
-from nnkiln.runtime.inputs import checked
 from nnkiln.runtime.library import Library
 from nnkiln.runtime.pool import Pool
 from nnkiln.runtime.runner import Factory, Runner
@@ -24,7 +23,7 @@ class CompiledRunner(Runner):
         self.library = library
         about = self.library.layout.description
         self._arena = memory.allocate(about.arena_bytes)
-        states = [self._arena[state.offset :][: state.bytes] for state in about.states]
+        states = [(x, np.ndarray(x.shape, x.dtype, self._arena, x.offset)) for x in about.states]
         super().__init__(
             about.inputs, about.outputs, about.given_sizes, states, about.identity, factory
         )
@@ -62,7 +61,7 @@ class CompiledRunner(Runner):
     def _slow_path(self, inputs: Mapping[str, Any], result: Any) -> dict[str, Array]:
         """Convert or refuse inputs that the bridge rejects, raise faults, trim measured outputs."""
         if isinstance(result, int):
-            arrays, _ = checked(inputs, self.inputs, self._sizes)
+            arrays, _ = self._checked(inputs)
             if result == Status.BAD_ARGUMENT:
                 result = self._call(
                     {info.name: x for info, x in zip(self.inputs, arrays, strict=True)}

@@ -55,7 +55,8 @@ class EmulatedRunner(GraphRunner):
 
     def _execute(self, inputs: list[Array], sizes: dict[Symbol, int]) -> list[Array]:
         model = self._model
-        state = saved_state.pack(model.identity, b"".join(x.tobytes() for x in self._states))
+        room = saved_state.HEADER.size + sum(region.bytes for region in self._regions)
+        state = saved_state.pack(model.identity, self._filled()).ljust(room, b"\0")
         pairs = zip(inputs, model.inputs, strict=True)
         padded = (x.tobytes().ljust(port.type.max_bytes, b"\0") for x, port in pairs)
         sent = b"".join((np.array([*sizes.values()], _WORD).tobytes(), state, *padded))
@@ -63,13 +64,12 @@ class EmulatedRunner(GraphRunner):
         self._start()
 
         received = io.BytesIO(files.read(self.folder / OUTPUT_FILE))
-        words = received.read((3 + len(model.measured_sizes)) * _WORD.itemsize)
-        status, instructions, stack_bytes, *measured = np.frombuffer(words, _WORD).tolist()
+        words = received.read((4 + len(model.measured_sizes)) * _WORD.itemsize)
+        status, instructions, stack_bytes, saved, *measured = np.frombuffer(words, _WORD).tolist()
         if status:
             raise NnkilnError(Status(status).meaning)
         self.cost = Cost(instructions, stack_bytes)
-        received.read(saved_state.HEADER.size)
-        states = [np.ndarray(x.shape, x.dtype, received.read(x.nbytes)) for x in self._states]
+        states = saved_state.unpack(received.read(room)[:saved], model.identity, self._regions)
         known = sizes | dict(zip(model.measured_sizes, measured, strict=True))
         outputs = []
         for type in (port.type for port in model.outputs):

@@ -52,6 +52,10 @@ class TensorInfo:
         return f"'{self.name}' is {type_text(self.dtype, self.shape)}"
 
 
+class OutOfBoundsError(NnkilnError):
+    """The inputs give a dynamic size a value that it cannot have."""
+
+
 def checked(
     given: Mapping[str, Any], inputs: Sequence[TensorInfo], sizes: Sequence[DynamicSize]
 ) -> tuple[list[Array], list[int]]:
@@ -78,7 +82,7 @@ def _sizes_of(
         owner = inputs[solution.input].name
         if not low <= value <= high:
             wider = shlex.quote(f"{name}={min(value, low)}..{max(value, high)}")
-            raise NnkilnError(
+            raise OutOfBoundsError(
                 f"input '{owner}' makes '{name}' {value}, which is outside {low}..{high}",
                 f"widen the bounds with --dim {wider}" if value >= 0 else "give a longer input",
             )

@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.formats.nnmp.description import Endpoint, given_sizes
+from nnkiln.formats.nnmp.description import Endpoint, StateRegion, given_sizes
 from nnkiln.ir.model import Model
 from nnkiln.ir.sizes import Symbol
 from nnkiln.ir.types import Array
-from nnkiln.runtime.inputs import checked
 from nnkiln.runtime.runner import Factory, Runner
 from nnkiln.support.limits import within_memory
 
@@ -27,24 +26,23 @@ class GraphRunner(Runner):
             map(Endpoint.of, model.inputs),
             map(Endpoint.of, model.outputs),
             given_sizes(model),
-            [state.initial.copy() for state in model.states],
+            [(x, np.zeros(x.shape, x.dtype)) for x in map(StateRegion.of, model.states)],
             model.identity,
             factory or partial(type(self), model),
         )
+        self._reset()
 
     @within_memory()
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        arrays, sizes = checked(inputs, self.inputs, self._sizes)
+        arrays, sizes = self._checked(inputs)
         bindings = dict(zip(self._model.given_sizes, sizes, strict=True))
         with self._lock:
             results = self._execute(arrays, bindings)
-            for state, following in zip(self._states, results[len(self.outputs) :], strict=True):
-                state[...] = following
+            self._store(results[len(self.outputs) :])
         return {info.name: result for info, result in zip(self.outputs, results, strict=False)}
 
     def _reset(self) -> None:
-        for array, state in zip(self._states, self._model.states, strict=True):
-            array[...] = state.initial
+        self._store(state.initial for state in self._model.states)
 
     @abstractmethod
     def _execute(self, inputs: list[Array], sizes: dict[Symbol, int]) -> list[Array]:
@@ -53,6 +51,6 @@ class GraphRunner(Runner):
 
 class InterpretedRunner(GraphRunner):
     def _execute(self, inputs: list[Array], sizes: dict[Symbol, int]) -> list[Array]:
-        views = self._model.graph.run([*inputs, *self._states], sizes)
+        views = self._model.graph.run([*inputs, *self._filled()], sizes)
         # A result may be a view of an input, a weight, a state or another result.
         return [np.array(view, order="C") for view in views]

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from nnkiln.formats import saved_state
-from nnkiln.formats.nnmp.description import DynamicSize, Endpoint
+from nnkiln.formats.nnmp.description import DynamicSize, Endpoint, StateRegion
+from nnkiln.ir.ops import Fault
 from nnkiln.ir.types import Array
 from nnkiln.runtime import forks
-from nnkiln.runtime.inputs import TensorInfo
+from nnkiln.runtime.inputs import OutOfBoundsError, TensorInfo, checked
+from nnkiln.support.errors import require
 
 Factory: TypeAlias = Callable[[], "Runner"]
 """A picklable function that makes a new runner of the same model."""
@@ -29,14 +30,19 @@ class Runner(ABC):
         inputs: Iterable[Endpoint],
         outputs: Iterable[Endpoint],
         sizes: Sequence[DynamicSize],
-        states: Sequence[Array],
+        states: Sequence[tuple[StateRegion, Array]],
         identity: int,
         factory: Factory,
     ) -> None:
-        """`states` are the arrays in which the engine keeps its state, changing them in place."""
+        """`states` are the arrays in which the engine keeps its state, changing them in place.
+
+        That of a cache is its whole room.
+        """
         self.inputs = tuple(map(TensorInfo.of, inputs))
         self.outputs = tuple(map(TensorInfo.of, outputs))
-        self._sizes, self._states, self._identity = sizes, states, identity
+        self._sizes, self._identity = sizes, identity
+        self._regions, self._states = [x for x, _ in states], [x for _, x in states]
+        self._caches = [region for region in self._regions if region.is_cache]
         self._factory = factory
         self._lock = forks.new_lock(guards_state=bool(states))
 
@@ -49,20 +55,38 @@ class Runner(ABC):
         with self._lock:
             self._reset()
 
+    @property
+    def cache_length(self) -> int | None:
+        """How many positions the caches hold; None if the model has none."""
+        caches = sorted(self._caches, key=lambda cache: not cache.can_rewind)
+        with self._lock:
+            return self._length_of(caches[0]) if caches else None
+
+    def rewind(self, length: int) -> None:
+        """Keep only the first `length` positions of the caches, as if no more had been run."""
+        caches = [cache for cache in self._caches if cache.can_rewind]
+        require(
+            caches,
+            "the model's state cannot be rewound, since runs do not only append to it",
+            "go back with save_state() and restore_state()",
+        )
+        with self._lock:
+            held = min(map(self._length_of, caches))
+            is_valid = isinstance(length, Integral) and 0 <= length <= held
+            require(is_valid, f"cannot rewind to {length!r}: the cache holds {held:,} positions")
+            for cache in caches:
+                self._states[cache.counter][...] = length
+
     def save_state(self) -> bytes:
         """The state, marked with the model's identity."""
         with self._lock:
-            states = b"".join(state.tobytes() for state in self._states)
-        return saved_state.pack(self._identity, states)
+            return saved_state.pack(self._identity, self._filled())
 
     def restore_state(self, saved: bytes) -> None:
         """Load what `save_state` returned. If that is refused, the current state is kept."""
-        size = sum(state.nbytes for state in self._states)
-        data, offset = saved_state.unpack(bytes(memoryview(saved)), self._identity, size), 0
+        states = saved_state.unpack(bytes(memoryview(saved)), self._identity, self._regions)
         with self._lock:
-            for state in self._states:
-                state[...] = np.ndarray(state.shape, state.dtype, data, offset)
-                offset += state.nbytes
+            self._store(states)
 
     def __reduce__(self) -> tuple[Factory, tuple[()], bytes]:
         """Unpickling makes a new runner from the model, and restores the state into it."""
@@ -73,6 +97,28 @@ class Runner(ABC):
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(map(str, side)) for side in (self.inputs, self.outputs))
         return f"<{type(self).__name__}: {inputs} -> {outputs}>"
+
+    def _length_of(self, cache: StateRegion) -> int:
+        return int(self._states[cache.counter])
+
+    def _filled(self) -> Iterator[Array]:
+        """Views of the states, with each cache at the length that its counter then has."""
+        for region, state in zip(self._regions, self._states, strict=True):
+            filled = region.is_cache and slice(self._length_of(region))
+            yield state[(slice(None),) * region.axis + (filled,)] if filled else state
+
+    def _store(self, states: Iterable[Array]) -> None:
+        for view, state in zip(self._filled(), states, strict=True):
+            view[...] = state
+
+    def _checked(self, inputs: Mapping[str, Any]) -> tuple[list[Array], list[int]]:
+        """`checked`. A mask that is too long for its bounds may only mean that a cache is full."""
+        try:
+            return checked(inputs, self.inputs, self._sizes)
+        except OutOfBoundsError:
+            is_full = any(self._length_of(x) == x.shape[x.axis] for x in self._caches)
+            require(not is_full, Fault.CACHE_FULL.value)
+            raise
 
     @abstractmethod
     def _reset(self) -> None: ...

@@ -3,7 +3,6 @@
 import ctypes
 import re
 import shutil
-import struct
 import subprocess
 import zlib
 from pathlib import Path
@@ -53,7 +52,7 @@ def test_every_call_and_status(compiler, tmp_path):
     write(Unit(program, "rom", embed=True), tmp_path)
     about = params.read(memoryview((tmp_path / "net.params").read_bytes())).description
     identity = about.identity
-    (tmp_path / "given").write_bytes(saved_state.pack(identity, struct.pack("<fi", 100, 7)))
+    (tmp_path / "given").write_bytes(saved_state.pack(identity, [np.float32(100), np.int32(7)]))
 
     driver = Path(__file__).with_name("interface.c")
     build(compiler, tmp_path, "-I.", driver, "net.c", "rom.c", "-lm", "-o", "program")
@@ -62,7 +61,7 @@ def test_every_call_and_status(compiler, tmp_path):
 
     assert (done.stdout, done.stderr) == ("passed\n", "")
     saved = (tmp_path / "saved").read_bytes()
-    assert saved_state.unpack(saved, identity, 8) == struct.pack("<fi", 101, 8)
+    assert saved == saved_state.pack(identity, [np.float32(101), np.int32(8)])
     assert not (tmp_path / "rom.params").exists()
 
 

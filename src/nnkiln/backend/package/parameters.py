@@ -34,10 +34,7 @@ def describe(plan: Plan) -> Description:
     model, alignment = plan.model, plan.target.isa.alignment
     inputs = tuple(map(Endpoint.of, model.inputs))
     outputs = tuple(map(Endpoint.of, model.outputs))
-    states = (
-        StateRegion(state.name, state.initial.dtype.name, state.initial.shape, at.offset, at.size)
-        for state, at in zip(model.states, plan.states, strict=True)
-    )
+    states = map(StateRegion.of, model.states, (region.offset for region in plan.states))
     named = {name for step in plan.steps for name in step.layers}
     return Description(
         alignment,

@@ -31,3 +31,5 @@ class Status(enum.IntEnum):
     BAD_PROCESSOR = 12, "the processor lacks instructions that the code was generated for"
     BAD_VALUE = 13, Fault.BAD_VALUE.value
     TOO_LONG = 14, Fault.TOO_LONG.value
+    CACHE_FULL = 15, Fault.CACHE_FULL.value
+    CACHE_MISMATCH = 16, Fault.CACHE_MISMATCH.value

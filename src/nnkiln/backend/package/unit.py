@@ -10,6 +10,7 @@ from typing import Any
 import nnkiln
 from nnkiln.backend.c.syntax import C_TYPES, declaration
 from nnkiln.backend.emit import Program
+from nnkiln.backend.package.caches import Caches
 from nnkiln.backend.package.parameters import layout_of
 from nnkiln.backend.package.status import Status
 from nnkiln.backend.plan.plan import Region
@@ -94,7 +95,8 @@ class Unit:
             "outputs": outputs,
             "given": sizes[: len(model.given_sizes)],
             "measured": sizes[len(model.given_sizes) :],
-            "faults": list(Fault),
+            "faults": [fault for fault in Fault if Status[fault.name] in self.statuses],
+            "caches": Caches.of(self.layout.description.states),
             "saved_state": saved_state,
             "feature_tests": _feature_tests,
         }
@@ -109,8 +111,10 @@ class Unit:
     @property
     def statuses(self) -> list[Status]:
         """Each status that the code can return."""
-        has_threads = self.program.options.threads > 1
-        return [each for each in Status if has_threads or each != Status.NO_THREADS]
+        impossible = [Status.NO_THREADS] * (self.program.options.threads == 1)
+        if not self.program.model.cache_lengths:
+            impossible += (Status.CACHE_FULL, Status.CACHE_MISMATCH)
+        return [each for each in Status if each not in impossible]
 
     @property
     def parameters(self) -> list[str]:
@@ -124,7 +128,7 @@ class Unit:
 
     @property
     def saved_states(self) -> list[tuple[Region, int]]:
-        """Each state's region of the arena, and its offset in a saved state."""
+        """Each state's region of the arena, and its offset in a saved state without caches."""
         states = self.program.states
         offsets = itertools.accumulate((x.size for x in states), initial=saved_state.HEADER.size)
         return list(zip(states, offsets, strict=False))

@@ -6,7 +6,8 @@ fills that part, so that the producing kernel writes there directly. A value tha
 offer gets a buffer of its own, and is copied.
 
 An update, a loop-carried value and a state are first given fresh buffers and explicit copies,
-which is always correct. `coalescing` then removes each copy whose two buffers can be one.
+which is always correct. `coalescing` then removes each copy whose two buffers can be one. A cache
+needs neither: its buffer is offered to its next value, whose first part is there already.
 """
 
 from __future__ import annotations
@@ -66,9 +67,18 @@ def _fill_nests(source: Operand, shape: Shape, views: Sequence[BufferView]) -> l
     return [_nest(IterationSpace(axes, ((index, source.stretched(index)),)), views)]
 
 
+def _lacking(source: Operand, views: Sequence[BufferView]) -> list[BufferView]:
+    """The views that do not hold `source` already, as that of a cache holds its past."""
+    if not any(view.buffer.space is Space.STATE for view in views):
+        return list(views)
+    index = new_axes("i", source.type.shape)[1]
+    held = (x.buffer, x.address) if isinstance(x := source[index], Load) else None
+    return [view for view in views if not index or (view.buffer, view.address(index)) != held]
+
+
 def _copy(value: Value, source: Operand, views: Sequence[BufferView]) -> list[Statement]:
     """Write `source` to each view. A whole buffer gets its own `Copy`, which may be coalesced."""
-    if 0 in value.shape or not views:
+    if 0 in value.shape or not (views := _lacking(source, views)):
         return []
     index = new_axes("i", value.shape)[1]
     element, fill = source[index], partial(_fill_nests, source, value.shape)
@@ -135,6 +145,8 @@ class _Bufferizer:
     def _accepts(self, value: Value, view: BufferView) -> bool:
         op = value.op
         if value not in self.fusion.stored:
+            if isinstance(op, ops.Slice) and op.is_whole:
+                return self._accepts(value.args[0], view)
             return isinstance(op, ops.Reshape) and self._accepts(
                 value.args[0], view.reindexed(partial(op.result_index, x=value.args[0].type))
             )
@@ -163,7 +175,10 @@ class _Bufferizer:
             for number, start, shape in node.op.pieces(*types_of(node.args)):
                 part = node.args[number]
                 views = [view.starting_at(start) for view in self.views[node.results[0]]]
-                views = self._offer(part, views) if part.shape == shape else views
+                if part.shape == shape and part in self.inputs:
+                    views = _lacking(self.inputs[part], views)
+                elif part.shape == shape:
+                    views = self._offer(part, views)
                 self.copied_pieces[node].append((part, shape, views))
 
     def _offer_to_loop(self, rearranged: Value) -> None:

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from nnkiln.analysis.appending import additions
 from nnkiln.backend.plan import dump, summary
 from nnkiln.backend.plan.bufferize import bufferize
 from nnkiln.backend.plan.buffers import row_major
@@ -62,6 +63,8 @@ class Region:
     size: int
     initial: Block | None
     """Its value after a reset; None for zeros."""
+    is_cache: bool = False
+    """A reset empties a cache by its counter, and leaves its memory alone."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +121,14 @@ def _has_integer_dots(planned: Plan) -> bool:
     return any(nest.tiling.dot in nest.tiling.vector.integer_dots for nest in nests)
 
 
+def _grow_in_place(model: Model) -> Iterator[bool]:
+    """For each state, whether it is a cache that kernels can write their results straight into."""
+    graph = model.graph
+    olds, news = graph.inputs[len(model.inputs) :], graph.outputs[len(model.outputs) :]
+    for state, old, new in zip(model.states, olds, news, strict=True):
+        yield bool(state.growth and additions(graph, old, new, state.growth.axis) is not None)
+
+
 def _with_price_of_code(target: Target, calls: int) -> Target:
     """A long program overflows the instruction cache, and takes long to build, so each of its
     instructions costs more. On a microcontroller they all cost flash."""
@@ -139,13 +150,14 @@ class Planner:
         graph = model.graph
         inputs = [row_major(port.type, Space.ARGUMENT) for port in model.inputs]
         outputs = [row_major(port.type, Space.ARGUMENT) for port in model.outputs]
-        states = [row_major(value.type, Space.STATE) for value in graph.inputs[len(inputs) :]]
+        states = [row_major(state.room, Space.STATE) for state in model.states]
         sources = zip(graph.inputs, inputs + states, strict=True)
+        in_place = list(_grow_in_place(model))
         self.statements = bufferize(
             graph,
             [Operand(value.type, view.load) for value, view in sources],
-            [*([view] for view in outputs), *([] for _ in states)],
-            list(enumerate(states, len(outputs))),
+            [*([x] for x in outputs), *([x] * y for x, y in zip(states, in_place, strict=True))],
+            [(len(outputs) + at, view) for at, view in enumerate(states) if not in_place[at]],
         )
         self.arguments = {view.buffer: number for number, view in enumerate(inputs + outputs)}
         self.states = [view.buffer for view in states]
@@ -170,7 +182,8 @@ class Planner:
         for state, buffer in zip(self.model.states, self.states, strict=True):
             is_zero = not any(state.initial.tobytes())
             initial = None if is_zero else self.weights.add(ops.Constant(state.initial))
-            regions.append(Region(self.memory.offsets[buffer], state.initial.nbytes, initial))
+            offset = self.memory.offsets[buffer]
+            regions.append(Region(offset, buffer.bytes, initial, bool(state.growth)))
         return Plan(
             model=self.model,
             target=self.family[0],

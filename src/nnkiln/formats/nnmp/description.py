@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from nnkiln.ir.model import Model, Port
+from nnkiln.ir.model import Model, Port, State
 from nnkiln.ir.sizes import upper
 from nnkiln.ir.types import TensorType
 
@@ -68,6 +68,21 @@ class StateRegion:
     offset: int
     """From the start of the arena."""
     bytes: int
+    counter: int = -1
+    """Since version 2.2: for a cache, the number of the state that holds its length on `axis`.
+    Its shape is then that of its room."""
+    axis: int = 0
+    can_rewind: int = 0
+
+    @staticmethod
+    def of(state: State, offset: int = 0) -> StateRegion:
+        room, growth = Tensor.of(state.room), state.growth
+        more = (growth.counter, growth.axis, int(growth.can_rewind)) if growth else ()
+        return StateRegion(state.name, room.dtype, room.shape, offset, state.room.max_bytes, *more)
+
+    @property
+    def is_cache(self) -> bool:
+        return self.counter >= 0
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ def load(data: files.Contents, path: Path | None, options: ModelOptions) -> Mode
     weights = {name for name in graphs.initializers(graph) if str(name) not in used}
     inputs = [entry for entry in graph.input if entry.name not in weights]
     wanted = options.output_tensors
+    graphs.keep_unchanged_caches(graph, options.state)
     inner = graphs.computed_names(graph, outputs, wanted) if wanted else []
 
     def compute(values: list[Value], _: Variables) -> Sequence[Result]:

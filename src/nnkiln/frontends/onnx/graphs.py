@@ -7,7 +7,7 @@ distinct, and applies `str` only for the user.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 from onnx import (
@@ -118,6 +118,27 @@ def computed_names(graph: GraphProto, outputs: Iterable[str], wanted: Iterable[s
     roots = [*outputs, *(in_file.get(name, name) for name in wanted)]
     nodes = needed_nodes(graph.node, roots)
     return [name for node in nodes if node.op_type != "Constant" for name in node.output if name]
+
+
+def keep_unchanged_caches(graph: GraphProto, state: Mapping[str, str]) -> None:
+    """Make a branch give a state itself, where it gives an empty constant as its next value.
+
+    That is how a merged decoder says that a step leaves the cross-attention cache as it is.
+    """
+    sources = {output: name for name, output in state.items()}
+    for node in (node for node in graph.node if called(node) == ("", "If", "")):
+        for branch in subgraphs(node):
+            stored = [
+                (x.output[:], a.t)
+                for x in branch.node
+                if x.op_type == "Constant"
+                for a in x.attribute
+            ]
+            stored += (([tensor.name], tensor) for tensor in branch.initializer)
+            empty = {name for names, tensor in stored if tensor.dims[:1] == [0] for name in names}
+            for outer, inner in zip(node.output, branch.output, strict=False):
+                if outer in sources and inner.name in empty:
+                    inner.name = sources[outer]
 
 
 def reads(node: NodeProto) -> Iterator[str]:

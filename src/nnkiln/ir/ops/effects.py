@@ -17,6 +17,8 @@ class Fault(enum.Enum):
     BAD_SIZE = "a size is outside its bounds or does not fit the model"
     TOO_LONG = "a length that the data decides is above max_length"
     BAD_VALUE = "an integer is divided by zero, or a quantised root is of a negative number"
+    CACHE_FULL = "a cache has no room for this run; reset or rewind it, or raise its bound"
+    CACHE_MISMATCH = "the sizes of the inputs do not fit the length that a cache has reached"
 
 
 @op

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import field, replace
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, Self
 
@@ -191,6 +191,8 @@ class Slice(View):
     starts: Index
     shape: Shape
     steps: tuple[int, ...]
+    is_whole: bool = field(default=False, kw_only=True)
+    """Whether it is known to take all of its operand, and so only restates the sizes."""
 
     def infer(self, x: TensorType) -> TensorType:
         result = x.with_shape(self.shape)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeVar
 
+from nnkiln.analysis.appending import appends_to_cache
 from nnkiln.ir import ops
 from nnkiln.ir.composites import Softmax
 from nnkiln.ir.ops.movement import axis_groups
@@ -25,7 +26,7 @@ def _permuted(items: Sequence[T], perm: Sequence[int]) -> tuple[T, ...]:
 
 def sink_past_many(value: Value, uses: Uses) -> Value | None:
     """For an op with several operands, convert the others to the layout of the largest one."""
-    if not isinstance(value.op, ops.Elementwise | ops.Concat):
+    if not isinstance(value.op, ops.Elementwise | ops.Concat) or appends_to_cache(value):
         return None
     moving = [arg for arg in value.args if not arg.node.is_static]
     leader = max(

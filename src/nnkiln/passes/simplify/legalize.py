@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkiln.analysis.appending import appends_to_cache
 from nnkiln.ir import ops
 from nnkiln.ir.composites import Composite
 from nnkiln.ir.control import Control
@@ -25,6 +26,8 @@ class _Narrow(ops.Cast):
 def widen_halves(value: Value, uses: Uses) -> Value | None:
     """Compute float16 as float32, and round where a value is cast, carried or leaves the graph."""
     is_exempt = isinstance(value.op, ops.Cast | ops.Bitcast | ops.Decode | Control)
+    is_exempt = is_exempt or appends_to_cache(value)
+    is_exempt = is_exempt or (isinstance(value.op, ops.Slice) and value.op.is_whole)
     if is_exempt or not any(arg.dtype == F16 for arg in value.args):
         return None
     wide = value.with_args(*(_widened(arg) if arg.dtype == F16 else arg for arg in value.args))

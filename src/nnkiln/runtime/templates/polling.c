@@ -4,7 +4,7 @@
 #include <stdint.h>
 #include <time.h>
 
-enum { BRIDGE_INTERRUPTED = 15, BRIDGE_WORK_PER_POLL = 1 << 20, BRIDGE_PERIOD_NS = 100000000 };
+enum { BRIDGE_INTERRUPTED = 31, BRIDGE_WORK_PER_POLL = 1 << 20, BRIDGE_PERIOD_NS = 100000000 };
 
 /* Runs the handlers, and says whether one raised an exception. */
 static int bridge_handle_signals(void);

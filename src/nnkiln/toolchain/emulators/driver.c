@@ -1,8 +1,8 @@
 /* Runs a generated model once.
  *
  * input.bin holds the given sizes, a saved state and the inputs. output.bin receives the status, the
- * instruction count, the stack depth, the measured sizes, a saved state and the outputs. Each number
- * takes eight bytes, and each tensor is padded to its largest size.
+ * instruction count, the stack depth, the size of the saved state, the measured sizes, that state and
+ * the outputs. Each number takes eight bytes, and states and tensors are padded to their largest size.
  */
 #include "exchange.h"
 #include "net.h"
@@ -22,7 +22,7 @@ int main(void)
     net_model model;
     void *tensors[TENSORS];
     size_t sizes[GIVEN + MEASURED + 1] = {0};
-    uint64_t word, report[3] = {0};
+    uint64_t word, report[4] = {0};
     for (size_t at = 0, used = 0; at < TENSORS; used += (lengths[at++] + 7) / 8 * 8)
         tensors[at] = tensor_data + used;
     /* Poison the memory: these bytes are NaN in every float type, so an uninitialised read shows. */
@@ -50,6 +50,11 @@ int main(void)
     if (status == NET_OK) status = net_save_state(&model, state, sizeof state);
 
     report[0] = (uint64_t)status;
+#ifdef NET_CACHE_CAPACITY
+    report[3] = net_state_bytes(&model);
+#else
+    report[3] = sizeof state;
+#endif
     platform_open("output.bin", 1);
     platform_write(report, sizeof report);
     for (int at = GIVEN; at < GIVEN + MEASURED; at++) {
