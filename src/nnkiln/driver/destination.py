@@ -21,12 +21,14 @@ from nnkiln.support import files
 class Destination:
     folder: Path
     options: PackageOptions
+    has_weights_file: bool = False
+    """This is known only once the model is compiled."""
 
     @property
     def outputs(self) -> dict[str, files.Recognizer]:
         """The name of each file to write, with a test for whether an existing one is ours."""
         chosen = self.options
-        extras = (chosen.embed, bool(chosen.self_test), chosen.cmake)
+        extras = (chosen.embed, bool(chosen.self_test), chosen.cmake, self.has_weights_file)
         names = file_names(chosen.name, chosen.is_cpp, *extras)
         return self._files(names) | self._libraries(filter(None, [chosen.library]))
 
@@ -40,7 +42,14 @@ class Destination:
         keeps_library = options.library and self._is_unchanged(stage, bundle.names["code"])
         possible = {} if keeps_library else self._libraries(("shared", "static"))
         for is_cpp in (False, True):
-            every_part = file_names(options.name, is_cpp, False, has_self_test=True, has_cmake=True)
+            every_part = file_names(
+                options.name,
+                is_cpp,
+                False,
+                has_self_test=True,
+                has_cmake=True,
+                has_weights_file=True,
+            )
             possible |= self._files(every_part)
         others = {name: possible[name] for name in possible.keys() - self.outputs.keys()}
         stale = [x for x in files.recognized(self.folder, others) if not _still_builds(x, bundle)]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from nnkiln import targets
-from nnkiln.backend.package import cpp, footprint, names
+from nnkiln.backend.package import cpp, embedding, footprint, names
 from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.unit import Unit
 from nnkiln.driver import dumps
@@ -23,7 +24,7 @@ def generate(options: Options, folder: Path) -> tuple[Bundle, list[Path]]:
     """Compile the model into `folder`. Returns the bundle and the files written."""
     destination = Destination(folder, options)
     bundle = prepare(options, destination)
-    return bundle, deliver(bundle, destination)
+    return bundle, deliver(bundle, replace(destination, has_weights_file=bundle.has_weights_file))
 
 
 def prepare(options: Options, destination: Destination | None = None) -> Bundle:
@@ -38,6 +39,7 @@ def prepare(options: Options, destination: Destination | None = None) -> Bundle:
     unit, wrapper = Unit(program, options.name, options.embed), None
     with located(source.label):
         names.check_code(unit, options.is_cpp)
+        has_weights_file = options.embed and embedding.needs_file(unit.layout)
         if options.max_ram is not None:
             favors_memory = options.favours_memory(target)
             footprint.check_ram(unit.layout.description, options.max_ram, favors_memory)
@@ -47,7 +49,7 @@ def prepare(options: Options, destination: Destination | None = None) -> Bundle:
             main = outputs[0] if outputs and len(own) <= 1 else None
             wrapper = cpp.Wrapper(unit, main, options.name)
     vectors = make_vectors(program.model, options.self_test) if options.self_test else None
-    return Bundle(unit, options.name, wrapper, vectors, options.cmake)
+    return Bundle(unit, options.name, wrapper, vectors, options.cmake, has_weights_file)
 
 
 def deliver(bundle: Bundle, destination: Destination) -> list[Path]:

@@ -1,4 +1,4 @@
-"""The weights as a C string literal, for `--embed`."""
+"""The weights for `--embed`: a C string literal or, if they are large, a file that C includes."""
 
 from __future__ import annotations
 
@@ -8,9 +8,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnkiln.formats.nnmp.params import Layout
+from nnkiln.support.errors import require
+
+MAX_LITERAL_BYTES = 1 << 22
+_MAX_INCLUDED_BYTES = 2**31 - 1
 _BYTES_PER_LINE = 28
 """At four characters for a byte at most, a line stays within 120."""
 _BYTES_PER_CHUNK = 1 << 20
+
+
+def needs_file(layout: Layout) -> bool:
+    """Whether the weights are too large for a literal. Refuses what no linker would take."""
+    size = layout.preamble.weights_bytes
+    require(
+        layout.preamble.total_bytes <= _MAX_INCLUDED_BYTES,
+        f"the weights take {size:,} bytes, and a program can hold less than 2 GiB",
+        "compile without --embed, and map the parameter file",
+    )
+    return size > MAX_LITERAL_BYTES
 
 
 @dataclass

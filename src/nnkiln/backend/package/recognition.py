@@ -27,7 +27,7 @@ def recognizer(part: Part, stem: str) -> files.Recognizer:
             return _has_banner
         case "code" | "self-test":
             return partial(_is_source, stem=stem)
-        case "params":
+        case "params" | "weights":
             return _is_params
         case "cmake":
             return partial(_is_cmake_lists, stem=stem)
@@ -65,8 +65,10 @@ def _is_source(path: Path, stem: str) -> bool:
 def _is_cmake_lists(path: Path, stem: str) -> bool:
     """Whether some choice of options gives these very words, so that a user has added nothing."""
     words = files.head(path).decode("utf-8-sig", "replace").split()
-    for threaded, is_cpp, embed, has_test in itertools.product((False, True), repeat=4):
-        names = file_names(stem, is_cpp, embed, has_test, has_cmake=True)
+    for threaded, is_cpp, embed, has_test, has_weights in itertools.product(
+        (False, True), repeat=5
+    ):
+        names = file_names(stem, is_cpp, embed, has_test, True, has_weights)
         text = template(TEMPLATES["cmake"]).render(net=stem, threads=1 + threaded, files=names)
         if words == text.split():
             return True

@@ -65,7 +65,8 @@ class Layout:
         return Layout(preamble, description)
 
 
-def write(layout: Layout, weights: Iterable[memoryview], file: BinaryIO) -> None:
+def write(layout: Layout, weights: Iterable[memoryview], file: BinaryIO) -> Preamble:
+    """Returns the preamble as it was written, with its checksums."""
     offset, crc = layout.preamble.weights_offset, 0
     file.seek(offset)
     for piece in weights:
@@ -74,8 +75,10 @@ def write(layout: Layout, weights: Iterable[memoryview], file: BinaryIO) -> None
     rest = records.encode(layout.description, _PREAMBLE.size).ljust(offset - _PREAMBLE.size, b"\0")
     preamble = layout.preamble._replace(weights_checksum=crc)
     checksum = zlib.crc32((_PREAMBLE.pack(*preamble) + rest)[_CHECKED_FROM:])
+    preamble = preamble._replace(checksum=checksum)
     file.seek(0)
-    file.write(_PREAMBLE.pack(*preamble._replace(checksum=checksum)) + rest)
+    file.write(_PREAMBLE.pack(*preamble) + rest)
+    return preamble
 
 
 def read(data: memoryview) -> Layout:
