@@ -83,7 +83,7 @@ def _specific(
     yield _pass("decompose", *_FINAL, decompose, *SORTING)
     if not options.favours_memory(target):
         yield _pass("counting", *_FINAL, sort_by_counting)
-    yield _pass("dots", *_FINAL, *RESCALING, once=[fit_products(target)])
+    yield _pass("dots", *_FINAL, *RESCALING, once=[fit_products(target, options)])
     yield _pass("shifts", *_FINAL, expand_rounding_shift)
     yield _pass("rescale", *_FINAL, rescale_in_one)
     yield "merge", merge_common

@@ -6,21 +6,24 @@ A zero point, or the 128 between int8 and uint8, becomes a constant correction a
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
 from nnkiln.analysis.ranges import cannot_wrap, exact_range, fits, range_of, type_range
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.ops import Recode
-from nnkiln.ir.sizes import fixed, upper
-from nnkiln.ir.types import F32, I8, I16, I32, DType
-from nnkiln.ir.values import Liftable, Value, apply, lift, matmul
+from nnkiln.ir.sizes import fixed, fixed_all, upper
+from nnkiln.ir.types import F32, I8, I16, I32, Array, DType
+from nnkiln.ir.values import Liftable, Value, apply, constant, lift, matmul
+from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.targets import SMALL_WEIGHT, Dot, Target
 
 _MIN_ROWS = 16
 """A product with fewer rows is bound by loading its weights, so it gets the narrowest ones."""
+_MIN_LARGE_WEIGHTS = 1 << 16
+"""From this many weights on, their size matters more than a little extra work to keep it down."""
 
 
 class _Shifted(NamedTuple):
@@ -74,7 +77,7 @@ def _can_recode(source: Value, dtype: DType) -> bool:
     return _is_within(source, dtype) or source.dtype.itemsize == dtype.itemsize
 
 
-def fit_products(target: Target) -> Rule:
+def fit_products(target: Target, options: CodeOptions = DEFAULT) -> Rule:
     def fit_products(value: Value, uses: Uses) -> Value | None:
         """product(x + k, w) -> product(x, w) + k * sum(w), with x and w in the best types."""
         if not isinstance(value.op, ops.Conv | ops.MatMul) or value.dtype != I32:
@@ -86,15 +89,41 @@ def fit_products(target: Target) -> Rule:
             return _of_two_activations(value, data, _peeled(w), target)
         if not (isinstance(w.op, ops.Constant) and _is_within(w, I16)):
             return None
-        narrow = w.astype(I8 if _is_within(w, I8) else I16)
-        dot = _best_dot(value, data.source, narrow, target)
+        axes = [-2] if isinstance(value.op, ops.MatMul) else range(w.rank - 1)
+        centres = _centres(value, w.op.data, axes)
+        narrow = w if centres is None else constant(w.op.data - centres, I8)
+        narrow = narrow.astype(I8 if _is_within(narrow, I8) else I16)
+        dot = _best_dot(value, data.source, narrow, target, options)
         x, offset = data.recoded(dot.data if dot else data.source.dtype)
         sums = apply(replace(value.op, dtype=I32), x, narrow.astype(dot.weights) if dot else narrow)
-        axes = [-2] if isinstance(value.op, ops.MatMul) else range(w.rank - 1)
         correction = tensor.reduce("add", w.astype(I32), axes, keep=True) * offset
+        if centres is not None:
+            correction = correction + _sums_of_data(value, x) * constant(centres, I32)
         return (_deepened(sums, dot.depth) if dot else sums) + correction
 
     return fit_products
+
+
+def _centres(product: Value, w: Array, axes: Iterable[int]) -> Array | None:
+    """What to take from each filter so that large weights fit int8, if they do not as they are.
+
+    Those of uint8 less a zero point span no more than a byte. `x @ w` is then
+    `x @ (w - centres) + sum(x) * centres`.
+    """
+    is_grouped = isinstance(product.op, ops.Conv) and product.op.groups > 1
+    if is_grouped or w.size < _MIN_LARGE_WEIGHTS or _is_within(product.args[1], I8):
+        return None
+    low, high = (extreme(tuple(axes), keepdims=True).astype(I32) for extreme in (w.min, w.max))
+    return ((low + high + 1) // 2).astype(w.dtype) if (high - low).max() <= 255 else None
+
+
+def _sums_of_data(product: Value, x: Value) -> Value:
+    """The sum of the elements of `x` that go into each output: a row, or a window."""
+    sums = tensor.reduce("add", x.astype(I32), [-1], keep=True)
+    if isinstance(conv := product.op, ops.Conv):
+        window = fixed_all(product.args[1].shape[:-2])
+        return apply(ops.Pool(conv.strides, conv.dilations, "add", window), sums)
+    return sums
 
 
 def _of_two_activations(product: Value, a: _Shifted, b: _Shifted, target: Target) -> Value | None:
@@ -121,7 +150,9 @@ def _of_two_activations(product: Value, a: _Shifted, b: _Shifted, target: Target
     return sums + (rows + x_offset * depth) * w_offset + columns * x_offset
 
 
-def _best_dot(product: Value, source: Value, w: Value, target: Target) -> Dot | None:
+def _best_dot(
+    product: Value, source: Value, w: Value, target: Target, options: CodeOptions
+) -> Dot | None:
     if isinstance(product.op, ops.Conv) and product.op.groups > 1 and fixed(w.shape[-2]) % 4:
         return None
     has_few_rows = product.type.max_size < _MIN_ROWS * upper(product.shape[-1])
@@ -133,7 +164,11 @@ def _best_dot(product: Value, source: Value, w: Value, target: Target) -> Dot | 
         if is_small or not dot.needs_small_weights
     ]
     narrowest = min(usable, key=lambda dot: dot.weights.itemsize, default=None)
-    return narrowest if has_few_rows else next(iter(usable), None)
+    # Weights that are widened ahead of time save an instruction for each load, at twice the size.
+    # Matrices are most of a language model, so they get that only where speed is all that counts.
+    is_bulk = isinstance(product.op, ops.MatMul) and w.type.max_size >= _MIN_LARGE_WEIGHTS
+    keeps_size = is_bulk and options.optimize != "speed"
+    return narrowest if has_few_rows or keeps_size else next(iter(usable), None)
 
 
 def _deepened(product: Value, depth: int) -> Value:
