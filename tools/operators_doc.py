@@ -29,7 +29,10 @@ refuses the model:
 | Sums and products in `Reduce...` of up to 32 bits | Saturate. Other integer arithmetic wraps |
 | `ReduceMean` of nothing | 0 |
 | Linear `Resize` of integers | Rounds toward zero. With `antialias`, to nearest after each axis |
-| Integers of 2 or 4 bits | A byte each. They can be quantised, reshaped, dequantised and cast |
+| 2- or 4-bit integers, 4- or 8-bit floats | Only quantised, moved, dequantised and cast |
+| bfloat16 | Is float32, rounded where the model casts to it. Not for inputs and outputs |
+| `MatMulNBits` with `accuracy_level` 4 | Rounds its data to int8 where onnxruntime does on x86 |
+| `MatMulNBits` with `g_idx` | Follows its description. onnxruntime drops packed zero points there |
 | An operator of `com.microsoft` | Follows onnxruntime's CPU kernel, not its description |
 | An attribute whose name starts with `__` | Ignored |
 """

@@ -16,18 +16,20 @@ import numpy as np
 from nnkiln.analysis.ranges import cannot_wrap, fits, range_of
 from nnkiln.ir import ops
 from nnkiln.ir.composites import ConvTranspose
-from nnkiln.ir.sizes import fixed_all
+from nnkiln.ir.sizes import fixed, fixed_all
 from nnkiln.ir.static import known
 from nnkiln.ir.tracing import origin
-from nnkiln.ir.types import BOOL, F16, F32, I8
-from nnkiln.ir.values import Value, apply, constant, literal
+from nnkiln.ir.types import BOOL, F16, F32, I8, I32, U8
+from nnkiln.ir.values import Node, Value, apply, constant, in_order, literal
 from nnkiln.passes.options import CodeOptions
+from nnkiln.passes.quantized.repacking import Repacked, repacked
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.passes.simplify.folding import number_in
 from nnkiln.targets import Target
 
 _MIN_WEIGHTS = 1024
 """Fewer weights are stored as float32, which adds less than 3 KiB."""
+_NIBBLE = 16
 _MAX_WINOGRAD_WEIGHTS, _MIN_WINOGRAD_PIXELS = 3 * 3 * 256 * 256, 400
 """Winograd's algorithm is up to three times as fast, but stores up to 16 bytes for each weight. By
 default it gets only the layers that have few weights and use each of them for many pixels."""
@@ -58,27 +60,83 @@ def keep_encoded(target: Target, options: CodeOptions) -> Rule:
     wants_halves = options.weights == "float16" or options.favours_memory(target)
     multiplies_halves = target.isa.loads_halves or wants_halves
 
+    # On a microcontroller, and where only speed counts, integer sums stay integers.
+    packs_integers = not (target.machine.small_memory or options.optimize == "speed")
+
+    shared = _sharing()
+
     @cache  # so that weights with several readers are stored once
-    def as_decode(w: Value, keeps_halves: bool) -> Value | None:
+    def as_decode(w: Value, keeps_halves: bool, absorbs: bool = True) -> Value | None:
         with origin(*w.node.origin):
-            return _as_decode(w, keeps_halves, lambda x: as_decode(x, keeps_halves))
+            return _as_decode(
+                w, keeps_halves, absorbs, lambda x: as_decode(x, keeps_halves, absorbs)
+            )
+
+    def as_blocks(w: Value, is_transposed: bool) -> Repacked | None:
+        return packed(shared(w), is_transposed) if _is_weights(w) else None
+
+    @cache
+    def packed(w: Value, is_transposed: bool) -> Repacked | None:
+        if (decoded := as_decode(w.astype(F32), False, False)) is None:
+            return None
+        with origin(*w.node.origin):
+            matrix = decoded.reshape(w.shape[-2:])
+            return repacked(matrix.mT if is_transposed else matrix)
+
+    def on_blocks(value: Value) -> Value | None:
+        match value:
+            case Value(ops.Gather(0), (w, at)) if w.rank == 2 and w.dtype in (F32, I8, U8):
+                if table := as_blocks(w, False):
+                    return table.rows(at).astype(value.dtype)
+            case Value(ops.MatMul(), (x, w)) if set(w.shape[:-2]) <= {1}:
+                is_exact = packs_integers and value.dtype == I32 and _is_exact_in_floats(x, w)
+                if (is_exact or value.dtype == F32) and (matrix := as_blocks(w, True)):
+                    return matrix.linear(x).astype(value.dtype)
+        return None
 
     def keep_encoded(value: Value, uses: Uses) -> Value | None:
         """product(x, (codes - zero_point) * scale) -> product(x, decode(...)); gathers likewise."""
         is_reader = isinstance(value.op, ops.Conv | ops.MatMul | ConvTranspose | ops.Gather)
-        if not is_reader or value.dtype != F32 or value.node.is_static:
+        if not is_reader or (value.node.is_static and value.type.is_fixed):
             return None
+        if (better := on_blocks(value)) is not None or value.dtype != F32:
+            return better
         suits_winograd = options.allows_winograd(target) and _gains_most_by_winograd(value)
         if suits_winograd and (options.optimize == "speed" or _is_cheap_to_expand(value)):
             return None
         keeps_halves, args = multiplies_halves or isinstance(value.op, ops.Gather), list(value.args)
         for at, w in enumerate(value.args):
-            is_weights = w.node.is_static and w.type.is_fixed and w.dtype == F32
-            if is_weights and w.type.max_size >= _MIN_WEIGHTS:
-                args[at] = w if (decoded := as_decode(w, keeps_halves)) is None else decoded
+            if _is_weights(w) and w.dtype == F32:
+                decoded = as_decode(shared(w), keeps_halves)
+                args[at] = w if decoded is None else decoded
         return value.with_args(*args) if tuple(args) != value.args else None
 
     return keep_encoded
+
+
+def _sharing() -> Callable[[Value], Value]:
+    """Gives one value for all weights that are computed alike, even in different branches."""
+    seen: dict[tuple[ops.Op, tuple[Value, ...]], Node] = {}
+    new: dict[Node, Node] = {}
+
+    def shared(w: Value) -> Value:
+        for node in in_order([w.node], new.__contains__):
+            args = tuple(new[arg.node].results[arg.number] for arg in node.args)
+            new[node] = seen.setdefault((node.op, args), node.with_args(args))
+        return new[w.node].results[w.number]
+
+    return shared
+
+
+def _is_weights(w: Value) -> bool:
+    return w.node.is_static and w.type.is_fixed and w.type.max_size >= _MIN_WEIGHTS
+
+
+def _is_exact_in_floats(x: Value, w: Value) -> bool:
+    """Whether `w` has 4 bits at most, and float32 holds each sum of an integer `x @ w`."""
+    if not _is_weights(w) or max(map(abs, range_of(w))) >= _NIBBLE:
+        return False
+    return max(map(abs, range_of(x))) * _NIBBLE * fixed(w.shape[-2]) <= 2**24
 
 
 def _gains_most_by_winograd(conv: Value) -> bool:
@@ -94,7 +152,7 @@ def _is_cheap_to_expand(conv: Value) -> bool:
 
 
 def _as_decode(
-    w: Value, keeps_halves: bool, recur: Callable[[Value], Value | None]
+    w: Value, keeps_halves: bool, absorbs: bool, recur: Callable[[Value], Value | None]
 ) -> Value | None:
     scale = None
     match w:
@@ -109,15 +167,27 @@ def _as_decode(
             if unscaled.shape != w.shape or 2 * scale.type.max_size > w.type.max_size:
                 return None
             w = unscaled
-    if isinstance(w.op, ops.Widen):
-        return decode(w.args[0], None, scale, _as_needed(w.op.format, w.args[0]))
-    found = _codes_and_zero_point(w)
+    if floats := _minifloats(w):
+        return decode(floats[0], None, scale, _as_needed(*floats))
+    found = _codes_and_zero_point(w, absorbs)
     if found is None or (found[0].dtype == F16 and not keeps_halves):
         return None
     return decode(*found, scale)
 
 
-def _as_needed(format: ops.Minifloat, codes: Value) -> ops.Minifloat:
+def _minifloats(value: Value) -> tuple[Value, ops.Minifloat] | None:
+    """The codes of narrow floats, moved as `value` moves the floats, and their format."""
+    match value:
+        case Value(ops.Widen(format), (codes,)):
+            return codes, format
+        case Value(ops.View(), (x,)) if found := _minifloats(x):
+            return value.with_args(found[0]), found[1]
+        case Value(ops.Pad(), (x, fill)) if number_in(fill) == 0 and (found := _minifloats(x)):
+            return value.with_args(found[0], literal(0, found[0].dtype)), found[1]
+    return None
+
+
+def _as_needed(codes: Value, format: ops.Minifloat) -> ops.Minifloat:
     """The format without its infinities and NaNs if the codes have none, which decodes faster."""
     if format == ops.BFLOAT16 or (data := known(codes)) is None:
         return format
@@ -125,14 +195,17 @@ def _as_needed(format: ops.Minifloat, codes: Value) -> ops.Minifloat:
     return replace(format, specials=None) if is_finite else format
 
 
-def _codes_and_zero_point(value: Value) -> tuple[Value, Value | None] | None:
-    """Split `value` into narrow codes and a zero point, which is None if the codes absorb it."""
+def _codes_and_zero_point(value: Value, absorbs: bool) -> tuple[Value, Value | None] | None:
+    """Split `value` into narrow codes and a zero point, which may be None.
+
+    With `absorbs`, it is subtracted ahead of time where the codes then still fit their bytes.
+    """
     match value:
         case Value(ops.Cast(dtype), (x,)) if dtype == F32 or np.can_cast(x.dtype, dtype):
-            return _codes_and_zero_point(x)
+            return _codes_and_zero_point(x, absorbs)
         case Value(ops.Map("sub" | "add" as function), (x, offset)) if x.shape == value.shape:
             zero_point = offset if function == "sub" else -offset.astype(F32)
-            found = _codes_and_zero_point(x)
+            found = _codes_and_zero_point(x, absorbs)
             if found is None or found[1] is not None:
                 return None
             if value.type.is_float:
@@ -140,7 +213,7 @@ def _codes_and_zero_point(value: Value) -> tuple[Value, Value | None] | None:
             if not cannot_wrap(value):
                 return None
             narrow = [dtype for dtype in (I8, found[0].dtype) if fits(range_of(value), dtype)]
-            return (value.astype(narrow[0]), None) if narrow else (found[0], zero_point)
+            return (value.astype(narrow[0]), None) if narrow and absorbs else (found[0], zero_point)
     return (value, None) if value.dtype.itemsize < F32.itemsize and value.dtype != BOOL else None
 
 
