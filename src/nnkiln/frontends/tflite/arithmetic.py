@@ -9,9 +9,9 @@ import numpy as np
 
 from nnkiln.frontends.tflite import fused
 from nnkiln.frontends.tflite.rules import Operand, numbers, require_type
-from nnkiln.frontends.tflite.schema import Encoding
+from nnkiln.frontends.tflite.schema import Blockwise, Encoding
 from nnkiln.ir import ops, tensor
-from nnkiln.ir.types import F32, I8, I16, I32, U8, U16, DType, limits
+from nnkiln.ir.types import F16, F32, I8, I16, I32, U8, U16, DType, limits
 from nnkiln.ir.values import Value, apply, constant
 from nnkiln.nn.fixed_point import Multiplier, rescale, rescale_wide, round_array
 from nnkiln.support.errors import require
@@ -94,12 +94,30 @@ def check_radicand(x: Operand) -> None:
 
 def real_values(x: Operand) -> Value:
     """Dequantise `x` to float32."""
+    if x.tensor.blockwise:
+        return _real_blocks(x.value, x.tensor.blockwise)
     if x.scales.size == 0 or x.dtype.kind == "f":
         return x.value.astype(F32)
     if x.scales.size == 1:
         return centred(x).astype(F32) * constant(x.scale)
     scales, zero_points = x.per_element(x.value.shape)
     return (x.value.astype(I32) - constant(zero_points, I32)).astype(F32) * constant(scales)
+
+
+def _real_blocks(codes: Value, blockwise: Blockwise) -> Value:
+    """Each axis is split in two, so that a block's parameters broadcast over it."""
+    require(
+        not blockwise.is_legacy
+        or (blockwise.scales.dtype == F16 and blockwise.zero_points is None),
+        "without a block_shape, LiteRT takes block-wise scales as float16, and no zero points",
+        "quantise the weights symmetrically, with float16 scales",
+    )
+    pairs = list(zip(blockwise.scales.shape, blockwise.shape, strict=True))
+    per_block = [size for count, _ in pairs for size in (count, 1)]
+    steps = codes.reshape(size for pair in pairs for size in pair).astype(F32)
+    if blockwise.zero_points is not None:
+        steps = steps - constant(blockwise.zero_points.reshape(per_block), F32)
+    return (steps * constant(blockwise.scales.reshape(per_block), F32)).reshape(codes.shape)
 
 
 def symmetric(w: Operand, x: Encoding) -> Operand:

@@ -96,6 +96,7 @@ _STRUCTURE = {
         variant_tensors:[VariantSubType] external_buffer:u32""",
     "QuantizationParameters": """min:[f32] max:[f32] scale:[f32] zero_point:[i64]
         details_type:u8 details:QuantizationDetails quantized_dimension:i32""",
+    "BlockwiseQuantization": "scales:i32 zero_points:i32 block_size:i32 block_shape:[i32]",
     "SparsityParameters": "traversal_order:[i32] block_map:[i32] dim_metadata:[DimensionMetadata]",
     "DimensionMetadata": """format:i8 dense_size:i32
         array_segments_type:u8 array_segments:SparseIndexVector

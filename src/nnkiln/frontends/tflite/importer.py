@@ -29,6 +29,8 @@ _MOVEMENTS = """
     RESHAPE SLICE SQUEEZE STABLEHLO_COMPOSITE STRIDED_SLICE TRANSPOSE WHILE
 """
 """The operators that may pass on elements of 2 or 4 bits."""
+_BLOCKWISE_INPUTS = {"FULLY_CONNECTED": 1, "EMBEDDING_LOOKUP": 1, "DEQUANTIZE": 0}
+"""The operators that take a tensor that is quantised by blocks, and as which input."""
 
 
 class Importer:
@@ -40,7 +42,8 @@ class Importer:
         self.file, self.options = file, options
         self.resources: list[tuple[str, str]] = []
         """A resource variable's handle is its position here."""
-        self._constants: dict[Tensor, Value] = {}
+        self._constants: dict[int, Value] = {}
+        """By the identity of their arrays, which tensors may share."""
         self._depth = self._applied = 0
 
     def model(self) -> Model:
@@ -107,6 +110,10 @@ class Importer:
     def _apply(self, operator: Operator, values: dict[Tensor, Value]) -> list[Value]:
         self._applied += 1
         rule = FORMS[form_of(operator)][operator.name]
+        reader = _BLOCKWISE_INPUTS.get(operator.name)
+        for at, t in enumerate(operator.inputs):
+            if t and t.blockwise:
+                require(at == reader, f"it cannot take '{t.name}', which is quantised by blocks")
         operands = [Operand.of(t, self._value(t, values)) if t else None for t in operator.inputs]
         results = invoke(rule, operands, Site(with_custom_options(operator), self))
         found, wanted = len(results), len(operator.outputs)
@@ -123,9 +130,9 @@ class Importer:
         if tensor in self.store.values:
             return self.store.values[tensor]
         require(tensor.data is not None, f"tensor '{tensor.name}' is read, but nothing computes it")
-        if tensor not in self._constants:
-            self._constants[tensor] = constant(tensor.data)
-        return self._constants[tensor]
+        if id(tensor.data) not in self._constants:
+            self._constants[id(tensor.data)] = constant(tensor.data)
+        return self._constants[id(tensor.data)]
 
 
 def _within_type(value: Value, output: Tensor, operator: Operator) -> Value:

@@ -1,6 +1,6 @@
 """Sums of products of activations and weights: in floats, in integers, or hybrid.
 
-A hybrid layer has float activations and 8-bit weights. It quantises its input anew on each run.
+A hybrid layer has float activations and quantised weights. It quantises its input anew on each run.
 """
 
 from __future__ import annotations
@@ -32,6 +32,14 @@ class Weights:
     value: Value
     scales: Array | None
     """A scalar, or one for each filter."""
+    is_hybrid: bool = False
+    """Whether the activations are quantised although the weights are given as floats."""
+
+    def dequantized(self) -> Weights:
+        """For a hybrid product that sums in float32, in which 2 or 4 bits can stay packed."""
+        if self.scales is None:
+            return self
+        return Weights(self.value.astype(F32) * constant(self.scales), None, is_hybrid=True)
 
     @classmethod
     def of(
@@ -93,12 +101,14 @@ MATRIX = Product(lambda x, w, _, dtype: matmul(x, w, dtype), [-2], [-1])
 
 def real_sums(x: Value, w: Weights, product: Product, asymmetric: bool) -> Value:
     """The float or hybrid product. `asymmetric` quantises hybrid activations with a zero point."""
-    if w.scales is None:
+    if w.scales is None and not w.is_hybrid:
         return product.compute(x, w.value, 0, None)
     require_type(x, F32)
     elements, scale = (_quantize_asymmetric if asymmetric else _quantize_symmetric)(
         x, product.sample
     )
+    if w.scales is None:
+        return product.compute(elements.astype(F32), w.value, 0, None) * scale
     return product.compute(elements, w.value, 0, I32).astype(F32) * (scale * constant(w.scales))
 
 

@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +14,15 @@ import numpy as np
 from nnkiln.frontends.tflite.custom_options import DETECTION
 from nnkiln.frontends.tflite.file_format import OPERATORS, SCHEMA, TENSOR_TYPES, DimensionType
 from nnkiln.frontends.tflite.flatbuffer import Table
-from nnkiln.frontends.tflite.schema import File, Operator, Signature, Subgraph, Tensor, custom
+from nnkiln.frontends.tflite.schema import (
+    Blockwise,
+    File,
+    Operator,
+    Signature,
+    Subgraph,
+    Tensor,
+    custom,
+)
 from nnkiln.frontends.tflite.sparse import Level, densify
 from nnkiln.ir.types import DTYPES, F32, I8, I32, I64, U8, U64, Array
 from nnkiln.support import files
@@ -26,6 +35,17 @@ T = TypeVar("T")
 _STORAGE_TYPES = {"RESOURCE": I32, "COMPLEX64": U64, "INT4": I8, "UINT4": U8, "INT2": I8}
 _DTYPES = {dtype.name.upper(): dtype for dtype in DTYPES} | _STORAGE_TYPES
 _PACKED_BITS = {"INT4": 4, "UINT4": 4, "INT2": 2}
+
+
+class _Buffer:
+    """Tensors that read a buffer alike get the same array, so tied weights are stored once."""
+
+    def __init__(self, raw: Array) -> None:
+        self.raw = raw
+        self._dense = cache(partial(_contents, raw, sparsity=None))
+
+    def contents(self, kind: str, shape: tuple[int, ...], sparsity: Table | None) -> Array:
+        return _contents(self.raw, kind, shape, sparsity) if sparsity else self._dense(kind, shape)
 
 
 def read(data: files.Contents) -> File:
@@ -43,7 +63,7 @@ def _file(data: files.Contents) -> File:
     version = model["version"]
     require(version == 3, f"the TFLite schema has version {version}, and nnkiln reads 3")
     names = [_operator_name(code) for code in model["operator_codes"]]
-    buffers = [_buffer(table, data) for table in model["buffers"]]
+    buffers = [_Buffer(_buffer(table, data)) for table in model["buffers"]]
     subgraphs = [_subgraph(table, names, buffers) for table in model["subgraphs"]]
     require(subgraphs, "the model has no subgraph")
     signatures = {
@@ -77,8 +97,12 @@ def _buffer(table: Table, data: files.Contents) -> Array:
     return np.asarray(table.array("data"))
 
 
-def _subgraph(table: Table, names: Sequence[str], buffers: Sequence[Array]) -> Subgraph:
+def _subgraph(table: Table, names: Sequence[str], buffers: Sequence[_Buffer]) -> Subgraph:
     tensors = [_tensor(entry, buffers) for entry in table["tensors"]]
+    for at, entry in enumerate(table["tensors"]):
+        if not tensors[at].unsupported and (details := _details(entry)):
+            with located(f"tensor '{tensors[at].name}'"):
+                tensors[at] = _with_blocks(tensors[at], details, tensors)
     entries = table["operators"]
     for entry in entries:
         if _entry(names, entry["opcode_index"], "operator code") == DETECTION:
@@ -112,16 +136,17 @@ def _options(operator: Table) -> tuple[dict[str, Any], frozenset[str]]:
     return options, frozenset({*changed, *_newer_fields(table), *_newer_fields(operator)})
 
 
-def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
+def _tensor(table: Table, buffers: Sequence[_Buffer]) -> Tensor:
     name, shape, quantization = table["name"] or "", table["shape"], table["quantization"]
     kind = TENSOR_TYPES.get(table["type"], f"type {table['type']} of a newer schema")
     unsupported = _unsupported(table, kind)
     with located(f"tensor '{name}'"):
         require(len(shape) <= MAX_RANK, f"it has {len(shape)} axes")
-        raw = _entry(buffers, table["buffer"], "buffer") if table["buffer"] else np.zeros(0, U8)
-        is_stored = raw.size or 0 in shape or table["sparsity"]
+        empty = _Buffer(np.zeros(0, U8))
+        buffer = _entry(buffers, table["buffer"], "buffer") if table["buffer"] else empty
+        is_stored = buffer.raw.size or 0 in shape or table["sparsity"]
         is_constant = is_stored and not (unsupported or table["is_variable"])
-        data = _contents(raw, kind, shape, table["sparsity"]) if is_constant else None
+        data = buffer.contents(kind, shape, table["sparsity"]) if is_constant else None
     return Tensor(
         name=name,
         dtype=_DTYPES.get(kind, F32),
@@ -139,12 +164,44 @@ def _tensor(table: Table, buffers: Sequence[Array]) -> Tensor:
     )
 
 
+def _details(tensor: Table) -> Table | None:
+    return tensor["quantization"]["details"] if tensor["quantization"] else None
+
+
+def _with_blocks(tensor: Tensor, details: Table, tensors: Sequence[Tensor]) -> Tensor:
+    """A tensor with its block-wise quantisation, whose parameters are tensors of their own."""
+    shape, is_legacy = tensor.shape, not details["block_shape"]
+    block = details["block_shape"] or (*(1 for _ in shape[1:]), details["block_size"])
+    scales = _entry(tensors, details["scales"], "tensor").data
+    at = details["zero_points"]
+    zero_points = None if at < 0 else _entry(tensors, at, "tensor").data
+    is_stored = (
+        tensor.data is not None and scales is not None and (at < 0 or zero_points is not None)
+    )
+    if not (is_stored and tensor.dtype.kind in "iu") or scales is None:
+        return replace(
+            tensor, unsupported="BlockwiseQuantization of anything but constant integers"
+        )
+    fits = len(block) == len(shape) and min(block) > 0
+    fits = fits and all(size % part == 0 for size, part in zip(shape, block, strict=True))
+    require(fits, f"blocks of {list(block)} do not fill its shape {list(shape)}")
+    counts = [size // part for size, part in zip(shape, block, strict=True)]
+    fits = all(x is None or x.size == math.prod(counts) for x in (scales, zero_points))
+    require(fits and scales.dtype.kind == "f", f"its scales do not fit its {counts} blocks")
+    if zero_points is not None:
+        zero_points = zero_points.reshape(counts) if zero_points.any() else None
+    blockwise = Blockwise(block, scales.reshape(counts), zero_points, is_legacy)
+    return replace(tensor, scales=np.zeros(0, F32), blockwise=blockwise)
+
+
 def _unsupported(tensor: Table, kind: str) -> str | None:
     """The features of a tensor that nnkiln does not support, or None."""
     quantization = tensor["quantization"]
     found = [] if kind in _DTYPES else [kind.lower()]
-    if quantization and quantization["details"]:
-        found.append(quantization["details"].kind)
+    if (details := _details(tensor)) and details.kind != "BlockwiseQuantization":
+        found.append(details.kind)
+    elif details:
+        found += _newer_fields(details)
     if tensor["external_buffer"]:
         found.append("external_buffer")
     for table in filter(None, (tensor, quantization, tensor["sparsity"])):

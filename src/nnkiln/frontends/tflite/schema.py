@@ -68,6 +68,18 @@ class Encoding:
 
 
 @dataclass(frozen=True, eq=False)
+class Blockwise:
+    """Quantisation with a scale and a zero point for each block of a constant."""
+
+    shape: tuple[int, ...]
+    """That of a block."""
+    scales: Array
+    zero_points: Array | None
+    is_legacy: bool
+    """Whether the file gives only a length along the last axis. LiteRT then uses other kernels."""
+
+
+@dataclass(frozen=True, eq=False)
 class Tensor(Encoding):
     shape: tuple[int, ...]
     free_axes: tuple[int, ...]
@@ -81,6 +93,7 @@ class Tensor(Encoding):
     is_complex: bool
     unsupported: str | None
     """The tensor's unsupported features, if any. The other fields are then meaningless."""
+    blockwise: Blockwise | None = None
 
     @property
     def packed_limits(self) -> tuple[int, int]:

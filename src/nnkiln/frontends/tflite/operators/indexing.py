@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln.frontends.tflite.arithmetic import symmetric
+from nnkiln.frontends.tflite.arithmetic import real_values, symmetric
 from nnkiln.frontends.tflite.rules import (
     Operand,
     Site,
@@ -159,6 +159,9 @@ def embedding_lookup(indices: Value, table: Operand, *, site: Site) -> Value:
     indices = tensor.checked_indices(indices, table.value.shape[0], False)
     out = site.output
     _require_whole_bytes(table, 0)
+    if table.tensor.blockwise:
+        require_type(out, F32, F16)
+        return tensor.take(real_values(table), indices, 0).astype(out.dtype)
     if out.dtype == table.dtype:
         return tensor.take(table.value, indices, 0)
     require_type(table, I8, U8)

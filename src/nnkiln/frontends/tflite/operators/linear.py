@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nnkiln.frontends.tflite.arithmetic import real_values
 from nnkiln.frontends.tflite.custom_options import TRANSPOSE_CONV_BIAS
 from nnkiln.frontends.tflite.fused import NONE
 from nnkiln.frontends.tflite.operators.images import Window, pads
 from nnkiln.frontends.tflite.products import MATRIX, Product, Weights, layer
-from nnkiln.frontends.tflite.rules import Operand, Site, either, plain, require_rank
+from nnkiln.frontends.tflite.rules import Operand, Site, either, plain, require_rank, require_type
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import Size
-from nnkiln.ir.types import DType
+from nnkiln.ir.types import F32, DType
 from nnkiln.ir.values import Value
 from nnkiln.nn import windows
 from nnkiln.nn.indexing import fixed_size
@@ -141,7 +142,14 @@ def fully_connected(
     require_rank(w.value, 2)
     if not keep_num_dims:
         x = Operand.of(x.tensor, x.value.reshape((-1, w.value.shape[1])))
-    weights = Weights.of(w, x, 0, lambda w: w.mT, signed_zero_point=True)
+    if blockwise := w.tensor.blockwise:
+        require_type(x, F32)
+        weights = Weights(real_values(w).mT, None, is_hybrid=True)
+        asymmetric_quantize_inputs = asymmetric_quantize_inputs or blockwise.is_legacy
+    else:
+        weights = Weights.of(w, x, 0, lambda w: w.mT, signed_zero_point=True)
+        if w.tensor.packed_bits and x.dtype == F32:
+            weights = weights.dequantized()
     return layer(
         x,
         weights,
