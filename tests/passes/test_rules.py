@@ -1,12 +1,14 @@
+import numpy as np
 import pytest
 from ir.graphs import argument, traced
 from passes.cases import CASES, VNNI, conv, framed, weights
 from passes.support import assert_same_meaning, model_and_runs
 
 from nnkiln.driver import pipeline
-from nnkiln.ir import ops
+from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Loop, loop
-from nnkiln.ir.types import F32
+from nnkiln.ir.types import F32, I16, I32, U8
+from nnkiln.ir.values import constant, matmul
 from nnkiln.passes.quantized.dot_products import share_recoded
 from nnkiln.passes.rewriting import rewrite
 from nnkiln.passes.simplify.folding import merge_common
@@ -82,3 +84,22 @@ def test_a_chain_of_windows_is_streamed_by_rows(batch, is_streamed):
     streamed = stream_for_memory(model.graph)
     assert count(streamed, Loop) == is_streamed
     assert_same_meaning(model, model.with_graph(streamed), runs)
+
+
+@pytest.mark.parametrize("dtype", [F32, U8])
+def test_weights_that_layers_share_stay_shared(dtype):
+    """Each layer reshapes them for itself, and a quantised one also converts them."""
+    w = constant(np.arange(64).reshape(8, 8) * 4, dtype)
+
+    def layers(x=(dtype, (3, 1, 5, 8))):
+        if dtype == F32:
+            return [tensor.select(x, 0, at) @ w for at in range(3)]
+        zeros = enumerate((128, 128, 127))
+        return [matmul(tensor.select(x, 0, at), w.astype(I16) - zero, I32) for at, zero in zeros]
+
+    model, runs = model_and_runs(layers)
+    optimized = pipeline.optimized(model, VNNI)
+    products = [node for node in optimized.graph.nodes if isinstance(node.op, ops.MatMul)]
+    assert len(products) == 3
+    assert len({node.args[1].op for node in products}) == (1 if dtype == F32 else 2)
+    assert_same_meaning(model, optimized, runs)

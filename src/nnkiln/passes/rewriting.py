@@ -27,6 +27,8 @@ class Uses:
         """The nodes that read each value of the old graph, with None for a use as an output."""
         self.users: Sequence[Node | None] = ()
         """The readers of `original`."""
+        self.folded: dict[object, Value] = {}
+        """What has been folded from weights with several readers, by its op and operands."""
 
     def once(self, value: Value) -> bool:
         return self.counts[value] <= 1

@@ -60,13 +60,26 @@ def fold_constant(value: Value, uses: Uses) -> Value | None:
         return None
     if value.type.max_size > _MAX_CREATED + 4 * sum(arg.type.max_size for arg in stored):
         return None
+    # Layers that share weights fold them alike, and then have to share the result too.
+    key = (value.op, *map(_identity, value.args))
+    if key in uses.folded:
+        return uses.folded[key]
     if (data := known(value)) is None:
         formula = known_sizes(value) if value.rank == 0 and value.dtype.kind == "i" else None
         is_folded = isinstance(value.op, ops.Cast) and isinstance(value.args[0].op, ops.SizeOf)
         return lift(formula[0], value.dtype) if formula and not is_folded else None
     if data.size == 1 and not any(arg.type.is_float for arg in stored):
         return tensor.broadcast_to(literal(data.item(), value.dtype), value.shape)
-    return constant(data)
+    folded = constant(data)
+    if any(not uses.once(arg) or arg in uses.folded.values() for arg in stored):
+        uses.folded[key] = folded
+    return folded
+
+
+def _identity(value: Value) -> object:
+    """Equal for the same value, and for tensors of one type that are full of the same number."""
+    number = uniform(value)
+    return value if number is None else (number.op, value.shape)
 
 
 FOLDING: tuple[Rule, ...] = (fold_empty, fold_uniform, sink_broadcast, fold_constant)
