@@ -12,6 +12,7 @@ from nnkiln.nn.fourier import Complex, transform
 from nnkiln.support.errors import require
 
 _MAX_LENGTH = 2**24
+_RESIDUE = 2.0**-36
 
 
 @onnx_op("DFT")
@@ -72,7 +73,20 @@ def stft(
     frames = tensor.take(signal, tensor.unsqueeze(starts, 1) + tensor.iota(frame_length), 1)
     if window is not None:
         frames *= window.reshape((frame_length, 1))
-    return dft(frames, frame_length, 2, onesided=onesided, site=site)
+    return _without_empty_bins(dft(frames, frame_length, 2, onesided=onesided, site=site), frames)
+
+
+def _without_empty_bins(spectra: Value, frames: Value) -> Value:
+    """Give a bin that cancels to exactly 0 + 0i a real part far below the rounding error.
+
+    Most bins of a constant frame cancel. Exporters write a phase as `atan(imaginary / real)`, which
+    works there only because onnxruntime leaves rounding noise in them. Our sums can be exact, and
+    the NaN of a single 0 / 0 would ruin all that a vocoder makes. A frame of zeros still gives zeros.
+    """
+    peaks = tensor.reduce("max", elementwise("abs", frames), [2, 3], keep=True)
+    real, imaginary = tensor.split(spectra, 3, 2)
+    is_empty = tensor.equal(real, 0) & tensor.equal(imaginary, 0)
+    return tensor.concat([tensor.where(is_empty, peaks * _RESIDUE, real), imaginary], 3)
 
 
 @onnx_op("MelWeightMatrix")
