@@ -49,7 +49,7 @@ def peers_for(case: Case, is_held: bool = False) -> Iterator[Peer]:
     if case.format == detect.TFLITE:
         yield from (Peer("LiteRT", _litert), Peer("OpenVINO", _openvino))
     elif case.format == detect.ONNX:
-        saturates = case.is_quantized and (is_held or _saturates_here())
+        saturates = case.is_quantized and (is_held or saturates_here())
         yield Peer("onnxruntime", _onnxruntime, saturates)
         yield Peer("OpenVINO", _openvino, saturates)
         if saturates:
@@ -66,7 +66,7 @@ def hold_to_avx2() -> bool:
         return not ctypes.CDLL(str(source.with_suffix(".so"))).hide_avx512()
 
 
-def _saturates_here() -> bool:
+def saturates_here() -> bool:
     """Without VNNI, the default x86 kernels add pairs of products in 16 bits."""
     return targets.find("avx2").runs_here() and not targets.find("avx512-vnni").runs_here()
 
