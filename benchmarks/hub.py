@@ -122,7 +122,7 @@ def _piper(name: str, setting: Setting) -> Iterator[Row]:
 
 
 def _kokoro(file: str, name: str, setting: Setting) -> Iterator[Row]:
-    """The tokens and the style are seeded. The work depends only on how long they make the sound."""
+    """The tokens and the style are seeded. The work follows the length of the sound."""
     random = np.random.default_rng(0)
     inputs: dict[str, Array] = {
         "input_ids": np.pad(random.integers(43, 69, (1, _KOKORO_TOKENS)), [(0, 0), (1, 1)]),

@@ -8,8 +8,8 @@ results move when the model's float weights each change by one unit in the last 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
@@ -71,10 +71,7 @@ def _error(got: Array, wanted: Array) -> float:
 
 
 def _nudged(model: onnx.ModelProto, seed: int) -> onnx.ModelProto:
-    copy, random = (
-        onnx.ModelProto.FromString(model.SerializeToString()),
-        np.random.default_rng(seed),
-    )
+    copy, random = deepcopy(model), np.random.default_rng(seed)
     for tensor in copy.graph.initializer:
         if tensor.data_type == tensor.FLOAT and np.prod(tensor.dims) >= _MIN_WEIGHTS:
             weights = numpy_helper.to_array(tensor)
@@ -91,13 +88,13 @@ def cut(
     Each tensor becomes an output under its key, and its readers get a new input in its place. Gives
     those inputs, which hold what onnxruntime computes there.
     """
-    graph, nodes = model.graph, list[Any]()
+    graph, nodes = model.graph, list[onnx.NodeProto]()
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors.values())
     found = results(model, inputs)
     del graph.output[-len(tensors) :]
     keys, given = {name: key for key, name in tensors.items()}, {}
     for node in graph.node:
-        nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
+        nodes.append(deepcopy(node))
         nodes[-1].input[:] = (f"{keys[x]}/shaped" if x in keys else x for x in node.input)
         for name in filter(keys.__contains__, node.output):
             key = keys[name]

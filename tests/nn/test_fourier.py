@@ -24,11 +24,13 @@ def test_stages(length, macs):
 
 @pytest.mark.parametrize(("engine", "options"), [("interpreter", {}), ("c", {"target": "generic"})])
 def test_a_constant_frame_has_phases_wherever_onnxruntime_gives_it_some(engine, options):
-    model = parsed("""g (float[1, 4000, 1] x) => (float[] spectra) <int64 size = {20}> {
-        window = HannWindow(size)
-        spectra = STFT(x, size, window, size) }""")
+    model = parsed("""g (float[1, 4000, 1] x, float[20] window) => (float[] spectra)
+        <int64 size = {20}> { spectra = STFT(x, size, window, size) }""")
     levels = np.append(np.random.default_rng(0).uniform(-0.1, 0.1, 199), 0).astype(F32)
-    feeds = {"x": np.repeat(levels, 20).reshape(1, -1, 1)}
+    feeds = {
+        "x": np.repeat(levels, 20).reshape(1, -1, 1),
+        "window": np.hanning(21)[:20].astype(F32),
+    }
     got, want = ENGINES[engine](model, **options).run(feeds), reference(model, feeds)
     np.testing.assert_allclose(got["spectra"], want["spectra"], atol=1e-5)
     np.testing.assert_array_equal(got["spectra"].any(-1), want["spectra"].any(-1))

@@ -81,7 +81,7 @@ def _without_empty_bins(spectra: Value, frames: Value) -> Value:
 
     Most bins of a constant frame cancel. Exporters write a phase as `atan(imaginary / real)`, which
     works there only because onnxruntime leaves rounding noise in them. Our sums can be exact, and
-    the NaN of a single 0 / 0 would ruin all that a vocoder makes. A frame of zeros still gives zeros.
+    the NaN of a single 0 / 0 would ruin a vocoder's whole output. A frame of zeros stays zero.
     """
     peaks = tensor.reduce("max", elementwise("abs", frames), [2, 3], keep=True)
     real, imaginary = tensor.split(spectra, 3, 2)
