@@ -201,7 +201,7 @@ def main() -> int:
         "--accuracy-level", type=int, default=0, help="4 for integer products in minilm-int4"
     )
     parser.add_argument("--no-checks", dest="checks", action="store_false", help="only time them")
-    arguments = vars(parser.parse_args())
+    arguments = vars(parser.parse_intermixed_args())
     names, rows = arguments.pop("cases") or list(_CASES), list[Row]()
     if unknown := set(names) - set(_CASES):
         parser.error(f"there is no case {', '.join(sorted(unknown))}")

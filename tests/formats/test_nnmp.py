@@ -60,7 +60,7 @@ def test_the_layout_is_the_documented_one():
     assert (at("qqqq", 48), text(80)) == ((64, 128, 22, 30), "generic")
 
     tables = [at("III", offset) for offset in range(88, 148, 12)]
-    assert [table[1:] for table in tables] == [(2, 72), (3, 72), (1, 24), (2, 44), (1, 104)]
+    assert [table[1:] for table in tables] == [(2, 72), (3, 72), (1, 24), (2, 76), (1, 104)]
     inputs, _, given, state, step = (table[0] for table in tables)
     q = inputs + 72
     assert (text(q), text(q + 8), at("qqdq", q + 16)) == ("q", "int8", (1, 2, 0.5, -1))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import subprocess
 from functools import cache
 
 import numpy as np
@@ -205,3 +206,47 @@ def test_the_operators_of_tflite(tmp_path):
     assert_uniform(free)
     assert_uniform(normal_cdf(normal))
     assert_shares(choice, CHANCES)
+
+
+NOISE = "g (float[40] x) => (float[40] y) { n = RandomNormalLike(x) y = Add(x, n) }"
+SILENCE = {"x": np.zeros(40, np.float32)}
+
+
+def test_a_seed_starts_the_draws_anew():
+    runner = nnkiln.interpret(parsed(NOISE))
+    unseeded, found = runner.run(SILENCE)["y"], []
+    for seed in 0, 1, 2**32, 2**64 - 1, np.uint8(1):
+        runner.seed(seed)
+        found.append(runner.run(SILENCE)["y"].tobytes())
+    assert (found[0], found[1], len(set(found))) == (unseeded.tobytes(), found[4], 4)
+    for seed in -1, 2**64, 1.5, None:
+        with pytest.raises(NnkilnError, match="is not a whole number from 0"):
+            runner.seed(seed)
+    with pytest.raises(NnkilnError, match="draws no random numbers"):
+        nnkiln.interpret(parsed(NOISE.replace("RandomNormalLike", "Neg"))).seed(1)
+
+
+SEEDING = """
+#include <stdio.h>
+#include "net.h"
+static _Alignas(NET_ALIGN) unsigned char arena[NET_ARENA_BYTES];
+int main(void) {
+    float x[40] = {0}, y[40];
+    net_model m;
+    if (net_init(&m, NULL, 0, arena, sizeof arena) || net_run(&m, x, y)) return 1;
+    net_seed(&m, 0xFEDCBA9876543210u);
+    return net_run(&m, x, y) || !fwrite(y, sizeof y, 1, stdout);
+}"""
+
+
+def test_c_takes_a_seed_and_passes_its_self_test(tmp_path):
+    nnkiln.generate(parsed(NOISE), tmp_path, target="generic", embed=True, self_test=True)
+    (tmp_path / "main.c").write_text(SEEDING)
+    for main in "net_self_test.c", "main.c":
+        subprocess.run(
+            ["cc", "-Wall", "-Wextra", "-Werror", "net.c", main, "-lm"], cwd=tmp_path, check=True
+        )
+        printed = subprocess.run(["./a.out"], cwd=tmp_path, capture_output=True, check=True).stdout
+    runner = nnkiln.interpret(parsed(NOISE))
+    runner.seed(0xFEDCBA9876543210)
+    assert_same({"y": np.frombuffer(printed, np.float32)}, runner.run(SILENCE))

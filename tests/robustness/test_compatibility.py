@@ -113,7 +113,7 @@ def test_a_parameter_file_still_opens():
     data = (GOLDEN / "accumulator.params").read_bytes()
     layout = params.read(memoryview(data))
     found = json.loads(json.dumps(dataclasses.asdict(layout.description)))
-    no_cache = {"counter": -1, "axis": 0, "can_rewind": 0}
+    no_cache = {"counter": -1, "axis": 0, "can_rewind": 0, "is_generator": 0}
     states = [state | no_cache for state in EXPECTED["params"]["states"]]
     assert found == EXPECTED["params"] | {"layers": [], "states": states}
     assert np.frombuffer(data, "<f4", 3, layout.preamble.weights_offset).tolist() == [2, 2, 2]

@@ -42,6 +42,8 @@ class State:
     name: str
     initial: Array
     growth: Growth | None = None
+    is_generator: bool = False
+    """Whether it is the seed of the random draws and the number of runs since, as two uint64."""
 
     @property
     def room(self) -> TensorType:
@@ -66,8 +68,11 @@ class Model:
     of layer as its format calls it, such as `Softmax`, `CONV_2D` or `InnerProduct`."""
     warnings: tuple[str, ...] = ()
     """The warnings from import, kept so that a cached build can repeat them."""
-    draws: bool = False
-    """Whether it draws random numbers. Its last state is then the seed and a count of the runs."""
+
+    @property
+    def draws(self) -> bool:
+        """Whether it draws random numbers. The generator is then its last state."""
+        return any(state.is_generator for state in self.states)
 
     @property
     def given_sizes(self) -> tuple[Symbol, ...]:

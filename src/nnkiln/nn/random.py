@@ -64,8 +64,7 @@ class Generator:
         return dataclasses.replace(
             model,
             graph=Graph((*graph.inputs, self._state), (*graph.outputs, following), graph.effects),
-            states=(*model.states, State(_STATE_NAME, np.zeros(2, U64))),
-            draws=True,
+            states=(*model.states, State(_STATE_NAME, np.zeros(2, U64), is_generator=True)),
         )
 
 

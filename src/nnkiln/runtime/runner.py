@@ -55,6 +55,16 @@ class Runner(ABC):
         with self._lock:
             self._reset()
 
+    def seed(self, seed: int) -> None:
+        """Start the model's random draws anew from this seed. After a reset it is 0."""
+        pairs = zip(self._regions, self._states, strict=True)
+        generators = [state for region, state in pairs if region.is_generator]
+        require(generators, "the model draws no random numbers, and so takes no seed")
+        is_valid = isinstance(seed, Integral) and 0 <= int(seed) < 2**64
+        require(is_valid, f"the seed {seed!r} is not a whole number from 0 to 2**64 - 1")
+        with self._lock:
+            generators[0][:] = int(seed), 0
+
     @property
     def cache_length(self) -> int | None:
         """How many positions the caches hold; None if the model has none."""

@@ -7,7 +7,7 @@ record. It needs a default, which stands in for it in older files, and a new min
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from nnkiln.ir.model import Model, Port, State
 from nnkiln.ir.sizes import upper
@@ -73,12 +73,14 @@ class StateRegion:
     Its shape is then that of its room."""
     axis: int = 0
     can_rewind: int = 0
+    is_generator: int = 0
 
     @staticmethod
     def of(state: State, offset: int = 0) -> StateRegion:
         room, growth = Tensor.of(state.room), state.growth
         more = (growth.counter, growth.axis, int(growth.can_rewind)) if growth else ()
-        return StateRegion(state.name, room.dtype, room.shape, offset, state.room.max_bytes, *more)
+        place = state.name, room.dtype, room.shape, offset, state.room.max_bytes
+        return replace(StateRegion(*place, *more), is_generator=int(state.is_generator))
 
     @property
     def is_cache(self) -> bool:

@@ -71,6 +71,11 @@ def quantize(
     keep_outliers: bool = False,
 ) -> Outcome:
     """Quantise a model. `keep_float` has layer names or globs; `next_names` is for the writer."""
+    require(
+        not model.draws,
+        "the model draws random numbers, and such a model cannot be written back as ONNX",
+        "export it with the noise as an input",
+    )
     kept = _matching(keep_float, {layer for node in _nodes(model) for layer in node.origin})
     model = onnx_writer.prepare(simplify(model))
     require(
