@@ -6,7 +6,8 @@ from backend import harness
 from frontends.onnx.models import Const, Node, reference, side_by_side
 from quantize.support import imported
 
-from nnkiln.ir.types import I8, U8
+from nnkiln.ir.types import I8, I16, I32, U8
+from nnkiln.ir.values import constant, matmul
 
 
 def product(operator, dtype):
@@ -43,6 +44,14 @@ def test_large_weights_stay_bytes(operator, dtype, target, is_run):
     assert program.weights_bytes < 1.1 * size
     found = harness.executed(program, runs) if is_run else harness.interpreted(program.model, runs)
     np.testing.assert_equal(found, [reference(proto, feeds)])
+
+
+def test_weights_with_two_readers_are_stored_once():
+    w = constant(np.random.default_rng(0).integers(256, size=(256, 256)) - 100, I16)
+    model = harness.model_of(
+        lambda x, y: [matmul(z, w, I32) for z in (x, y)], *[(U8, (2, 256))] * 2
+    )
+    assert harness.compiled(model, "avx2").weights_bytes < 1.1 * w.type.size
 
 
 def test_weights_are_widened_where_only_speed_counts():

@@ -6,15 +6,17 @@ A zero point, or the 128 between int8 and uint8, becomes a constant correction a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from nnkiln.analysis.ranges import cannot_wrap, exact_range, fits, range_of, type_range
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.ops import Recode
 from nnkiln.ir.sizes import fixed, fixed_all, upper
-from nnkiln.ir.types import F32, I8, I16, I32, Array, DType
+from nnkiln.ir.static import known
+from nnkiln.ir.types import F32, I8, I16, I32, DType
 from nnkiln.ir.values import Liftable, Value, apply, constant, lift, matmul
 from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.passes.rewriting import Rule, Uses
@@ -78,6 +80,8 @@ def _can_recode(source: Value, dtype: DType) -> bool:
 
 
 def fit_products(target: Target, options: CodeOptions = DEFAULT) -> Rule:
+    centred = cache(_centred)  # so that weights with several readers are stored once
+
     def fit_products(value: Value, uses: Uses) -> Value | None:
         """product(x + k, w) -> product(x, w) + k * sum(w), with x and w in the best types."""
         if not isinstance(value.op, ops.Conv | ops.MatMul) or value.dtype != I32:
@@ -89,32 +93,35 @@ def fit_products(target: Target, options: CodeOptions = DEFAULT) -> Rule:
             return _of_two_activations(value, data, _peeled(w), target)
         if not (isinstance(w.op, ops.Constant) and _is_within(w, I16)):
             return None
-        axes = [-2] if isinstance(value.op, ops.MatMul) else range(w.rank - 1)
-        centres = _centres(value, w.op.data, axes)
-        narrow = w if centres is None else constant(w.op.data - centres, I8)
+        axes = (-2,) if isinstance(value.op, ops.MatMul) else tuple(range(w.rank - 1))
+        is_grouped = isinstance(value.op, ops.Conv) and value.op.groups > 1
+        narrow, centres = (w, None) if is_grouped else centred(w, axes)
         narrow = narrow.astype(I8 if _is_within(narrow, I8) else I16)
         dot = _best_dot(value, data.source, narrow, target, options)
         x, offset = data.recoded(dot.data if dot else data.source.dtype)
         sums = apply(replace(value.op, dtype=I32), x, narrow.astype(dot.weights) if dot else narrow)
         correction = tensor.reduce("add", w.astype(I32), axes, keep=True) * offset
         if centres is not None:
-            correction = correction + _sums_of_data(value, x) * constant(centres, I32)
+            correction = correction + _sums_of_data(value, x) * centres
         return (_deepened(sums, dot.depth) if dot else sums) + correction
 
     return fit_products
 
 
-def _centres(product: Value, w: Array, axes: Iterable[int]) -> Array | None:
-    """What to take from each filter so that large weights fit int8, if they do not as they are.
+def _centred(w: Value, axes: tuple[int, ...]) -> tuple[Value, Value | None]:
+    """Large weights as int8, and the centre that was taken from each filter to make them fit.
 
     Those of uint8 less a zero point span no more than a byte. `x @ w` is then
-    `x @ (w - centres) + sum(x) * centres`.
+    `x @ (w - centres) + sum(x) * centres`. Other weights stay as they are, without centres.
     """
-    is_grouped = isinstance(product.op, ops.Conv) and product.op.groups > 1
-    if is_grouped or w.size < _MIN_LARGE_WEIGHTS or _is_within(product.args[1], I8):
-        return None
-    low, high = (extreme(tuple(axes), keepdims=True).astype(I32) for extreme in (w.min, w.max))
-    return ((low + high + 1) // 2).astype(w.dtype) if (high - low).max() <= 255 else None
+    data = known(w)
+    if data is None or data.size < _MIN_LARGE_WEIGHTS or _is_within(w, I8):
+        return w, None
+    low, high = (extreme(axes, keepdims=True).astype(I32) for extreme in (data.min, data.max))
+    if (high - low).max() > 255:
+        return w, None
+    centres = (low + high + 1) // 2
+    return constant(data - centres.astype(data.dtype), I8), constant(centres)
 
 
 def _sums_of_data(product: Value, x: Value) -> Value:
