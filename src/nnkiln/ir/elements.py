@@ -88,7 +88,10 @@ class Apply(Element):
 
 @dataclass(frozen=True, eq=False)
 class Reduction(Element):
-    """`term` at every point of `axes`, combined by `function` in any order."""
+    """`term` at every point of `axes`, combined by `function` in any order.
+
+    Sums may nest two deep, as those of a product with a scale for each block of its terms do.
+    """
 
     function: str
     axes: tuple[Symbol, ...]

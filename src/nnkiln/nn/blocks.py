@@ -52,17 +52,20 @@ class RoundByBlocks(Composite):
         blocks = x.reshape(*x.shape[:-1], x.shape[-1] // self.block, self.block)
         peak = np.abs(blocks).max(-1, keepdims=True)
         steps = np.rint(blocks * (MAX_STEPS / np.maximum(peak, _TINY)))
-        return (steps * (peak / MAX_STEPS)).reshape(x.shape)
+        return (steps * (peak / MAX_STEPS + (peak - peak))).reshape(x.shape)
 
     def decompose(self, x: Value) -> Value:
         blocks, gain, step = self.measured(x)
         return (elementwise("rint", blocks * gain) * step).reshape(x.shape)
 
     def measured(self, x: Value) -> tuple[Value, Value, Value]:
-        """`x` with an axis for the blocks; and for each block, steps per unit and its inverse."""
+        """`x` with an axis for the blocks; and for each block, steps per unit and its inverse.
+
+        The inverse is NaN for a block that is not finite.
+        """
         blocks = x.reshape((*x.shape[:-1], fixed(x.shape[-1]) // self.block, self.block))
         peak = tensor.reduce("max", elementwise("abs", blocks), [-1], keep=True)
-        return blocks, MAX_STEPS / tensor.maximum(peak, _TINY), peak / MAX_STEPS
+        return blocks, MAX_STEPS / tensor.maximum(peak, _TINY), peak / MAX_STEPS + (peak - peak)
 
     def reaches(self, axis: int, x: TensorType) -> list[ops.Reach | None] | None:
         return [ops.Reach(axis)] if axis < x.rank - 1 else None

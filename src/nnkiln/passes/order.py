@@ -19,6 +19,7 @@ from nnkiln.passes.fast.sparsity import skip_zeros
 from nnkiln.passes.fast.winograd import winograd
 from nnkiln.passes.fast.winograd_inner_product import pair_terms
 from nnkiln.passes.options import DEFAULT, CodeOptions
+from nnkiln.passes.quantized.block_products import multiply_blocks
 from nnkiln.passes.quantized.channels import remove_channels
 from nnkiln.passes.quantized.dequantize import DEQUANTIZE
 from nnkiln.passes.quantized.dot_products import fit_products, share_recoded
@@ -78,6 +79,8 @@ def _general(updates: Sequence[Rule] = ()) -> Iterator[tuple[str, Pass]]:
 def _specific(
     target: Target, estimate: Estimate, options: CodeOptions
 ) -> Iterator[tuple[str, Pass]]:
+    yield _pass("blocks", once=[multiply_blocks(target)])
+    yield "merge", merge_common
     yield _pass("channels", remove_channels(target))
     yield _pass("phases", once=[merge_phases(target)])
     yield _pass("decompose", *_FINAL, decompose, *SORTING)

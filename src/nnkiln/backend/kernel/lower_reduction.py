@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import TypeAlias
 
@@ -21,6 +22,8 @@ from nnkiln.backend.plan.tiling import (
     filtered,
     multiplies_halves,
     products,
+    summands,
+    word_dots,
 )
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Element, Number, Reduction, extent, lookups
@@ -49,31 +52,48 @@ class ReductionLowering:
 
     def lower(self, tile: Tile, cells: Sequence[Position]) -> dict[Position, Expr]:
         """Gives the value of the reduction in each cell."""
+        if (outer := self.context.nest.outer_reduction) is None:
+            return self._innermost(tile, cells)
+        totals = self._declared("sum", Number(outer.dtype, 0), tile, cells, 1)
+        self._name_pointers(tile, cells)
+        for block in self.context.tiles(INNER, list(map(TileLoop, outer.axes)), tile):
+            for at, partial in self._innermost(block, cells).items():
+                (total,), cell = totals[at], Cell.of(self.context, block, *at, total=partial)
+                self.code.add(Assign(total, self._accumulated(outer, cell, total)))
+        return {at: total for at, (total,) in totals.items()}
+
+    def _declared(
+        self, stem: str, number: Number, tile: Tile, cells: Sequence[Position], ways: int
+    ) -> dict[Position, list[Var]]:
+        """Accumulators that start at this number."""
+        start = Cell.of(self.context, tile, 0, 0, step=0).value(number)
+        start = start if isinstance(start, Const) else self.code.let("start", start)
+        new = {
+            (row, at): [Var(start.type, f"{stem}{row}_{at * ways + n}") for n in range(ways)]
+            for row, at in cells
+        }
+        for _, in_row in itertools.groupby(cells, key=lambda cell: cell[0]):
+            self.code.add(nodes.Declare(tuple(var for cell in in_row for var in new[cell]), start))
+        return new
+
+    def _name_pointers(self, tile: Tile, cells: Sequence[Position]) -> None:
+        """Naming the operands' pointers keeps their arithmetic out of the inner loops."""
+        for (row, vector), load in itertools.product(cells, self.context.nest.reduction_loads):
+            if not lookups(load.address):
+                Cell.of(self.context, tile, row, vector, step=0).address(load)
+
+    def _innermost(self, tile: Tile, cells: Sequence[Position]) -> dict[Position, Expr]:
         context, code, reduction = self.context, self.code, self.reduction
         ways = self.tiling.vectors if self.tiling.is_horizontal else self.tiling.ways
         if self.tiling.rows > 1 and not any(row for row, _ in cells):
             ways = max(ways, self.tiling.leftover_ways)
-
-        def declared(stem: str, number: Number) -> dict[Position, list[Var]]:
-            start = Cell.of(context, tile, 0, 0, step=0).value(number)
-            start = start if isinstance(start, Const) else code.let("start", start)
-            new = {
-                (row, at): [Var(start.type, f"{stem}{row}_{at * ways + n}") for n in range(ways)]
-                for row, at in cells
-            }
-            for _, in_row in itertools.groupby(cells, key=lambda cell: cell[0]):
-                code.add(nodes.Declare(tuple(var for cell in in_row for var in new[cell]), start))
-            return new
-
-        dtype = reduction.term.dtype
-        sums = declared("acc", Number(dtype, identity(reduction.function, dtype)))
+        start = Number(reduction.term.dtype, identity(reduction.function, reduction.term.dtype))
+        sums = self._declared("acc", start, tile, cells, ways)
         if reduction.payload:
-            for cell, payloads in declared("arg", Number(reduction.dtype, 0)).items():
-                self.payloads.update(zip(sums[cell], payloads, strict=True))
-        # Naming the operands' pointers here keeps their arithmetic out of the inner loops.
-        for (row, vector), load in itertools.product(cells, context.nest.reduction_loads):
-            if not lookups(load.address):
-                Cell.of(context, tile, row, vector, step=0).address(load)
+            payloads = self._declared("arg", Number(reduction.dtype, 0), tile, cells, ways)
+            for cell, own in payloads.items():
+                self.payloads.update(zip(sums[cell], own, strict=True))
+        self._name_pointers(tile, cells)
 
         tile, (test, (first, *others)) = self._without_padding(tile), cases(reduction)
         if test is None:
@@ -128,16 +148,19 @@ class ReductionLowering:
             is_remainder = len(sums) < tiling.rows * tiling.vectors  # and so runs seldom
             runs = ways * (1 if is_remainder else context.plan.unrolling.steps)
             steps = context.tiles(INNER, [*outer, TileLoop(last, runs, depth)], tile)
+        # Decoded weights come product by product, so that few are in registers at a time.
+        decodes = context.nest.outer_reduction or tiling.word_dot
+        terms = [replace(case, term=x) for x in summands(case)] if decodes else [case]
         for inner in steps:
             self._prefetch(len(inner[last]))
-            for row, vector, step in self._updates(inner, list(sums)):
-                total = sums[row, vector][step % ways]
-                cell = Cell.of(context, inner, row, vector, step)
+            updates = self._updates(inner, list(sums))
+            cells = [(Cell.of(context, inner, *at), sums[at[:2]][at[2] % ways]) for at in updates]
+            for term, (cell, total) in itertools.product(terms, cells):
                 if case.payload:
                     new = Contender(cell.value(case.term), cell.value(case.payload))
                     self._holder(total).challenge(new, self._mask(cell))
                 else:
-                    self.code.add(Assign(total, self._accumulated(case, cell, total)))
+                    self.code.add(Assign(total, self._accumulated(term, cell, total)))
 
     def _holder(self, total: Var) -> Holder:
         return Holder(self.code, self.reduction.function, total, self.payloads[total])
@@ -200,6 +223,9 @@ class ReductionLowering:
         tiling, pairs = self.tiling, products(case)
         if tiling.dot:
             return self._dot(tiling.dot, case, cell, total)
+        if tiling.word_dot and word_dots(case):
+            operands = map(cell.value, case.term.parts)
+            return Intrinsic(total.type, tiling.word_dot.helper, (*operands, total))
         mask = self._mask(cell)
         if pairs and cell.lanes and not mask:
             function = "fma16" if multiplies_halves(case, tiling.vector) else "fma"

@@ -21,7 +21,7 @@ from nnkiln.backend.kernel.types import (
     is_element,
     type_name,
 )
-from nnkiln.backend.plan.lanes import LANE_TYPES, has_vector_form
+from nnkiln.backend.plan.lanes import LANE_TYPES, has_vector_form, is_small_table
 from nnkiln.backend.plan.loop_nest import Access, Buffer, Store
 from nnkiln.backend.plan.tiling import MAX_SPACING, QUAD
 from nnkiln.backend.plan.weights import PANEL_START, PANEL_WIDTH
@@ -225,6 +225,15 @@ class Cell:
                 return self._ramp(element, step)
         if isinstance(element, Load) and self.together(element) == QUAD:
             return self._transposed_load(element)
+        if (
+            isinstance(element, Load)
+            and is_small_table(element)
+            and self.context.tiling.vector.permutes
+        ):
+            (found,), pointer = lookups(element.address), self.context.plan.pointers[element]
+            if pointer.parameter.packing is None:
+                table = self.context.parameters[pointer.parameter]
+                return Intrinsic(self.type_of(F32), "look_up", (table, self._vector(found.element)))
         if isinstance(element, Load):
             step = self._step(element)
             if step == 0:

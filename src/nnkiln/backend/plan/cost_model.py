@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkiln.backend.plan.lanes import LANE_TYPES, has_vector_form
+from nnkiln.backend.plan.lanes import LANE_TYPES, TABLE_SIZE, has_vector_form, is_small_table
 from nnkiln.backend.plan.loop_nest import Access, Buffer, Space, Store, loads_in
 from nnkiln.backend.plan.tiling import (
     MAX_ROWS,
@@ -27,6 +27,7 @@ from nnkiln.backend.plan.tiling import (
     multiplies_halves,
     products,
     remainder_rows,
+    summands,
 )
 from nnkiln.backend.plan.weights import can_pack
 from nnkiln.ir import sizes
@@ -161,6 +162,7 @@ class CostModel:
     def ways_for(self, cells: int, slides: int) -> int:
         """How many accumulators each of so many cells needs to hide the latency of an addition."""
         is_split = not (slides or self.plain.is_horizontal or self.machine.single_issue)
+        is_split = is_split and not self.nest.outer_reduction
         if not (is_split and self.nest.reduction and self.taps >= _MIN_SPLIT_TAPS):
             return 1
         return min(_MAX_WAYS, max(1, 2 * self.machine.latency // cells))
@@ -180,7 +182,7 @@ class CostModel:
         code = columns * epilogue / self.vector_cycles
         if self.nest.reduction is None:
             return _TileCost(0, epilogue + machine.loop_cycles, code, 0, 0)
-        *outer, last = self.reduction.axes
+        *outer, last = self.nest.reduction_axes
         finishing = columns * epilogue + machine.tile_cycles
         finishing += 3 * rows * (across in self.irregular_axes)
         if is_horizontal:
@@ -193,7 +195,9 @@ class CostModel:
             inner = self.taps / self.plain.depth * self._step_cycles(shape)
             runs_of = min(self.taps, MAX_UNROLLED_TAPS) if slides else ways
             unrolled = runs_of + self.taps % runs_of
-        step = rows * vectors * self.term_cycles / self.vector_cycles + rows + vectors
+        each = rows * self.term_cycles + self.decoding_cycles
+        step = vectors * each / self.vector_cycles + rows + vectors
+        inner += rows * vectors * self.block_cycles
         can_loop = rows > 2 and not is_horizontal and all(n > rows for n, _ in savings)
         return _TileCost(
             math.prod(self.lengths[axis] for axis in outer) * (inner + 1),
@@ -245,10 +249,13 @@ class CostModel:
             loading += count * (vectors if read.in_lanes else 1) * read.cycles
             if read.is_far or read.is_shared:
                 stalling += self._stall_cycles(read, shape)
-        computing = rows * vectors * self.term_cycles
+        computing = vectors * (rows * self.term_cycles + self.decoding_cycles)
         if machine.single_issue:
             return computing + loading + self.vector_cycles
-        waiting = machine.latency * (1 + bool(self.is_paired or self.reduction.payload)) / ways
+        chained = len(summands(self.reduction)) if self.nest.outer_reduction else 1
+        waiting = (
+            machine.latency * (chained + bool(self.is_paired or self.reduction.payload)) / ways
+        )
         overlapped = max(computing, loading, waiting) + machine.overlap * min(computing, loading)
         return overlapped + stalling + machine.loop_cycles / ways
 
@@ -276,7 +283,7 @@ class CostModel:
 
     @cached_property
     def steps(self) -> int:
-        return math.prod(self.lengths[axis] for axis in self.reduction.axes)
+        return math.prod(self.lengths[axis] for axis in self.nest.reduction_axes)
 
     @cached_property
     def busy_lanes(self) -> int:
@@ -291,7 +298,7 @@ class CostModel:
     @cached_property
     def reads(self) -> list[Read]:
         reads = []
-        for load in self.nest.reduction_loads:
+        for load in self.nest.inner_loads:
             in_lanes = self.along in load.symbols
             is_packed = in_lanes and (bool(self.plain.dot) or can_pack(load, self.nest))
             cycles = self.vector_cycles if is_packed else self._access_cycles(load)
@@ -317,8 +324,31 @@ class CostModel:
         return max(in_lanes, key=lambda read: len(read.load.symbols), default=None)
 
     @cached_property
+    def accumulators(self) -> int:
+        """How many each cell has."""
+        return len(self.reduction.parts) + bool(self.nest.outer_reduction)
+
+    @cached_property
+    def decoding_cycles(self) -> float:
+        """What a step of a nested sum computes from one vector of weights, for all rows at once.
+
+        It is integer arithmetic and additions, for which a core has more units than it has
+        multipliers.
+        """
+        terms = summands(self.reduction) if self.nest.outer_reduction else []
+        return self._cycles(tuple(x for term in terms for x in term.parts), with_loads=False) / 2
+
+    @cached_property
+    def block_cycles(self) -> float:
+        """What a cell of a nested sum does each time that the inner one ends."""
+        outer = self.nest.outer_reduction
+        return self._cycles((outer.term,), with_loads=False) if outer else 0
+
+    @cached_property
     def temporaries(self) -> int:
         """Registers that one term needs while it is computed."""
+        if self.nest.outer_reduction:
+            return 4
         if self.plain.dot:
             return 1 + (self.plain.dot.cost > 1)
         return 1 if self.term_cycles <= self.vector_cycles else 4
@@ -330,6 +360,8 @@ class CostModel:
         usual = usual if self.plain.is_horizontal else filtered(usual)[1]
         if self.plain.dot:
             return self.plain.dot.cost * self.vector_cycles
+        if self.plain.word_dot:
+            return len(summands(usual)) * self.plain.word_dot.cost * self.vector_cycles
         if self.is_paired:
             return 2 * self.vector_cycles
         if usual.payload:
@@ -384,6 +416,8 @@ class CostModel:
         if self.along is None or self.lanes == 1:
             return self.scalar_cycles
         step, dtype = lane_stride(access.address, self.along, self.lanes), access.buffer.dtype
+        if is_small_table(access) and self.plain.vector.permutes:
+            return TABLE_SIZE / self.lanes * (self.machine.shuffle_cycles + self.vector_cycles)
         if step == 0:
             return self.scalar_cycles if isinstance(access, Store) else self.vector_cycles
         if step == 1 and dtype in LANE_TYPES:

@@ -16,7 +16,7 @@ from nnkiln.backend.plan.streams import Stream
 from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.backend.plan.unrolling import Unrolling, choose_unrolling
 from nnkiln.backend.plan.versions import choose_versions
-from nnkiln.backend.plan.weights import Packing, can_pack, packed
+from nnkiln.backend.plan.weights import Packing, can_pack, in_shared_layout, packed
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import (
     Apply,
@@ -176,6 +176,11 @@ class Body:
                         buffer.dtype.name,
                         buffer.has_small_weights,
                         buffer.is_in_panels,
+                        *(
+                            [buffer.source.data.shape]
+                            if isinstance(buffer.source, ops.Shared)
+                            else []
+                        ),
                         offset,
                         what,
                     )
@@ -207,7 +212,7 @@ class Body:
         thread_count = thread_count if cycles >= min_cycles else 1
         max_shares = threads.shares_for(cycles, thread_count)
         orders, shares = order_loops(tilings, target.machine, thread_count, max_shares)
-        parameters, pointers = self._pointers(tilings)
+        parameters, pointers = self._pointers(tilings, target.lanes)
         nests = (
             NestPlan(
                 tiling,
@@ -232,7 +237,7 @@ class Body:
         return {x: self.lookahead[buffer] * x.dtype.itemsize for buffer, x in chosen.items()}
 
     def _pointers(
-        self, tilings: Sequence[Tiling]
+        self, tilings: Sequence[Tiling], lanes: int
     ) -> tuple[tuple[Parameter, ...], dict[Access, Pointer]]:
         """One parameter for each buffer in each layout: data first, then weights, then results."""
         written = {store.buffer.memory for nest in self.nests for store in nest.stores}
@@ -243,6 +248,8 @@ class Body:
                 if isinstance(access, Load) and can_pack(access, tiling.nest):
                     start = sizes.constant_term(offset)
                     packing, offset = packed(access, tiling)
+                elif isinstance(buffer.source, ops.Shared) and self.bases[buffer] == 0:
+                    packing, offset = in_shared_layout(buffer.source, offset, lanes)
                 if (key := (buffer, packing, start)) not in parameters:
                     is_written = buffer in written
                     name = _numbered("y" if is_written else role(access, tiling.nest), names)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from nnkiln.ir.elements import Apply
+from nnkiln.backend.plan.loop_nest import Access
+from nnkiln.ir.elements import Apply, Load, lookups
 from nnkiln.ir.types import BOOL, F16, F32, I8, I16, I32, U8, U16, DType
 
 LANE_TYPES: dict[DType, DType] = {F32: F32, F16: F32, BOOL: BOOL} | dict.fromkeys(
@@ -19,6 +20,16 @@ VECTOR_FUNCTIONS = {
     BOOL: frozenset(("and", "or", "xor", "not", "min", "max", "ne", "select")),
 }
 """The functions of integer lanes and of masks. Float lanes have all, if only through libm."""
+
+
+TABLE_SIZE = 16
+
+
+def is_small_table(access: Access) -> bool:
+    """Whether it looks up floats in a table that registers can hold, as 4-bit codes do."""
+    if not (isinstance(access, Load) and access.dtype == F32 and access.buffer.size == TABLE_SIZE):
+        return False
+    return any(x.size == access.address and x.element.dtype == I32 for x in lookups(access.address))
 
 
 def has_vector_form(element: Apply) -> bool:

@@ -24,7 +24,7 @@ from nnkiln.ir.sizes import Bindings, Quotient, Size, Symbol
 from nnkiln.ir.types import I8, DType
 from nnkiln.targets import SMALL_WEIGHT
 
-Source = ops.Constant | ops.Derived
+Source = ops.Constant | ops.Derived | ops.Shared
 """The ops whose results are weights."""
 
 
@@ -56,7 +56,7 @@ class Buffer:
 
     @cached_property
     def has_small_weights(self) -> bool:
-        if not (isinstance(self.source, ops.Constant) and self.dtype == I8):
+        if not (isinstance(self.source, ops.Constant | ops.Shared) and self.dtype == I8):
             return False
         data = self.source.data
         return bool(data.min(initial=0) >= -SMALL_WEIGHT and data.max(initial=0) <= SMALL_WEIGHT)
@@ -82,7 +82,8 @@ Access = Load[Buffer] | Store
 
 @dataclass(frozen=True, eq=False)
 class LoopNest:
-    """Loops that make the stores at every point of `axes`. They have one reduction at most."""
+    """Loops that make the stores at every point of `axes`. They have one reduction at most, which
+    may be nested in the term of another."""
 
     axes: tuple[Symbol, ...]
     stores: tuple[Store, ...]
@@ -95,8 +96,22 @@ class LoopNest:
         return walk(*found, *(store.value for store in self.stores))
 
     @cached_property
+    def reductions(self) -> list[Reduction]:
+        """Outermost first."""
+        return [element for element in self.elements[::-1] if isinstance(element, Reduction)]
+
+    @cached_property
     def reduction(self) -> Reduction | None:
-        return next((element for element in self.elements if isinstance(element, Reduction)), None)
+        """The innermost one, whose steps are a tile's inner loop."""
+        return self.reductions[-1] if self.reductions else None
+
+    @property
+    def outer_reduction(self) -> Reduction | None:
+        return self.reductions[0] if len(self.reductions) > 1 else None
+
+    @cached_property
+    def reduction_axes(self) -> tuple[Symbol, ...]:
+        return tuple(axis for reduction in self.reductions for axis in reduction.axes)
 
     @cached_property
     def loads(self) -> list[Load[Buffer]]:
@@ -104,6 +119,11 @@ class LoopNest:
 
     @cached_property
     def reduction_loads(self) -> list[Load[Buffer]]:
+        return loads_in(walk(self.reductions[0].term)) if self.reductions else []
+
+    @cached_property
+    def inner_loads(self) -> list[Load[Buffer]]:
+        """Those of the innermost reduction."""
         return loads_in(walk(self.reduction.term)) if self.reduction else []
 
     @property
@@ -112,7 +132,7 @@ class LoopNest:
 
     @property
     def all_axes(self) -> tuple[Symbol, ...]:
-        return self.axes + (self.reduction.axes if self.reduction else ())
+        return self.axes + self.reduction_axes
 
     @cached_property
     def formulas(self) -> list[Size]:
@@ -191,7 +211,7 @@ def _splits(nest: LoopNest) -> Iterator[tuple[Symbol, int]]:
 
 
 def _merges(nest: LoopNest) -> Iterator[tuple[Symbol, Symbol]]:
-    for axes in (nest.axes, nest.reduction.axes if nest.reduction else ()):
+    for axes in (nest.axes, *(reduction.axes for reduction in nest.reductions)):
         for outer, inner in pairwise(axes):
             if outer in nest.ordered or inner in nest.ordered:
                 continue

@@ -90,7 +90,7 @@ def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch
 
     # The operand that all rows share, usually the weights, is cut into groups of panels. Each
     # group stays in the cache while all rows pass over it.
-    shared = [x for x in nest.reduction_loads if columns in x.symbols and across not in x.symbols]
+    shared = [x for x in nest.inner_loads if columns in x.symbols and across not in x.symbols]
     if not shared or across is None:
         return [*others, *rows, vectors], None
     panels = shared[0]
@@ -109,7 +109,7 @@ def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch
         and all(can_pack(load, nest) for load in streams)
     )
     length, panel = extent(columns), vectors.runs * vectors.width
-    column_bytes = upper(sizes.product(map(extent, nest.reduction.axes))) * panels.dtype.itemsize
+    column_bytes = upper(sizes.product(map(extent, nest.reduction_axes))) * panels.dtype.itemsize
     room = machine.cache_bytes // (16 if prefetches else 4)
     # If each column is written to a plane of its own, few planes are to be open at a time.
     if any(

@@ -118,7 +118,8 @@ def plan(
 
 def _has_integer_dots(planned: Plan) -> bool:
     nests = (nest for kernel in planned.schedules[0].kernels for nest in kernel.nests)
-    return any(nest.tiling.dot in nest.tiling.vector.integer_dots for nest in nests)
+    tilings = (nest.tiling for nest in nests)
+    return any((x.dot or x.word_dot) in x.vector.integer_dots for x in tilings)
 
 
 def _grow_in_place(model: Model) -> Iterator[bool]:

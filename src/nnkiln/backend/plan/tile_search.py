@@ -14,17 +14,18 @@ from functools import partial
 
 from nnkiln.backend.plan.cost_model import CostModel, Shape, lane_stride
 from nnkiln.backend.plan.lanes import LANE_TYPES
-from nnkiln.backend.plan.loop_nest import LoopNest
+from nnkiln.backend.plan.loop_nest import LoopNest, Space
 from nnkiln.backend.plan.tiling import (
     MAX_ROWS,
     MAX_UNROLLED_TAPS,
     Tiling,
     dot_operands,
     rows_together,
+    word_dots,
 )
-from nnkiln.backend.plan.weights import can_pack
+from nnkiln.backend.plan.weights import SHARED_PANEL, can_pack, reads_shared_layout
 from nnkiln.ir import sizes
-from nnkiln.ir.elements import extent
+from nnkiln.ir.elements import extent, lookups
 from nnkiln.ir.sizes import Size, Symbol, lower, upper
 from nnkiln.ir.types import BOOL, F32
 from nnkiln.targets import Dot, Target, Vector
@@ -40,7 +41,15 @@ def choose_tiling(nest: LoopNest, target: Target, repeats: int = 1) -> Tiling:
     """The nest runs `repeats` times. Dynamic axes are priced at their bound and well below it."""
     is_fixed = all(isinstance(extent(axis), int) for axis in nest.all_axes)
     samples = [upper] if is_fixed else [partial(_part_of_bound, divisor) for divisor in (1, 2, 5)]
-    return cheapest(plain_tilings(nest, target), target, repeats, samples)
+    plains = list(plain_tilings(nest, target))
+    if fitting := [plain for plain in plains if _fits_shared_layout(plain, target)]:
+        return cheapest(fitting, target, repeats, samples, SHARED_PANEL)
+    return cheapest(plains, target, repeats, samples)
+
+
+def _fits_shared_layout(plain: Tiling, target: Target) -> bool:
+    is_widest = plain.vector.lanes == target.lanes
+    return is_widest and any(reads_shared_layout(x, plain) for x in plain.nest.reduction_loads)
 
 
 def _part_of_bound(divisor: int, size: Size) -> int:
@@ -109,6 +118,9 @@ def _variants(nest: LoopNest) -> Iterator[LoopNest]:
 def _lane_axes(nest: LoopNest, vector: Vector) -> list[Symbol | None]:
     """The axes that may be vectorised, innermost first."""
     axes, reduction = [axis for axis in nest.axes[::-1] if axis not in nest.ordered], nest.reduction
+    if reduction and word_dots(reduction):  # the instruction's lanes are columns of the weights
+        weights = [x.symbols for x in nest.inner_loads if x.buffer.space is Space.WEIGHTS]
+        return [axis for axis in axes if vector.dots and any(axis in x for x in weights)]
     if vector.lanes == 1:
         return [axes[0] if axes and reduction else None]
     if reduction is None:
@@ -119,7 +131,7 @@ def _lane_axes(nest: LoopNest, vector: Vector) -> list[Symbol | None]:
     would_not_wrap = reduction.dtype.itemsize < 4 and reduction.function in ("add", "mul")
     if reduction.term.dtype not in LANE_TYPES or reduction.dtype == BOOL or would_not_wrap:
         return []
-    return [*axes[:3], reduction.axes[-1]]
+    return [*axes[:3], *reduction.axes[-1:] * (not nest.outer_reduction)]
 
 
 def _dot(nest: LoopNest, vector: Vector, along: Symbol | None) -> Dot | None:
@@ -168,8 +180,7 @@ def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
                 min(model.taps, MAX_UNROLLED_TAPS) if slides else vectors * shared * (rows > 1),
             )
             if (
-                cells * len(model.reduction.parts) + held + model.temporaries
-                > plain.vector.registers
+                cells * model.accumulators + held + model.temporaries > plain.vector.registers
                 and cells > 1
             ):
                 continue
@@ -191,7 +202,7 @@ def _row_counts(plain: Tiling, across: Symbol | None) -> range:
 
 def _panel_counts(model: CostModel, panel: int) -> range:
     """Each panel of each load is a stream of its own, and a processor follows only a few."""
-    loads = [read.load for read in model.reads if read.in_lanes]
+    loads = [read.load for read in model.reads if read.in_lanes and not lookups(read.load.address)]
     is_large = any(load.buffer.bytes > model.machine.cache_bytes for load in loads)
     most = max(_MAX_STREAMS // len(loads), 1) * panel if is_large else _MAX_VECTORS
     return range(panel, min(most, _MAX_VECTORS) + 1, panel)
@@ -212,6 +223,8 @@ def _slides(model: CostModel, across: Symbol | None) -> int:
     """The stride of a window whose positions along `across` overlap; otherwise 0."""
     plain, window, last = model.plain, model.window, model.reduction.axes[-1]
     if across is None or window is None or plain.is_horizontal or plain.dot:
+        return 0
+    if plain.nest.outer_reduction:
         return 0
     row, tap = (sizes.stride(window.load.address, axis) for axis in (across, last))
     if not (isinstance(row, int) and isinstance(tap, int) and tap and row % tap == 0):

@@ -104,6 +104,12 @@ class Tiling:
         count = rows_together(access, self.across, self.columns) if is_possible else 1
         return count if count <= self.rows else 1
 
+    @cached_property
+    def word_dot(self) -> Dot | None:
+        """The instruction that the terms name themselves, if they do and the vector has it."""
+        terms = word_dots(self.nest.reduction) if self.nest.reduction else []
+        return next((x for x in self.vector.dots if terms and x.helper == terms[0].function), None)
+
     @property
     def depth(self) -> int:
         """How many terms one instruction adds to each lane."""
@@ -175,6 +181,25 @@ def products(reduction: Reduction) -> list[tuple[Element, Element]]:
             if before := products(replace(reduction, term=rest)):
                 return [*before, (a, b)]
     return []
+
+
+def word_dots(reduction: Reduction) -> list[Apply]:
+    """The terms of a sum of dot-product instructions on whole words, each named by its helper."""
+    match reduction.term:
+        case Apply(_, "dot4" | "dot4_small") as only:
+            return [only]
+        case Apply(_, "add", (rest, Apply(_, "dot4" | "dot4_small") as last)):
+            return [*word_dots(replace(reduction, term=rest)), last]
+    return []
+
+
+def summands(reduction: Reduction) -> list[Element]:
+    """What one step of a sum of products adds, product by product."""
+    count, rest, found = len(products(reduction) or word_dots(reduction)), reduction.term, []
+    for _ in range(count - 1):
+        rest, last = rest.parts
+        found.append(last)
+    return [rest, *found[::-1]]
 
 
 def dot_operands(reduction: Reduction) -> tuple[Load[Buffer], Load[Buffer]] | None:

@@ -41,7 +41,7 @@ def choose_versions(nest: LoopNest, target: Target, repeats: int) -> list[Versio
     plains, panel = list(plain_tilings(nest, target)), None
     if any(can_pack(load, main.nest) for load in main.nest.reduction_loads):
         plains = [Tiling(main.nest, main.vector, main.along, dot=main.dot)]
-        panel = main.vectors if main.columns else None
+        panel = main.panel if main.columns else None
     samples = [partial(_above_lower_bound, step) for step in _STEPS]
     small = cheapest(plains, target, repeats, samples[:1], panel)
 

@@ -7,8 +7,8 @@ loops. That order follows from the strides of the load alone, so no op has packi
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,6 +25,8 @@ PANEL_WIDTH = Symbol("panel_width", 0, 2**31)
 
 A panel is the weights of one tile's columns. The last one may be narrower than the others.
 """
+SHARED_PANEL = 2
+"""The width in vectors of every panel of `Shared` weights. A tile of any height can be so wide."""
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,9 @@ def can_pack(load: Load[Buffer], nest: LoopNest) -> bool:
 def packed(load: Load[Buffer], tiling: Tiling) -> tuple[Packing, Size]:
     """The layout in which the tiles read a load that `can_pack`, and its address in that layout."""
     nest, lanes, used = tiling.nest, tiling.vector.lanes, sizes.symbols_in(load.address)
-    assert nest.reduction is not None
     along = tiling.columns if tiling.columns in used else None
     outer = [axis for axis in nest.axes if axis in used and axis is not along]
-    inner = [axis for axis in nest.reduction.axes if axis in used]
+    inner = [axis for axis in nest.reduction_axes if axis in used]
 
     def described(axis: Symbol) -> tuple[int, int]:
         step = sizes.stride(load.address, axis)
@@ -96,17 +97,46 @@ def packed(load: Load[Buffer], tiling: Tiling) -> tuple[Packing, Size]:
     def position(axes: list[Symbol]) -> Size:
         return sizes.flatten([axis.size for axis in axes], list(map(extent, axes)))
 
-    spans = tuple(map(described, outer)), tuple(map(described, inner))
+    spans = tuple(map(described, outer)), _joined(map(described, inner))
     if along is None:
         return Packing(*spans, (1, 0), 1, 1, 1), position(outer + inner)
-    packing = Packing(*spans, described(along), tiling.panel * lanes, lanes, tiling.depth)
+    width: Size = PANEL_WIDTH.size
+    panel = tiling.panel * lanes
+    packing = Packing(*spans, described(along), panel, lanes, tiling.depth)
+    if reads_shared_layout(load, tiling):
+        packing, width = replace(packing, lanes=panel), panel
     address = (
         position(outer) * (packing.size // _count(packing.outer))
         + PANEL_START.size * _count(packing.inner)
-        + position(inner) * PANEL_WIDTH.size
+        + position(inner) * width
         + (along.size - PANEL_START.size) * tiling.depth
     )
     return packing, address
+
+
+def _joined(axes: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+    """With contiguous axes as one, so that layouts which are the same compare equal."""
+    joined: list[tuple[int, int]] = []
+    for size, step in axes:
+        continues = joined and joined[-1][1] == size * step
+        joined.append((joined.pop()[0] * size if continues else size, step))
+    return tuple(joined)
+
+
+def reads_shared_layout(load: Load[Buffer], tiling: Tiling) -> bool:
+    """Whether the load is of `Shared` weights, with the lanes along their first axis."""
+    if not (isinstance(source := load.buffer.source, ops.Shared) and tiling.columns):
+        return False
+    is_along = sizes.stride(load.address, tiling.columns) == source.data[0].size
+    return is_along and can_pack(load, tiling.nest)
+
+
+def in_shared_layout(source: ops.Shared, address: Size, lanes: int) -> tuple[Packing, Size]:
+    """The layout that products give these weights, and any address in it, as a gather has one."""
+    columns, depth, panel = len(source.data), source.data[0].size, SHARED_PANEL * lanes
+    column, row = address // depth, address % depth
+    packing = Packing((), ((depth, 1),) * (depth > 1), (columns, depth), panel, panel, 1)
+    return packing, (column // panel * depth + row) * panel + column % panel
 
 
 @dataclass(frozen=True)

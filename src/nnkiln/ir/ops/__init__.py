@@ -23,14 +23,14 @@ from nnkiln.ir.ops.movement import (
     View,
 )
 from nnkiln.ir.ops.reductions import ArgReduce, Cumulate, Reduce
-from nnkiln.ir.ops.sources import Constant, Derived, Input, Iota, Literal, SizeOf
+from nnkiln.ir.ops.sources import Constant, Derived, Input, Iota, Literal, Shared, SizeOf
 
 __all__ = [
     "BFLOAT16", "Affine", "Anchor", "ArgReduce", "ArgSort", "Assembly", "Bitcast", "Blocks",
     "Broadcast", "Cast", "Check", "Concat", "Constant", "Conv", "Cumulate", "Decode", "Derived",
     "Effect", "Elementwise", "Encoding", "Fault", "Formulaic", "Gather", "Input", "Iota", "Literal",
     "Map", "MatMul", "Measure", "Minifloat", "Op", "Packed", "Pad", "Pool", "Reach",
-    "Rearrangement", "Recode", "Reduce", "Reshape", "Routine", "Scatter", "SizeOf", "Slice",
-    "Smallest", "Stretch", "Strided", "Suppress", "Transpose", "Update", "UpdateSlice", "View",
-    "Widen", "op",
+    "Rearrangement", "Recode", "Reduce", "Reshape", "Routine", "Scatter", "Shared", "SizeOf",
+    "Slice", "Smallest", "Stretch", "Strided", "Suppress", "Transpose", "Update", "UpdateSlice",
+    "View", "Widen", "op",
 ]  # fmt: skip

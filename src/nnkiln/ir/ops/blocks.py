@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from nnkiln.ir.types import F32, I32, U8, Array, TensorType
 from nnkiln.support.errors import require
 
 WORD_BYTES = 4
+_HALF_BITS, _MANTISSA_BITS, _EXPONENT_BIAS = 16, 23, 127
 
 
 @dataclass(frozen=True)
@@ -93,20 +95,47 @@ class Blocks(Encoding):
         )
         word = words[row, block, at // self.planes]
         shift = byte * 8 + at % self.planes * self.bits
-        level = self.level(word, shift, zero_point.stretched((row, block)), *levels)
+        code = masked(shifted(word, shift), self.mask)
+        level = levels[0][Lookup(code, self.mask).size,] if levels else cast(code, F32)
+        level = _less(level, zero_point.stretched((row, block)))
         return Apply(F32, "mul", (level, cast(scale.stretched((row, block)), F32)))
 
-    def level(self, word: Element, shift: Size, zero_point: Element, *levels: Operand) -> Element:
-        """`level - zero_point`, for the code that starts `shift` bits into a word."""
-        code = _with("and", _with("shr", word, shift), self.mask)
-        level = levels[0][Lookup(code, self.mask).size,] if levels else cast(code, F32)
-        is_absent = isinstance(zero_point, Number) and zero_point.value == 0
-        return level if is_absent else Apply(F32, "sub", (level, cast(zero_point, F32)))
+    def levels_in(
+        self, word: Element, zero_point: Element, *levels: Operand
+    ) -> Iterator[tuple[int, Element]]:
+        """`level - zero_point` for each code in a word, with how far it is from the word's first.
+
+        A code is not shifted and converted, but read where it lies, as part of a float's mantissa.
+        The mask that picks it also picks, from bits that were all set, the exponent at which its
+        lowest bit counts 1. That float is a power of two plus the code.
+        """
+        shared = zero_point.value if isinstance(zero_point, Number) else 0
+        shared = shared if shared in range(self.mask + 1) else 0
+        for half in range(2):
+            low = shifted(word, half * _HALF_BITS)
+            with_ones = Apply(I32, "or", (low, Number(I32, 0xFF << _MANTISSA_BITS)))
+            for shift in range(0, _HALF_BITS, self.bits):
+                distance = (half * 2 + shift // 8) * self.quarter + shift % 8 // self.bits
+                if levels:
+                    code = masked(shifted(low, shift), self.mask)
+                    yield distance, _less(levels[0][Lookup(code, self.mask).size,], zero_point)
+                    continue
+                power = _MANTISSA_BITS - shift
+                exponent = (_EXPONENT_BIAS + power) << _MANTISSA_BITS
+                raised = Apply(F32, "bitcast", (masked(with_ones, exponent | self.mask << shift),))
+                level = _less(raised, Number(F32, 2.0**power + shared))
+                yield distance, level if shared else _less(level, zero_point)
 
 
-def _with(function: str, word: Element, number: Size) -> Element:
-    """A shift or a mask of a word."""
-    if number == 0:
-        return word
-    operand = Number(I32, number) if isinstance(number, int) else Count(I32, number)
-    return Apply(I32, function, (word, operand))
+def shifted(word: Element, places: Size) -> Element:
+    operand = Number(I32, places) if isinstance(places, int) else Count(I32, places)
+    return word if places == 0 else Apply(I32, "shr", (word, operand))
+
+
+def masked(word: Element, mask: int) -> Element:
+    return Apply(I32, "and", (word, Number(I32, mask)))
+
+
+def _less(level: Element, zero_point: Element) -> Element:
+    is_absent = isinstance(zero_point, Number) and zero_point.value == 0
+    return level if is_absent else Apply(F32, "sub", (level, cast(zero_point, F32)))

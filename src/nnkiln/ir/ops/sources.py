@@ -66,6 +66,23 @@ class Derived(Unique):
 
 
 @dataclass(frozen=True, eq=False)
+class Shared(Unique):
+    """Weights that unlike kernels read, such as a tied embedding. They are stored in one layout.
+
+    The first axis is the columns of the products that read them, and the rows of the gathers. It is
+    no `Constant`, so passes make no copies in other forms.
+    """
+
+    data: Array
+
+    def infer(self) -> TensorType:
+        return TensorType(self.data.dtype, self.data.shape)
+
+    def evaluate(self) -> Array:
+        return self.data
+
+
+@dataclass(frozen=True, eq=False)
 class Literal(Formulaic):
     """A number that is part of the code, such as the 0 of a ReLU."""
 

@@ -237,6 +237,16 @@ f32xN f32xN_permute(f32xN a, i32xN positions)
     return f32xN_load_strided(lanes, 1, LANES);
 }
 
+/* Lane i takes table[positions[i]], of 16. */
+f32xN f32xN_look_up(const float *table, i32xN positions)
+{
+    f32xN lanes = f32xN_permute(f32xN_load(table), positions);
+    NK_UNROLL
+    for (int at = LANES; at < 16; at += LANES)
+        lanes = f32xN_select(i32xN_lt(positions, i32xN_splat(at)), lanes, f32xN_permute(f32xN_load(table + at), positions));
+    return lanes;
+}
+
 /* Vector number `part` of a0 b0 a1 b1 and so on. */
 f32xN f32xN_interleave2(f32xN a, f32xN b, int part)
 {
