@@ -106,7 +106,7 @@ PASSES = [
         {"sparse_mat_mul": 1},
     ),
     case(
-        "halve",
+        "narrow",
         lambda x=X: x @ constant(np.arange(12).reshape(6, 2), F32),
         {"decode": 1},
         weights="float16",

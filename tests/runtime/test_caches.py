@@ -122,3 +122,24 @@ def test_only_the_last_position(engine):
 def test_what_cannot_be_a_cache_is_refused(options, message):
     with pytest.raises(NnkilnError, match=message):
         nnkiln.interpret(decoders.decoder(), **{"state": STATE, "dims": dims()} | options)
+
+
+@pytest.mark.parametrize(("target", "threads"), [("avx2", 2), ("generic", 1)])
+def test_long_prompts_with_padding_and_rows_that_are_masked_whole(target, threads):
+    model = decoders.decoder()
+    options = {"state": STATE, "dims": dims(256, 511), "target": target, "threads": threads}
+    runner, reference = nnkiln.compile(model, **options), Reference(model)
+    for count in (150, 1, 70, 1, 2):
+        inputs = tokens(count, runner.cache_length)
+        inputs["mask"][:, :3] = 0
+        close(runner.run(inputs), reference.run(inputs))
+
+
+def test_a_nan_in_the_cache_is_not_taken_for_a_masked_row(engine):
+    model = decoders.decoder()
+    table = next(x for x in model.graph.initializer if x.name == "table")
+    table.raw_data = np.float32(np.nan).tobytes() + table.raw_data[4:]
+    runner, reference = engine(model, state=STATE, dims=dims()), Reference(model)
+    for inputs in (tokens(2, 0), tokens(1, 2) | {"ids": np.zeros((1, 1), int)}, tokens(1, 3)):
+        close(found := runner.run(inputs), reference.run(inputs))
+    assert np.isnan(found["logits"]).all()

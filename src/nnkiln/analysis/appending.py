@@ -42,6 +42,13 @@ def _first_part(value: Value, axis: int) -> Value:
     return value
 
 
+def is_cached(value: Value) -> bool:
+    """Whether it is a view of an input or a state, or of a cache with this run's part appended."""
+    while isinstance(value.op, ops.View):
+        (value,) = value.args
+    return isinstance(value.op, ops.Input) or appends_to_cache(value)
+
+
 def appends_to_cache(value: Value) -> bool:
     """Whether it looks like a cache's next value: an input that may be empty, made longer.
 

@@ -38,7 +38,9 @@ def compiled(options: Options) -> CompiledRunner:
         f"this CPU cannot run code for the target '{target.name}'",
         "use the target 'native', or write the code for another machine with `nnkiln compile`",
     )
-    built = _library(replace(options, **targets.spelled(target), interruptible=True))
+    built = _library(
+        replace(options, **targets.spelled(target, options.precision), interruptible=True)
+    )
     return CompiledRunner(built, options.threads, partial(compiled, options.anchored()))
 
 

@@ -50,7 +50,9 @@ def measure(
     latencies = list(profiling.timed_runs(plain, inputs, seconds / 2))
     target = targets.find(options.target, options.precision).picked_here()
     steps, layers = timed_steps(
-        dataclasses.replace(options, **targets.spelled(target)), seconds / 2, inputs
+        dataclasses.replace(options, **targets.spelled(target, options.precision)),
+        seconds / 2,
+        inputs,
     )
     return Measurement(
         target.name,

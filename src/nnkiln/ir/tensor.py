@@ -111,6 +111,12 @@ def narrow(x: Value, axis: int, start: Size, count: Size, step: int = 1) -> Valu
     return apply(ops.Slice(starts, replaced(x.shape, axis, count), steps), x)
 
 
+def restated(x: Value, shape: Shape) -> Value:
+    """`x` with other formulas for its sizes, which the caller knows to be equal to them."""
+    whole = ops.Slice((0,) * x.rank, shape, (1,) * x.rank, is_whole=True)
+    return x if shape == x.shape else apply(whole, x)
+
+
 def select(x: Value, axis: int, position: Size) -> Value:
     """Index one axis at `position` and drop that axis. The caller ensures it is in bounds."""
     return squeeze(narrow(x, axis, position, 1), axis)

@@ -12,7 +12,7 @@ from nnkiln.ir.sizes import Size, Symbol
 from nnkiln.ir.static import evaluated, known
 from nnkiln.ir.tracing import collecting_effects
 from nnkiln.ir.types import replaced
-from nnkiln.ir.values import Node, Value, apply, next_serial, size_value
+from nnkiln.ir.values import Node, Value, next_serial, size_value
 from nnkiln.nn import lengths, lists
 from nnkiln.nn.constants import NotConstantError
 from nnkiln.nn.lists import Datum
@@ -89,9 +89,7 @@ def _merged(condition: Value, arms: Sequence[_Arm], start: int, mark: Symbol) ->
         with collecting_effects() as checks:
             for (number, axis), size in agreed.items():
                 x = results[number]
-                shape = replaced(x.shape, axis, size)
-                whole = ops.Slice((0,) * x.rank, shape, (1,) * x.rank, is_whole=True)
-                results[number] = apply(whole, x)
+                results[number] = tensor.restated(x, replaced(x.shape, axis, size))
             for (number, axis), (_, high) in padded.items():
                 results[number] = tensor.pad_to(results[number], axis, high)
         return Graph((), (*results, *real), (*arm.effects, *checks))

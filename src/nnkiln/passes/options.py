@@ -24,8 +24,10 @@ class CodeOptions:
         1, "How many threads a run may use.", "N", convert=operator.index, example="2"
     )
     winograd: bool = option(True, "Whether to save multiplications by Winograd's algorithms.")
-    weights: Literal["float32", "float16"] = option("float32", "How to store float weights.")
-    precision: Literal["float32", "bfloat16"] = option(
+    weights: Literal["float32", "float16", "bfloat16", "int8", "int4"] = option(
+        "float32", "How to store float weights."
+    )
+    precision: Literal["float32", "bfloat16", "int8"] = option(
         "float32", "What large float products multiply in, on a target that has a choice."
     )
     optimize: Literal["speed", "memory"] | None = option(
@@ -45,7 +47,7 @@ class CodeOptions:
         return self.optimize == "memory" or (self.optimize is None and target.machine.small_memory)
 
     def allows_winograd(self, target: Target) -> bool:
-        """Transformed weights take more memory, and would magnify the error of float16 storage."""
+        """Transformed weights take more memory, and would magnify the error of narrow storage."""
         return self.winograd and self.weights == "float32" and not self.favours_memory(target)
 
 

@@ -21,6 +21,7 @@ from nnkiln.passes.fast.winograd_inner_product import pair_terms
 from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.passes.quantized.block_products import multiply_blocks
 from nnkiln.passes.quantized.channels import remove_channels
+from nnkiln.passes.quantized.compression import narrow_weights, quantize_matrices
 from nnkiln.passes.quantized.dequantize import DEQUANTIZE
 from nnkiln.passes.quantized.dot_products import fit_products, share_recoded
 from nnkiln.passes.quantized.rescaling import (
@@ -29,7 +30,7 @@ from nnkiln.passes.quantized.rescaling import (
     expand_rounding_shift,
     rescale_in_one,
 )
-from nnkiln.passes.quantized.weight_only import ENCODED, keep_encoded
+from nnkiln.passes.quantized.weight_only import ENCODED, keep_encoded, scale_in_epilogue
 from nnkiln.passes.rewriting import Rule, rewrite
 from nnkiln.passes.selection import Algorithm, Estimate, select_algorithms
 from nnkiln.passes.simplify.algebra import (
@@ -38,13 +39,17 @@ from nnkiln.passes.simplify.algebra import (
     fold_into_weights,
     scale_after_product,
 )
+from nnkiln.passes.simplify.attention import ATTENTION
+from nnkiln.passes.simplify.demand import compute_on_demand
 from nnkiln.passes.simplify.folding import FOLDING, fold_constant, merge_common
 from nnkiln.passes.simplify.layout import LAYOUT
-from nnkiln.passes.simplify.legalize import decompose, halve_weights, widen_halves
+from nnkiln.passes.simplify.legalize import decompose, widen_halves
 from nnkiln.passes.simplify.movement import MOVES, merge_views, transpose_as_reshape
+from nnkiln.passes.simplify.sharing import share_weights
 from nnkiln.passes.simplify.sorting import SORTING, sort_by_counting
 from nnkiln.passes.simplify.updates import concat_as_update
 from nnkiln.passes.tiling.attention import band_products
+from nnkiln.passes.tiling.cached_attention import attend_to_cache
 from nnkiln.passes.tiling.indexed import band_sampling, scan_across_rows
 from nnkiln.passes.tiling.line_buffer import stream_for_cache, stream_for_memory
 from nnkiln.passes.tiling.products import block_product
@@ -54,6 +59,7 @@ from nnkiln.targets import Target
 Pass = Callable[[Graph], Graph]
 Observer = Callable[[str, Graph], None]
 
+_BITS = {"int8": 8, "int4": 4}
 _SIMPLIFYING = (*ENCODED, *FOLDING, *MOVES, *ALGEBRA)
 _FINAL = (*_SIMPLIFYING, transpose_as_reshape, bound_exponent, scale_after_product)
 
@@ -79,10 +85,13 @@ def _general(updates: Sequence[Rule] = ()) -> Iterator[tuple[str, Pass]]:
 def _specific(
     target: Target, estimate: Estimate, options: CodeOptions
 ) -> Iterator[tuple[str, Pass]]:
-    yield _pass("blocks", once=[multiply_blocks(target)])
-    yield "merge", merge_common
+    yield "demand", compute_on_demand
+    if options.weights in _BITS:
+        yield _pass("quantize", once=[quantize_matrices(_BITS[options.weights])])
+    yield _pass("blocks", once=[multiply_blocks(target, options.precision == "int8")])
     yield _pass("channels", remove_channels(target))
     yield _pass("phases", once=[merge_phases(target)])
+    yield _pass("rows", *_SIMPLIFYING, *ATTENTION)
     yield _pass("decompose", *_FINAL, decompose, *SORTING)
     if not options.favours_memory(target):
         yield _pass("counting", *_FINAL, sort_by_counting)
@@ -92,6 +101,7 @@ def _specific(
     yield "merge", merge_common
     yield _pass("recode", once=[share_recoded])
     yield _pass("offsets", *OFFSETS)
+    yield _pass("caches", once=[attend_to_cache])
     is_lean = options.favours_memory(target)
     yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
     can_transform = options.allows_winograd(target)
@@ -107,12 +117,13 @@ def _specific(
     yield _pass("norms", once=[band_norms(target)])
     if not is_lean:
         yield _pass("indexed", once=[band_sampling(target), scan_across_rows(target)])
-    if can_transform and target.machine.spare_adders:
-        yield _pass("pairs", once=[pair_terms(target)])
     if not is_lean:
         yield _pass("zeros", once=[skip_zeros(target)])
-    if options.weights == "float16":
-        yield _pass("halve", once=[halve_weights])
+    if options.weights != "float32":
+        yield _pass("narrow", scale_in_epilogue, once=[narrow_weights(options.weights)])
+    yield "share", share_weights
+    if can_transform and target.machine.spare_adders:
+        yield _pass("pairs", once=[pair_terms(target)])
 
 
 def simplify(model: Model) -> Model:

@@ -53,7 +53,8 @@ def find(name: str, precision: str = "float32") -> Target:
     return extended.get(name, _BY_NAME[name])
 
 
-def spelled(target: Target) -> dict[str, Any]:
+def spelled(target: Target, precision: str = "float32") -> dict[str, Any]:
     """The options that `find` turns into this target on any machine."""
     name = target.name.removesuffix("-bf16")
-    return {"target": name, "precision": "float32" if name == target.name else "bfloat16"}
+    plain = "float32" if precision == "bfloat16" else precision
+    return {"target": name, "precision": plain if name == target.name else "bfloat16"}

@@ -32,7 +32,7 @@ class Tolerance(NamedTuple):
     @staticmethod
     def of(graph: Graph, options: CodeOptions) -> Tolerance:
         has_halves = any(value.dtype == F16 for value in graph.uses)
-        is_rounded = options.weights == "float16" or options.precision == "bfloat16"
+        is_rounded = options.weights != "float32" or options.precision != "float32"
         return Tolerance(_FLOAT16 if has_halves or is_rounded else _FLOAT32)
 
 

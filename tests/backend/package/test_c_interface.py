@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from runtime import handmade, models
+from runtime import decoders, handmade, models
 
 import nnkiln
 from nnkiln.backend.package.bundle import Bundle
@@ -157,3 +157,18 @@ def test_a_failed_write_leaves_the_old_files_whole(failure, tmp_path, monkeypatc
     with pytest.raises((nnkiln.NnkilnError, KeyboardInterrupt), match=r"No space left|^$"):
         write(Unit(handmade.program(np.ones(9).tobytes()), "net", embed=False), tmp_path)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("compiler", ["sanitized", "clang++"])
+def test_the_calls_for_caches(compiler, tmp_path):
+    model, options = decoders.decoder(), {"state": decoders.STATE, "dims": decoders.dims()}
+    nnkiln.generate(model, tmp_path, target="generic", embed=True, **options)
+    driver = Path(__file__).with_name("caches.c")
+    build(compiler, tmp_path, "-O0", "-I.", driver, "net.c", "-lm", "-o", "program")
+    subprocess.run([tmp_path / "program", "saved"], cwd=tmp_path, check=True)
+
+    restored, fresh = (nnkiln.interpret(model, **options) for _ in range(2))
+    restored.restore_state((tmp_path / "saved").read_bytes())
+    fresh.run({"ids": [[1, 2, 3, 4, 5]], "mask": [[1] * 5]})
+    found, wanted = (x.run(decoders.tokens(1, 5))["logits"] for x in (restored, fresh))
+    np.testing.assert_allclose(found, wanted, atol=2e-4)

@@ -45,6 +45,14 @@ def share_of(count: nodes.Index, shares: int) -> tuple[Expr, Expr]:
     return arithmetic("div", start, shares), arithmetic("div", end, shares)
 
 
+def not_negative(guard: Size, values: Mapping[Symbol, Expr]) -> Expr | None:
+    """The test for it, or None if it always holds."""
+    number = sizes.constant_term(guard)
+    sides = (-number, guard - number) if number < 0 else (number - guard, number)
+    test = nodes.Op(BOOL, "le", tuple(nodes.index(side, values) for side in sides))
+    return None if sizes.lower(guard) >= 0 else test
+
+
 class Context:
     def __init__(
         self,
@@ -92,10 +100,8 @@ class Context:
 
     def provided(self, guard: Size) -> AbstractContextManager[None]:
         """For work that is done only where `guard` is not negative."""
-        number = sizes.constant_term(guard)
-        sides = (-number, guard - number) if number < 0 else (number - guard, number)
-        test = nodes.Op(BOOL, "le", tuple(map(self.index, sides)))
-        return nullcontext() if guard == 0 else self.code.inside(nodes.If(test))
+        test = not_negative(guard, self.values)
+        return self.code.inside(nodes.If(test)) if test else nullcontext()
 
     def in_first_share(self, is_needed: bool = True) -> AbstractContextManager[None]:
         """For work that is not split among the shares."""

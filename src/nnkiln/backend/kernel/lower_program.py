@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 
 from nnkiln.backend.kernel import nodes
 from nnkiln.backend.kernel.builder import Builder
-from nnkiln.backend.kernel.context import share_of
+from nnkiln.backend.kernel.context import not_negative, share_of
 from nnkiln.backend.kernel.lower_tile import lower_kernel
 from nnkiln.backend.kernel.nodes import PART, SHARE, THREADS, Const, Expr, Function, Op, Var, cast
 from nnkiln.backend.kernel.types import Builtin, PointerType, Type
@@ -29,7 +29,7 @@ from nnkiln.backend.plan.summary import identifier
 from nnkiln.ir.elements import extent
 from nnkiln.ir.model import Model
 from nnkiln.ir.ops import Fault
-from nnkiln.ir.sizes import Symbol, upper
+from nnkiln.ir.sizes import Size, Symbol, upper
 from nnkiln.ir.types import BOOL, I64
 from nnkiln.passes.options import CodeOptions
 
@@ -126,7 +126,7 @@ class _Entry:
         if call.layer and call.layer != self._layer:
             code.add(nodes.Comment(call.layer))
         self._layer = call.layer
-        with self._on_threads(shares):
+        with self._on_threads(shares, call.parallel_guard):
             code.add(nodes.Call(name, arguments))
         if self.options.timed:
             is_first = nodes.If(Op(BOOL, "eq", (PART, Const(PART.type, 0))))
@@ -148,20 +148,23 @@ class _Entry:
         start, end = share_of(nodes.index(extent(loop.counter), self.values), loop.shares)
         condition = self._value(loop.condition) if loop.condition else None
         header = nodes.For(counter, start, end, condition)
-        with self._on_threads(loop.shares), self.code.inside(header):
+        with self._on_threads(loop.shares, extent(loop.counter) - 2), self.code.inside(header):
             self.lower(loop.body)
             self._poll(1)
         if loop.shares > 1:
             self._poll(_work(loop))
 
     @contextmanager
-    def _on_threads(self, shares: int) -> Iterator[None]:
-        """With more than one share, what is added inside runs once for each."""
+    def _on_threads(self, shares: int, guard: Size) -> Iterator[None]:
+        """With more than one share, what is added inside runs once for each.
+
+        Other threads take part only where `guard` is not negative.
+        """
         if shares == 1:
             yield
             return
         self._is_parallel = True
-        with self.code.inside(nodes.Parallel(shares)):
+        with self.code.inside(nodes.Parallel(shares, not_negative(guard, self.values))):
             yield
         self._is_parallel = False
 

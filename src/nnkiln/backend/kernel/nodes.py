@@ -196,6 +196,8 @@ class Parallel(Stmt):
     """Runs the body once for each of `shares`, on all threads. The `outline` pass replaces it."""
 
     shares: int
+    condition: Expr | None = None
+    """If it is false, the calling thread does all the shares."""
     body: Body = ()
 
 

@@ -82,6 +82,8 @@ class Kernel:
     """Into how many parts its work is cut for threads. One call does one part."""
     signature: str
     """All that it computes, literals included, and no name from the model."""
+    parallel_guard: Size = 0
+    """A formula of `sizes` that is negative where the work is too small for threads."""
 
 
 class Binding(NamedTuple):
@@ -224,7 +226,8 @@ class Body:
             )
             for (tiling, guard), order in zip(versions, orders, strict=True)
         )
-        return Kernel(name, parameters, self.sizes, tuple(nests), shares, self.signature)
+        worth = threads.parallel_guard(tilings, target.machine, min_cycles) if shares > 1 else 0
+        return Kernel(name, parameters, self.sizes, tuple(nests), shares, self.signature, worth)
 
     def _ahead(self, tiling: Tiling) -> dict[Access, int]:
         """One load of each buffer to look ahead in, if it is of whole, contiguous vectors."""

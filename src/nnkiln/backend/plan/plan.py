@@ -45,7 +45,7 @@ from nnkiln.backend.plan.weights import Block, Packing, Weights
 from nnkiln.ir import ops
 from nnkiln.ir.elements import Load, Operand, extent
 from nnkiln.ir.model import Model
-from nnkiln.ir.sizes import Size, fixed, upper
+from nnkiln.ir.sizes import Size, fixed, substitute, upper
 from nnkiln.ir.types import short_name
 from nnkiln.ir.values import types_of
 from nnkiln.passes.options import DEFAULT, CodeOptions
@@ -229,7 +229,7 @@ class Planner:
         kernel, buffers, sizes = self.table.bind(
             call, name, threads, repeats, self.streams.get(call)
         )
-        pointers, blocks = [], list[Block]()
+        pointers, blocks, given = [], list[Block](), tuple(symbol.size for symbol in sizes)
         for parameter in kernel.parameters:
             (buffer, offset), start = buffers[parameter.buffer], 0
             if parameter.packing:
@@ -248,10 +248,11 @@ class Planner:
             self._add_step(call, step, blocks),
             kernel,
             tuple(pointers),
-            tuple(symbol.size for symbol in sizes),
+            given,
             call.macs + call.result.type.max_size,
             summary.short_layer(call.main.origin if call.main else (), step.layers),
             summary.description(call, kinds),
+            substitute(kernel.parallel_guard, dict(zip(kernel.sizes, given, strict=True))),
         )
 
     def _routine_call(self, call: RoutineCall) -> Launch:

@@ -64,6 +64,8 @@ class Launch:
     layer: str
     """One short name from the user's model."""
     description: str
+    parallel_guard: Size = 0
+    """Where this is negative, the work is too small to hand to other threads."""
 
 
 @dataclass(frozen=True)

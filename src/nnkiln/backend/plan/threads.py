@@ -6,11 +6,23 @@ cores seldom run at one speed. `nk_next_share` in `c/helpers/scalar.h` does that
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
-from nnkiln.backend.plan.statements import Call, Guard, Repeat, Statement, children, flattened
+from nnkiln.backend.plan.loop_nest import Space
+from nnkiln.backend.plan.statements import (
+    Call,
+    Guard,
+    Repeat,
+    Statement,
+    children,
+    flattened,
+    reads,
+)
+from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.ir.elements import extent
-from nnkiln.ir.sizes import upper
+from nnkiln.ir.sizes import Size, lower, product, upper
+from nnkiln.targets import Machine
 
 MIN_PARALLEL_CYCLES = 10_000
 """Below this, handing a kernel to the threads takes about as long as it saves."""
@@ -21,10 +33,24 @@ FAIR_UTILIZATION = 0.8
 _MIN_SHARE_CYCLES = 8_000
 _MAX_SHARES_A_THREAD = 12
 _MACS_A_CYCLE = 16
+_HEAVY_WEIGHTS_BYTES = 256 * 1024
 
 
 def shares_for(cycles: float, threads: int) -> int:
     return threads * max(1, min(_MAX_SHARES_A_THREAD, int(cycles / threads / _MIN_SHARE_CYCLES)))
+
+
+def parallel_guard(tilings: Sequence[Tiling], machine: Machine, min_cycles: int) -> Size:
+    """A formula of the dynamic sizes that is negative where a kernel takes under `min_cycles`.
+
+    Its work is taken to be proportional to them, but for loading its weights.
+    """
+    longest = max(tilings, key=lambda tiling: tiling.cycles)
+    dynamic = product(n for n in map(extent, longest.nest.all_axes) if not isinstance(n, int))
+    weights = {x.buffer for x in longest.nest.reduction_loads if x.buffer.space is Space.WEIGHTS}
+    missing = min_cycles - sum(x.bytes for x in weights) / machine.memory_bandwidth
+    least = math.ceil(upper(dynamic) * missing / sum(tiling.cycles for tiling in tilings))
+    return 0 if least <= lower(dynamic) or isinstance(dynamic, int) else dynamic - least
 
 
 def utilization(trips: int, threads: int, remainder: float = 0) -> float:
@@ -54,8 +80,12 @@ def _shares_of(loop: Repeat, threads: int) -> int:
     work = sum(x.macs + x.result.type.max_size for x in inside if isinstance(x, Call))
     # If the last two trips overlap, one share has to do both. With fewer shares than trips it does.
     shares = min(trips - loop.overlaps, _MAX_SHARES_A_THREAD * threads)
+    # A single trip over large weights still gains from threads, but only if its kernels are split.
+    weights = {x for step in inside for x in reads(step) if x.space is Space.WEIGHTS}
+    is_heavy = sum(x.bytes for x in weights) >= _HEAVY_WEIGHTS_BYTES
     is_worth_it = (
         loop.is_independent
+        and not (is_heavy and lower(extent(loop.counter)) < threads)
         and not any(isinstance(step, Guard) and step.can_fail for step in inside)
         and shares >= threads
         and utilization(trips, threads) >= FAIR_UTILIZATION

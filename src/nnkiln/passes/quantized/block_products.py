@@ -6,9 +6,12 @@ blocks, each times its scale. Data that is rounded by blocks is multiplied in in
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.elements import Apply, Element, Index, Number, Operand, cast, new_axes, reduction
@@ -22,7 +25,7 @@ from nnkiln.passes.simplify.folding import number_in
 from nnkiln.targets import Dot, Target
 
 _EACH_BYTE = 0x01010101
-_SIGN = 128
+_SIGN_BITS = ~0x7F7F7F7F
 
 
 @ops.op
@@ -76,33 +79,38 @@ class BlockDot(ops.Anchor):
     """The same for data that is in int8 steps, and packed as `Blocks(8, block)` packs codes.
 
     The operands are `data[..., blocks, words]`; the size of each block's step, and the sum of its
-    steps, both `[..., blocks]`; and then the weights' words, zero points and scales.
+    steps, both `[..., blocks]`; and the weights' words and scales. Last come their zero points,
+    unless all blocks share one: the sums are then already multiplied by it.
     """
 
     multiplies = True
 
     encoding: ops.Blocks
     dot: Dot
+    shared_zero_point: int | None
+
+    @property
+    def bias(self) -> int:
+        """What is taken off codes and zero points, if the instruction needs signed bytes."""
+        return 128 * (self.encoding.bits == 8 and self.dot.data == I8)
 
     def infer(self, data: TensorType, steps: TensorType, *others: TensorType) -> TensorType:
         return steps.with_shape((*steps.shape[:-1], others[1].shape[0]))
 
-    def evaluate(self, data: Array, steps: Array, sums: Array, *weights: Array) -> Any:
-        as_bytes = ops.Blocks(8, self.encoding.block)
-        whole = as_bytes.unpacked(data.reshape(-1, *data.shape[-2:])).view(I8)
-        x = whole.reshape(*steps.shape, -1) * steps[..., None]
-        return x.reshape(*steps.shape[:-1], -1) @ self.encoding.evaluate(*weights).T
+    def evaluate(self, data: Array, steps: Array, *others: Array) -> Any:
+        _, words, scale, zero_point, *_ = (*others, np.array(self.shared_zero_point))
+        whole = ops.Blocks(8, self.encoding.block).unpacked(data.reshape(-1, *data.shape[-2:]))
+        x = whole.view(I8).reshape(*steps.shape, -1) * steps[..., None]
+        return x.reshape(*steps.shape[:-1], -1) @ self.encoding.evaluate(words, zero_point, scale).T
 
     def element(self, index: Index, data: Operand, *others: Operand) -> Element:
-        (steps, sums, words, zero, scale), (*row, column) = others, index
+        (steps, sums, words, scale, *zero_points), (*row, column) = others, index
         encoding, planes = self.encoding, range(self.encoding.planes)
-        # An instruction for signed bytes gets codes of 8 bits less 128.
-        bias = _SIGN * (encoding.bits == 8 and self.dot.data == I8)
 
         def codes(word: Element, plane: int) -> Element:
             if encoding.bits < 8:
                 return masked(shifted(word, plane * encoding.bits), encoding.mask * _EACH_BYTE)
-            return Apply(I32, "xor", (word, Number(I32, ~(127 * _EACH_BYTE)))) if bias else word
+            return Apply(I32, "xor", (word, Number(I32, _SIGN_BITS))) if self.bias else word
 
         def of_block(block: Size) -> Element:
             def of_word(at: Size) -> Element:
@@ -110,16 +118,13 @@ class BlockDot(ops.Anchor):
                 pairs = ((codes(word, n), data[*row, block, first + n]) for n in planes)
                 return _sum(Apply(I32, self.dot.helper, pair) for pair in pairs)
 
-            total, own = _sum_over(encoding.words, of_word), sums[*row, block]
-            if bias:
-                total = Apply(I32, "add", (total, Apply(I32, "mul", (own, Number(I32, bias)))))
-            if not isinstance(zero_point := zero.stretched((column, block)), Number):
-                own = Apply(I32, "mul", (own, cast(zero_point, I32)))
-            elif zero_point.value != 1:
-                own = Apply(I32, "mul", (own, Number(I32, int(zero_point.value))))
+            excess = sums[*row, block]
+            for zero_point in (cast(x.stretched((column, block)), I32) for x in zero_points):
+                biased = Apply(I32, "sub", (zero_point, Number(I32, self.bias)))
+                excess = Apply(I32, "mul", (excess, biased if self.bias else zero_point))
+            total = Apply(I32, "sub", (_sum_over(encoding.words, of_word), excess))
             gains = (steps[*row, block], cast(scale.stretched((column, block)), F32))
-            centred = cast(Apply(I32, "sub", (total, own)), F32)
-            return Apply(F32, "mul", (centred, Apply(F32, "mul", gains)))
+            return Apply(F32, "mul", (cast(total, F32), Apply(F32, "mul", gains)))
 
         return _sum_over(words.type.shape[1], of_block)
 
@@ -135,14 +140,17 @@ def _sum_over(count: Size, term: Callable[[Size], Element]) -> Element:
     return reduction("add", (count,), lambda at: term(at[0]))
 
 
-def multiply_blocks(target: Target) -> Rule:
+def multiply_blocks(target: Target, rounds_data: bool) -> Rule:
+    """With `rounds_data`, all data is rounded by blocks where an instruction gains from that."""
+
     def multiply_blocks(value: Value, uses: Uses) -> Value | None:
         """x @ decode(blocks).T -> a product that reads the blocks themselves."""
         if value.op != ops.MatMul() or (w := _transposed_blocks(value.args[1])) is None:
             return None
         x, encoding = value.args[0], w.op.attributes["encoding"]
-        if x.op == RoundByBlocks(encoding.block) and (dot := _dot_for(w, target)):
-            return _in_integers(x, w, dot)
+        rounding, dot = RoundByBlocks(encoding.block), _dot_for(w, target)
+        if dot and (rounds_data or x.op == rounding):
+            return _in_integers(rounding, x.args[0] if x.op == rounding else x, w, dot)
         return apply(BlockProduct(encoding), x, *w.args)
 
     return multiply_blocks
@@ -153,15 +161,15 @@ def _transposed_blocks(b: Value) -> Value | None:
     w, (_, index) = b, new_axes("i", b.shape)
     wanted = index[:-3:-1]
     while isinstance(w.op, ops.Reshape | ops.Transpose):
-        w, index = w.args[0], w.op.source_index(index, w.args[0].type)
+        index = w.op.source_index(index, w.args[0].type)
+        (w,) = w.args
     is_blocks = isinstance(w.op, ops.Decode) and isinstance(w.op.encoding, ops.Blocks)
     return w if is_blocks and index == wanted and w.shape == b.shape[:-3:-1] else None
 
 
 def _dot_for(w: Value, target: Target) -> Dot | None:
     """An instruction that multiplies four codes by four signed bytes, exactly."""
-    assert isinstance(w.op, ops.Decode) and isinstance(encoding := w.op.encoding, ops.Blocks)
-    words, zero_point, _, *table = w.args
+    encoding, (words, zero_point, _, *table) = w.op.attributes["encoding"], w.args
     is_whole = zero_point.dtype.kind in "iu" or number_in(zero_point) in range(encoding.mask + 1)
     # The instruction has its lanes along the columns, and accumulates over the words of a block.
     if table or not is_whole or encoding.words == 1 or words.shape[0] == 1 or target.lanes == 1:
@@ -170,14 +178,15 @@ def _dot_for(w: Value, target: Target) -> Dot | None:
     return next((x for x in dots if encoding.bits < 8 or not x.needs_small_weights), None)
 
 
-def _in_integers(rounded: Value, w: Value, dot: Dot) -> Value:
-    assert isinstance(rounded.op, RoundByBlocks)
-    blocks, gain, step = rounded.op.measured(*rounded.args)
+def _in_integers(rounding: RoundByBlocks, x: Value, w: Value, dot: Dot) -> Value:
+    blocks, gain, step = rounding.measured(x)
     whole = elementwise("nearest", blocks * gain)
     quarters = tensor.split(whole, -1, WORD_BYTES)
-    data = reduce(Value.__or__, ((x & 0xFF) << 8 * at for at, x in enumerate(quarters)))
+    data = reduce(operator.or_, ((q & 0xFF) << 8 * at for at, q in enumerate(quarters)))
     sums, (words, zero_point, scale) = tensor.reduce("add", whole, [-1]), w.args
-    if (shared := number_in(zero_point)) is not None:  # so that no column has to multiply by it
-        sums, zero_point = sums * int(shared), tensor.full((), 1, I32)
-    operands = (data, tensor.squeeze(step, -1), sums, words, zero_point, scale)
-    return apply(BlockDot(w.op.attributes["encoding"], dot), *operands)
+    shared = number_in(zero_point)
+    op = BlockDot(w.op.attributes["encoding"], dot, None if shared is None else int(shared))
+    if op.shared_zero_point is None:
+        return apply(op, data, tensor.squeeze(step, -1), sums, words, scale, zero_point)
+    sums *= op.shared_zero_point - op.bias
+    return apply(op, data, tensor.squeeze(step, -1), sums, words, scale)

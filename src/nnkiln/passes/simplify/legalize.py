@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from nnkiln.analysis.appending import appends_to_cache
 from nnkiln.ir import ops
 from nnkiln.ir.composites import Composite
 from nnkiln.ir.control import Control
 from nnkiln.ir.types import F16, F32
-from nnkiln.ir.values import Value, apply, constant
-from nnkiln.passes.quantized.weight_only import decode
+from nnkiln.ir.values import Value, apply
 from nnkiln.passes.rewriting import Uses
 
 
@@ -36,13 +33,3 @@ def widen_halves(value: Value, uses: Uses) -> Value | None:
 
 def _widened(half: Value) -> Value:
     return half.args[0] if isinstance(half.op, _Narrow) else half.astype(F32)
-
-
-def halve_weights(value: Value, uses: Uses) -> Value | None:
-    """Store a weight matrix or an embedding table as float16, unless an element would overflow."""
-    readers = ops.Conv | ops.MatMul | ops.Gather
-    if isinstance(value.op, ops.Constant) and value.dtype == F32:
-        is_read_in_bulk = all(user and isinstance(user.op, readers) for user in uses.users)
-        if is_read_in_bulk and np.abs(value.op.data).max(initial=0) <= np.finfo(F16).max:
-            return decode(constant(value.op.data, F16))
-    return None

@@ -26,6 +26,8 @@ from nnkiln.targets import Target
 
 _BLOCK, _MIN_KEYS = 64, 128
 """Keys are left out in whole blocks."""
+_MIN_ROWS = 8
+"""With fewer, the bound on the scores takes as long to find as they do to compute."""
 _ROWS_UNDER_A_MASK = 48
 """A taller band would keep much of what a causal mask hides from its first rows."""
 _HIDING = 5000
@@ -51,7 +53,8 @@ def band_products(target: Target) -> Rule:
         weights = sum(x.args[1].type.max_bytes for x in products if x.args[1].node.is_static)
         if len(products) < 2 or weights > budget or rows.shape[:-1] != value.shape[:-1]:
             return None
-        if (masked := _Masked.of(anchors[0], chain)) is None:
+        is_tall = upper(rows.shape[-2]) >= _MIN_ROWS
+        if not is_tall or (masked := _Masked.of(anchors[0], chain)) is None:
             return in_bands(value, chain, cuts_within(rows.type, budget))
         visible, has_rows = masked.visible_keys(), masked.mask.shape[-2] != 1
         most = _ROWS_UNDER_A_MASK * upper(rows.shape[-1]) * F32.itemsize if has_rows else budget
@@ -75,8 +78,12 @@ class _Masked:
 
     @staticmethod
     def of(weighted: Value, chain: Sequence[Value]) -> _Masked | None:
-        match powers := weighted.args[0]:
-            case Value(ops.Map("exp_nonpositive"), (Value(ops.Map("sub"), (masked, peak)),)):
+        if (powers := weighted.args[0]).op != ops.Map("exp_nonpositive"):
+            return None
+        # `fill_nan_rows` puts a selection before the exponential. Such a row hides no key.
+        (exponent,) = powers.args
+        match centred := exponent.args[1] if exponent.op == ops.Map("select") else exponent:
+            case Value(ops.Map("sub"), (masked, peak)):
                 is_by_row = peak.op in [
                     ops.Reduce(x, (peak.rank - 1,)) for x in ("max", "greatest")
                 ]
@@ -89,7 +96,7 @@ class _Masked:
         while scores.op in (ops.Map("mul"), ops.Map("div")) and scores.args[1].type.size == 1:
             scalings.append(scores)
             scores = scores.args[0]
-        wide = frozenset((scores, *scalings, masked, powers.args[0], powers))
+        wide = frozenset((scores, *scalings, masked, centred, exponent, powers))
         total = (ops.Reduce("add", (peak.rank - 1,)), (powers,))
         others = (x for x in chain if x not in wide and not wide.isdisjoint(x.args))
         is_closed = all(x in (peak, weighted) or (x.op, x.args) == total for x in others)
@@ -155,4 +162,6 @@ def _scores_and_mask(masked: Value, chain: Sequence[Value]) -> tuple[Value, Valu
 
 def _largest(x: Value) -> Value:
     """The largest magnitude, or NaN."""
+    while isinstance(x.op, ops.Rearrangement | ops.Broadcast):
+        (x,) = x.args
     return apply(ops.Bitcast(F32), tensor.reduce("max", magnitude(x)))

@@ -32,13 +32,22 @@ def block_product(layer: Layer, target: Target) -> Iterator[Alternative]:
         return
     b, (rows, columns) = product.args[1], map(upper, product.shape[-2:])
     depth, fitting = b.shape[-2], target.machine.cache_bytes // 4 // _PANEL_BYTES
-    packings = [False] + [True] * (not b.node.is_static and columns * 4 >= _LONG_ROW_BYTES)
+    packings = [False] + [True] * (
+        not (b.node.is_static or _is_laid_out(b)) and columns * 4 >= _LONG_ROW_BYTES
+    )
     parts: list[int | None] = [None]
     if isinstance(depth, int) and depth > 2 * fitting and not _is_attention(product):
         parts.append(even_band(depth, max(fitting, depth // _MAX_PARTS), target.lanes))
     for packs, part in itertools.product(packings, parts) if rows >= _MIN_ROWS else ():
         if packs or part:
             yield Alternative(partial(_blocked, layer, packs, part), operations_of(product, target))
+
+
+def _is_laid_out(b: Value) -> bool:
+    """Whether an earlier pass has chosen its layout, or it repeats the same memory."""
+    while isinstance(b.op, ops.Reshape):
+        (b,) = b.args
+    return isinstance(b.op, ops.Packed | ops.Strided | ops.Broadcast)
 
 
 def _is_attention(product: Value) -> bool:

@@ -154,6 +154,12 @@ def _in_loops(
     return loop(ceil_div(length, size) if size else 1, [], step)[1][0]
 
 
+def band_of(root: Value, members: Iterable[Value], axis: int, count: Size) -> Band:
+    """The chain for the first `count` positions of an axis of `root`."""
+    cutter = _Cutter({member: member for member in members})
+    return Band(cutter.band(root, axis, 0, count), cutter.inner)
+
+
 class _Cutter:
     def __init__(self, originals: Mapping[Value, Value]) -> None:
         self.originals = originals

@@ -24,9 +24,18 @@ void nk_reset_shares(int *taken, int threads)
     memset(taken, 0, (size_t)threads * 16 * sizeof *taken);
 }
 
+/* The same for work that may be too small at run time to hand out. Gives how many threads are to do it. */
+int nk_start_shares(int *taken, int threads, int is_large)
+{
+    nk_reset_shares(taken, threads);
+    taken[1] = !is_large;
+    return is_large ? threads : 1;
+}
+
 /* The next share for thread `part` to do: one of its own, else one of three neighbours', else -1. */
 int nk_next_share(int *taken, int part, int shares, int threads)
 {
+    if (part == 0 && taken[1]) return *taken < shares ? (*taken)++ : -1;
 #if defined(__GCC_ATOMIC_INT_LOCK_FREE) && __GCC_ATOMIC_INT_LOCK_FREE == 2
     for (int next = 0; next < (threads < 4 ? threads : 4); next++) {
         const int owner = (part + next) % threads;

@@ -62,14 +62,20 @@ class _Outliner:
         own = {SHARE, PART, *(var for x in nodes.walk(*parallel.body) for var in nodes.defined(x))}
         captured = [var for var in nodes.variables(*parallel.body) if var not in own]
         threads, work = Const(Builtin.INT, self.threads), (Let(SHARE, PART), *parallel.body)
-        if parallel.shares != self.threads:
+        parts: nodes.Expr = threads
+        if parallel.shares != self.threads or parallel.condition:
             taken = Var(ArrayType(Builtin.INT, self.threads * _COUNTER_SPACING), "taken")
             self.fields = {taken: None} | self.fields
             shares = Const(Builtin.INT, parallel.shares)
             arguments = (_field(_FRAME_POINTER, taken), PART, shares, threads)
             source = nodes.Intrinsic(Builtin.INT, "nk_next_share", arguments)
             work = (nodes.Dequeue(SHARE, source, parallel.body),)
-            yield Call("nk_reset_shares", (_field(_FRAME, taken), threads))
+            counters = (_field(_FRAME, taken), threads)
+            if parallel.condition:
+                start = (*counters, parallel.condition)
+                parts = nodes.Intrinsic(Builtin.INT, "nk_start_shares", start)
+            else:
+                yield Call("nk_reset_shares", counters)
         self.fields |= dict.fromkeys(captured)
         unpacking = (Let(var, _field(_FRAME_POINTER, var)) for var in captured)
         task = Function(f"task{len(self.tasks)}", (_FRAME_POINTER, PART), (*unpacking, *work))
@@ -77,7 +83,7 @@ class _Outliner:
         yield from (Assign(_field(_FRAME, var), var) for var in captured)
         frame = nodes.Op(_FRAME_POINTER.type, "address_of", (_FRAME,))
         yield Call(
-            "nk_parallel_for", (THREADS, nodes.Global(Builtin.VOID, task.name), frame, threads)
+            "nk_parallel_for", (THREADS, nodes.Global(Builtin.VOID, task.name), frame, parts)
         )
 
 
