@@ -13,8 +13,9 @@ from nnkiln.ir.values import apply, constant, elementwise, literal, matmul
 from nnkiln.nn import activations
 from nnkiln.passes.fast import phases, sparsity, winograd_inner_product
 from nnkiln.passes.options import DEFAULT
-from nnkiln.passes.quantized import dequantize, dot_products, rescaling, weight_only
+from nnkiln.passes.quantized import compression, dequantize, dot_products, rescaling, weight_only
 from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement, sorting, updates
+from nnkiln.passes.simplify import attention as attention_rules
 from nnkiln.passes.tiling import tile_and_fuse
 from nnkiln.passes.tiling.attention import band_products
 
@@ -69,6 +70,13 @@ def attention(x, shows_scores=False):
 def masked_attention(x):
     is_visible = tensor.positions(x @ x.mT, -1) <= tensor.positions(x @ x.mT, -2)
     return apply(Softmax(1), tensor.where(is_visible, x @ x.mT, -np.inf)) @ x
+
+
+UNUSUAL_ROWS = constant([[-np.inf] * 6, [np.nan, *[0] * 5], [np.inf, *[0] * 5], [0] * 6], F32)
+
+
+def without_nan(x, fill):
+    return tensor.where(elementwise("ne", x, x), fill, x)
 
 
 def sampled(x):
@@ -367,7 +375,15 @@ LOWERING = {
         [lambda x=X: x.mT @ decoded(1, 6), lambda x=X: decoded(4, 1) @ x.mT],
         [lambda x=X: x.mT @ decoded(4, 1), lambda x=X: decoded(1, 6) @ x.mT],
     ),
-    legalize.halve_weights: (
+    attention_rules.scale_queries: (
+        [lambda q=X, k=X: q @ (k * 0.5).mT],
+        [lambda q=X, k=X: q @ (-k * 0.5).mT, lambda q=X, k=X: q @ (k * weights(4, 1)).mT],
+    ),
+    attention_rules.fill_nan_rows: (
+        [lambda x=X: without_nan(apply(Softmax(1), x + UNUSUAL_ROWS), 0.25)],
+        [lambda x=X: without_nan(apply(Softmax(1), x), x), lambda x=X: without_nan(-x, 0)],
+    ),
+    compression.narrow_weights("float16"): (
         [lambda x=X: x @ constant(np.arange(12).reshape(6, 2), F32)],
         [lambda x=X: x @ constant(np.full((6, 2), 1e5), F32), lambda x=X: x + weights(4, 6)],
     ),

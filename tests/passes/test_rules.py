@@ -13,7 +13,7 @@ from nnkiln.passes.quantized.dot_products import share_recoded
 from nnkiln.passes.rewriting import rewrite
 from nnkiln.passes.simplify.folding import merge_common
 from nnkiln.passes.simplify.layout import sink_past_many
-from nnkiln.passes.simplify.legalize import halve_weights, widen_halves
+from nnkiln.passes.simplify.legalize import widen_halves
 from nnkiln.passes.tiling.line_buffer import stream_for_memory
 
 EACH = [
@@ -22,7 +22,7 @@ EACH = [
     for fires, graphs in zip((True, False), both, strict=True)
     for number, graph in enumerate(graphs)
 ]
-MATCH_AGAIN = (sink_past_many, widen_halves, halve_weights, share_recoded)
+MATCH_AGAIN = (sink_past_many, widen_halves, share_recoded)
 EXHAUSTED = [
     rule for rule in CASES if rule not in MATCH_AGAIN and "<locals>" not in rule.__qualname__
 ]

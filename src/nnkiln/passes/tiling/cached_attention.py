@@ -31,6 +31,9 @@ def attend_to_cache(value: Value, uses: Uses) -> Value | None:
     if len(scores) != 1 or (keys := _untransposed(scores[0].args[1])) is None:
         return None
     axis, tokens = value.rank - 2, value.shape[-2]
+    is_repeated = keys[0].type.size != scores[0].args[1].type.size
+    if sizes.lower(tokens) > _MAX_FEW and not is_repeated:  # It is a product like any other.
+        return None
 
     def version(count: sizes.Size, laid_out: Callable[[Value], Value]) -> list[Value]:
         with origin(*scores[0].node.origin):
@@ -45,10 +48,8 @@ def attend_to_cache(value: Value, uses: Uses) -> Value | None:
             )
         return [tensor.restated(copies[band.root], value.shape)]
 
-    if sizes.upper(tokens) <= 1 or (isinstance(tokens, int) and tokens <= _MAX_FEW):
-        return version(tokens, _in_place)[0]
     many = _in_place if sizes.upper(tokens) <= _MAX_FEW else _in_panels
-    if sizes.lower(tokens) > 1:
+    if not sizes.lower(tokens) <= 1 < sizes.upper(tokens):
         return version(tokens, many)[0]
     is_many = ~tensor.equal(size_value(tokens), 1)
     return control.branch(is_many, lambda: version(tokens, many), lambda: version(1, _in_place))[0]
