@@ -85,7 +85,7 @@ def test_numbers_that_have_to_be_literals_keep_kernels_apart(statement):
 
 @pytest.mark.parametrize(("shares", "steals"), [(2, False), (8, True)])
 def test_a_task_gets_what_it_reads_through_the_frame(shares, steals):
-    parallel = nodes.Parallel(shares, (Let(B, A), store(SHARE, B)))
+    parallel = nodes.Parallel(shares, None, (Let(B, A), store(SHARE, B)))
     entry = Function("entry", (THREADS, X, Y), (Let(A, ONE), parallel))
     module = outline_tasks(Module((entry,)), threads=2)
     verify(module)

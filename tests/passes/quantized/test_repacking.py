@@ -50,7 +50,7 @@ def model_of(nodes, tensors, depth=DEPTH, dtype=F32):
 
 def encodings(program):
     nodes = program.model.graph.nodes
-    return [node.op.encoding for node in nodes if isinstance(node.op, ops.Decode)]
+    return [node.op.encoding for node in nodes if hasattr(node.op, "encoding")]
 
 
 def check(proto, feeds, size, run=None, tolerance=1e-5):

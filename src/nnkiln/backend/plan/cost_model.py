@@ -197,7 +197,10 @@ class CostModel:
             unrolled = runs_of + self.taps % runs_of
         each = rows * self.term_cycles + self.decoding_cycles
         step = vectors * each / self.vector_cycles + rows + vectors
-        inner += rows * vectors * self.block_cycles
+        if self.nest.outer_reduction:
+            # Its accumulators are touched once a block, so they may live on the stack.
+            is_spilled = (2 * rows + 1) * vectors + self.temporaries > self.plain.vector.registers
+            inner += rows * vectors * (self.block_cycles + is_spilled * self.vector_cycles)
         can_loop = rows > 2 and not is_horizontal and all(n > rows for n, _ in savings)
         return _TileCost(
             math.prod(self.lengths[axis] for axis in outer) * (inner + 1),
@@ -322,11 +325,6 @@ class CostModel:
         """The vector load that depends on the most axes. In a filter, that is the image."""
         in_lanes = [read for read in self.reads if read.in_lanes]
         return max(in_lanes, key=lambda read: len(read.load.symbols), default=None)
-
-    @cached_property
-    def accumulators(self) -> int:
-        """How many each cell has."""
-        return len(self.reduction.parts) + bool(self.nest.outer_reduction)
 
     @cached_property
     def decoding_cycles(self) -> float:

@@ -180,7 +180,8 @@ def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
                 min(model.taps, MAX_UNROLLED_TAPS) if slides else vectors * shared * (rows > 1),
             )
             if (
-                cells * model.accumulators + held + model.temporaries > plain.vector.registers
+                cells * len(model.reduction.parts) + held + model.temporaries
+                > plain.vector.registers
                 and cells > 1
             ):
                 continue
