@@ -98,6 +98,9 @@ PASSES = [
         TINY_CACHE,
     ),
     case("indexed", lambda x=(F32, (99, 4, 9)): cases.sampled(x), {"loop": 1}, TINY_CACHE),
+    case("extremes", lambda x=(F32, (256, 128)): tensor.reduce("min", x), {"min": 2}),
+    case("extremes of short rows", lambda x=(F32, (512, 64)): tensor.reduce("max", x), {"max": 1}),
+    case("extremes, not sums", lambda x=(I32, (256, 128)): tensor.reduce("add", x), {"add": 1}),
     case("norms", lambda x=(F32, (100, 64)): cases.normalized(x), {"loop": 1}, TINY_CACHE),
     case("pairs", lambda x=(F32, (80, 100)): x @ weights(100, 200), {"paired_product": 1}, ZEN4),
     case(

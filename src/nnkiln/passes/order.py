@@ -50,6 +50,7 @@ from nnkiln.passes.simplify.sorting import SORTING, sort_by_counting
 from nnkiln.passes.simplify.updates import concat_as_update
 from nnkiln.passes.tiling.attention import band_products
 from nnkiln.passes.tiling.cached_attention import attend_to_cache
+from nnkiln.passes.tiling.extremes import extremes_by_rows
 from nnkiln.passes.tiling.indexed import band_sampling, scan_across_rows
 from nnkiln.passes.tiling.line_buffer import stream_for_cache, stream_for_memory
 from nnkiln.passes.tiling.products import block_product
@@ -116,7 +117,9 @@ def _specific(
     yield "merge", merge_common
     yield _pass("norms", once=[band_norms(target)])
     if not is_lean:
-        yield _pass("indexed", once=[band_sampling(target), scan_across_rows(target)])
+        yield _pass(
+            "indexed", once=[band_sampling(target), scan_across_rows(target), extremes_by_rows]
+        )
     if not is_lean:
         yield _pass("zeros", once=[skip_zeros(target)])
     if options.weights != "float32":
