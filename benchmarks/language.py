@@ -40,7 +40,7 @@ def _inputs(tokens: Sequence[int], past: int) -> dict[str, Array]:
 
 
 def _float_logits(model: Path, tokens: Sequence[int]) -> Any:
-    session, inputs = onnxruntime_session(model, 1), _inputs(tokens, 0)
+    session, inputs = onnxruntime_session(model, 1, precise=False), _inputs(tokens, 0)
     for cache in (x for x in session.get_inputs() if x.name not in _inputs([], 0)):
         inputs[cache.name] = np.zeros((1, cache.shape[1], 0, cache.shape[3]), np.float32)
     return session.run(["logits"], inputs)[0][0]

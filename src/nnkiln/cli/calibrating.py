@@ -11,7 +11,7 @@ import typer
 from nnkiln.cli.options import option
 from nnkiln.frontends.detect import refuse_failed_download
 from nnkiln.support import files
-from nnkiln.support.errors import located
+from nnkiln.support.errors import located, require
 
 if TYPE_CHECKING:
     from nnkiln.ir.model import Model
@@ -28,6 +28,11 @@ _MAX_LISTED = 10
 def read_data(path: Path, model: Model) -> Data:
     from nnkiln.quantize.calibration.data import from_bytes
 
+    require(
+        not model.cache_lengths,
+        "a model with caches cannot be calibrated",
+        "leave out --state, and give the caches as inputs; or compile it with --weights int8",
+    )
     content = files.read(path)
     with located(str(path)):
         refuse_failed_download(content, "calibration data")

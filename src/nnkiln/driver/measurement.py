@@ -17,6 +17,7 @@ from nnkiln.ir.types import Array
 from nnkiln.runtime import profiling
 from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.library import Library
+from nnkiln.runtime.sizing import sized
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
@@ -46,7 +47,10 @@ def measure(
 ) -> Measurement:
     """Half the time goes to the latency, and half to a second build that times each step."""
     plain = engines.compiled(options)
-    inputs = inputs_for(plain.inputs)
+    infos: Sequence[TensorInfo] = plain.inputs
+    if plain.cache_length is not None:
+        (infos,) = sized(infos, options.load(), [lambda symbol: symbol.bounds[1]])
+    inputs = inputs_for(infos)
     latencies = list(profiling.timed_runs(plain, inputs, seconds / 2))
     target = targets.find(options.target, options.precision).picked_here()
     steps, layers = timed_steps(

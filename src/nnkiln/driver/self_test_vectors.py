@@ -31,7 +31,9 @@ def make_vectors(model: Model, given: bool | InputsFor) -> Vectors:
 
     If `given` is a function, it supplies the inputs. Otherwise they are seeded.
     """
-    names, repeats = [port.name for port in model.outputs], _RUNS_WITH_STATE if model.states else 1
+    # The same inputs may not fit a cache that has grown.
+    repeats = _RUNS_WITH_STATE if model.states and not model.cache_lengths else 1
+    names = [port.name for port in model.outputs]
     with located("the self-test"):
         if callable(given):
             inputs = given(_infos(model))

@@ -39,6 +39,9 @@ class Softmax(Composite):
         powers = np.exp(x.astype(F64) - x.max(self.axis, keepdims=True, initial=-np.inf))
         return powers / powers.sum(self.axis, keepdims=True)
 
+    def reaches(self, axis: int, x: TensorType) -> list[ops.Reach | None] | None:
+        return None if axis == self.axis else [ops.Reach(axis)]
+
     def decompose(self, x: Value) -> Value:
         powers = elementwise("exp", x - tensor.reduce("greatest", x, [self.axis], keep=True))
         return powers * (1 / tensor.reduce("add", powers, [self.axis], keep=True))

@@ -39,13 +39,21 @@ def seeded_inputs(inputs: Iterable[TensorInfo], seed: int = 0) -> dict[str, Arra
 
 
 def timed_runs(runner: Runner, inputs: Mapping[str, Array], seconds: float) -> Iterator[float]:
-    """Run repeatedly for about `seconds`, and yield the time of each run."""
+    """Run repeatedly for about `seconds`, and yield the time of each run. Caches start empty."""
+    has_caches = runner.cache_length is not None
+
+    def timed() -> float:
+        if has_caches:
+            runner.reset()
+        start = time.perf_counter()
+        runner.run(inputs)
+        return time.perf_counter() - start
+
     for _ in range(_WARM_UP_RUNS):
-        runner.run(inputs)
+        timed()
     end, runs = time.perf_counter() + seconds, 0
-    while (start := time.perf_counter()) < end or runs < _MIN_RUNS:
-        runner.run(inputs)
-        yield time.perf_counter() - start
+    while time.perf_counter() < end or runs < _MIN_RUNS:
+        yield timed()
         runs += 1
 
 

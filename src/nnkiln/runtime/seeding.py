@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from nnkiln.ir.model import Model
 from nnkiln.ir.scalars import convert
-from nnkiln.ir.sizes import fixed_all
+from nnkiln.ir.sizes import Symbol
 from nnkiln.ir.types import Array
 from nnkiln.runtime.evidence import BEST, Evidence, Tensors, assess
 from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.interpreted import InterpretedRunner
 from nnkiln.runtime.profiling import seeded_inputs
+from nnkiln.runtime.sizing import sized
 from nnkiln.support.errors import NnkilnError
 
 
@@ -30,6 +31,7 @@ class Spread(NamedTuple):
         return f"{self.reals[0]:g}..{self.reals[1]:g}"
 
 
+_PROMPT = 4
 # Ranges that suit logarithms and roots, thresholds, pixels, saturating layers, and audio samples.
 _OTHER_SPREADS = (
     Spread((0, 1), (1, 1)),
@@ -55,7 +57,9 @@ def find_samples(model: Model, seeds: range, may_mix: bool, repeats: int = 1) ->
     several ranges are joined if different outputs need different ranges.
     """
     runner = InterpretedRunner(model)
-    plans = list(zip(seeds, _sized(runner.inputs, model, seeds), strict=True))
+    randoms, is_cached = map(np.random.default_rng, seeds), bool(model.cache_lengths)
+    choices = (partial(_size, is_cached, *each) for each in enumerate(randoms))
+    plans = list(zip(seeds, sized(runner.inputs, model, choices), strict=True))
 
     def assessed(seeded: Seeded) -> list[Evidence]:
         """Empty if a run on the samples fails."""
@@ -84,16 +88,12 @@ def find_samples(model: Model, seeds: range, may_mix: bool, repeats: int = 1) ->
     return best
 
 
-def _sized(inputs: Sequence[TensorInfo], model: Model, seeds: range) -> Iterator[list[TensorInfo]]:
-    """Input shapes for each seed: dynamic sizes at their maximum, their minimum, then random."""
-    for number, seed in enumerate(seeds):
-        random = np.random.default_rng(seed)
-        sizes = {}
-        for symbol in model.given_sizes:
-            low, high = symbol.bounds
-            between = int(random.integers(low, high, endpoint=True))
-            sizes[symbol.name] = (high, low, between)[min(number, 2)]
-        yield [replace(info, max_shape=fixed_all(info.shape_at(sizes))) for info in inputs]
+def _size(is_cached: bool, number: int, random: np.random.Generator, symbol: Symbol) -> int:
+    """At its maximum, its minimum, and then random. Caches get a short prompt and single steps."""
+    low, high = symbol.bounds
+    between = int(random.integers(low, high, endpoint=True))
+    order = (min(high, low + _PROMPT), low, low) if is_cached else (high, low, between)
+    return order[min(number, 2)]
 
 
 def _random_inputs(inputs: Sequence[TensorInfo], seed: int, spread: Spread) -> Tensors:

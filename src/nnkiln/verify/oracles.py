@@ -70,7 +70,14 @@ class Oracle:
             run = self.open(question, list(dict.fromkeys((*question.wanted, *feedback.values()))))
             for sample in question.samples:
                 answers.append(run({**kept, **sample}))
-                kept |= {name: answers[-1][source] for name, source in feedback.items()}
+                following = {name: answers[-1][source] for name, source in feedback.items()}
+                answers[-1] |= {
+                    x: answers[-1][x][..., -1:, :] for x in question.options.last_position
+                }
+                # A merged decoder gives an empty batch for a cache that it leaves as it is.
+                kept |= {
+                    name: x for name, x in following.items() if x.shape[:1] != (0,) or x.ndim < 3
+                }
         except Exception as error:  # Each runtime has errors of its own.
             reason = textwrap.shorten(str(error), 240)
             raise NoAnswerError(f"it cannot run this: {reason}") from None

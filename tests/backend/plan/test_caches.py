@@ -77,6 +77,14 @@ def test_the_last_position_pays_for_no_others(model):
     assert set(heads) == {WIDTH * VOCABULARY}
 
 
+def test_the_last_position_takes_no_more_memory():
+    whole, last = (
+        program_of(decoders.decoder(), dims=dims(512, PAST), last_position=names)
+        for names in ((), "logits")
+    )
+    assert last.arena_bytes <= whole.arena_bytes
+
+
 def test_threads_are_left_out_of_work_that_is_small_at_run_time():
     text = "(float[n,512] x) => (float[n,512] y, float[n,512] z) { y = Tanh(x)  z = MatMul(x, w) }"
     model = models.from_text(text, w=np.ones((512, 512), np.float32))
