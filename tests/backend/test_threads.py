@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pytest
 from backend import harness
 from passes import cases
 
@@ -10,10 +11,12 @@ from nnkiln import targets
 from nnkiln.backend.emit import emit
 from nnkiln.backend.plan.plan import plan
 from nnkiln.driver import pipeline
-from nnkiln.ir.types import F32
+from nnkiln.ir import tensor
+from nnkiln.ir.types import F32, I64
 from nnkiln.ir.values import constant
 from nnkiln.nn import activations, windows
 from nnkiln.passes.options import CodeOptions
+from nnkiln.passes.tiling.tile_and_fuse import in_bands
 
 TARGET = targets.find("avx2").with_machine(cache_bytes=2**17, spare_adders=True)
 
@@ -64,3 +67,23 @@ def test_the_passes_do_not_depend_on_the_number_of_threads():
     model = harness.model_of(layers, (F32, (1, 64, 64, 8)))
     one, two = (harness.compiled(model, "avx2", threads=count).steps for count in (1, 2))
     assert [(x.operation, x.result) for x in one] == [(x.operation, x.result) for x in two]
+
+
+@pytest.mark.parametrize(
+    ("most", "is_measured", "shares_trips"),
+    [(4000, True, True), (400, True, False), (4000, False, False)],
+)
+def test_trips_over_large_weights_are_shared_if_even_a_short_run_has_several(
+    most, is_measured, shares_trips
+):
+    def bands(x, count):
+        x = tensor.narrow(x, 0, 0, tensor.measure(count, "frames", 0, most)) if is_measured else x
+        y = x @ cases.weights(256, 256)
+        return [in_bands(y, [y], [(0, 24)])]
+
+    rows = (F32, (most if is_measured else "rows", 256))
+    model = harness.model_of(
+        bands, rows, (I64, ()), dims={} if is_measured else {"rows": (1, most)}
+    )
+    code = emit(plan(lambda _: model, TARGET, CodeOptions(threads=2))).code
+    assert bool(re.search(r"for \(ptrdiff_t t\d+ = share", code)) == shares_trips

@@ -7,7 +7,7 @@ cores seldom run at one speed. `nk_next_share` in `c/helpers/scalar.h` does that
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from nnkiln.backend.plan.loop_nest import Space
 from nnkiln.backend.plan.statements import (
@@ -20,8 +20,9 @@ from nnkiln.backend.plan.statements import (
     reads,
 )
 from nnkiln.backend.plan.tiling import Tiling
+from nnkiln.ir import ops
 from nnkiln.ir.elements import extent
-from nnkiln.ir.sizes import Size, lower, product, upper
+from nnkiln.ir.sizes import Size, Symbol, lower, product, substitute, upper
 from nnkiln.targets import Machine
 
 MIN_PARALLEL_CYCLES = 10_000
@@ -34,6 +35,7 @@ _MIN_SHARE_CYCLES = 8_000
 _MAX_SHARES_A_THREAD = 12
 _MACS_A_CYCLE = 16
 _HEAVY_WEIGHTS_BYTES = 256 * 1024
+_SHORT_RUN_DIVISOR = 32
 
 
 def shares_for(cycles: float, threads: int) -> int:
@@ -64,17 +66,32 @@ def parallel_loops(statements: Sequence[Statement], threads: int) -> Iterator[tu
 
     In such a loop a thread runs whole trips. In any other, the threads split each kernel.
     """
-    for statement in statements if threads > 1 else ():
-        inside = children(statement)
-        if isinstance(statement, Repeat) and (shares := _shares_of(statement, threads)):
-            only = inside[0] if len(inside) == 1 else None
-            if not (isinstance(only, Repeat) and _shares_of(only, threads) > shares):
-                yield statement, shares
-                continue
-        yield from parallel_loops(inside, threads)
+    short = _short_lengths(statements)
+
+    def among(statements: Sequence[Statement]) -> Iterator[tuple[Repeat, int]]:
+        for statement in statements:
+            inside = children(statement)
+            if isinstance(statement, Repeat) and (shares := _shares_of(statement, threads, short)):
+                only = inside[0] if len(inside) == 1 else None
+                if not (isinstance(only, Repeat) and _shares_of(only, threads, short) > shares):
+                    yield statement, shares
+                    continue
+            yield from among(inside)
+
+    return among(statements if threads > 1 else ())
 
 
-def _shares_of(loop: Repeat, threads: int) -> int:
+def _short_lengths(statements: Sequence[Statement]) -> dict[Symbol, int]:
+    """A short but usual value of each length that the data decides, such as the frames of a word.
+
+    Its lower bound says only what range analysis could prove. That of an input is the user's own.
+    """
+    effects = (step.effect for step in flattened(statements) if isinstance(step, Guard))
+    measured = (effect.symbol for effect in effects if isinstance(effect, ops.Measure))
+    return {x: max(x.bounds[0], x.bounds[1] // _SHORT_RUN_DIVISOR) for x in measured}
+
+
+def _shares_of(loop: Repeat, threads: int, short: Mapping[Symbol, int]) -> int:
     """0 if the loop is to stay sequential."""
     inside, trips = list(flattened(loop.body)), upper(extent(loop.counter))
     work = sum(x.macs + x.result.type.max_size for x in inside if isinstance(x, Call))
@@ -85,7 +102,7 @@ def _shares_of(loop: Repeat, threads: int) -> int:
     is_heavy = sum(x.bytes for x in weights) >= _HEAVY_WEIGHTS_BYTES
     is_worth_it = (
         loop.is_independent
-        and not (is_heavy and lower(extent(loop.counter)) < threads)
+        and not (is_heavy and lower(substitute(extent(loop.counter), short)) < threads)
         and not any(isinstance(step, Guard) and step.can_fail for step in inside)
         and shares >= threads
         and utilization(trips, threads) >= FAIR_UTILIZATION
