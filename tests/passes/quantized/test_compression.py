@@ -43,7 +43,15 @@ def test_a_product(choices, gain, errors, bits):
         lambda x: x @ constant(W * F32.type(gain)), [X], W.size, **choices
     )
     assert errors[0] < error < errors[1]
-    assert bits <= taken < bits * 1.03
+    assert bits <= taken < bits * 1.09
+
+
+def test_small_weights_for_large_data_keep_their_precision():
+    sizes = np.resize(np.float32([1, 1, 1, 30]), (250, 1))
+    error, _ = error_and_bits(
+        lambda x: x @ constant(W / sizes), [X * sizes], W.size, weights="int4"
+    )
+    assert error < 0.09
 
 
 def test_precision_int8_multiplies_in_integers():

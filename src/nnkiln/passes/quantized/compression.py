@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.graph import run_node
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.sizes import fixed_all
-from nnkiln.ir.types import F16, F32, I8, U8, Array
+from nnkiln.ir.types import F16, F32, I8, I32, U8, Array
 from nnkiln.ir.values import Value, apply, constant, literal
+from nnkiln.nn.blocks import linear
 from nnkiln.passes.quantized.weight_only import decode, decode_bfloat16
 from nnkiln.passes.rewriting import Rule, Uses
 
@@ -23,14 +25,25 @@ _MIN_VOCABULARY = 8
 logits. Nothing after it averages its errors out, so it keeps 8 bits."""
 _AT_ONCE = 1 << 16
 """How many weights are quantised at a time, so that the work stays in the cache."""
-_DIVISORS = {8: (127.0,), 4: tuple(np.arange(6.8, 9.3, 0.3).tolist())}
+_DIVISORS = {8: (127.0,), 4: (7.2, 7.6, 8.0, 8.4, 8.8)}
 """How many steps a block's largest weight may be. The one with the least error wins."""
-_SCALE_RANGE = 2.0**14
+_SCALE_RANGE, _LEAST_TERM, _TINY = 2.0**10, 2.0**-8, 1e-30
+"""With the largest weight at the first, and divided by the second, a scale still fits float16."""
+
+
+class _Quantized(NamedTuple):
+    """The matrix `blocks[:, :depth] * terms * gain`."""
+
+    blocks: Value
+    terms: Value
+    """A factor for each position along the depth, or a literal 1."""
+    gain: Value
+    """A scalar, which keeps the blocks' scales within the range of float16."""
 
 
 def quantize_matrices(bits: int) -> Rule:
     @cache
-    def quantized(w: ops.Op, operands: tuple[Value, ...], is_transposed: bool) -> Value | None:
+    def quantized(w: ops.Op, operands: tuple[Value, ...], is_transposed: bool) -> _Quantized | None:
         data = _numbers(apply(w, *operands))
         rows = data.reshape(data.shape[-2:]).T if is_transposed else data
         return _in_blocks(rows, 8 if len(rows) >= _MIN_VOCABULARY * rows.shape[1] else bits)
@@ -39,13 +52,12 @@ def quantize_matrices(bits: int) -> Rule:
         """The weights of a product or a gather -> blocks, each with a float16 scale."""
         match value:
             case Value(ops.MatMul(), (x, w)) if _is_float_matrix(w):
-                if (blocks := quantized(w.op, w.args, True)) is not None:
-                    rows, gain = blocks.args
-                    return (tensor.pad_to(x, -1, rows.shape[1]) @ rows.mT) * gain
+                if found := quantized(w.op, w.args, True):
+                    return linear(x * found.terms, found.blocks) * found.gain
             case Value(ops.Gather(0), (w, indices)) if _is_float_matrix(w) and w.rank == 2:
-                if (blocks := quantized(w.op, w.args, False)) is not None:
-                    rows, gain = blocks.args
-                    return tensor.narrow(tensor.take(rows, indices, 0), -1, 0, w.shape[1]) * gain
+                if found := quantized(w.op, w.args, False):
+                    rows = tensor.narrow(tensor.take(found.blocks, indices, 0), -1, 0, w.shape[1])
+                    return rows * found.terms * found.gain
         return None
 
     return quantize_matrices
@@ -66,54 +78,63 @@ def _numbers(w: Value) -> Array:
     return run_node(w.node, list(map(_numbers, w.args)), {})[0]
 
 
-def _in_blocks(rows: Array, bits: int) -> Value | None:
-    """`decode(...) * gain`, or None if a weight is not finite. The gain keeps scales in float16."""
-    encoding, count, zero_point = (
-        ops.Blocks(bits, _BLOCK),
-        -(-rows.shape[1] // _BLOCK),
-        1 << bits - 1,
-    )
-    largest = max(rows.max(), -rows.min())
-    if not np.isfinite(largest):
+def _in_blocks(rows: Array, bits: int) -> _Quantized | None:
+    """None if a weight is not finite."""
+    if not np.isfinite(largest := max(rows.max(), -rows.min())):
         return None
+    (count, depth), encoding = rows.shape, ops.Blocks(bits, _BLOCK)
     gain = np.float32(2.0 ** max(np.frexp(largest)[1], -100) / _SCALE_RANGE)
-    words = np.empty((len(rows), count, encoding.words), np.int32)
-    scales = np.empty((len(rows), count), F16)
-    step = max(_AT_ONCE // rows.shape[1], 1)
-    for at in range(0, len(rows), step):
-        part = np.pad(rows[at : at + step], [(0, 0), (0, -rows.shape[1] % _BLOCK)]) / gain
-        levels, own = _rounded(part.reshape(-1, _BLOCK), bits)
-        words[at : at + step] = encoding.packed(
-            (levels + zero_point).astype(U8).reshape(part.shape)
-        )
-        scales[at : at + step] = own.reshape(-1, count)
-    operands = constant(words), literal(zero_point, U8), constant(scales)
-    return apply(ops.Decode(encoding), *operands) * constant(gain)
+    step, zero_point = max(_AT_ONCE // depth, 1), 1 << bits - 1
+    parts = [slice(at, at + step) for at in range(0, count, step)]
+    terms = _balance(rows[at] / gain for at in parts) if bits < 8 else np.float32(1)
+
+    words = np.empty((count, -(-depth // _BLOCK), encoding.words), I32)
+    scales = np.empty(words.shape[:2], F16)
+    for at in parts:
+        part = np.pad(rows[at] / gain / terms, [(0, 0), (0, -depth % _BLOCK)])
+        levels, own = _rounded(part, bits)
+        words[at] = encoding.packed((levels + zero_point).astype(U8).reshape(part.shape))
+        scales[at] = own.reshape(len(part), -1)
+    blocks = apply(ops.Decode(encoding), constant(words), literal(zero_point, U8), constant(scales))
+    return _Quantized(blocks, constant(terms) if terms.ndim else literal(1, F32), constant(gain))
 
 
-def _rounded(blocks: Array, bits: int) -> tuple[Array, Array]:
+def _balance(parts: Iterable[Array]) -> Any:
+    """The size of each column, relative to the rows, with the largest at 1.
+
+    A trained layer has small weights for the terms whose data is large. Rounded beside larger
+    weights, they would have the errors that count most. So all columns are first brought to one
+    size, and the data takes the factor.
+    """
+    energy: Any = 0
+    for part in parts:
+        squares = np.square(part)
+        energy += (squares / np.maximum(squares.mean(1, keepdims=True), _TINY)).sum(0)
+    return np.maximum(np.sqrt(energy / max(energy.max(), _TINY)), _LEAST_TERM).astype(F32)
+
+
+def _rounded(rows: Array, bits: int) -> tuple[Array, Array]:
     """Signed levels, and the float16 scale of each block.
 
     The largest weight goes to the negative side, which has one more level. Each way to round gets
-    the scale that fits it best, by least squares.
+    the scale that fits it best, by least squares in which large weights count more.
     """
-    x, half = np.ascontiguousarray(blocks.T), 1 << bits - 1
+    x, half = np.ascontiguousarray(rows.reshape(-1, _BLOCK).T), 1 << bits - 1
     high, low = x.max(0), x.min(0)
     peak = np.where(high > -low, high, low)
+    importance = abs(x) + np.sqrt(np.square(rows).mean(1)).repeat(rows.shape[1] // _BLOCK)
 
     def levels_at(scale: Array) -> Any:
-        inverse = np.divide(1, scale, out=np.zeros_like(scale), where=abs(scale) > 1e-30)
+        inverse = np.divide(1, scale, out=np.zeros_like(scale), where=abs(scale) > _TINY)
         return np.rint(x * inverse).clip(-half, half - 1)
 
     best, most = np.zeros_like(peak), np.zeros_like(peak)
     for divisor in _DIVISORS[bits]:
-        levels = levels_at(peak / -divisor)
-        overlap, norm = (np.einsum("kn,kn->n", levels, other) for other in (x, levels))
-        scale = overlap / np.maximum(norm, 1)
-        best, most = (
-            np.where(scale * overlap > most, scale, best),
-            np.maximum(scale * overlap, most),
-        )
+        weighted = (levels := levels_at(peak / -divisor)) * importance
+        overlap, norm = (np.einsum("kn,kn->n", weighted, other) for other in (x, levels))
+        scale = overlap / np.maximum(norm, _TINY)
+        fit = scale * overlap
+        best, most = np.where(fit > most, scale, best), np.maximum(fit, most)
     return levels_at(best.astype(F16).astype(F32)).T, best.astype(F16)
 
 
