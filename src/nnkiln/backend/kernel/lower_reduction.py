@@ -239,6 +239,7 @@ class ReductionLowering:
         operands = dot_operands(case)
         assert operands is not None
         data, weights = map(cell.address, operands)
+        cell.look_ahead(operands[1])
         lanes = self.tiling.vector.lanes * dot.depth
         # Weights that are narrower than the data are widened as they are loaded.
         wide = dot.data if dot.data.itemsize > dot.weights.itemsize else dot.weights

@@ -156,6 +156,13 @@ class Cell:
             base, offset = context.code.let(f"{base.name}_", start), offset - corner
         return nodes.address(base, context.index(offset))
 
+    def look_ahead(self, load: Load[Buffer]) -> None:
+        """Prefetches beyond a vector load, if the plan says so: once for all rows that share it."""
+        distance, across = self.context.plan.lookahead.get(load), self.context.tiling.across
+        if distance and (self.rows[0] == 0 or across in load.symbols):
+            place = cast(self.address(load), Builtin.ADDRESS)
+            self.context.code.add(nodes.Prefetch(nodes.arithmetic("add", place, distance)))
+
     def active_lanes(self) -> Expr:
         assert self.lanes is not None
         if isinstance(self.lanes.active, int):
@@ -240,9 +247,7 @@ class Cell:
                 return self._splat(element.dtype, self._build_scalar(element))
             if step == 1 or (step is not None and element.dtype == F32):
                 is_whole = self.context.plan.pointers[element].is_padded
-                if distance := self.context.plan.lookahead.get(element):
-                    place = cast(self.address(element), Builtin.ADDRESS)
-                    self.context.code.add(nodes.Prefetch(nodes.arithmetic("add", place, distance)))
+                self.look_ahead(element)
                 return self._load(element.dtype, self.address(element), step, is_whole)
         code = self.context.code
         lanes = code.fresh(ArrayType(element.dtype, self.lanes.width), "lanes")

@@ -33,6 +33,8 @@ from nnkiln.ir.sizes import Atom, Size, Symbol
 from nnkiln.ir.types import DType
 from nnkiln.targets import Target
 
+_STREAM_AHEAD_BYTES = 4096
+
 
 class Parameter(NamedTuple):
     """A pointer that a kernel takes."""
@@ -231,6 +233,8 @@ class Body:
 
     def _ahead(self, tiling: Tiling) -> dict[Access, int]:
         """One load of each buffer to look ahead in, if it is of whole, contiguous vectors."""
+        if tiling.streamed:
+            return dict.fromkeys(tiling.streamed, _STREAM_AHEAD_BYTES)
         loads = (
             x
             for x in tiling.nest.loads

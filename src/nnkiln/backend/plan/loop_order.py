@@ -106,6 +106,7 @@ def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch
         and tiling.assumed(passes) <= _MAX_PREFETCHED_PASSES
         and vectors.width > 1
         and tiling.panels == 1
+        and not tiling.streamed
         and all(can_pack(load, nest) for load in streams)
     )
     length, panel = extent(columns), vectors.runs * vectors.width
@@ -143,7 +144,11 @@ def _continues_lines(tiling: Tiling, axis: Symbol) -> bool:
 def _cold(tiling: Tiling, machine: Machine) -> list[Access]:
     """The accesses of a product's epilogue whose tensors are too large to be in the cache."""
     nest, columns = tiling.nest, tiling.columns
-    if not (columns and tiling.across and tiling.vector.lanes > 1) or tiling.slides:
+    if (
+        not (columns and tiling.across and tiling.vector.lanes > 1)
+        or tiling.slides
+        or tiling.streamed
+    ):
         return []
     return [
         access

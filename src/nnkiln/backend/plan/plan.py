@@ -39,7 +39,7 @@ from nnkiln.backend.plan.statements import (
     Statement,
     flattened,
 )
-from nnkiln.backend.plan.streams import streams
+from nnkiln.backend.plan.streams import mark_cold, streams
 from nnkiln.backend.plan.threads import parallel_loops
 from nnkiln.backend.plan.weights import Block, Packing, Weights
 from nnkiln.ir import ops
@@ -165,6 +165,7 @@ class Planner:
         self.shares = dict(parallel_loops(self.statements, options.threads))
         parallel = dict.fromkeys(self.shares, options.threads)
         self.memory = plan_memory(self.statements, self.states, weights.alignment, parallel)
+        mark_cold(self.statements, family[0].machine)
         self.streams = dict(streams(self.statements, family[0].machine))
         self.calls = [step for step in flattened(self.statements) if isinstance(step, Call)]
         self.table = KernelTable(_with_price_of_code(family[0], len(self.calls)))

@@ -1,7 +1,8 @@
-"""Software pipelining of a loop over bands: one band's arithmetic hides the wait for the next.
+"""Finds the data that comes from memory, so that kernels can prefetch it.
 
-The first kernel that reads a band waits for memory, and those after it leave the memory idle. So
-the busiest of those that read the band again also prefetches the same place in the next band.
+In a loop over bands, the first kernel that reads a band waits for memory, and those after it leave
+the memory idle. So the busiest of those that read the band again also prefetches the same place in
+the next band, which is software pipelining.
 """
 
 from __future__ import annotations
@@ -15,6 +16,8 @@ from nnkiln.ir import ops, sizes
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.sizes import Size, Symbol
 from nnkiln.targets import Machine
+
+_COLD_CACHES, _MIN_COLD_BYTES = 4, 4096
 
 
 class Stream(NamedTuple):
@@ -45,3 +48,18 @@ def streams(statements: Sequence[Statement], machine: Machine) -> Iterator[tuple
 
 def _work(call: Call) -> int:
     return sum(FUNCTIONS[x.op.function].cost for x in call.nodes if isinstance(x.op, ops.Map))
+
+
+def mark_cold(statements: Sequence[Statement], machine: Machine) -> None:
+    """Marks the weights and the states of a model in which they are far more than the cache holds.
+
+    Those of a recurrence stay in the cache from one trip to the next, unless they are too large.
+    """
+    steps = list(flattened(statements))
+    lasting = {x for step in steps for x in reads(step) if x.space in (Space.WEIGHTS, Space.STATE)}
+    if sum(buffer.bytes for buffer in lasting) > _COLD_CACHES * machine.cache_bytes:
+        loops = (step for step in steps if isinstance(step, Repeat) and not step.is_independent)
+        recurrent = {x for loop in loops for step in flattened(loop.body) for x in reads(step)}
+        for buffer in lasting:
+            least = machine.cache_bytes if buffer in recurrent else _MIN_COLD_BYTES
+            buffer.is_cold = buffer.bytes > least

@@ -75,7 +75,8 @@ def cheapest(
     Each sample gives a length to the dynamic axes. With `panel`, the weights are packed already.
     """
     machine, best, least = target.machine, None, math.inf
-    for plain in plains:
+    plains = [replace(plain, assumed=samples[0]) for plain in plains]
+    for plain in [x for x in plains if _streams_whole_vectors(x, target)] or plains:
         sampled = [replace(plain, assumed=sample) for sample in samples]
         works = [max(math.prod(map(x.length, x.nest.all_axes)), 1) for x in sampled]
         at_peak = works[0] / target.lanes * machine.cycles[target.lanes]
@@ -95,6 +96,16 @@ def cheapest(
     return replace(
         found, panels=panels, looped_epilogues=looped, cycles=cycles, instructions=instructions
     )
+
+
+def _streams_whole_vectors(plain: Tiling, target: Target) -> bool:
+    """The cost model takes data to be in the cache. Where it is not, no other tiling is as fast."""
+    if not (plain.streamed and plain.along):
+        return False
+    is_packed = any(can_pack(load, plain.nest) for load in plain.streamed)
+    is_wide = plain.vector.lanes == target.lanes <= plain.length(plain.along)
+    in_order = all(sizes.stride(load.address, plain.along) == 1 for load in plain.streamed)
+    return is_wide and (plain.columns is not None if is_packed else in_order)
 
 
 def _variants(nest: LoopNest) -> Iterator[LoopNest]:
@@ -192,6 +203,8 @@ def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
 def _row_counts(plain: Tiling, across: Symbol | None) -> range:
     if across is None:
         return range(1, 2)
+    if plain.is_horizontal and any(across in load.symbols for load in plain.streamed):
+        return range(1, 2)  # Several rows of it at once would be as many streams.
     steps = [sizes.stride(load.address, across) for load in plain.nest.reduction_loads]
     # Rows need a register each unless they are a fixed distance apart, and rows that are a
     # multiple of 2 KiB apart compete for the same few cache sets.
@@ -203,6 +216,8 @@ def _row_counts(plain: Tiling, across: Symbol | None) -> range:
 
 def _panel_counts(model: CostModel, panel: int) -> range:
     """Each panel of each load is a stream of its own, and a processor follows only a few."""
+    if model.plain.streamed:
+        return range(panel, panel + 1)
     loads = [read.load for read in model.reads if read.in_lanes and not lookups(read.load.address)]
     is_large = any(load.buffer.bytes > model.machine.cache_bytes for load in loads)
     most = max(_MAX_STREAMS // len(loads), 1) * panel if is_large else _MAX_VECTORS

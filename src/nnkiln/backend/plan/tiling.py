@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -105,6 +106,20 @@ class Tiling:
         return count if count <= self.rows else 1
 
     @cached_property
+    def streamed(self) -> list[Load[Buffer]]:
+        """The cold vector loads that few rows use, as in a decoder's step.
+
+        Memory then sets the pace. It is fastest for one run of addresses, prefetched ahead.
+        """
+
+        def uses(load: Load[Buffer]) -> int:
+            return math.prod(self.length(x) for x in self.nest.axes if x not in load.symbols)
+
+        loads = (x for x in self.nest.reduction_loads if self.along in x.symbols)
+        cold = [x for x in loads if x.buffer.memory.is_cold and self.vector.lanes > 1]
+        return [x for x in cold if uses(x) <= _MAX_STREAMED_USES]
+
+    @cached_property
     def word_dot(self) -> Dot | None:
         """The instruction that the terms name themselves, if they do and the vector has it."""
         terms = word_dots(self.nest.reduction) if self.nest.reduction else []
@@ -117,6 +132,7 @@ class Tiling:
 
 
 MAX_ROWS = 16
+_MAX_STREAMED_USES = 8
 MAX_UNROLLED_TAPS = 7
 """A longer window slides in parts of so many taps."""
 QUAD = 4

@@ -49,7 +49,8 @@ def choose_versions(nest: LoopNest, target: Target, repeats: int) -> list[Versio
         model = CostModel(replace(tiling, assumed=sample), target.machine)
         return model.cost(Shape.of(tiling)).cycles
 
-    if cycles(main, samples[0]) < max(_MIN_GAIN * small.cycles, small.cycles + _MIN_SAVED_CYCLES):
+    worthwhile = max(_MIN_GAIN * small.cycles, small.cycles + _MIN_SAVED_CYCLES)
+    if cycles(main, samples[0]) < worthwhile and len(small.streamed) <= len(main.streamed):
         return [Version(main)]
     wins = itertools.takewhile(lambda x: cycles(small, x) <= cycles(main, x), samples)
     most = max(math.prod(map(sample, dynamic)) for sample in (samples[0], *wins))
