@@ -65,6 +65,18 @@ def test_the_states_that_models_keep_inside_still_open(model):
         np.testing.assert_allclose(outputs[name], wanted, 1e-5, 1e-6)
 
 
+def test_a_saved_cache_still_opens(engine):
+    runner = engine(GOLDEN / "cache.onnx", state={"old": "new"}, dims={"n": 1, "past": (0, 20)})
+    runner.restore_state((GOLDEN / "cache.state").read_bytes())
+    assert runner.run({"x": [[5], [6]]})["y"].tolist() == [[-1, -2, -5], [-3, -4, -6]]
+
+
+def test_a_parameter_file_with_a_cache_still_opens():
+    layout = params.read(memoryview((GOLDEN / "cache-2.2.params").read_bytes()))
+    states = [(x.name, x.shape, x.counter, x.axis, x.can_rewind) for x in layout.description.states]
+    assert states == [("past", (), -1, 0, 0), ("old", (2, 8), 0, 1, 1)]
+
+
 def test_a_state_whose_name_is_not_utf8_still_opens():
     runner = nnkiln.interpret(GOLDEN / "latin1.tflite")
     runner.restore_state((GOLDEN / "latin1.state").read_bytes())
