@@ -33,7 +33,8 @@ from nnkiln.ir.sizes import Atom, Size, Symbol
 from nnkiln.ir.types import DType
 from nnkiln.targets import Target
 
-_STREAM_AHEAD_BYTES = 4096
+_STREAM_AHEAD_BYTES, _MAX_PREFETCHED_STREAMS = 4096, 2
+"""With more streams, the processor has enough loads under way by itself."""
 
 
 class Parameter(NamedTuple):
@@ -233,7 +234,7 @@ class Body:
 
     def _ahead(self, tiling: Tiling) -> dict[Access, int]:
         """One load of each buffer to look ahead in, if it is of whole, contiguous vectors."""
-        if tiling.streamed:
+        if 0 < len(tiling.streamed) <= _MAX_PREFETCHED_STREAMS:
             return dict.fromkeys(tiling.streamed, _STREAM_AHEAD_BYTES)
         loads = (
             x

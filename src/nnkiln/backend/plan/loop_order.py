@@ -19,6 +19,10 @@ _MAX_PREFETCHED_PASSES = 64
 """If weights are reused more often than this, the cache misses of the first use hardly matter."""
 _STRIP = 64
 """The rows of a transpose that are done before the next ones are begun."""
+_BOUND_TO_USUAL = 8
+"""How many times smaller than at its bound dynamic data is taken to be."""
+_MAX_SHARED_CACHES = 8
+"""The cache that the cores have in common, in sizes of a core's own."""
 _GOOD_UTILIZATION = 0.9
 """A loop that keeps the threads this busy is split, even if one further in would do better."""
 
@@ -64,7 +68,7 @@ def order_loops(
         for tiling in tilings
     ]
     pairs = enumerate(zip(orders, tilings, strict=True)) if threads > 1 else ()
-    splits = {at: split for at, pair in pairs if (split := _choose_split(*pair, threads))}
+    splits = {at: split for at, pair in pairs if (split := _choose_split(*pair, machine, threads))}
     if not splits:
         return orders, 1
     shares = max(threads, min(max_shares, *(split.max_shares for split in splits.values())))
@@ -164,7 +168,9 @@ class _Split(NamedTuple):
     max_shares: int
 
 
-def _choose_split(order: LoopOrder, tiling: Tiling, threads: int) -> _Split | None:
+def _choose_split(
+    order: LoopOrder, tiling: Tiling, machine: Machine, threads: int
+) -> _Split | None:
     """A loop over the data, else the outermost that splits well, else the one that splits best."""
     lengths, busy, max_shares = dict[Symbol, int](), [], []
     stored = (atom for store in tiling.nest.stores for atom in sizes.atoms_in(store.address))
@@ -179,20 +185,27 @@ def _choose_split(order: LoopOrder, tiling: Tiling, threads: int) -> _Split | No
         busy.append(min(utilization(trips, threads, rest / step), _GOOD_UTILIZATION) * can_split)
     if not any(busy):
         return None
-    preferred = (at for at in _data_loops(order.loops, tiling) if busy[at] >= FAIR_UTILIZATION)
+    preferred = (
+        at
+        for at in _data_loops(order.loops, tiling, machine.cache_bytes)
+        if busy[at] >= FAIR_UTILIZATION
+    )
     at = next(preferred, busy.index(max(busy)))
     return _Split(at, max_shares[at])
 
 
-def _data_loops(loops: list[TileLoop], tiling: Tiling) -> list[int]:
+def _data_loops(loops: list[TileLoop], tiling: Tiling, cache_bytes: int) -> list[int]:
     """The loops that split a product's data and not its weights; none if the weights dominate.
 
     If layer after layer is split so, each thread reads what it has written itself. Reading from
-    another core's cache is slower than sharing weights, which no one writes.
+    another core's cache is slower than sharing weights, which no one writes. But each share reads
+    all of them, so they have to stay in the cache that the cores have in common.
     """
     weights = [load for load in tiling.nest.reduction_loads if load.buffer.space is Space.WEIGHTS]
     data = [access for access in tiling.nest.accesses if access.buffer.space is not Space.WEIGHTS]
-    if not weights or _buffer_bytes(weights) > 2 * _buffer_bytes(data):
+    is_fixed = all(isinstance(extent(axis), int) for axis in tiling.nest.axes)
+    usual = _buffer_bytes(data) // (1 if is_fixed else _BOUND_TO_USUAL)
+    if not weights or _buffer_bytes(weights) > min(2 * usual, _MAX_SHARED_CACHES * cache_bytes):
         return []
     return [at for at, x in enumerate(loops) if all(x.axis not in w.symbols for w in weights)]
 

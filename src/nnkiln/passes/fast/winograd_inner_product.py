@@ -214,7 +214,10 @@ def pair_terms(target: Target) -> Rule:
         paired = {x: partial(_as_paired, weights=prepared(x.args[1].op)) for x in anchors}
         rows = max((as_rows(x).type for x in anchors), key=lambda type: type.max_bytes)
         is_small = rows.max_bytes <= target.machine.cache_bytes * (1 if rows.is_fixed else 2)
-        cuts = [] if is_small else cuts_within(rows, target.machine.cache_bytes // 4)
+        # Each band reads all the weights, so it is taller if they come from beyond the cache.
+        is_heavy = sum(x.args[1].type.max_bytes for x in anchors) > target.machine.cache_bytes
+        band_bytes = target.machine.cache_bytes // (2 if is_heavy else 4)
+        cuts = [] if is_small else cuts_within(rows, band_bytes)
         return in_bands(value, [*epilogue, *anchors], cuts, lambda band: band.rebuilt(paired))
 
     return pair_terms
