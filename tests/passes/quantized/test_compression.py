@@ -9,7 +9,7 @@ from nnkiln.ir.types import F32, I64
 from nnkiln.ir.values import apply, constant
 
 RANDOM = np.random.default_rng(0)
-W, TABLE = RANDOM.normal(size=(250, 128)).astype(F32), RANDOM.normal(size=(400, 40)).astype(F32)
+W, TABLE = RANDOM.normal(size=(250, 128)).astype(F32), RANDOM.normal(size=(4000, 250)).astype(F32)
 X, INDICES = np.eye(250, dtype=F32), np.array([0, 7, 399], I64)
 
 
@@ -65,7 +65,7 @@ def test_a_vocabulary_keeps_8_bits_and_stays_tied():
     def tied(indices):
         return tensor.take(constant(TABLE), indices, 0) @ constant(TABLE.T.copy())
 
-    error, bits = error_and_bits(tied, [INDICES], 400 * 64, weights="int4")
+    error, bits = error_and_bits(tied, [INDICES], 4000 * 256, weights="int4")
     assert error < 0.01
     assert 8.5 <= bits < 9
 

@@ -33,8 +33,7 @@ from nnkiln.ir.sizes import Atom, Size, Symbol
 from nnkiln.ir.types import DType
 from nnkiln.targets import Target
 
-_STREAM_AHEAD_BYTES, _MAX_PREFETCHED_STREAMS = 4096, 2
-"""With more streams, the processor has enough loads under way by itself."""
+_STREAM_AHEAD_BYTES = 4096
 
 
 class Parameter(NamedTuple):
@@ -234,7 +233,7 @@ class Body:
 
     def _ahead(self, tiling: Tiling) -> dict[Access, int]:
         """One load of each buffer to look ahead in, if it is of whole, contiguous vectors."""
-        if 0 < len(tiling.streamed) <= _MAX_PREFETCHED_STREAMS:
+        if tiling.streamed:
             return dict.fromkeys(tiling.streamed, _STREAM_AHEAD_BYTES)
         loads = (
             x

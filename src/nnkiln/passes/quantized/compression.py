@@ -86,12 +86,17 @@ def _in_blocks(rows: Array, bits: int) -> _Quantized | None:
     gain = np.float32(2.0 ** max(np.frexp(largest)[1], -100) / _SCALE_RANGE)
     step, zero_point = max(_AT_ONCE // depth, 1), 1 << bits - 1
     parts = [slice(at, at + step) for at in range(0, count, step)]
-    terms = _balance(rows[at] / gain for at in parts) if bits < 8 else np.float32(1)
+
+    def scaled(at: slice) -> Any:
+        """In one order whatever the source's, so that the sums of tied weights round alike."""
+        return np.ascontiguousarray(rows[at]) / gain
+
+    terms = _balance(map(scaled, parts)) if bits < 8 else np.float32(1)
 
     words = np.empty((count, -(-depth // _BLOCK), encoding.words), I32)
     scales = np.empty(words.shape[:2], F16)
     for at in parts:
-        part = np.pad(rows[at] / gain / terms, [(0, 0), (0, -depth % _BLOCK)])
+        part = np.pad(scaled(at) / terms, [(0, 0), (0, -depth % _BLOCK)])
         levels, own = _rounded(part, bits)
         words[at] = encoding.packed((levels + zero_point).astype(U8).reshape(part.shape))
         scales[at] = own.reshape(len(part), -1)
