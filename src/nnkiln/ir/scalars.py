@@ -183,6 +183,8 @@ FUNCTIONS: dict[str, Function] = {
     # A bfloat16 is the upper half of a float32, and is kept as its bits. Ties go to even.
     "round_bf16": Function(1, frozenset((F32,)), _round_bf16, result=U16, cost=7),
     "widen_bf16": Function(1, frozenset((U16,)), _widen_bf16, result=F32),
+    # Sets all the bits that are a float32's exponent.
+    "fill_exponent": Function(1, WORD, lambda bits: bits | 0x7F800000),
     "sqrt": Function(1, FLOAT, np.sqrt, cost=8),
     "exp": Function(1, FLOAT, np.exp, cost=18),
     # `exp`, for passes that have proved the operand to be at most 0, as a softmax's is.

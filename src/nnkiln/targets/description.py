@@ -48,6 +48,8 @@ class Vector:
     The vector of one lane defines the prototypes of `scalar.h` that its dots need."""
     dots: tuple[Dot, ...] = ()
     """Best first."""
+    embeds_broadcasts: bool = False
+    """Whether a float multiply-add can take one operand from a scalar in memory."""
 
     @property
     def integer_dots(self) -> list[Dot]:

@@ -80,6 +80,10 @@ _EVERY_WIDTH = {
     "i32xN_dot2": """c = MM_add_epi32(c, MM_madd_epi16(a, b));
                      __asm__("" : "+v"(c));
                      return c;""",
+    # Without the barrier, gcc repeats this after each mask that follows it.
+    "i32xN_fill_exponent": """a = MM_or_siBITS(a, MM_set1_epi32(0x7F800000));
+                              __asm__("" : "+v"(a));
+                              return a;""",
     "i32xN_dot4_small": "i32xN_dot2(MM_maddubs_epi16(a, b), i32xN_splat(0x10001), c)",
     "i32xN_mul_shr31": """const i32xN half = i32xN_splat64(1 << 30);
         const i32xN even = MM_add_epi64(MM_mul_epi32(a, b), half);
@@ -282,7 +286,9 @@ _AVX2_VECTORS = (
     Vector(1, 16),
 )
 _AVX512_VECTORS = tuple(
-    dataclasses.replace(vector, registers=32, dots=tuple(map(_on_two_ports, vector.dots)))
+    dataclasses.replace(
+        vector, registers=32, embeds_broadcasts=True, dots=tuple(map(_on_two_ports, vector.dots))
+    )
     for vector in (_vector(16, "__mmask16", _AVX512), *_AVX2_VECTORS)
 )
 

@@ -48,6 +48,8 @@ _MIN_SPLIT_TAPS = 16
 """The shortest reduction that is worth several accumulators for each cell."""
 _MAX_CACHED_TAPS = 31
 """A window of up to so many taps reads mostly lines that the tile before has read."""
+_BROADCAST_SHARE = 0.35
+"""The time of issuing a broadcast, relative to a multiply-add."""
 _LIBM_COST = 100
 """A function that costs this much is a call of the C library, one lane at a time."""
 
@@ -253,6 +255,10 @@ class CostModel:
             if read.is_far or read.is_shared:
                 stalling += self._stall_cycles(read, shape)
         computing = vectors * (rows * self.term_cycles + self.decoding_cycles)
+        if self.nest.outer_reduction and not self.plain.word_dot:
+            # Decoding fills the slots in which a plain product issues its broadcasts.
+            is_embedded = vectors == 1 and self.plain.vector.embeds_broadcasts
+            computing += rows * self.term_cycles * _BROADCAST_SHARE * (not is_embedded)
         if machine.single_issue:
             return computing + loading + self.vector_cycles
         chained = len(summands(self.reduction)) if self.nest.outer_reduction else 1

@@ -113,7 +113,7 @@ class Blocks(Encoding):
         shared = shared if shared in range(self.mask + 1) else 0
         for half in range(2):
             low = shifted(word, half * _HALF_BITS)
-            with_ones = Apply(I32, "or", (low, Number(I32, 0xFF << _MANTISSA_BITS)))
+            with_ones = Apply(I32, "fill_exponent", (low,))
             for shift in range(0, _HALF_BITS, self.bits):
                 distance = (half * 2 + shift // 8) * self.quarter + shift % 8 // self.bits
                 if levels:

@@ -138,6 +138,11 @@ float u16_widen_bf16(uint16_t half)
     return f32_from_bits(&bits);
 }
 
+int32_t i32_fill_exponent(int32_t a)
+{
+    return a | 0x7F800000;
+}
+
 /* Ties go to even. */
 uint16_t f32_round_bf16(float x)
 {

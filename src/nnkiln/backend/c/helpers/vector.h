@@ -364,6 +364,11 @@ f32xN i32xN_widen_bf16(i32xN a)
     return f32xN_from_bits(i32xN_shl(a, i32xN_splat(16)));
 }
 
+i32xN i32xN_fill_exponent(i32xN a)
+{
+    return i32xN_or(a, i32xN_splat(0x7F800000));
+}
+
 /* The low bits of each lane, as a number from `low` on. */
 i32xN i32xN_wrap(i32xN a, int32_t low, int32_t bits)
 {
