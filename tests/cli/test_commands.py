@@ -165,7 +165,7 @@ def test_wrong_input_files(nnkiln):
         ("compile varying.onnx -o out --dim n=1-8", "write it like seq=128"),
         ("compile varying.onnx -o out --dim n=1 --dim n=2", "given twice"),
         ("compile dense.onnx -o out --threads 0", "threads is 0"),
-        ("inspect dense.onnx --no-winograd --weights int4", "choose float32 or float16"),
+        ("inspect dense.onnx --no-winograd --weights int3", "choose float32 or float16"),
         ("run dense.onnx --format csv", "'csv' is not one of"),
         ("melt dense.onnx", "No such command"),
     ],

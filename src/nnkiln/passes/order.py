@@ -10,6 +10,7 @@ from functools import partial
 
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
+from nnkiln.ir.ops import Constant
 from nnkiln.passes.fast.bfloat16 import in_bfloat16
 from nnkiln.passes.fast.im2col import pack_windows
 from nnkiln.passes.fast.padding import skip_padding
@@ -60,6 +61,9 @@ from nnkiln.targets import Target
 Pass = Callable[[Graph], Graph]
 Observer = Callable[[str, Graph], None]
 
+_LARGE_MODEL_BYTES = 32 << 20
+"""Along one axis, Winograd's tiles save less than half the time for three times the weights. A
+model above this size gets them only if the user favours speed."""
 _BITS = {"int8": 8, "int4": 4}
 _SIMPLIFYING = (*ENCODED, *FOLDING, *MOVES, *ALGEBRA)
 _FINAL = (*_SIMPLIFYING, transpose_as_reshape, bound_exponent, scale_after_product)
@@ -84,7 +88,7 @@ def _general(updates: Sequence[Rule] = ()) -> Iterator[tuple[str, Pass]]:
 
 
 def _specific(
-    target: Target, estimate: Estimate, options: CodeOptions
+    target: Target, estimate: Estimate, options: CodeOptions, is_large: bool
 ) -> Iterator[tuple[str, Pass]]:
     yield "demand", compute_on_demand
     if options.weights in _BITS:
@@ -108,7 +112,7 @@ def _specific(
     can_transform = options.allows_winograd(target)
     algorithms: list[Algorithm] = [in_bfloat16()] if target.bfloat16_dot else []
     algorithms += [] if is_lean else [skip_padding, on_planes, pack_windows, block_product]
-    algorithms += [winograd()] * can_transform
+    algorithms += [winograd(not is_large or options.optimize == "speed")] * can_transform
     if algorithms:
         selection = select_algorithms(algorithms, target, estimate)
         yield _pass("algorithms", merge_views, once=[selection])
@@ -144,7 +148,9 @@ def optimize(
     """The model ready for the back end. `observe` gets the graph at first and after each pass."""
     general = _general([concat_as_update(read_only=model.graph.inputs[: len(model.inputs)])])
     decode = _pass("decode", once=[keep_encoded(target, options)])
-    passes = [*_arithmetic(), decode, *general, *_specific(target, estimate, options)]
+    stored = (node.op.data.nbytes for node in model.graph.nodes if isinstance(node.op, Constant))
+    is_large = sum(stored) > _LARGE_MODEL_BYTES
+    passes = [*_arithmetic(), decode, *general, *_specific(target, estimate, options, is_large)]
     return _run(model, passes, observe)
 
 

@@ -76,7 +76,13 @@ def test_every_operator_has_a_case():
     nets = (Net.of(fill, name) for name, (fill, runtime) in CASES.items() if runtime == LITERT)
     tested = {names[code.builtinCode] for net in nets for code in net.model.operatorCodes}
     builtins = {name for name in tflite.supported() if "custom" not in name}
-    assert builtins - tested == {"DENSIFY"}  # which has a test of the file format
+    # One has a test of the file format, and draws have statistical tests.
+    assert builtins - tested == {
+        "DENSIFY",
+        "RANDOM_UNIFORM",
+        "RANDOM_STANDARD_NORMAL",
+        "MULTINOMIAL",
+    }
 
 
 @pytest.mark.parametrize("radius", [0, 1, 2])

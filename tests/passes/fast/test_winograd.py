@@ -179,3 +179,17 @@ def test_integer_tiles_are_exact_at_the_limits(channels, points):
         expected = harness.interpreted(model, runs)
         assert harness.differences(harness.interpreted(program.model, runs), expected) == {}
         assert harness.differences(harness.executed(program, runs), expected) == {}
+
+
+@pytest.mark.parametrize(
+    ("table_rows", "choices", "transforms"),
+    [(10, {}, True), (9000, {}, False), (9000, {"optimize": "speed"}, True)],
+)
+def test_a_large_model_keeps_its_signal_layers_direct(table_rows, choices, transforms):
+    table, w = constant(np.zeros((table_rows, 1000), F32)), constant(np.ones((3, 64, 64), F32))
+
+    def layers(x, indices):
+        return [apply(ops.Conv((1,), (1,)), x, w), tensor.take(table, indices, 0)]
+
+    model = harness.model_of(layers, (F32, (1, 2000, 64)), (I32, (1,)))
+    assert bool(count(harness.compiled(model, "avx2", **choices), "winograd_input")) == transforms

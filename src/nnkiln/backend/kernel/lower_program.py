@@ -36,7 +36,8 @@ from nnkiln.passes.options import CodeOptions
 ENTRY = "run_steps"
 _WEIGHTS = Var(PointerType(Builtin.BYTE, is_const=True), "weights")
 _ARENA = Var(PointerType(Builtin.BYTE), "arena")
-_MAX_POLLED_WORK = 2**30
+_MIN_POLLED_WORK, _MAX_POLLED_WORK = 2**22, 2**30
+"""A poll after every small step would take the C compiler minutes in a deep model."""
 
 
 def arguments_of(model: Model) -> tuple[Var, ...]:
@@ -95,7 +96,7 @@ class _Entry:
         given = zip(model.given_sizes, sizes, strict=False)
         self.values: dict[Symbol, Expr] = {x: cast(var, Builtin.INDEX) for x, var in given}
         self.measured = dict(zip(model.measured_sizes, sizes, strict=True))
-        self._is_parallel = False
+        self._is_parallel, self._unpolled = False, 0
         self._layer = ""
         """The layer that the last comment named."""
 
@@ -132,7 +133,9 @@ class _Entry:
             is_first = nodes.If(Op(BOOL, "eq", (PART, Const(PART.type, 0))))
             with code.inside(is_first) if self._is_parallel else nullcontext():
                 code.add(nodes.Call("NK_STEP_DONE", (Const(Builtin.INT, call.step),)))
-        self._poll(call.work)
+        self._unpolled += call.work * (not self._is_parallel)
+        if self._unpolled >= _MIN_POLLED_WORK:
+            self._poll(0)
 
     def _measure(self, measure: Measure) -> None:
         size, (low, high) = Var(I64, f"measured{len(self.values)}"), measure.symbol.bounds
@@ -173,8 +176,10 @@ class _Entry:
             self.code.add(nodes.Return(nodes.Global(Builtin.INT, f"NK_{fault.name}")))
 
     def _poll(self, work: int) -> None:
+        """Reports this work, and that of the steps since the last poll."""
         if self.options.interruptible and not self._is_parallel:
-            self.code.add(nodes.Call("NK_POLL", (Const(Builtin.INT, min(work, _MAX_POLLED_WORK)),)))
+            work, self._unpolled = min(work + self._unpolled, _MAX_POLLED_WORK), 0
+            self.code.add(nodes.Call("NK_POLL", (Const(Builtin.INT, work),)))
 
     def _value(self, at: Location) -> Expr:
         return nodes.Load(at.dtype, self._pointer(at))

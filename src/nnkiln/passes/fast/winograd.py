@@ -224,7 +224,8 @@ def _term_cost(conv: Value, target: Target) -> float | None:
     return next((x.cost / x.depth for x in dots if conv.args[0].shape[-1] % x.depth == 0), None)
 
 
-def winograd() -> Algorithm:
+def winograd(takes_signals: bool = True) -> Algorithm:
+    """Without `takes_signals`, it leaves alone the layers that run along a single axis."""
     transformed = cache(_transformed)  # so that weights with several readers are stored once
 
     def winograd(layer: Layer, target: Target) -> Iterator[Alternative]:
@@ -233,6 +234,8 @@ def winograd() -> Algorithm:
                 per_term = _term_cost(conv, target) if conv.dtype in (F32, I32) else None
             case _:
                 return
+        if not takes_signals and sum(size != 1 for size in conv.shape[1:-1]) < 2:
+            return
         for schemes in _scheme_choices(conv):
             way, room = _Way(layer, schemes, transformed(w, schemes)), target.machine.cache_bytes
             size = way.weights.type.max_bytes
