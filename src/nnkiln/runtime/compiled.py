@@ -22,7 +22,8 @@ class CompiledRunner(Runner):
     def __init__(self, library: Library, threads: int, factory: Factory) -> None:
         self.library = library
         about = self.library.layout.description
-        self._arena = memory.allocate(about.arena_bytes)
+        reserved = (state.offset + state.bytes for state in about.states if state.is_cache)
+        self._arena = memory.allocate(about.arena_bytes, sparse=max(reserved, default=0))
         states = [(x, np.ndarray(x.shape, x.dtype, self._arena, x.offset)) for x in about.states]
         super().__init__(
             about.inputs, about.outputs, about.given_sizes, states, about.identity, factory

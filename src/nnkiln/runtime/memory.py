@@ -22,8 +22,11 @@ def mapped(path: Path) -> mmap.mmap:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def allocate(size: int) -> Array:
-    """Zeroed, page-aligned memory. A large block uses huge pages if the system has them."""
+def allocate(size: int, sparse: int = 0) -> Array:
+    """Zeroed, page-aligned memory. A large block uses huge pages if the system has them.
+
+    The first `sparse` bytes do not, so that they take memory only where they are written.
+    """
     wants_huge = size >= _HUGE_PAGE // 8 and hasattr(mmap, "MADV_HUGEPAGE")
     page = _HUGE_PAGE if wants_huge else mmap.PAGESIZE
     try:
@@ -34,8 +37,9 @@ def allocate(size: int) -> Array:
             f"the model needs {size:,} bytes in one piece, and the system does not have them",
             "lower the bounds given with --dim, or the sizes of the inputs",
         ) from error
+    whole = np.frombuffer(pages, np.uint8)
+    start = -whole.ctypes.data % page
     if wants_huge:
         with suppress(OSError):
-            pages.madvise(mmap.MADV_HUGEPAGE)
-    whole = np.frombuffer(pages, np.uint8)
-    return whole[-whole.ctypes.data % page :][:size]
+            pages.madvise(mmap.MADV_HUGEPAGE, start + sparse // page * page)
+    return whole[start:][:size]
