@@ -16,6 +16,7 @@ from nnkiln.passes.fast.im2col import pack_windows
 from nnkiln.passes.fast.padding import skip_padding
 from nnkiln.passes.fast.phases import merge_phases
 from nnkiln.passes.fast.planes import on_planes
+from nnkiln.passes.fast.shared_pairs import pair_shared
 from nnkiln.passes.fast.sparsity import skip_zeros
 from nnkiln.passes.fast.winograd import winograd
 from nnkiln.passes.fast.winograd_inner_product import pair_terms
@@ -131,6 +132,7 @@ def _specific(
     yield "share", share_weights
     if can_transform and target.machine.spare_adders:
         yield _pass("pairs", once=[pair_terms(target)])
+        yield "pairs", partial(pair_shared, target=target)
 
 
 def simplify(model: Model) -> Model:

@@ -193,3 +193,24 @@ def test_a_large_model_keeps_its_signal_layers_direct(table_rows, choices, trans
 
     model = harness.model_of(layers, (F32, (1, 2000, 64)), (I32, (1,)))
     assert bool(count(harness.compiled(model, "avx2", **choices), "winograd_input")) == transforms
+
+
+@pytest.mark.parametrize("smallest", [0.5, 1e-44])
+def test_a_tied_embedding_is_paired_stored_once_and_gathered_exactly(smallest):
+    """A weight that scaling would round, as a denormal one, leaves the matrix as it is."""
+    rng = np.random.default_rng(0)
+    table = (rng.normal(size=(300, DEPTH)) * rng.uniform(1, 99, (300, 1))).astype(F32)
+    table[7, 3] = smallest
+    indices = np.r_[7, 299, rng.integers(300, size=ROWS)]
+
+    def tied(indices):
+        x = tensor.take(constant(table), indices, 0)
+        return [x, x @ constant(table.T.copy())]
+
+    model = harness.model_of(tied, indices)
+    program = paired(model)
+    assert count(program, "paired_product") == 1
+    assert program.weights_bytes < 1.06 * table.nbytes
+    found = harness.executed(program, [[indices]])
+    np.testing.assert_array_equal(found[0]["0"], table[indices])
+    assert harness.differences(found, harness.interpreted(model, [[indices]]), 1e-5) == {}

@@ -16,7 +16,13 @@ from nnkiln.backend.plan.streams import Stream
 from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.backend.plan.unrolling import Unrolling, choose_unrolling
 from nnkiln.backend.plan.versions import choose_versions
-from nnkiln.backend.plan.weights import Packing, can_pack, in_shared_layout, packed
+from nnkiln.backend.plan.weights import (
+    Packing,
+    can_pack,
+    in_shared_layout,
+    packed,
+    shared_by_columns,
+)
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import (
     Apply,
@@ -181,7 +187,7 @@ class Body:
                         buffer.has_small_weights,
                         buffer.is_in_panels,
                         *(
-                            [buffer.source.data.shape]
+                            [buffer.source.data.shape, buffer.source.panel]
                             if isinstance(buffer.source, ops.Shared)
                             else []
                         ),
@@ -243,6 +249,12 @@ class Body:
         chosen = {x.buffer.memory: x for x in loads if self.lookahead.get(x.buffer.memory)}
         return {x: self.lookahead[buffer] * x.dtype.itemsize for buffer, x in chosen.items()}
 
+    def _suits_shared_layout(self, load: Access, tiling: Tiling) -> bool:
+        """Otherwise the kernel gets a copy of its own: a product, if its lanes lie across it."""
+        is_product = load in tiling.nest.reduction_loads and not lookups(load.address)
+        is_along = not is_product or shared_by_columns(load, tiling) is not None
+        return is_along and self.bases[load.buffer.memory] == 0
+
     def _pointers(
         self, tilings: Sequence[Tiling], lanes: int
     ) -> tuple[tuple[Parameter, ...], dict[Access, Pointer]]:
@@ -252,11 +264,13 @@ class Body:
         for tiling in tilings:
             for access in tiling.nest.accesses:
                 buffer, offset, packing, start = access.buffer.memory, self._offset(access), None, 0
-                if isinstance(access, Load) and can_pack(access, tiling.nest):
+                if isinstance(buffer.source, ops.Shared) and self._suits_shared_layout(
+                    access, tiling
+                ):
+                    packing, offset = in_shared_layout(access, tiling, lanes)
+                elif isinstance(access, Load) and can_pack(access, tiling.nest):
                     start = sizes.constant_term(offset)
                     packing, offset = packed(access, tiling)
-                elif isinstance(buffer.source, ops.Shared) and self.bases[buffer] == 0:
-                    packing, offset = in_shared_layout(buffer.source, offset, lanes)
                 if (key := (buffer, packing, start)) not in parameters:
                     is_written = buffer in written
                     name = _numbered("y" if is_written else role(access, tiling.nest), names)

@@ -23,7 +23,7 @@ from nnkiln.backend.plan.tiling import (
     rows_together,
     word_dots,
 )
-from nnkiln.backend.plan.weights import SHARED_PANEL, can_pack, reads_shared_layout
+from nnkiln.backend.plan.weights import can_pack, shared_by_columns
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import extent, lookups
 from nnkiln.ir.sizes import Size, Symbol, lower, upper
@@ -42,14 +42,11 @@ def choose_tiling(nest: LoopNest, target: Target, repeats: int = 1) -> Tiling:
     is_fixed = all(isinstance(extent(axis), int) for axis in nest.all_axes)
     samples = [upper] if is_fixed else [partial(_part_of_bound, divisor) for divisor in (1, 2, 5)]
     plains = list(plain_tilings(nest, target))
-    if fitting := [plain for plain in plains if _fits_shared_layout(plain, target)]:
-        return cheapest(fitting, target, repeats, samples, SHARED_PANEL)
+    widest = (plain for plain in plains if plain.vector.lanes == target.lanes)
+    for plain, load in itertools.product(widest, nest.reduction_loads):
+        if plain.nest is nest and (shared := shared_by_columns(load, plain)):
+            return cheapest([plain], target, repeats, samples, shared.panel)
     return cheapest(plains, target, repeats, samples)
-
-
-def _fits_shared_layout(plain: Tiling, target: Target) -> bool:
-    is_widest = plain.vector.lanes == target.lanes
-    return is_widest and any(reads_shared_layout(x, plain) for x in plain.nest.reduction_loads)
 
 
 def _part_of_bound(divisor: int, size: Size) -> int:
@@ -216,7 +213,7 @@ def _row_counts(plain: Tiling, across: Symbol | None) -> range:
 
 def _panel_counts(model: CostModel, panel: int) -> range:
     """Each panel of each load is a stream of its own, and a processor follows only a few."""
-    if model.plain.streamed:
+    if model.plain.streamed or model.is_paired:
         return range(panel, panel + 1)
     loads = [read.load for read in model.reads if read.in_lanes and not lookups(read.load.address)]
     is_large = any(load.buffer.bytes > model.machine.cache_bytes for load in loads)

@@ -7,12 +7,12 @@ loops. That order follows from the strides of the load alone, so no op has packi
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln.backend.plan.loop_nest import Buffer, LoopNest, Source, Space
+from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Source, Space
 from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import Load, extent
@@ -25,8 +25,6 @@ PANEL_WIDTH = Symbol("panel_width", 0, 2**31)
 
 A panel is the weights of one tile's columns. The last one may be narrower than the others.
 """
-SHARED_PANEL = 2
-"""The width in vectors of every panel of `Shared` weights. A tile of any height can be so wide."""
 
 
 @dataclass(frozen=True)
@@ -97,46 +95,43 @@ def packed(load: Load[Buffer], tiling: Tiling) -> tuple[Packing, Size]:
     def position(axes: list[Symbol]) -> Size:
         return sizes.flatten([axis.size for axis in axes], list(map(extent, axes)))
 
-    spans = tuple(map(described, outer)), _joined(map(described, inner))
+    spans = tuple(map(described, outer)), tuple(map(described, inner))
     if along is None:
         return Packing(*spans, (1, 0), 1, 1, 1), position(outer + inner)
-    width: Size = PANEL_WIDTH.size
-    panel = tiling.panel * lanes
-    packing = Packing(*spans, described(along), panel, lanes, tiling.depth)
-    if reads_shared_layout(load, tiling):
-        packing, width = replace(packing, lanes=panel), panel
+    packing = Packing(*spans, described(along), tiling.panel * lanes, lanes, tiling.depth)
     address = (
         position(outer) * (packing.size // _count(packing.outer))
         + PANEL_START.size * _count(packing.inner)
-        + position(inner) * width
+        + position(inner) * PANEL_WIDTH.size
         + (along.size - PANEL_START.size) * tiling.depth
     )
     return packing, address
 
 
-def _joined(axes: Iterable[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
-    """With contiguous axes as one, so that layouts which are the same compare equal."""
-    joined: list[tuple[int, int]] = []
-    for size, step in axes:
-        continues = joined and joined[-1][1] == size * step
-        joined.append((joined.pop()[0] * size if continues else size, step))
-    return tuple(joined)
-
-
-def reads_shared_layout(load: Load[Buffer], tiling: Tiling) -> bool:
-    """Whether the load is of `Shared` weights, with the lanes along their first axis."""
+def shared_by_columns(load: Access, tiling: Tiling) -> ops.Shared | None:
+    """The weights, if a product reads `Shared` ones with its lanes along their first axis."""
     if not (isinstance(source := load.buffer.source, ops.Shared) and tiling.columns):
-        return False
-    is_along = sizes.stride(load.address, tiling.columns) == source.data[0].size
-    return is_along and can_pack(load, tiling.nest)
+        return None
+    depth = source.data[0].size
+    row = load.address - tiling.columns.size * depth
+    fits = sizes.symbols_in(row).isdisjoint(tiling.nest.axes) and sizes.upper(row) < depth
+    return source if fits and isinstance(load, Load) and can_pack(load, tiling.nest) else None
 
 
-def in_shared_layout(source: ops.Shared, address: Size, lanes: int) -> tuple[Packing, Size]:
-    """The layout that products give these weights, and any address in it, as a gather has one."""
-    columns, depth, panel = len(source.data), source.data[0].size, SHARED_PANEL * lanes
-    column, row = address // depth, address % depth
-    packing = Packing((), ((depth, 1),) * (depth > 1), (columns, depth), panel, panel, 1)
-    return packing, (column // panel * depth + row) * panel + column % panel
+def in_shared_layout(load: Access, tiling: Tiling, lanes: int) -> tuple[Packing, Size]:
+    """The one layout of `Shared` weights, and the load's address in it.
+
+    A product's tiles keep to the panels. Any other reader, such as a gather, divides to find them.
+    """
+    source = load.buffer.source
+    assert isinstance(source, ops.Shared)
+    columns, depth, panel = len(source.data), source.data[0].size, source.panel * lanes
+    column, row, together = load.address // depth, load.address % depth, 1
+    first: Size = column // panel * panel
+    if shared_by_columns(load, tiling) and tiling.panel * tiling.vector.lanes == panel:
+        first, together = PANEL_START.size, tiling.depth
+    packing = Packing((), ((depth, 1),), (columns, depth), panel, panel, together)
+    return packing, first * depth + row * panel + (column - first) * together
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,8 @@ class Shared(Unique):
     """
 
     data: Array
+    panel: int = 2
+    """The width in vectors of each panel of columns. A tile of any height can be two wide."""
 
     def infer(self) -> TensorType:
         return TensorType(self.data.dtype, self.data.shape)

@@ -19,7 +19,6 @@ time so is each row of data. A flag makes the kernel fall back to the plain prod
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache, lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
@@ -96,7 +95,7 @@ def _own_products(w: Array) -> Any:
     return np.einsum("kn,kn->n", w[0::_GROUP], w[1::_GROUP], dtype=F64)
 
 
-class _Balanced(NamedTuple):
+class Balanced(NamedTuple):
     """Weights as `terms[:, None] * matrix * columns`; the matrix has zeros up to whole triples."""
 
     terms: Array
@@ -107,29 +106,36 @@ class _Balanced(NamedTuple):
     can_pair: bool
 
 
-def _balanced(weights: ops.Constant) -> _Balanced:
-    w = weights.data.reshape(-1, weights.data.shape[-1])
-    matrix = np.zeros((round_up(len(w), _GROUP), w.shape[1]), F32)
+def balanced(w: Array, is_exact: bool = False) -> Balanced:
+    """If it `is_exact`, the scales are powers of two, and give back `w` without rounding."""
+
+    def as_scales(sizes: Array) -> Any:
+        powers = np.copysign(np.exp2(np.rint(np.log2(abs(sizes)))), sizes)
+        return (powers if is_exact else sizes).astype(F32)
+
+    matrix = np.zeros((round_up(len(w), _GROUP), w.shape[1]), F32, "F" if is_exact else "C")
     with np.errstate(all="ignore"):
         terms = np.sqrt(np.einsum("kn,kn->k", w, w, dtype=F64))
         # With random signs, the products of neighbours cancel even in data that is all positive.
         terms *= np.random.RandomState(0).choice((-1, 1), len(w)) / (terms.max() or 1)
-        terms = terms.astype(F32)
+        terms = as_scales(terms)
         np.divide(w, terms[:, None], out=matrix[: len(w)], where=terms[:, None] != 0)
-        columns = np.sqrt(np.einsum("kn,kn->n", matrix, matrix, dtype=F64) / len(w)).astype(F32)
+        columns = as_scales(np.sqrt(np.einsum("kn,kn->n", matrix, matrix, dtype=F64) / len(w)))
         np.divide(matrix, columns, out=matrix, where=columns != 0)
+        is_lossy = is_exact and not np.array_equal(matrix[: len(w)] * columns * terms[:, None], w)
 
     sizes, is_used = np.abs(matrix[: len(w)]), columns != 0
     dense = (sizes > _TINY).sum(0)[is_used] >= _MIN_DENSITY * np.count_nonzero(terms)
     has_zeros = (sizes.min(1, where=is_used, initial=1) <= _ZERO) & (terms != 0)
-    if dense.all() and has_zeros.mean() < _MAX_IGNORED / 2 and np.isfinite(columns).all():
-        return _Balanced(terms, matrix, columns, has_zeros, True)
+    is_dense = dense.all() and has_zeros.mean() < _MAX_IGNORED / 2
+    if is_dense and np.isfinite(columns).all() and not is_lossy:
+        return Balanced(terms, matrix, columns, has_zeros, True)
     matrix[: len(w)], matrix[len(w) :] = w, 0
-    return _Balanced(np.ones_like(terms), matrix, np.ones_like(columns), has_zeros, False)
+    return Balanced(np.ones_like(terms), matrix, np.ones_like(columns), has_zeros, False)
 
 
-class _Weights(NamedTuple):
-    """A `_Balanced` as values of the graph."""
+class Weights(NamedTuple):
+    """A `Balanced` as values of the graph."""
 
     terms: Value
     matrix: Value
@@ -142,21 +148,20 @@ class _Weights(NamedTuple):
     own: Value
     """Each column's sum of `w0 * w1`, which is subtracted after the product."""
 
+    @staticmethod
+    def of(parts: Balanced, matrix: Value) -> Weights:
+        return Weights(
+            constant(parts.terms),
+            matrix,
+            constant(parts.columns),
+            constant(parts.terms * parts.has_zeros),
+            constant([parts.can_pair]),
+            constant(np.arange(len(parts.terms)) % _GROUP == 0, F32),
+            constant(_own_products(parts.matrix), F32),
+        )
 
-def _prepared(w: ops.Constant, balanced: Callable[[ops.Constant], _Balanced]) -> _Weights:
-    terms, matrix, columns, has_zeros, can_pair = balanced(w)
-    return _Weights(
-        constant(terms),
-        apply(ops.Derived(TensorType(F32, matrix.shape), lambda: balanced(w).matrix)),
-        constant(columns),
-        constant(terms * has_zeros),
-        constant([can_pair]),
-        constant(np.arange(len(terms)) % _GROUP == 0, F32),
-        constant(_own_products(matrix), F32),
-    )
 
-
-def _as_paired(anchor: Value, weights: _Weights) -> Value:
+def as_paired(anchor: Value, weights: Weights) -> Value:
     with origin(*anchor.node.origin):
         x = as_rows(anchor)
         depth = fixed(x.shape[-1])
@@ -192,7 +197,11 @@ def _has_one_matrix(anchor: Value) -> bool:
 
 
 def _pays(anchor: Value, lanes: int) -> bool:
-    if not (anchor.dtype == F32 and _has_one_matrix(anchor) and anchor.node.macs):
+    return anchor.dtype == F32 and _has_one_matrix(anchor) and gains_by_pairs(anchor, lanes)
+
+
+def gains_by_pairs(anchor: Value, lanes: int) -> bool:
+    if not anchor.node.macs:
         return False
     w, rows = anchor.args[1], upper(product(anchor.shape[:-1]))
     depth, vectors = fixed(product(w.shape[:-1])), -(-fixed(w.shape[-1]) // lanes)
@@ -205,13 +214,20 @@ def _pays(anchor: Value, lanes: int) -> bool:
 
 def pair_terms(target: Target) -> Rule:
     # A matrix is packed in three blocks, one after the other.
-    prepared = cache(partial(_prepared, balanced=lru_cache(1)(_balanced)))
+    @lru_cache(1)
+    def parts(w: ops.Constant) -> Balanced:
+        return balanced(w.data.reshape(-1, w.data.shape[-1]))
+
+    @cache
+    def prepared(w: ops.Constant) -> Weights:
+        type = TensorType(F32, parts(w).matrix.shape)
+        return Weights.of(parts(w), apply(ops.Derived(type, lambda: parts(w).matrix)))
 
     def pair_terms(value: Value, uses: Uses) -> Value | None:
         anchors, epilogue = run_ending_at(value, uses, partial(_pays, lanes=target.lanes))
         if not anchors:
             return None
-        paired = {x: partial(_as_paired, weights=prepared(x.args[1].op)) for x in anchors}
+        paired = {x: partial(as_paired, weights=prepared(x.args[1].op)) for x in anchors}
         rows = max((as_rows(x).type for x in anchors), key=lambda type: type.max_bytes)
         is_small = rows.max_bytes <= target.machine.cache_bytes * (1 if rows.is_fixed else 2)
         # Each band reads all the weights, so it is taller if they come from beyond the cache.
