@@ -22,26 +22,17 @@ from tokenizers import Tokenizer
 
 import nnkiln
 from benchmarks import llama
+from benchmarks.decoders import DIMS, PROMPT, STATE, STEPS, inputs_for
 from nnkiln.ir.types import Array
 from nnkiln.verify.runtimes import onnxruntime_session
 
-_PROMPT, _STEPS, _TOKENS, _ROUNDS = 256, 64, 1024, 9
-_CACHES = {
-    "state": {"past_key_values.*": "present.*"},
-    "dims": {"batch_size": 1, "sequence_length": (1, 512), "past_sequence_length": (0, 2047)},
-    "last_position": "logits",
-}
-
-
-def _inputs(tokens: Sequence[int], past: int) -> dict[str, Array]:
-    total = past + len(tokens)
-    given = {"input_ids": tokens, "attention_mask": [1] * total, "position_ids": range(past, total)}
-    return {name: np.array([numbers], np.int64) for name, numbers in given.items()}
+_TOKENS, _ROUNDS = 1024, 9
+_CACHES = {"state": STATE, "dims": DIMS, "last_position": "logits"}
 
 
 def _float_logits(model: Path, tokens: Sequence[int]) -> Any:
-    session, inputs = onnxruntime_session(model, 1, precise=False), _inputs(tokens, 0)
-    for cache in (x for x in session.get_inputs() if x.name not in _inputs([], 0)):
+    session, inputs = onnxruntime_session(model, 1, precise=False), inputs_for(tokens, 0)
+    for cache in (x for x in session.get_inputs() if x.name not in inputs_for([], 0)):
         inputs[cache.name] = np.zeros((1, cache.shape[1], 0, cache.shape[3]), np.float32)
     return session.run(["logits"], inputs)[0][0]
 
@@ -57,7 +48,7 @@ def _program(model: Path, folder: Path, options: dict[str, Any]) -> list[str]:
     sources = Path(__file__).with_name("decode.c"), folder / "net.c"
     flags = "-O2", "-pthread", f"-I{folder}", "-o", folder / "decode"
     subprocess.run(["cc", *flags, *sources, "-lm"], check=True)
-    return list(map(str, (folder / "decode", folder / "net.params", _PROMPT, _STEPS)))
+    return list(map(str, (folder / "decode", folder / "net.params", PROMPT, STEPS)))
 
 
 def main() -> None:
@@ -84,10 +75,12 @@ def main() -> None:
                 llama.Llama(floats, format, args.threads),
                 nnkiln.compile(model, **options).run,
             )
-            found = np.array([run(_inputs([x], at))["logits"][0, 0] for at, x in enumerate(tokens)])
+            found = np.array(
+                [run(inputs_for([x], at))["logits"][0, 0] for at, x in enumerate(tokens)]
+            )
             command = _program(model, Path(name, weights), options)
             rounds = [
-                (float(subprocess.check_output(command)), peer.step_seconds(_PROMPT, _STEPS))
+                (float(subprocess.check_output(command)), peer.step_seconds(PROMPT, STEPS))
                 for _ in range(_ROUNDS)
             ]
             ours, theirs = map(statistics.median, zip(*rounds, strict=True))
