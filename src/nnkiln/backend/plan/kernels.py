@@ -187,7 +187,7 @@ class Body:
                         buffer.has_small_weights,
                         buffer.is_in_panels,
                         *(
-                            [buffer.source.data.shape, buffer.source.panel]
+                            [buffer.source.type.shape, buffer.source.panel]
                             if isinstance(buffer.source, ops.Shared)
                             else []
                         ),

@@ -24,7 +24,7 @@ from nnkiln.ir.sizes import Bindings, Quotient, Size, Symbol
 from nnkiln.ir.types import I8, DType
 from nnkiln.targets import SMALL_WEIGHT
 
-Source = ops.Constant | ops.Derived | ops.Shared
+Source = ops.Constant | ops.Derived
 """The ops whose results are weights."""
 
 
@@ -60,7 +60,7 @@ class Buffer:
     def has_small_weights(self) -> bool:
         if not (isinstance(self.source, ops.Constant | ops.Shared) and self.dtype == I8):
             return False
-        data = self.source.data
+        data = self.source.evaluate()
         return bool(data.min(initial=0) >= -SMALL_WEIGHT and data.max(initial=0) <= SMALL_WEIGHT)
 
     @property

@@ -10,7 +10,7 @@ from nnkiln.backend.plan.loop_nest import Access, Buffer, Space
 from nnkiln.backend.plan.threads import FAIR_UTILIZATION, utilization
 from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.backend.plan.weights import can_pack
-from nnkiln.ir import sizes
+from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import Load, extent
 from nnkiln.ir.sizes import Minimum, Size, Symbol, upper
 from nnkiln.targets import Machine
@@ -129,6 +129,8 @@ def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch
         groups = [TileLoop(columns, 1, panel * in_group)]
     step = panel * panels.dtype.itemsize * tiling.depth
     distance = (groups[0].width if groups else upper(length)) * column_bytes
+    if isinstance(panels.buffer.source, ops.Shared):  # The loads take turns in one stream.
+        streams, step, distance = streams[:1], step * len(streams), distance * len(streams)
     prefetch = Prefetch(streams, distance, sizes.ceil_div(step, passes)) if prefetches else None
     return [*batch, *groups, *repeats, *rows, vectors], prefetch
 

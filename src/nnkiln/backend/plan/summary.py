@@ -140,7 +140,7 @@ def _with_constant(function: str, node: Node) -> str:
 def _is_constant(value: Value) -> bool:
     while isinstance(value.op, ops.View | ops.Cast):
         value = value.args[0]
-    return isinstance(value.op, ops.Constant | ops.Derived | ops.Shared | ops.Literal)
+    return isinstance(value.op, ops.Constant | ops.Derived | ops.Literal)
 
 
 def _is_depthwise(node: Node) -> bool:

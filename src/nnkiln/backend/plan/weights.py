@@ -112,7 +112,7 @@ def shared_by_columns(load: Access, tiling: Tiling) -> ops.Shared | None:
     """The weights, if a product reads `Shared` ones with its lanes along their first axis."""
     if not (isinstance(source := load.buffer.source, ops.Shared) and tiling.columns):
         return None
-    depth = source.data[0].size
+    depth = source.depth
     row = load.address - tiling.columns.size * depth
     fits = sizes.symbols_in(row).isdisjoint(tiling.nest.axes) and sizes.upper(row) < depth
     return source if fits and isinstance(load, Load) and can_pack(load, tiling.nest) else None
@@ -125,7 +125,7 @@ def in_shared_layout(load: Access, tiling: Tiling, lanes: int) -> tuple[Packing,
     """
     source = load.buffer.source
     assert isinstance(source, ops.Shared)
-    columns, depth, panel = len(source.data), source.data[0].size, source.panel * lanes
+    columns, depth, panel = source.columns, source.depth, source.panel * lanes
     column, row, together = load.address // depth, load.address % depth, 1
     first: Size = column // panel * panel
     if shared_by_columns(load, tiling) and tiling.panel * tiling.vector.lanes == panel:

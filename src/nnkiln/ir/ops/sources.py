@@ -66,22 +66,27 @@ class Derived(Unique):
 
 
 @dataclass(frozen=True, eq=False)
-class Shared(Unique):
-    """Weights that unlike kernels read, such as a tied embedding. They are stored in one layout.
+class Shared(Derived):
+    """Weights that are stored in one layout for all their loads, as a tied embedding is.
 
     The first axis is the columns of the products that read them, and the rows of the gathers. It is
     no `Constant`, so passes make no copies in other forms.
     """
 
-    data: Array
     panel: int = 2
     """The width in vectors of each panel of columns. A tile of any height can be two wide."""
 
-    def infer(self) -> TensorType:
-        return TensorType(self.data.dtype, self.data.shape)
+    @staticmethod
+    def of(data: Array, panel: int = 2) -> Shared:
+        return Shared(TensorType(data.dtype, data.shape), lambda: data, panel)
 
-    def evaluate(self) -> Array:
-        return self.data
+    @property
+    def columns(self) -> int:
+        return fixed(self.type.shape[0])
+
+    @property
+    def depth(self) -> int:
+        return self.type.max_size // self.columns
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,8 +27,8 @@ def pair_shared(graph: Graph, target: Target) -> Graph:
     prepared: dict[ops.Op, tuple[Value, Weights]] = {}
     for shared, readers in products.items():
         if all(gains_by_pairs(product, target.lanes) for product in readers):
-            parts = balanced(shared.data.T, is_exact=True)
-            rows = apply(ops.Shared(parts.matrix.T, panel=1))
+            parts = balanced(shared.evaluate().T, is_exact=True)
+            rows = apply(ops.Shared.of(parts.matrix.T, panel=1))
             prepared[shared] = rows, Weights.of(parts, apply(ops.Strided((1, 0)), rows))
 
     def pair_shared(value: Value, uses: Uses) -> Value | None:

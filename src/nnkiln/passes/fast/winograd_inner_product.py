@@ -26,7 +26,7 @@ import numpy as np
 
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.elements import Apply, Element, Index, Operand, reduction
-from nnkiln.ir.sizes import Size, fixed, product, round_up, upper
+from nnkiln.ir.sizes import Size, fixed, lower, product, round_up, upper
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import F32, F64, I32, Array, TensorType
 from nnkiln.ir.values import Value, apply, constant, elementwise
@@ -219,15 +219,20 @@ def pair_terms(target: Target) -> Rule:
         return balanced(w.data.reshape(-1, w.data.shape[-1]))
 
     @cache
-    def prepared(w: ops.Constant) -> Weights:
+    def prepared(w: ops.Constant, has_one_row: bool) -> Weights:
+        """One row is bound by memory, which is faster for one run of addresses than for three."""
         type = TensorType(F32, parts(w).matrix.shape)
+        if has_one_row:
+            rows = ops.Shared(type.with_shape(type.shape[::-1]), lambda: parts(w).matrix.T, panel=1)
+            return Weights.of(parts(w), apply(ops.Strided((1, 0)), apply(rows)))
         return Weights.of(parts(w), apply(ops.Derived(type, lambda: parts(w).matrix)))
 
     def pair_terms(value: Value, uses: Uses) -> Value | None:
         anchors, epilogue = run_ending_at(value, uses, partial(_pays, lanes=target.lanes))
         if not anchors:
             return None
-        paired = {x: partial(as_paired, weights=prepared(x.args[1].op)) for x in anchors}
+        is_single = isinstance(anchors[0].op, ops.MatMul) and lower(product(value.shape[:-1])) <= 1
+        paired = {x: partial(as_paired, weights=prepared(x.args[1].op, is_single)) for x in anchors}
         rows = max((as_rows(x).type for x in anchors), key=lambda type: type.max_bytes)
         is_small = rows.max_bytes <= target.machine.cache_bytes * (1 if rows.is_fixed else 2)
         # Each band reads all the weights, so it is taller if they come from beyond the cache.

@@ -44,7 +44,7 @@ def share_weights(graph: Graph) -> Graph:
         kinds = {reader.is_gather for reader in readers}
         if False in kinds and (True in kinds or is_in_both_arms):
             rows = apply(
-                ops.Shared(max((x.rows for x in readers), key=lambda x: x.flags.c_contiguous))
+                ops.Shared.of(max((x.rows for x in readers), key=lambda x: x.flags.c_contiguous))
             )
             for weights, is_transposed, *_ in readers:
                 view = apply(ops.Strided((1, 0)), rows) if is_transposed else rows
