@@ -6,12 +6,12 @@ from backend import harness
 
 from nnkiln import targets
 from nnkiln.driver import pipeline
-from nnkiln.ir import graph, ops, tensor
+from nnkiln.ir import graph, tensor
 from nnkiln.ir.types import F32, F64
 from nnkiln.ir.values import constant, elementwise
 from nnkiln.nn import activations, windows
 from nnkiln.passes.fast.winograd import FallbackConv
-from nnkiln.passes.fast.winograd_inner_product import _balanced
+from nnkiln.passes.fast.winograd_inner_product import balanced
 
 CHANNELS, SIDE = 32, 22
 RANDOM = np.random.default_rng(0)
@@ -156,5 +156,5 @@ def test_a_transposed_convolution_keeps_nan_in_its_window(window, stride, dilati
 def test_a_stray_zero_leaves_the_weights_paired():
     w = RANDOM.normal(size=(256, 150)).astype(F32)
     w[7, 11] = 0
-    assert _balanced(ops.Constant(w)).can_pair
-    assert not _balanced(ops.Constant(np.where(np.abs(w) < 0.1, 0, w))).can_pair
+    assert balanced(w).can_pair
+    assert not balanced(np.where(np.abs(w) < 0.1, 0, w)).can_pair
