@@ -72,6 +72,14 @@ class Feature(NamedTuple):
     """The C condition, after the instruction set's `probe`, that says whether it can be used."""
 
 
+class Requirement(NamedTuple):
+    """Instructions that only the compiler's flags can enable, and without which a build stops."""
+
+    condition: str
+    """For the preprocessor."""
+    message: str
+
+
 class Cores(NamedTuple):
     """One vendor's cores, up to the generation that brought the feature `before`."""
 
@@ -94,6 +102,7 @@ class InstructionSet:
     includes: tuple[str, ...] = ()
     linux_includes: tuple[str, ...] = ()
     features: tuple[Feature, ...] = ()
+    requirement: Requirement | None = None
     probe: str = ""
     """C statements that ask the processor for its features."""
     attributes_if: tuple[str, str] | None = None
@@ -168,6 +177,8 @@ class Toolchain:
     """What makes `zig cc` build for the target, on a machine of another kind."""
     freestanding: bool = False
     """Whether the code has to build without the headers of a C library too."""
+    gcc: tuple[str, ...] = ()
+    """For a microcontroller, its usual cross compiler and the flags that choose the core."""
 
     @property
     def static_zig_flags(self) -> tuple[str, ...]:

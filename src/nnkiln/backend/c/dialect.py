@@ -80,6 +80,8 @@ def preamble(target: Target, names: Set[str], quantizes: bool, has_doubles: bool
         yield f"#if __STDC_HOSTED__\n{c_library}\n#else\n{_built_ins(names)}\n#endif"
     else:
         yield c_library
+    if isa.requirement:
+        yield '#if !({})\n#error "{}"\n#endif'.format(*isa.requirement)
     if isa.includes:
         yield _INTRINSICS.format(_included(isa.includes))
     if isa.linux_includes:

@@ -190,7 +190,7 @@ def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
             if (
                 cells * len(model.reduction.parts) + held + model.temporaries
                 > plain.vector.registers
-                and cells > 1
+                and cells > counts[0]
             ):
                 continue
             ways = model.ways_for(cells, slides)

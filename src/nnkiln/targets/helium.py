@@ -1,0 +1,166 @@
+"""The Cortex-M55, and other cores with Helium: Arm's M-profile vector extension, or MVE."""
+
+# ruff: noqa: E501 (C statements are kept on one line each)
+from __future__ import annotations
+
+from nnkiln.targets import portable
+from nnkiln.targets.description import (
+    InstructionSet,
+    Machine,
+    Requirement,
+    Target,
+    Toolchain,
+    Vector,
+)
+
+# A mask is a predicate: four bits for each lane, in a core register or in P0.
+_TYPES = {
+    "f32xN": portable.TYPES["f32xN"],
+    "i32xN": "int32x4_t",
+    "u32xN": "uint32x4_t",
+    "boolxN": "mve_pred16_t",
+}
+_FIRST = "boolxN_first(n)"
+
+_MASKS = {
+    "boolxN_and": "(boolxN)(a & b)",
+    "boolxN_or": "(boolxN)(a | b)",
+    "boolxN_xor": "(boolxN)(a ^ b)",
+    "boolxN_not": "(boolxN)~a",
+    "boolxN_first": "vctp32q((uint32_t)n)",
+    "boolxN_splat": "x ? 0xFFFF : 0",
+    "boolxN_bits": "(a & 1u) | (a >> 3 & 2u) | (a >> 6 & 4u) | (a >> 9 & 8u)",
+    "boolxN_any": "a != 0",
+}
+
+_INTEGERS = {
+    **{f"i32xN_{name}": f"v{name}q_s32(a, b)" for name in ("min", "max", "and")},
+    **{f"i32xN_{name}": f"vcmp{name}q_s32(a, b)" for name in ("eq", "ne", "lt", "le")},
+    # gcc writes some of these with C's operators, in which only unsigned lanes may wrap.
+    **{f"i32xN_{name}": f"(i32xN)v{name}q_u32((u32xN)a, (u32xN)b)" for name in ("add", "sub", "mul")},
+    "i32xN_load": "vldrwq_s32(p)",
+    "i32xN_load_i8": "vldrbq_s32(p)",
+    "i32xN_load_u8": "(i32xN)vldrbq_u32(p)",
+    "i32xN_load_i16": "vldrhq_s32(p)",
+    "i32xN_load_u16": "(i32xN)vldrhq_u32(p)",
+    "i32xN_load_first": f"vldrwq_z_s32(p, {_FIRST})",
+    "i32xN_load_i8_first": f"vldrbq_z_s32(p, {_FIRST})",
+    "i32xN_load_u8_first": f"(i32xN)vldrbq_z_u32(p, {_FIRST})",
+    "i32xN_load_i16_first": f"vldrhq_z_s32(p, {_FIRST})",
+    "i32xN_load_u16_first": f"(i32xN)vldrhq_z_u32(p, {_FIRST})",
+    # A vector load faults unless it is aligned to its elements, so these two load bytes.
+    "i32xN_load_pairs": "(i32xN)vldrbq_s16((const int8_t *)p)",
+    "i32xN_load_words": "(i32xN)vldrbq_s8((const int8_t *)p)",
+    "i32xN_store": "vstrwq_s32(p, a)",
+    "i32xN_store_8": "vstrbq_s32((int8_t *)p, a)",
+    "i32xN_store_16": "vstrhq_s32((int16_t *)p, a)",
+    "i32xN_store_first": f"vstrwq_p_s32(p, a, {_FIRST})",
+    "i32xN_store_8_first": f"vstrbq_p_s32((int8_t *)p, a, {_FIRST})",
+    "i32xN_store_16_first": f"vstrhq_p_s32((int16_t *)p, a, {_FIRST})",
+    "i32xN_splat": "vdupq_n_s32(x)",
+    "i32xN_iota": "(i32xN)vidupq_n_u32(0, 1)",
+    "i32xN_head": "a[0]",
+    "i32xN_swap": portable.by_lane("i32xN", "a[LANE ^ distance]"),
+    "i32xN_select": "vpselq_s32(a, b, mask)",
+    "i32xN_abs": "vabsq_s32(a)",
+    "i32xN_or": "vorrq_s32(a, b)",
+    "i32xN_xor": "veorq_s32(a, b)",
+    "i32xN_not": "vmvnq_s32(a)",
+    "i32xN_shl": "(i32xN)vshlq_u32((u32xN)a, (i32xN)vminq_u32((u32xN)b, vdupq_n_u32(32)))",
+    "i32xN_shr": "vshlq_s32(a, vnegq_s32((i32xN)vminq_u32((u32xN)b, vdupq_n_u32(31))))",
+    "i32xN_fma16": "i32xN_fma(a, b, c)",
+    "i32xN_mul_high": "vqrdmulhq_s32(a, b)",
+    "i32xN_mul_shr31": "i32xN_mul_shr(a, b, i32xN_splat(31))",
+    "i32xN_mul_add_high": """const boolxN carries = vcmphiq_u32((u32xN)low, (u32xN)i32xN_fma(a, b, low));
+        const i32xN sum = i32xN_add(vmulhq_s32(a, b), high);
+        return vaddq_m_n_s32(sum, sum, 1, carries);""",
+    # Each word of the product is shifted on its own. Only the one that holds the half is rounded.
+    "i32xN_mul_shr": """const i32xN left = vnegq_s32(vminq_s32(vmaxq_s32(c, vdupq_n_s32(1)), vdupq_n_s32(62)));
+        const i32xN low = (i32xN)vrshlq_u32((u32xN)i32xN_mul(a, b), left);
+        return i32xN_add(low, vrshlq_s32(vmulhq_s32(a, b), vaddq_n_s32(left, 32)));""",
+}  # fmt: skip
+
+
+def _with_floats(helium: str, plain: str) -> str:
+    """A core may have Helium for integers only. Its floats are then computed lane by lane."""
+    bodies = (body if ";" in body else f"return {body};" for body in (helium, plain))
+    return "#if __ARM_FEATURE_MVE & 2\n{}\n#else\n{}\n#endif".format(*bodies)
+
+
+def _compared(helium: str, sign: str) -> str:
+    return _with_floats(helium, f"vcmpneq_n_s32((i32xN)(a {sign} b), 0)")
+
+
+def _by_lane(lane: str) -> str:
+    return portable.by_lane("f32xN", lane)
+
+
+_ROUNDINGS = {"rint": "n", "floor": "m", "ceil": "p", "trunc": ""}
+_MOVES = ("load_quads", "store_quads", "swap", "zip_low", "zip_high", "head", "from_bits")
+
+_FLOATS = {
+    **{f"f32xN_{name}": portable.INTRINSICS[f"f32xN_{name}"] for name in (*_MOVES, "add", "sub", "mul")},
+    **{
+        f"f32xN_{name}": _with_floats(f"vrnd{mode}q_f32(a)", _by_lane(f"{name}f(a[LANE])"))
+        for name, mode in _ROUNDINGS.items()
+    },
+    "f32xN_load": "(f32xN)vldrwq_s32((const int32_t *)(const void *)p)",
+    "f32xN_store": "vstrwq_s32((int32_t *)(void *)p, (i32xN)a)",
+    "f32xN_load_first": "(f32xN)i32xN_load_first((const int32_t *)(const void *)p, n)",
+    "f32xN_store_first": "i32xN_store_first((int32_t *)(void *)p, (i32xN)a, n)",
+    "f32xN_load_f16": _with_floats(
+        "vcvtbq_f32_f16((float16x8_t)vldrhq_u32(p))", _by_lane("f32_from_f16(p[LANE])")
+    ),
+    "f32xN_store_16": _with_floats(
+        "vstrhq_u32(p, (u32xN)vcvtbq_f16_f32((float16x8_t)a, a));", portable.INTRINSICS["f32xN_store_16"]
+    ),
+    "f32xN_splat": "(f32xN)vdupq_n_s32(i32_from_bits(&x))",
+    "f32xN_fma": _with_floats("vfmaq_f32(c, a, b)", "a * b + c"),
+    # Only the scalar unit divides and takes roots.
+    "f32xN_div": _by_lane("a[LANE] / b[LANE]"),
+    "f32xN_sqrt": _by_lane("sqrtf(a[LANE])"),
+    "f32xN_least": "f32xN_select(f32xN_lt(a, b), a, b)",
+    "f32xN_greatest": "f32xN_select(f32xN_lt(b, a), a, b)",
+    "f32xN_eq": _compared("vcmpeqq_f32(a, b)", "=="),
+    "f32xN_ne": _compared("vcmpneq_f32(a, b)", "!="),
+    # Helium's "less" also holds for NaN, and its "greater" does not.
+    "f32xN_lt": _compared("vcmpgtq_f32(b, a)", "<"),
+    "f32xN_le": _compared("vcmpgeq_f32(b, a)", "<="),
+    "f32xN_select": "(f32xN)vpselq_s32((i32xN)a, (i32xN)b, mask)",
+    "f32xN_from_i32": _with_floats("vcvtq_f32_s32(a)", _by_lane("(float)a[LANE]")),
+    "i32xN_from_bits": "(i32xN)a",
+    "i32xN_truncate": "i32xN_from_f32(a)",
+    "i32xN_from_f32": _with_floats(
+        "vcvtq_s32_f32(a)", portable.by_lane("i32xN", "i32_from_f64((double)a[LANE])")
+    ),
+    "i32xN_nearest": _with_floats("vcvtnq_s32_f32(a)", "i32xN_truncate(f32xN_rint(a))"),
+}  # fmt: skip
+
+CORTEX_M55 = Target(
+    "cortex-m55",
+    InstructionSet(
+        (Vector(4, 8, _TYPES, _MASKS | _INTEGERS | _FLOATS), Vector(1, 8)),
+        architecture="thumbv8.1m.main",
+        alignment=8,
+        loads_halves=True,
+        includes=("arm_mve.h",),
+        requirement=Requirement(
+            "defined(__ARM_FEATURE_MVE)",
+            "this code needs Helium: build it with -mcpu=cortex-m55 -mfloat-abi=hard (or softfp)",
+        ),
+    ),
+    Machine(
+        {4: 1, 1: 1},
+        cache_bytes=64 * 1024,
+        fetch_cycles=60,
+        instructions_a_percent=8,
+        small_memory=True,
+        small_code=True,
+        single_issue=True,
+    ),
+    Toolchain(
+        ("-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m55+mve_fp"),
+        freestanding=True,
+        gcc=("arm-none-eabi-gcc", "-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"),
+    ),
+)

@@ -1,0 +1,25 @@
+"""32-bit RISC-V microcontrollers."""
+
+from __future__ import annotations
+
+from nnkiln.targets.description import InstructionSet, Machine, Target, Toolchain, Vector
+
+RV32IMC = Target(
+    "rv32imc",
+    # Of the 27 registers that code may use, the rest hold pointers and counters.
+    InstructionSet((Vector(1, 20),), architecture="riscv32", alignment=8),
+    Machine(
+        {1: 1},
+        cache_bytes=64 * 1024,
+        fetch_cycles=60,
+        instructions_a_percent=8,
+        small_memory=True,
+        small_code=True,
+        single_issue=True,
+    ),
+    Toolchain(
+        ("-target", "riscv32-freestanding", "-mcpu=generic_rv32+m+c"),
+        freestanding=True,
+        gcc=("riscv64-unknown-elf-gcc", "-march=rv32imc", "-mabi=ilp32"),
+    ),
+)
