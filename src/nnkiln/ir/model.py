@@ -21,6 +21,8 @@ class Port:
     type: TensorType
     scale: float | None = None
     zero_point: int | None = None
+    rounds_to_even: bool = False
+    """How the model's format quantises a tie: to even, or else away from zero."""
 
 
 @dataclass(frozen=True)

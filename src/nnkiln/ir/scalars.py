@@ -178,7 +178,7 @@ FUNCTIONS: dict[str, Function] = {
     "ceil": Function(1, FLOAT, np.ceil, lambda a: a),
     "trunc": Function(1, FLOAT, np.trunc, lambda a: a),
     "rint": Function(1, FLOAT, np.rint, lambda a: a),  # ties go to even
-    # `rint` and a cast in one, for passes that have proved the operand to be in range.
+    # `rint` and a cast in one, for passes that have proved the operand to be within 2**22.
     "nearest": Function(1, frozenset((F32,)), np.rint, result=I32),
     # A bfloat16 is the upper half of a float32, and is kept as its bits. Ties go to even.
     "round_bf16": Function(1, frozenset((F32,)), _round_bf16, result=U16, cost=7),

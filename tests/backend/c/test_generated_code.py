@@ -3,12 +3,14 @@
 import re
 import shutil
 import sys
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 from backend import generator, harness
+from needs import need
 
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.composites import Softmax
@@ -114,3 +116,17 @@ def test_layer_names_stay_comments():
     assert (
         harness.differences(harness.executed(program, runs), harness.interpreted(model, runs)) == {}
     )
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_an_integer_model_needs_no_hosted_header_and_no_libm(compiler, tmp_path):
+    need(programs=[compiler])
+    model = harness.model_of(lambda x: [x + x], np.zeros(3, np.int8))
+    model = replace(model, inputs=(replace(model.inputs[0], scale=0.5, zero_point=1),))
+    harness.write(harness.compiled(model, "generic"), tmp_path)
+    included = {*re.findall(r"#include <(.*)>", (tmp_path / "net.c").read_text())}
+    assert included <= {"stddef.h", "stdint.h"}
+    harness.output_of(compiler, "-O2", *harness.C99, "-c", "net.c", cwd=tmp_path)
+    assert b"net_quantize_input0" in harness.output_of("nm", tmp_path / "net.o")
+    needed = harness.output_of("nm", "-uj", tmp_path / "net.o").decode().split()
+    assert set(needed) <= {"memcpy", "memset", "memcmp"}

@@ -65,8 +65,26 @@ _WIDE_DOUBLES = """\
 #error "the model computes in float64, and this compiler's double is narrower"
 #endif"""
 
-_USED_BY_THE_PACKAGE = {"memcmp", "memcpy", "memset", "roundf"}
-_BUILT_IN = {"frexp", "ldexp", "lrintf", "signbit"} | {
+_MEMORY_FUNCTIONS = """\
+/* These are all that the code takes from the C library, and it needs none of its headers. */
+#if defined(__GNUC__) && !defined(memcpy)
+#define memcmp __builtin_memcmp
+#define memcpy __builtin_memcpy
+#define memset __builtin_memset
+#elif !defined(memcpy)
+#if defined(__cplusplus)
+extern "C" {
+#endif
+int memcmp(const void *, const void *, size_t);
+void *memcpy(void *, const void *, size_t);
+void *memset(void *, int, size_t);
+#if defined(__cplusplus)
+}
+#endif
+#endif"""
+
+_OF_STRING_H = {"memcmp", "memcpy", "memset"}
+_OF_MATH_H = {"frexp", "ldexp", "signbit"} | {
     libm_name(name, dtype) for name in FUNCTIONS for dtype in (F32, F64)
 }
 _CONSTANTS = {"INFINITY": "__builtin_inff()", "NAN": '__builtin_nanf("")'}
@@ -74,12 +92,9 @@ _CONSTANTS = {"INFINITY": "__builtin_inff()", "NAN": '__builtin_nanf("")'}
 
 def preamble(target: Target, names: Set[str], quantizes: bool, has_doubles: bool) -> Iterator[str]:
     """Paragraphs of C, for code that refers to `names`. The flags are those of a `Schedule`."""
-    isa, c_library = target.isa, _included(("math.h", "string.h"))
+    isa = target.isa
     yield _included(("stddef.h", "stdint.h"))
-    if target.toolchain.freestanding:
-        yield f"#if __STDC_HOSTED__\n{c_library}\n#else\n{_built_ins(names)}\n#endif"
-    else:
-        yield c_library
+    yield _c_library(target, names)
     if isa.requirement:
         yield '#if !({})\n#error "{}"\n#endif'.format(*isa.requirement)
     if isa.includes:
@@ -99,9 +114,21 @@ def variant(target: Target, code: str) -> str:
     return f"{heading}\n\n{code}\n#undef NK_INLINE\n#undef NK_KERNEL\n#undef NK_TARGET\n"
 
 
+def _c_library(target: Target, names: Set[str]) -> str:
+    """Declares what the code takes from the C library, without its headers where that can be."""
+    headers = _included(("math.h", "string.h"))
+    if target.isa.includes and not target.toolchain.freestanding:
+        return headers
+    if names.isdisjoint({*_OF_MATH_H, *(f"NK_{name}" for name in _CONSTANTS)}):
+        return _MEMORY_FUNCTIONS
+    if not target.toolchain.freestanding:
+        return headers
+    return f"#if __STDC_HOSTED__\n{headers}\n#else\n{_built_ins(names)}\n#endif"
+
+
 def _built_ins(names: Set[str]) -> str:
     """Without the C library's headers, the compiler's own forms of its functions stand in."""
-    called = sorted(_USED_BY_THE_PACKAGE | _BUILT_IN.intersection(names))
+    called = sorted(_OF_STRING_H | _OF_MATH_H.intersection(names))
     macros = {name: f"__builtin_{name}" for name in called} | _CONSTANTS
     return "\n".join(f"#define {name} {text}" for name, text in macros.items())
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from nnkiln.backend.c import intrinsics
 from nnkiln.backend.c.helpers import Helpers
 from nnkiln.backend.c.syntax import C_TYPES, Precedence, Text, call, declaration, number, unary
@@ -62,6 +64,8 @@ class Expressions:
                 return Text(name)
             case Const(type, value):
                 text = number(value, type) if is_element(type) else str(value)
+                if not math.isfinite(value):
+                    self.helpers.use("NK_INFINITY")
                 return Text(text, Precedence.UNARY if text[0] in "-(" else Precedence.PRIMARY)
             case nodes.Index():
                 return self(expanded(expression))

@@ -40,8 +40,6 @@ def scalar(function: str, source: Type, args: Sequence[Text], helpers: Helpers) 
         return binary(_OPERATORS[function], *args)
     if function == "neg" and not helpers.has(f"{type_name(source)}_neg"):
         return unary("-", *args)
-    if function == "nearest":
-        return unary("(int32_t)", call(helpers.use("lrintf"), *args))
     return call(_scalar_function(function, source, helpers), *args)
 
 

@@ -84,6 +84,13 @@ FLOAT_t FLOAT_greatest(FLOAT_t a, FLOAT_t b)
     return a > b ? a : b;
 }
 
+/* For |x| < 2^22. Adding 1.5 * 2^23 rounds it, with ties to even, into the low bits of a float. */
+int32_t f32_nearest(float x)
+{
+    const float raised = x + 12582912.0f;
+    return i32_from_bits(&raised) - 0x4B400000;
+}
+
 float f32_sigmoid(float x)
 {
     return 1 / (1 + expf(-x));
