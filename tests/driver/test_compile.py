@@ -29,7 +29,7 @@ def test_the_report_and_its_commands(compile, lang):
     report = compile(f'dense.onnx "--output-dir={folder}" {flags}')
     arena, params = (macro(name, f"{folder}/net.h") for name in ("ARENA_BYTES", "PARAMS_BYTES"))
     assert f"RAM:    {arena + 56:,} bytes (arena {arena:,}, inputs 32, outputs 24)" in report
-    assert f"flash:  {params:,} bytes" in report
+    assert f"(parameters {params:,}, code " in report
     assert report.count("wrote") == len(names_in(folder)) == 4
     assert sh("\n".join(commands_in(report))) == "self-test passed\n"
     assert "net.o" in names_in(folder)
@@ -102,7 +102,7 @@ def test_libraries(compile):
 
 
 def test_the_command_for_another_processor_builds(compile):
-    pytest.importorskip("ziglang")
+    need("arm-none-eabi-gcc")
     [build] = commands_in(compile("dense.onnx -o out --target cortex-m4 --self-test"))
     sh(build)
     assert Path("out/net.o").read_bytes()[18] == 40  # ELF's number for 32-bit Arm

@@ -57,6 +57,8 @@ class Program(Plan):
     variants: tuple[Target, ...] = ()
     """The targets that `code` holds, if it picks one at run time. `run_steps` then takes the number
     of one as its first argument."""
+    modules: tuple[tuple[Module, Helpers], ...] = ()
+    """What each target's code was printed from."""
 
 
 class _Variant(NamedTuple):
@@ -91,6 +93,7 @@ def emit(plan: Plan, observe: Callable[[str, Module], None] | None = None) -> Pr
         ),
         names=frozenset((ENTRY, *(name for variant in variants for name in _names(variant)))),
         variants=tuple(variant.target for variant in variants) if has_variants else (),
+        modules=tuple((variant.module, variant.helpers) for variant in variants),
     )
 
 

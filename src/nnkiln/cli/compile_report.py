@@ -9,8 +9,9 @@ from pathlib import Path
 import typer
 
 from nnkiln.backend.package.bundle import Bundle
-from nnkiln.backend.package.footprint import ram_in_words
+from nnkiln.backend.package.footprint import flash, ram_in_words
 from nnkiln.toolchain.commands import Commands
+from nnkiln.toolchain.firmware import linked_bytes
 
 
 def as_text(bundle: Bundle, written: Sequence[Path], library: str | None) -> str:
@@ -22,10 +23,7 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
     yield from (f"wrote {path} ({path.stat().st_size:,} bytes)" for path in written)
     yield f"target: {layout.description.target}"
     yield f"RAM:    {ram_in_words(layout.description)}"
-    if bundle.unit.embed:
-        yield f"flash:  {layout.preamble.weights_bytes:,} bytes of weights, plus the code"
-    else:
-        yield f"flash:  {layout.preamble.total_bytes:,} bytes of parameters, plus the code"
+    yield f"flash:  {_flash(bundle, commands.folder)}"
     if not commands.can_build:
         yield "build it with a C++ compiler for the target that has a heap and exceptions"
     elif not library:
@@ -33,9 +31,23 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
         yield f"  {commands.object()}"
     linked = commands.library_file(library) if library else commands.object_file
     yield f"link your program with: {shlex.join((str(linked), *commands.link_flags))}"
+    if bundle.unit.program.target.toolchain.gcc and commands.can_build and not library:
+        yield f"as in: {commands.firmware()}"
     if bundle.vectors and commands.has_system:
         yield "test it with:"
         yield f"  {commands.self_test()}"
     elif bundle.vectors:
         name, macro = bundle.unit.name, f"{bundle.unit.name.upper()}_SELF_TEST_NO_MAIN"
         yield f"to test it, add {bundle.names['self-test']} with -D{macro}; call {name}_self_test"
+
+
+def _flash(bundle: Bundle, folder: Path) -> str:
+    """Measured, if the target's cross compiler is here. A budget always goes by the estimate."""
+    unit, size = bundle.unit, flash(bundle.unit)
+    method = "by a high estimate"
+    if (linked := linked_bytes(bundle, folder)) is not None:
+        compiler = unit.program.target.toolchain.gcc[0]
+        method = f"as {compiler} -O2 links it, and {size.code:,} {method}"
+        size = size._replace(code=linked - size.weights * unit.embed)
+    stored = "weights" if unit.embed else "parameters"
+    return f"{size.total:,} bytes ({stored} {size.weights:,}, code {size.code:,} {method})"

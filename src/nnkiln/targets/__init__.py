@@ -8,9 +8,11 @@ from nnkiln.support.errors import require
 from nnkiln.targets import arm, cortex_m0, helium, riscv, wasm, x86, x86_64
 from nnkiln.targets.description import (
     SMALL_WEIGHT,
+    CodeSize,
     Dot,
     InstructionSet,
     Machine,
+    Operations,
     Target,
     Toolchain,
     Vector,
@@ -19,16 +21,25 @@ from nnkiln.targets.description import (
 __all__ = [
     "NAMES",
     "SMALL_WEIGHT",
+    "CodeSize",
     "Dot",
     "InstructionSet",
     "Machine",
+    "Operations",
     "Target",
+    "Toolchain",
     "Vector",
     "find",
     "spelled",
 ]
 
-GENERIC = Target("generic", InstructionSet((Vector(1, 16),)), Machine({1: 0.5}), Toolchain())
+GENERIC = Target(
+    "generic",
+    InstructionSet((Vector(1, 16),)),
+    Machine({1: 0.5}),
+    # It may be built for a core that has no floats and no division.
+    Toolchain(code_size=CodeSize(floats=5300, doubles=9400, division=750)),
+)
 
 _X86 = (x86.AVX2, x86.AVX_VNNI, x86.AVX512, x86.AVX512_VNNI, x86.ZEN4)
 _SLOWEST_FIRST = (GENERIC, *_X86, arm.NEON, arm.NEON_DOT)

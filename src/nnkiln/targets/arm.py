@@ -7,10 +7,12 @@ import dataclasses
 
 from nnkiln.ir.types import I8, I16
 from nnkiln.targets.description import (
+    CodeSize,
     Dot,
     Feature,
     InstructionSet,
     Machine,
+    Operations,
     Target,
     Toolchain,
     Vector,
@@ -180,5 +182,17 @@ CORTEX_M4 = Target(
         small_code=True,
         single_issue=True,
     ),
-    Toolchain(("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"), freestanding=True),
+    Toolchain(
+        ("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"),
+        freestanding=True,
+        gcc=(
+            "arm-none-eabi-gcc",
+            "-mcpu=cortex-m4",
+            "-mthumb",
+            "-mfloat-abi=hard",
+            "-mfpu=fpv4-sp-d16",
+        ),
+        gcc_link_flags=("--specs=nosys.specs",),
+        code_size=CodeSize(Operations(48.4, 6.2, 1.3, 1.3, 5.8, 3.2), doubles=2500),
+    ),
 )

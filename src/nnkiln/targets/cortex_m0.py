@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from nnkiln.targets.description import InstructionSet, Machine, Target, Toolchain, Vector
+from nnkiln.targets.description import (
+    CodeSize,
+    InstructionSet,
+    Machine,
+    Operations,
+    Target,
+    Toolchain,
+    Vector,
+)
 
 CORTEX_M0 = Target(
     "cortex-m0",
@@ -21,5 +29,9 @@ CORTEX_M0 = Target(
         ("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m0"),
         freestanding=True,
         gcc=("arm-none-eabi-gcc", "-mcpu=cortex-m0", "-mthumb"),
+        gcc_link_flags=("--specs=nosys.specs",),
+        code_size=CodeSize(
+            Operations(35.7, 10.5, 2.5, 13.1, 4.0, 1.5), floats=3700, doubles=8300, division=750
+        ),
     ),
 )

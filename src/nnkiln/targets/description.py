@@ -169,6 +169,29 @@ class Machine:
         return max(computing, waiting) + self.memory_overlap * min(computing, waiting)
 
 
+class Operations(NamedTuple):
+    """A number for each kind of operation that takes room in the code."""
+
+    loops: float = 0
+    accesses: float = 0
+    integers: float = 0
+    floats: float = 0
+    arguments: float = 0
+    """Of calls, and the entries of tables."""
+    helpers: float = 0
+    """The operations within helpers."""
+
+
+class CodeSize(NamedTuple):
+    """Bytes of machine code. `tools/fit_code_size.py` fits `per_operation`."""
+
+    per_operation: Operations = Operations(60, 17, 4, 24, 9, 5)
+    floats: int = 0
+    doubles: int = 0
+    division: int = 0
+    """The compiler's routines for the arithmetic that the core lacks."""
+
+
 @dataclass(frozen=True)
 class Toolchain:
     """How the code is built."""
@@ -179,6 +202,9 @@ class Toolchain:
     """Whether the code has to build without the headers of a C library too."""
     gcc: tuple[str, ...] = ()
     """For a microcontroller, its usual cross compiler and the flags that choose the core."""
+    gcc_link_flags: tuple[str, ...] = ()
+    """What that needs to link a program for no board in particular."""
+    code_size: CodeSize = field(default_factory=CodeSize)
 
     @property
     def static_zig_flags(self) -> tuple[str, ...]:

@@ -5,8 +5,10 @@ from __future__ import annotations
 
 from nnkiln.targets import portable
 from nnkiln.targets.description import (
+    CodeSize,
     InstructionSet,
     Machine,
+    Operations,
     Requirement,
     Target,
     Toolchain,
@@ -162,5 +164,7 @@ CORTEX_M55 = Target(
         ("-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m55+mve_fp"),
         freestanding=True,
         gcc=("arm-none-eabi-gcc", "-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"),
+        gcc_link_flags=("--specs=nosys.specs",),
+        code_size=CodeSize(Operations(59.5, 12.6, 1.4, 3.0, 1.4, 5.3)),
     ),
 )

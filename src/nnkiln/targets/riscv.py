@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from nnkiln.targets.description import InstructionSet, Machine, Target, Toolchain, Vector
+from nnkiln.targets.description import (
+    CodeSize,
+    InstructionSet,
+    Machine,
+    Operations,
+    Target,
+    Toolchain,
+    Vector,
+)
 
 RV32IMC = Target(
     "rv32imc",
@@ -20,6 +28,7 @@ RV32IMC = Target(
     Toolchain(
         ("-target", "riscv32-freestanding", "-mcpu=generic_rv32+m+c"),
         freestanding=True,
-        gcc=("riscv64-unknown-elf-gcc", "-march=rv32imc", "-mabi=ilp32"),
+        gcc=("riscv64-unknown-elf-gcc", "-march=rv32imc", "-mabi=ilp32", "--specs=picolibc.specs"),
+        code_size=CodeSize(Operations(56.9, 12.0, 3.9, 23.5, 3.8, 1.4), floats=5300, doubles=9400),
     ),
 )

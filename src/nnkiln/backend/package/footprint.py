@@ -2,9 +2,36 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
+from nnkiln.backend.c.code_size import code_bytes
+from nnkiln.backend.package.unit import Unit
 from nnkiln.formats.nnmp.description import Description
 from nnkiln.formats.nnmp.layers import layers_of
 from nnkiln.support.errors import NnkilnError
+
+INTERFACE_BYTES, _FILE_CHECKS_BYTES = 300, 450
+"""`net_init` and `net_run` around the steps, and what they add to check a parameter file."""
+
+
+class Flash(NamedTuple):
+    weights: int
+    """Exact. Unless they are embedded, it is the whole parameter file."""
+    code: int
+    """All that `net_init` and `net_run` link, the routines of the C library included."""
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.code
+
+
+def flash(unit: Unit) -> Flash:
+    """The code is an estimate on the high side, which is the same on every machine."""
+    preamble, size = unit.layout.preamble, unit.program.target.toolchain.code_size
+    code = INTERFACE_BYTES + sum(code_bytes(*each, size) for each in unit.program.modules)
+    if unit.embed:
+        return Flash(preamble.weights_bytes, code)
+    return Flash(preamble.total_bytes, code + _FILE_CHECKS_BYTES)
 
 
 def ram_bytes(about: Description) -> int:

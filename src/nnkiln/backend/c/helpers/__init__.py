@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 
 from nnkiln.backend.c.helpers.library import IDENTIFIER, library
 from nnkiln.backend.c.syntax import MAX_LINE_LENGTH, wrapped
 from nnkiln.targets import InstructionSet
+
+_MAX_INLINED_OPERATIONS, _CALL_OPERATIONS = 60, 10
 
 
 class Helpers:
@@ -16,15 +19,15 @@ class Helpers:
     def __init__(self, isa: InstructionSet, prefix: str = "") -> None:
         """`prefix` goes on each of their names, so that one file can hold several variants."""
         self._library, self.prefix = library(isa), prefix
-        self.used: dict[str, None] = {}
-        """The names that the code has used, also those of functions that are no helpers."""
+        self.used: Counter[str] = Counter()
+        """How often the code has used each name, also those of functions that are no helpers."""
 
     def has(self, name: str) -> bool:
         return name in self._library
 
     def use(self, name: str) -> str:
         """Notes that the code needs a function or a type, and gives its name in the code."""
-        self.used[name] = None
+        self.used[name] += 1
         return self._prefixed(name)
 
     def needed(self) -> list[str]:
@@ -48,6 +51,17 @@ class Helpers:
     def words(self) -> set[str]:
         """All that the code and its helpers refer to by name."""
         return set(self.used).union(*(self._library[name].words for name in self.needed()))
+
+    def operations(self) -> int:
+        """About how many the calls of helpers come to. A long helper is called, not inlined."""
+        sizes, outlined = dict[str, int](), 0
+        for name in self.needed():
+            calls = self._library[name].operations
+            size = sum(count * sizes.get(called, 1) for called, count in calls.items())
+            is_long = size > _MAX_INLINED_OPERATIONS
+            sizes[name] = _CALL_OPERATIONS if is_long else size
+            outlined += size * is_long
+        return outlined + sum(count * sizes.get(name, 0) for name, count in self.used.items())
 
     def definitions(self) -> Iterator[str]:
         """Paragraphs of C. Helpers of one line stand together, and longer ones apart."""

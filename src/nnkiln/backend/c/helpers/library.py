@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -17,6 +18,7 @@ from nnkiln.ir.types import DTYPES, I8, I16, U8, U16, DType, short_name
 from nnkiln.targets import InstructionSet, Vector
 
 IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*")
+_OPERATION = re.compile(r"\w+(?=\()|(?<= )[-+*/%&|^<>?=!]*[-+*/%&|^<>?]=?(?= )|==|!=|\\n")
 _FAMILIES = {
     "FLOAT": [dtype for dtype in DTYPES if dtype.kind == "f" and dtype.itemsize > 2],
     "SIGNED": [dtype for dtype in DTYPES if dtype.kind == "i"],
@@ -44,6 +46,12 @@ class Definition:
         """The identifiers that it refers to, which are its dependencies if they name helpers."""
         found = IDENTIFIER.findall(re.sub(r"/\*.*?\*/", "", self.text or ""))
         return tuple(word for word in dict.fromkeys(found) if word != self.name)
+
+    @cached_property
+    def operations(self) -> Counter[str]:
+        """The operators, calls and lines of assembly in its body, without any `#else` branch."""
+        body = (self.text or "").partition("\n{\n")[2]
+        return Counter(_OPERATION.findall(re.sub(r"(?s)#if.*?\n|#else.*?#endif", "", body)))
 
 
 @dataclass(frozen=True)
