@@ -54,7 +54,7 @@ def test_the_layout_is_the_documented_one():
 
     total, start, size = at("QQQ", 24)
     assert at("4sI", 0) == (b"NNMP", 2)
-    assert at("IIHH", 12) == (zlib.crc32(data[16:start]), zlib.crc32(data[start:]), 168, 2)
+    assert at("IIHH", 12) == (zlib.crc32(data[16:start]), zlib.crc32(data[start:]), 168, 3)
     assert (total, start % 64, size) == (len(data), 0, 320)
     assert data[start:] == struct.pack("<f60x", 10) + bytes(range(1, 256)) + b"\0"
     assert (at("qqqq", 48), text(80)) == ((64, 128, 22, 30), "generic")
@@ -131,3 +131,20 @@ def test_fields_that_an_older_file_lacks_take_their_defaults():
     assert records.decode(new, data, 0, records.size_of(old)) == new(data[8:].decode(), 7)
     with pytest.raises(NnkilnError, match="too short"):
         records.decode(new, data, 0, records.size_of(old) - 1)
+
+
+NAMES = dataclasses.make_dataclass("Names", [("names", tuple[str, ...])])
+
+
+@pytest.mark.parametrize(("count", "copies"), [(10, 1), (1000, 24)])
+def test_a_text_is_shared_as_far_as_a_reader_allows(count, copies):
+    record = NAMES(("n" * 1000,) * count)
+    data = records.encode(record, 0)
+    assert copies <= data.count(b"n" * 1000) < 1.5 * copies
+    assert records.decode(NAMES, data, 0, records.size_of(NAMES)) == record
+
+
+def test_a_small_file_cannot_stand_for_a_huge_description():
+    data = struct.pack("<III", 12, 1000, 8) + struct.pack("<II", 8012, 1000) * 1000 + b"n" * 1000
+    with pytest.raises(NnkilnError, match="do not fit the description"):
+        records.decode(NAMES, data, 0, records.size_of(NAMES))

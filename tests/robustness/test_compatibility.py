@@ -140,6 +140,15 @@ def test_a_parameter_file_with_layers_still_opens():
     )
 
 
+def test_a_parameter_file_with_shared_texts_and_tables_still_opens():
+    data = (GOLDEN / "lstm-2.3.params").read_bytes()
+    steps = params.read(memoryview(data)).description.steps
+    assert data.count(b"float32") == 1
+    assert {(step.layers, step.results[0].dtype) for step in steps} == {(("#0",), "float32")}
+    shapes = [(4, 2, 24), (2, 24), (2, 6), (2, 6), (2, 3), (2, 4, 3)]
+    assert [step.results[0].shape for step in steps] == shapes
+
+
 @pytest.mark.parametrize("version", ["1.1", "2.7"])
 def test_a_gnam_file_keeps_its_version(version):
     assert str(file.read_header((GOLDEN / f"speech-{version}.gna").read_bytes()).version) == version

@@ -3,7 +3,7 @@
 A field is an `int` (i64), a `float` (f64), a `str` (u32 offset and length of UTF-8 text) or a
 `tuple` (a table: u32 offset, count and record size). Offsets count from the start of the file.
 A table states its record size, so a reader skips the fields of a newer file, and gives those that
-an older file lacks their defaults.
+an older file lacks their defaults. Equal texts and tables are stored once.
 """
 
 from __future__ import annotations
@@ -23,6 +23,9 @@ _FIELDS = {
     str: struct.Struct("<II"),
     tuple: struct.Struct("<III"),
 }
+_MAX_SHARING = 32
+"""How many times larger a file may be with a copy for each pointer. It bounds the work that a
+damaged file can ask of a reader."""
 
 
 @cache
@@ -36,34 +39,35 @@ def size_of(kind: Any) -> int:
 def encode(record: Any, offset: int) -> bytes:
     """The bytes of a record for file position `offset`, then the text and tables it points to."""
     root: Any = type(record)
-    out = bytearray(offset + size_of(root))
+    out, places = bytearray(offset + size_of(root)), dict[bytes, int]()
+    unshared = len(out)
 
-    def put(value: Any, kind: Any, at: int) -> None:
+    def place(data: bytes) -> int:
+        nonlocal unshared
+        unshared += len(data)
+        if data not in places or unshared > _MAX_SHARING * len(out):
+            places[data] = len(out)
+            out.extend(data)
+        return places[data]
+
+    def packed(value: Any, kind: Any) -> bytes:
         if _is_record(kind):
-            for name, member in _members(kind).items():
-                put(getattr(value, name), member, at)
-                at += size_of(member)
-        elif kind is str:
+            return b"".join(packed(getattr(value, name), x) for name, x in _members(kind).items())
+        if kind is str:
             text = value.encode(errors="surrogatepass")
-            _FIELDS[str].pack_into(out, at, len(out), len(text))
-            out.extend(text)
-        elif get_origin(kind) is tuple:
+            return _FIELDS[str].pack(place(text), len(text))
+        if get_origin(kind) is tuple:
             item = get_args(kind)[0]
-            start, size = len(out), size_of(item)
-            _FIELDS[tuple].pack_into(out, at, start, len(value), size)
-            out.extend(bytes(len(value) * size))
-            for number, entry in enumerate(value):
-                put(entry, item, start + number * size)
-        else:
-            _FIELDS[kind].pack_into(out, at, value)
+            start = place(b"".join(packed(entry, item) for entry in value))
+            return _FIELDS[tuple].pack(start, len(value), size_of(item))
+        return _FIELDS[kind].pack(value)
 
-    put(record, root, offset)
-    return bytes(out[offset:])
+    return packed(record, root) + out[offset + size_of(root) :]
 
 
 def decode(kind: type[T], data: bytes, offset: int, size: int) -> T:
     """The record of `size` bytes at `offset`."""
-    unclaimed = len(data)
+    unclaimed = _MAX_SHARING * len(data)
 
     def table(item: Any, start: int, count: int, size: int) -> tuple[Any, ...]:
         require(size >= _min_size(item), f"the records at byte {start} are too short")
@@ -71,7 +75,6 @@ def decode(kind: type[T], data: bytes, offset: int, size: int) -> T:
         return tuple(get(item, start + number * size, size) for number in range(count))
 
     def claim(start: int, size: int) -> None:
-        # No byte may be referenced twice, so a damaged file cannot make decoding exceed its size.
         nonlocal unclaimed
         unclaimed -= size
         fits = start + size <= len(data) and unclaimed >= 0
