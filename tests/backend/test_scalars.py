@@ -65,6 +65,10 @@ def every_function(*inputs):
                 args = (flag, a, b) if name == "select" else (a, b, c, a)[: function.arity]
                 if name == "nearest":  # defined only within the range of its result
                     args = (tensor.where(elementwise("abs", a) < 2**31, a, 0),)
+                if name == "mul_mantissa":
+                    args = (a, (b & 2**31 - 1) | 2**30)
+                if name == "scale_down":
+                    args = (a >> 2, tensor.maximum(-1 - (b & 31), -31), c >> 3)
                 if name == "exp_nonpositive":
                     args = (-elementwise("abs", a),)
                 results[f"{name} {short_name(a.dtype)}"] = elementwise(name, *args)

@@ -112,6 +112,11 @@ def _of_integers(name: str, spans: tuple[Span, ...]) -> Span | None:
         case "mul_add_high", [x, y, _, (least, most)]:
             low, high = map(int, of_product(x, y))
             return (low >> 32) + least, (high >> 32) + 1 + most
+        case "mul_mantissa" | "mul_high_word", [x, y]:
+            low, high = (int(end) >> 31 + (name == "mul_high_word") for end in of_product(x, y))
+            return low, high + 1
+        case "scale_down", [(low, high), (_, most), (a, b)] if most < 0:
+            return (min(low, 0) >> -most) + a, (max(high, 0) >> -most) + 1 + b
         case "shr" | "shr_round", [(low, high), _]:
             return min(low, 0), max(high, 0)
     return None

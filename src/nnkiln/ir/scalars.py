@@ -167,6 +167,12 @@ FUNCTIONS: dict[str, Function] = {
     "mul_high": Function(2, WORD, lambda a, b: np.minimum(_mul_shr(a, b, 31), 2**31 - 1), cost=8),
     # The high word of x * m + c, for an int64 c that is given as its low and its high word.
     "mul_add_high": Function(4, WORD, _mul_add_high, cost=6),
+    # The shortest forms for a microcontroller, for passes that have proved the operands' ranges.
+    # `mul_mantissa` is `mul_high` for m >= 2**30. `scale_down(x, e, c)` is x * 2**e + c with ties
+    # upward, for e in -31..-1 and a result within +-2**30.
+    "mul_mantissa": Function(2, WORD, lambda x, m: _mul_shr(x, m, 31)),
+    "mul_high_word": Function(2, WORD, lambda x, m: x.astype(I64) * m >> 32),
+    "scale_down": Function(3, WORD, lambda x, e, c: _mul_shr(x, I32.type(1), -e) + c, cost=2),
     "shr_round": Function(2, WORD, _shr_round, cost=5),
     "clz": Function(1, WORD, lambda x: 32 - np.frexp(x.astype(np.uint32).astype(F64))[1], cost=20),
     # The first word of Threefry-2x32-20, of two words of a key and two of a counter (Salmon et al.,

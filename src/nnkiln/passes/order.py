@@ -32,6 +32,7 @@ from nnkiln.passes.quantized.rescaling import (
     expand_rounding_shift,
     rescale_in_one,
 )
+from nnkiln.passes.quantized.short_rescaling import SHORT_RESCALING, narrow_constants
 from nnkiln.passes.quantized.weight_only import ENCODED, keep_encoded, scale_in_epilogue
 from nnkiln.passes.rewriting import Rule, rewrite
 from nnkiln.passes.selection import Algorithm, Estimate, select_algorithms
@@ -101,7 +102,8 @@ def _specific(
     yield _pass("decompose", *_FINAL, decompose, *SORTING)
     if not options.favours_memory(target):
         yield _pass("counting", *_FINAL, sort_by_counting)
-    yield _pass("dots", *_FINAL, *RESCALING, once=[fit_products(target, options)])
+    short = SHORT_RESCALING if target.machine.small_code else ()
+    yield _pass("dots", *_FINAL, *RESCALING, *short, once=[fit_products(target, options)])
     yield _pass("shifts", *_FINAL, expand_rounding_shift)
     yield _pass("rescale", *_FINAL, rescale_in_one)
     yield "merge", merge_common
@@ -129,6 +131,8 @@ def _specific(
         yield _pass("zeros", once=[skip_zeros(target)])
     if options.weights != "float32":
         yield _pass("narrow", scale_in_epilogue, once=[narrow_weights(options.weights)])
+    if target.machine.small_code:
+        yield _pass("constants", once=[narrow_constants])
     yield "share", share_weights
     if can_transform and target.machine.spare_adders:
         yield _pass("pairs", once=[pair_terms(target)])

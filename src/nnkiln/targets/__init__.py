@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nnkiln.support.errors import require
-from nnkiln.targets import arm, cortex_m0, helium, riscv, wasm, x86, x86_64
+from nnkiln.targets import arm, cortex_m0, cortex_m4, helium, riscv, wasm, x86, x86_64
 from nnkiln.targets.description import (
     SMALL_WEIGHT,
     CodeSize,
@@ -43,7 +43,7 @@ GENERIC = Target(
 
 _X86 = (x86.AVX2, x86.AVX_VNNI, x86.AVX512, x86.AVX512_VNNI, x86.ZEN4)
 _SLOWEST_FIRST = (GENERIC, *_X86, arm.NEON, arm.NEON_DOT)
-_MICROCONTROLLERS = (cortex_m0.CORTEX_M0, arm.CORTEX_M4, helium.CORTEX_M55, riscv.RV32IMC)
+_MICROCONTROLLERS = (cortex_m0.CORTEX_M0, cortex_m4.CORTEX_M4, helium.CORTEX_M55, riscv.RV32IMC)
 _NEVER_NATIVE = (x86_64.X86_64, wasm.WASM, *_MICROCONTROLLERS)
 _BY_NAME = {target.name: target for target in (*_SLOWEST_FIRST, *_NEVER_NATIVE)}
 _WITH_BFLOAT16 = {base.name: x86.with_bfloat16(base) for base in (x86.AVX512_VNNI, x86.ZEN4)}

@@ -1,4 +1,4 @@
-"""AArch64 with NEON, and the Cortex-M4 with its DSP instructions."""
+"""AArch64 with NEON."""
 
 # ruff: noqa: E501 (C statements are kept on one line each)
 from __future__ import annotations
@@ -7,12 +7,10 @@ import dataclasses
 
 from nnkiln.ir.types import I8, I16
 from nnkiln.targets.description import (
-    CodeSize,
     Dot,
     Feature,
     InstructionSet,
     Machine,
-    Operations,
     Target,
     Toolchain,
     Vector,
@@ -130,69 +128,4 @@ NEON_DOT = NEON.with_isa(
     linux_includes=("sys/auxv.h",),
     # Before version 16, clang can enable the dot product only by a flag, not by an attribute.
     attributes_if=("defined(__ARM_FEATURE_DOTPROD)", ""),
-)
-
-
-def _with_dsp(instructions: str, plain: str) -> str:
-    """The plain C lets the same file build for a smaller core, or for a test on the desktop."""
-    return f"#if defined(__ARM_FEATURE_SIMD32)\n{instructions}\n#else\n{plain}\n#endif\nreturn c;"
-
-
-def _products(bits: int) -> str:
-    part = f"(int{bits}_t)({{}} >> at)"
-    product = f"{part.format('a')} * {part.format('b')}"
-    return f"for (int at = 0; at < 32; at += {bits}) c = i32_add(c, {product});"
-
-
-_DSP = {
-    "i32_splat_word": "i32_from_bits(p)",
-    "i32_load_words": "i32_from_bits(__builtin_assume_aligned(p, 4))",
-    "i32_load_pairs": """const int8_t *pair = (const int8_t *)p;
-        return (int32_t)((uint32_t)(uint16_t)pair[0] | (uint32_t)pair[1] << 16);""",
-    "i32_dot2": _with_dsp(
-        '__asm__("smlad %0, %1, %2, %0" : "+r"(c) : "r"(a), "r"(b));', _products(16)
-    ),
-    # The C compiler shares this widening between all the accumulators that use an operand.
-    "i32_dot4": _with_dsp(
-        """int32_t a02, a13, b02, b13;
-        __asm__("sxtb16 %0, %1" : "=r"(a02) : "r"(a));
-        __asm__("sxtb16 %0, %1, ror #8" : "=r"(a13) : "r"(a));
-        __asm__("sxtb16 %0, %1" : "=r"(b02) : "r"(b));
-        __asm__("sxtb16 %0, %1, ror #8" : "=r"(b13) : "r"(b));
-        c = i32_dot2(a13, b13, i32_dot2(a02, b02, c));""",
-        _products(8),
-    ),
-}
-_DSP_DOTS = (
-    Dot(I8, I8, 4, "dot4", cost=2),
-    Dot(I16, I8, 2, "dot2", "load_pairs"),
-    Dot(I16, I16, 2, "dot2"),
-)
-
-CORTEX_M4 = Target(
-    "cortex-m4",
-    # A tile gets 8 of the 14 registers. The rest hold pointers, counters and widened operands.
-    InstructionSet((Vector(1, 8, intrinsics=_DSP, dots=_DSP_DOTS),), "thumb", alignment=8),
-    Machine(
-        {1: 1},
-        cache_bytes=64 * 1024,
-        fetch_cycles=60,  # Flash is scarce, so even a kernel that seldom runs pays for its length.
-        instructions_a_percent=8,
-        small_memory=True,
-        small_code=True,
-        single_issue=True,
-    ),
-    Toolchain(
-        ("-target", "thumb-freestanding-eabi", "-mcpu=cortex_m4"),
-        freestanding=True,
-        gcc=(
-            "arm-none-eabi-gcc",
-            "-mcpu=cortex-m4",
-            "-mthumb",
-            "-mfloat-abi=hard",
-            "-mfpu=fpv4-sp-d16",
-        ),
-        gcc_link_flags=("--specs=nosys.specs",),
-        code_size=CodeSize(Operations(48.4, 6.2, 1.3, 1.3, 5.8, 3.2), doubles=2500),
-    ),
 )

@@ -32,6 +32,16 @@ class Dot:
     """Whether it saturates unless the weights are within `SMALL_WEIGHT`."""
     is_bfloat16: bool = False
     """Whether its operands are the bits of bfloat16 numbers, which it sums in float32."""
+    interleaved: int = 1
+    """How many columns have their weights in one load, byte by byte in turn. Each column's are
+    then picked out and widened by one instruction."""
+    parts: int = 1
+    """Into how many registers each operand is widened, by one instruction for each."""
+    takes_remainder: bool = False
+    """Whether a last step may have fewer than `depth` terms. Otherwise the data is padded."""
+    scalar_sums: int = 0
+    """If it sums across the vector into a scalar register, how many of those it can reach. Its
+    data is then a whole vector of `depth` terms, and each lane takes an instruction."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +60,9 @@ class Vector:
     """Best first."""
     embeds_broadcasts: bool = False
     """Whether a float multiply-add can take one operand from a scalar in memory."""
+    max_offset: int | None = None
+    """How far a load reaches from its pointer, if that is little: in bytes for one lane, and in
+    the elements that it loads for a vector."""
 
     @property
     def integer_dots(self) -> list[Dot]:

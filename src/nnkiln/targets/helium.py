@@ -3,9 +3,13 @@
 # ruff: noqa: E501 (C statements are kept on one line each)
 from __future__ import annotations
 
+from functools import partial
+
+from nnkiln.ir.types import I8, I16
 from nnkiln.targets import portable
 from nnkiln.targets.description import (
     CodeSize,
+    Dot,
     InstructionSet,
     Machine,
     Operations,
@@ -35,12 +39,32 @@ _MASKS = {
     "boolxN_any": "a != 0",
 }
 
+
+def _dereferenced(alignment: int) -> str:
+    """gcc finds better addresses for a plain load than for an intrinsic."""
+    lane = {1: "int8x16_t", 4: "int32x4_t"}[alignment]
+    return f"""typedef {lane} stored __attribute__((aligned({alignment}), may_alias));
+        return (i32xN)*(const stored *)p;"""
+
+
+def _for_gcc(assembly: str, plain: str) -> str:
+    """Where only clang finds the best instructions by itself."""
+    return f"#if defined(__clang__)\n{plain}\n#else\n{assembly}\n#endif"
+
+
+def _summed(bits: str, lanes: str) -> str:
+    """A sum that starts at 0 needs no instruction to clear it."""
+    operands = f"({lanes})a, ({lanes})b"
+    return f"""if (__builtin_constant_p(c) && c == 0) return vmladavq_s{bits}({operands});
+        return vmladavaq_s{bits}(c, {operands});"""
+
+
 _INTEGERS = {
     **{f"i32xN_{name}": f"v{name}q_s32(a, b)" for name in ("min", "max", "and")},
     **{f"i32xN_{name}": f"vcmp{name}q_s32(a, b)" for name in ("eq", "ne", "lt", "le")},
     # gcc writes some of these with C's operators, in which only unsigned lanes may wrap.
     **{f"i32xN_{name}": f"(i32xN)v{name}q_u32((u32xN)a, (u32xN)b)" for name in ("add", "sub", "mul")},
-    "i32xN_load": "vldrwq_s32(p)",
+    "i32xN_load": "i32xN_load_aligned(p)",
     "i32xN_load_i8": "vldrbq_s32(p)",
     "i32xN_load_u8": "(i32xN)vldrbq_u32(p)",
     "i32xN_load_i16": "vldrhq_s32(p)",
@@ -52,7 +76,8 @@ _INTEGERS = {
     "i32xN_load_u16_first": f"(i32xN)vldrhq_z_u32(p, {_FIRST})",
     # A vector load faults unless it is aligned to its elements, so these two load bytes.
     "i32xN_load_pairs": "(i32xN)vldrbq_s16((const int8_t *)p)",
-    "i32xN_load_words": "(i32xN)vldrbq_s8((const int8_t *)p)",
+    "i32xN_load_words": _dereferenced(1),
+    "i32xN_load_aligned": _dereferenced(4),
     "i32xN_store": "vstrwq_s32(p, a)",
     "i32xN_store_8": "vstrbq_s32((int8_t *)p, a)",
     "i32xN_store_16": "vstrhq_s32((int16_t *)p, a)",
@@ -71,7 +96,19 @@ _INTEGERS = {
     "i32xN_shl": "(i32xN)vshlq_u32((u32xN)a, (i32xN)vminq_u32((u32xN)b, vdupq_n_u32(32)))",
     "i32xN_shr": "vshlq_s32(a, vnegq_s32((i32xN)vminq_u32((u32xN)b, vdupq_n_u32(31))))",
     "i32xN_fma16": "i32xN_fma(a, b, c)",
+    "i32xN_dot_bytes": _summed("8", "int8x16_t"),
+    "i32xN_dot_halves": _summed("16", "int16x8_t"),
+    "i32xN_load_words_first": "(i32xN)vldrbq_z_s8((const int8_t *)p, vctp8q((uint32_t)n))",
+    "i32xN_from_lanes": _for_gcc(
+        """i32xN lanes;
+        __asm__("vmov %q0[2], %q0[0], %1, %3\\n\\tvmov %q0[3], %q0[1], %2, %4" : "=w"(lanes) : "r"(a), "r"(b), "r"(c), "r"(d));
+        return lanes;""",
+        "const i32xN lanes = {a, b, c, d};\nreturn lanes;",
+    ),
     "i32xN_mul_high": "vqrdmulhq_s32(a, b)",
+    "i32xN_mul_mantissa": "vqrdmulhq_s32(a, b)",
+    "i32xN_mul_high_word": "vmulhq_s32(a, b)",
+    "i32xN_scale_down": "i32xN_add(vrshlq_s32(a, exponent), c)",
     "i32xN_mul_shr31": "i32xN_mul_shr(a, b, i32xN_splat(31))",
     "i32xN_mul_add_high": """const boolxN carries = vcmphiq_u32((u32xN)low, (u32xN)i32xN_fma(a, b, low));
         const i32xN sum = i32xN_add(vmulhq_s32(a, b), high);
@@ -138,10 +175,18 @@ _FLOATS = {
     "i32xN_nearest": _with_floats("vcvtnq_s32_f32(a)", "i32xN_truncate(f32xN_rint(a))"),
 }  # fmt: skip
 
+# These sum into one of the even core registers, of which the counter of a loop takes the eighth.
+_ACROSS = partial(Dot, takes_remainder=True, scalar_sums=7)
+_DOTS = (
+    _ACROSS(I8, I8, 16, "dot_bytes", "load_aligned", cost=4),
+    _ACROSS(I16, I8, 8, "dot_halves", "load_pairs", cost=4),
+    _ACROSS(I16, I16, 8, "dot_halves", "load_aligned", cost=4),
+)
+
 CORTEX_M55 = Target(
     "cortex-m55",
     InstructionSet(
-        (Vector(4, 8, _TYPES, _MASKS | _INTEGERS | _FLOATS), Vector(1, 8)),
+        (Vector(4, 8, _TYPES, _MASKS | _INTEGERS | _FLOATS, _DOTS, max_offset=127), Vector(1, 8)),
         architecture="thumbv8.1m.main",
         alignment=8,
         loads_halves=True,
@@ -155,7 +200,7 @@ CORTEX_M55 = Target(
         {4: 1, 1: 1},
         cache_bytes=64 * 1024,
         fetch_cycles=60,
-        instructions_a_percent=8,
+        instructions_a_percent=60,
         small_memory=True,
         small_code=True,
         single_issue=True,

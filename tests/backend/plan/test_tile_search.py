@@ -71,7 +71,6 @@ def test_rows_that_would_share_cache_sets_keep_the_tile_low():
         ("avx2", (I16, I8), 2),
         ("avx512-vnni", (U8, I8), 4),
         ("neon-dot", (I8, I8), 4),
-        ("cortex-m4", (I8, I8), 4),
     ],
 )
 def test_integers_use_the_dot_product_instruction_if_the_depth_allows(target, types, depth):
@@ -108,16 +107,7 @@ def test_a_kernel_that_runs_briefly_gets_a_smaller_tile():
 @pytest.mark.parametrize(("target", "keeps_loops"), [("cortex-m4", True), ("generic", False)])
 def test_only_small_code_keeps_its_elementwise_loops(target, keeps_loops):
     (nest,) = only_kernel(lambda x: [-x], (F32, (9,)), target=target).nests
-    assert nest.unrolling.keeps_loops == keeps_loops
-
-
-def test_small_code_keeps_its_loops_but_unrolls_a_few_dot_products():
-    unrolling = product(8, 64, 32, types=(I8, I8), target="cortex-m4").nests[0].unrolling
-    assert (unrolling.keeps_loops, unrolling.steps) == (True, 4)
-
-
-def test_small_code_has_one_width_of_tile_for_any_height():
-    assert [tiling(product(rows, 27, 24, target="cortex-m4")).vectors for rows in (1, 9)] == [2, 2]
+    assert nest.keeps_loops == keeps_loops
 
 
 def test_winograds_inner_product_has_tiles_of_one_vector():

@@ -60,6 +60,14 @@ _EXACT_ROUNDING = """\
 #pragma GCC optimize("fp-contract=off")
 #endif"""
 
+_KEEP_ORDER = """\
+/* The tiles are written in an order that fits the registers. These passes of gcc would change it:
+   they move loads to the front, carry them between iterations, regroup sums or delay them. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-schedule-insns", "no-predictive-commoning")
+#pragma GCC optimize("no-tree-reassoc", "no-tree-ter")
+#endif"""
+
 _WIDE_DOUBLES = """\
 #if defined(__SIZEOF_DOUBLE__) && __SIZEOF_DOUBLE__ != 8
 #error "the model computes in float64, and this compiler's double is narrower"
@@ -102,6 +110,8 @@ def preamble(target: Target, names: Set[str], quantizes: bool, has_doubles: bool
     if isa.linux_includes:
         yield _ON_LINUX.format(_included(isa.linux_includes))
     yield f"{_target_attribute(isa)}\n{_PRELUDE}"
+    if target.machine.single_issue:
+        yield _KEEP_ORDER
     if quantizes:
         yield _EXACT_ROUNDING
     if has_doubles:

@@ -14,7 +14,7 @@ from nnkiln.backend.kernel.types import Builtin
 from nnkiln.backend.plan.kernels import NestPlan, Parameter
 from nnkiln.backend.plan.loop_nest import Access
 from nnkiln.backend.plan.loop_order import TileLoop
-from nnkiln.backend.plan.tiling import Tiling, cases, remainder_rows
+from nnkiln.backend.plan.tiling import Tiling, cases, offset_of_sum, remainder_rows
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Element, Number, walk
 from nnkiln.ir.sizes import Size, Symbol
@@ -66,6 +66,8 @@ class Context:
         self.tiling, self.nest = plan.tiling, plan.tiling.nest
         self.shared = _shared_elements(plan.tiling)
         """The elements that get a name, since more than one expression or cell uses them."""
+        self.biased = offset_of_sum(self.nest) if plan.tiling.starts_at_bias else None
+        """The addition that the accumulators make by starting at its other operand."""
         self.inner: set[Symbol] = set()
         """The counters that move inside a tile."""
 
@@ -92,7 +94,7 @@ class Context:
         self.values[counter] = var
         if stem != OUTER:
             self.inner.add(counter)
-        usual = Unroll.NEVER if self.plan.unrolling.keeps_loops else Unroll.AS_USUAL
+        usual = Unroll.NEVER if self.plan.keeps_loops else Unroll.AS_USUAL
         start, end = share_of(self.index(count), shares)
         how = Unroll.FULLY if unroll else usual
         with self.code.inside(nodes.For(var, start, end, None, how, is_innermost=stem == INNER)):
@@ -125,7 +127,7 @@ class Context:
             # Without a loop, the tile needs a scope, or the remainder's variables would shadow it.
             needs_scope = stem == OUTER and full == 1 == loop.shares and rest != 0
             scope = self.code.inside(nodes.Block()) if needs_scope else nullcontext()
-            with scope, self.loop(stem, full, loop.shares) as at:
+            with scope, self.loop(stem, full, loop.shares, loop.is_unrolled) as at:
                 yield [Run(start + at * step + n * width, width) for n in range(loop.runs)]
         start += full * step
         if rest == 0:

@@ -8,9 +8,10 @@ from nnkiln.backend.kernel.nodes import Const, Expr, Intrinsic, Op, cast
 from nnkiln.backend.kernel.types import VectorType
 from nnkiln.backend.plan.lanes import LANE_TYPES
 from nnkiln.ir.elements import Apply, Element, Load, Number
-from nnkiln.ir.types import BOOL, F16, F32, I32, limits
+from nnkiln.ir.types import BOOL, F16, F32, I8, I16, I32, U8, U16, limits, short_name
 
 _CANNOT_OVERFLOW = ("min", "max", "and", "or", "xor", "select", "shr", "round_bf16")
+_BY_LIMITS = {limits(dtype): dtype for dtype in (I8, U8, I16, U16)}
 
 
 def simplified(element: Apply) -> tuple[str, tuple[Element, ...]]:
@@ -26,6 +27,15 @@ def simplified(element: Apply) -> tuple[str, tuple[Element, ...]]:
     if function == "mul_shr" and isinstance(args[2], Number) and args[2].value == 31:
         return "mul_shr31", args[:2]
     return function, args
+
+
+def saturation(element: Apply) -> tuple[str, tuple[Element, ...]] | None:
+    """A clamp of an int32 to the whole range of a narrow type, which may be one instruction."""
+    match element:
+        case Apply(dtype, "min", (Apply(_, "max", (x, Number(_, low))), Number(_, high))):
+            if dtype == I32 and (narrow := _BY_LIMITS.get((low, high))):
+                return f"saturate_{short_name(narrow)}", (x,)
+    return None
 
 
 def _is_same(a: Element, b: Element) -> bool:

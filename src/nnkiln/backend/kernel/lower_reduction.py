@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import TypeAlias
 
-from nnkiln.backend.kernel import nodes
+from nnkiln.backend.kernel import dots, nodes
 from nnkiln.backend.kernel.contest import Contender, Holder
 from nnkiln.backend.kernel.context import INNER, Context, Run, Tile
 from nnkiln.backend.kernel.nodes import Assign, Const, Expr, Intrinsic, Op, Var, arithmetic, cast
@@ -17,8 +17,8 @@ from nnkiln.backend.kernel.vectorize import Cell
 from nnkiln.backend.plan.loop_order import TileLoop
 from nnkiln.backend.plan.tiling import (
     MAX_UNROLLED_TAPS,
+    Unrolling,
     cases,
-    dot_operands,
     filtered,
     multiplies_halves,
     products,
@@ -30,7 +30,6 @@ from nnkiln.ir.elements import Element, Number, Reduction, extent, lookups
 from nnkiln.ir.scalars import identity
 from nnkiln.ir.sizes import Size, Symbol
 from nnkiln.ir.types import BOOL, U8
-from nnkiln.targets import Dot
 
 Position: TypeAlias = tuple[int, int]
 """The row and the vector of a cell within its tile."""
@@ -44,9 +43,11 @@ _TESTED_AT_ONCE = 256
 
 
 class ReductionLowering:
-    def __init__(self, context: Context, reduction: Reduction) -> None:
+    def __init__(self, context: Context, reduction: Reduction, start: Element | None) -> None:
+        """With `start`, the accumulators of a sum begin at that, and not at 0."""
         self.context, self.code, self.reduction = context, context.code, reduction
         self.tiling, self.last = context.tiling, reduction.axes[-1]
+        self.start, self.sums_across = start, bool(self.tiling.dot and self.tiling.dot.scalar_sums)
         self.payloads: dict[Var, Var] = {}
         """The second accumulator that goes with each, if the reduction has a payload."""
 
@@ -54,7 +55,7 @@ class ReductionLowering:
         """Gives the value of the reduction in each cell."""
         if (outer := self.context.nest.outer_reduction) is None:
             return self._innermost(tile, cells)
-        totals = self._declared("sum", Number(outer.dtype, 0), tile, cells, 1)
+        totals = self._declared("sum", self._splat(Number(outer.dtype, 0), tile), cells, 1)
         self._name_pointers(tile, cells)
         for block in self.context.tiles(INNER, list(map(TileLoop, outer.axes)), tile):
             for at, partial in self._innermost(block, cells).items():
@@ -62,12 +63,20 @@ class ReductionLowering:
                 self.code.add(Assign(total, self._accumulated(outer, cell, total)))
         return {at: total for at, (total,) in totals.items()}
 
+    def _splat(self, number: Number, tile: Tile) -> Expr:
+        value = Cell.of(self.context, tile, 0, 0, step=0).value(number)
+        return value if isinstance(value, Const) else self.code.let("start", value)
+
+    def _started(self, start: Element, tile: Tile, at: Position) -> list[Var]:
+        """A cell's accumulator, which starts at its bias."""
+        value = Cell.of(self.context, tile, *at).value(start)
+        accumulator = Var(value.type, "acc{}_{}".format(*at))
+        self.code.add(nodes.Declare((accumulator,), value))
+        return [accumulator]
+
     def _declared(
-        self, stem: str, number: Number, tile: Tile, cells: Sequence[Position], ways: int
+        self, stem: str, start: Expr, cells: Sequence[Position], ways: int
     ) -> dict[Position, list[Var]]:
-        """Accumulators that start at this number."""
-        start = Cell.of(self.context, tile, 0, 0, step=0).value(number)
-        start = start if isinstance(start, Const) else self.code.let("start", start)
         new = {
             (row, at): [Var(start.type, f"{stem}{row}_{at * ways + n}") for n in range(ways)]
             for row, at in cells
@@ -88,9 +97,16 @@ class ReductionLowering:
         if self.tiling.rows > 1 and not any(row for row, _ in cells):
             ways = max(ways, self.tiling.leftover_ways)
         start = Number(reduction.term.dtype, identity(reduction.function, reduction.term.dtype))
-        sums = self._declared("acc", start, tile, cells, ways)
+        if self.sums_across:
+            sums = self._declared("acc", Const(start.dtype, 0), cells, self.tiling.vector.lanes)
+        elif self.start:
+            sums = {at: self._started(self.start, tile, at) for at in cells}
+        else:
+            sums = self._declared("acc", self._splat(start, tile), cells, ways)
         if reduction.payload:
-            payloads = self._declared("arg", Number(reduction.dtype, 0), tile, cells, ways)
+            payloads = self._declared(
+                "arg", self._splat(Number(reduction.dtype, 0), tile), cells, ways
+            )
             for cell, own in payloads.items():
                 self.payloads.update(zip(sums[cell], own, strict=True))
         self._name_pointers(tile, cells)
@@ -133,20 +149,23 @@ class ReductionLowering:
 
     def _add_terms(self, case: Reduction, tile: Tile, sums: dict[Position, list[Var]]) -> None:
         """The loops of the reduction. Its steps go to a cell's accumulators in turn."""
-        context, tiling, last, ways = self.context, self.tiling, self.last, len(sums[0, 0])
-        outer = [TileLoop(axis) for axis in case.axes[:-1]]
+        context, tiling, last = self.context, self.tiling, self.last
+        ways = 1 if self.sums_across else len(sums[0, 0])
+        rows, vectors = (count + 1 for count in max(sums))
+        unrolling = tiling.unrollings.get((rows, vectors), Unrolling())
+        outer = [
+            TileLoop(axis, 1, tiling.terms_along(axis), is_unrolled=unrolling.is_whole)
+            for axis in case.axes[:-1]
+        ]
         test, unfiltered = filtered(case)
         steps: Iterator[Tile]
-        if tiling.slides:
-            taps = min(sizes.fixed(extent(last)), MAX_UNROLLED_TAPS)
-            steps = context.tiles(INNER, [*outer, TileLoop(last, taps)], tile)
-        elif test and not tiling.is_horizontal:
+        if test and not (tiling.is_horizontal or tiling.slides):
             blocks = context.tiles(INNER, [*outer, TileLoop(last, 1, _TESTED_AT_ONCE)], tile)
             case, steps = unfiltered, (x for block in blocks for x in self._passing(test, block))
         else:
-            depth = tiling.vector.lanes if tiling.is_horizontal else tiling.depth
-            is_remainder = len(sums) < tiling.rows * tiling.vectors  # and so runs seldom
-            runs = ways * (1 if is_remainder else context.plan.unrolling.steps)
+            depth, runs = tiling.terms_along(last), ways * unrolling.steps
+            if tiling.slides:
+                runs = min(-(-sizes.fixed(extent(last)) // depth), MAX_UNROLLED_TAPS)
             steps = context.tiles(INNER, [*outer, TileLoop(last, runs, depth)], tile)
         # Decoded weights come product by product, so that few are in registers at a time.
         decodes = context.nest.outer_reduction or tiling.word_dot
@@ -154,6 +173,9 @@ class ReductionLowering:
         for inner in steps:
             self._prefetch(len(inner[last]))
             updates = self._updates(inner, list(sums))
+            if self.sums_across:
+                self._add_across(case, inner, sums)
+                continue
             cells = [(Cell.of(context, inner, *at), sums[at[:2]][at[2] % ways]) for at in updates]
             for term, (cell, total) in itertools.product(terms, cells):
                 if case.payload:
@@ -161,6 +183,15 @@ class ReductionLowering:
                     self._holder(total).challenge(new, self._mask(cell))
                 else:
                     self.code.add(Assign(total, self._accumulated(term, cell, total)))
+
+    def _add_across(self, case: Reduction, tile: Tile, sums: dict[Position, list[Var]]) -> None:
+        """Each lane of a cell is a scalar. Its weights are loaded once for all the rows."""
+        assert self.tiling.dot is not None and self.tiling.along is not None
+        steps, lanes = range(len(tile[self.last])), range(self.tiling.vector.lanes)
+        for step, lane, at in itertools.product(steps, lanes, sums):
+            cell, total = Cell.of(self.context, tile, *at, step), sums[at][lane]
+            if lane < sizes.upper(tile[self.tiling.along][at[1]].length):
+                self.code.add(Assign(total, dots.added(self.tiling.dot, case, cell, total, lane)))
 
     def _holder(self, total: Var) -> Holder:
         return Holder(self.code, self.reduction.function, total, self.payloads[total])
@@ -215,14 +246,17 @@ class ReductionLowering:
         """Row, vector and step of each term, in an order that keeps few loads in registers."""
         updates = [(*cell, step) for step in range(len(tile[self.last])) for cell in cells]
         if self.tiling.slides:
-            updates.sort(key=lambda at: (at[1], at[0] * self.tiling.slides + at[2]))
+            depth = self.tiling.terms_along(self.last)
+            updates.sort(key=lambda at: (at[1], at[0] * self.tiling.slides + at[2] * depth))
         return updates
 
     def _accumulated(self, case: Reduction, cell: Cell, total: Expr) -> Expr:
         """`total` with the cell's term combined into it."""
         tiling, pairs = self.tiling, products(case)
         if tiling.dot:
-            return self._dot(tiling.dot, case, cell, total)
+            return dots.added(tiling.dot, case, cell, total)
+        if tiling.gathered and cell.terms == 2:
+            return dots.added_pair(tiling.gathered, case, cell, total)
         if tiling.word_dot and word_dots(case):
             operands = map(cell.value, case.term.parts)
             return Intrinsic(total.type, tiling.word_dot.helper, (*operands, total))
@@ -235,20 +269,11 @@ class ReductionLowering:
         combined = Op(total.type, case.function, (cell.value(case.term), total))
         return Op(total.type, "select", (mask, combined, total)) if mask else combined
 
-    def _dot(self, dot: Dot, case: Reduction, cell: Cell, total: Expr) -> Expr:
-        operands = dot_operands(case)
-        assert operands is not None
-        data, weights = map(cell.address, operands)
-        cell.look_ahead(operands[1])
-        lanes = self.tiling.vector.lanes * dot.depth
-        # Weights that are narrower than the data are widened as they are loaded.
-        wide = dot.data if dot.data.itemsize > dot.weights.itemsize else dot.weights
-        w = self.code.let("v", Intrinsic(VectorType(wide, lanes), dot.load, (weights,)))
-        x = self.code.let("v", Intrinsic(VectorType(dot.data, lanes), "splat_word", (data,)))
-        return Intrinsic(total.type, dot.helper, (x, w, total))
-
     def _total(self, accumulators: list[Var]) -> Expr:
         """Combines the accumulators of one cell, and their lanes if the tile is horizontal."""
+        if self.sums_across:
+            vector = VectorType(self.reduction.dtype, len(accumulators))
+            return self.code.let("v", Intrinsic(vector, "from_lanes", tuple(accumulators)))
         (total, *others), payloads = accumulators, self.payloads
         width = self.tiling.vector.lanes if self.tiling.is_horizontal else 1
 

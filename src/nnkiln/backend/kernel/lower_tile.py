@@ -51,7 +51,7 @@ def _with_unsigned_sum(plan: NestPlan) -> NestPlan:
         return element
 
     tiling = plan.tiling
-    if tiling.vector.lanes > 1 or tiling.dot:
+    if tiling.vector.lanes > 1 or tiling.dot or tiling.gathered or tiling.starts_at_bias:
         return plan
     nest = tiling.nest.rewritten(unsigned)
     pointers = dict(plan.pointers)
@@ -92,7 +92,10 @@ class _NestLowering:
         rows, vectors = (len(tile[axis]) if axis else 1 for axis in (tiling.across, tiling.columns))
         cells = list(itertools.product(range(rows), range(vectors)))
         self._warm(tile, vectors)
-        totals = ReductionLowering(context, reduction).lower(tile, cells) if reduction else {}
+        start = context.biased.args[1] if context.biased else None
+        totals = (
+            ReductionLowering(context, reduction, start).lower(tile, cells) if reduction else {}
+        )
         if (rows, vectors) in tiling.looped_epilogues:
             self._finish_by_rows(tile, totals, rows, vectors)
         else:

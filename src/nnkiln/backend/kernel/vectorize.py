@@ -53,6 +53,10 @@ class Cell:
     """The value of the nest's reduction at this cell, once that is known."""
     rows: tuple[int, int] = (0, 1)
     """The cell's row in its tile, and how many rows that has."""
+    vector: int = 0
+    """Its place among the vectors of that row."""
+    terms: Size = 1
+    """In a reduction, how many terms its step has."""
     _built: dict[tuple[Element, bool], Expr] = field(default_factory=dict, init=False)
 
     @staticmethod
@@ -73,10 +77,15 @@ class Cell:
         bindings = {axis: run.start for axis, run in runs.items()}
         if columns:
             panel = tile[columns][vector - vector % tiling.panel :][: tiling.panel]
-            bindings[PANEL_START], bindings[PANEL_WIDTH] = panel[0].start, len(panel) * width
+            bindings[PANEL_START] = panel[0].start
+            bindings[PANEL_WIDTH] = sizes.round_up(len(panel), tiling.interleaved) * width
         along = columns if step is None else tiling.along
         lanes = Lanes(along, width, runs[along].length) if along and width > 1 else None
-        return Cell(context, bindings, lanes, total, (row, len(tile[across]) if across else 1))
+        rows, terms = (
+            len(tile[across]) if across else 1,
+            runs[tiling.gathered or last].length if last else 1,
+        )
+        return Cell(context, bindings, lanes, total, (row, rows), vector, terms)
 
     def value(self, element: Element) -> Expr:
         """The element in the cell's own width."""
@@ -140,8 +149,12 @@ class Cell:
             at = self.address(access, lane * step - self.rows[0] % QUAD)
             yield at, self.context.index(QUAD * step), count
 
-    def address(self, access: Access, beyond: Size = 0) -> Address:
-        """Of what the access touches; in a vector, of its first lane. `beyond` is added to it."""
+    def address(self, access: Access, beyond: Size = 0, unit: int = 0) -> Address:
+        """Of what the access touches; in a vector, of its first lane. `beyond` is added to it.
+
+        `unit` is the bytes that the load counts its offset in, if not in its elements.
+        """
+        size = access.buffer.dtype.itemsize
         context, pointer = self.context, self.context.plan.pointers[access]
         base, offset = context.parameters[pointer.parameter], self._bound(pointer.offset) + beyond
         corner = sizes.separate(offset, context.inner)[1]
@@ -154,7 +167,20 @@ class Cell:
             type = PointerType(access.buffer.dtype, is_const=isinstance(access, Load))
             start = Address(type, base, context.index(corner))
             base, offset = context.code.let(f"{base.name}_", start), offset - corner
+        reach = context.tiling.vector.max_offset
+        if reach and self.lanes and access in context.nest.reduction_loads:
+            base, offset = self._anchored(base, offset, reach * (unit or size) // size)
         return nodes.address(base, context.index(offset))
+
+    def _anchored(self, base: Var, offset: Size, reach: int) -> tuple[Var, Size]:
+        """A pointer that the loads around an address share, and an offset within `reach` of it."""
+        assert isinstance(base.type, PointerType) and is_element(base.type.element)
+        spacing = reach // QUAD * QUAD * 2
+        near = (sizes.constant_term(offset) + spacing // 2) % spacing - spacing // 2
+        distance = self.context.index((offset - near) * base.type.element.itemsize)
+        anchor = Intrinsic(Builtin.ADDRESS, "nk_anchor", (cast(base, Builtin.ADDRESS), distance))
+        type = replace(base.type, is_restrict=False)
+        return self.context.code.let("near", cast(anchor, type)), near
 
     def look_ahead(self, load: Load[Buffer]) -> None:
         """Prefetches beyond a vector load, if the plan says so: once for all rows that share it."""
@@ -182,7 +208,7 @@ class Cell:
 
     def _named(self, element: Element, is_vector: bool, build: Callable[[Element], Expr]) -> Expr:
         """Builds each element once, and gives it a name if it is used again or is long."""
-        if isinstance(element, Reduction):
+        if isinstance(element, Reduction) or element is self.context.biased:
             assert self.total is not None
             return self.total
         if (element, is_vector) not in self._built:
@@ -208,7 +234,7 @@ class Cell:
             case Apply(dtype, "bitcast", (operand,)):  # C takes the bits of a variable
                 return Op(dtype, "bitcast", (self.context.code.let("t", self._scalar(operand)),))
         assert isinstance(element, Apply)
-        function, args = lanewise.simplified(element)
+        function, args = lanewise.saturation(element) or lanewise.simplified(element)
         return Op(element.dtype, function, tuple(map(self._scalar, args)))
 
     # A vector

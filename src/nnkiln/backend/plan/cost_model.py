@@ -8,6 +8,7 @@ time to bring data into the cache depends on the kernels around, and is added by
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -22,6 +23,7 @@ from nnkiln.backend.plan.tiling import (
     MAX_UNROLLED_TAPS,
     QUAD,
     Tiling,
+    Unrolling,
     cases,
     filtered,
     multiplies_halves,
@@ -72,6 +74,7 @@ class Cost(NamedTuple):
     cycles: float
     instructions: float
     looped_epilogues: frozenset[tuple[int, int]]
+    unrollings: Mapping[tuple[int, int], Unrolling] = {}
 
 
 class _TileCost(NamedTuple):
@@ -128,8 +131,8 @@ class CostModel:
         return steps * max(self.term_cycles, loading) * self._live_share(Shape())
 
     def price(self, shape: Shape) -> float:
-        cycles, instructions, _ = self.cost(shape)
-        return cycles + self.instruction_price * instructions
+        cost = self.cost(shape)
+        return cost.cycles + self.instruction_price * cost.instructions
 
     def cost(self, shape: Shape) -> Cost:
         _, across, _, _, slides = shape
@@ -161,10 +164,17 @@ class CostModel:
             found.append((count, full))
         return [*found, (1, -(-rest // width))]
 
+    def fits_registers(self, shape: Shape) -> bool:
+        """Beside the accumulators, registers hold the operands that all rows share."""
+        vectors, across, rows, _, slides = shape
+        shared = sum(read.in_lanes and across not in read.load.symbols for read in self.reads)
+        held = min(self.taps, MAX_UNROLLED_TAPS) if slides else vectors * shared * (rows > 1)
+        needed = rows * vectors * len(self.reduction.parts) + held + self.temporaries
+        return needed <= self.plain.vector.registers
+
     def ways_for(self, cells: int, slides: int) -> int:
         """How many accumulators each of so many cells needs to hide the latency of an addition."""
-        is_split = not (slides or self.plain.is_horizontal or self.machine.single_issue)
-        is_split = is_split and not self.nest.outer_reduction
+        is_split = not (slides or self.plain.is_horizontal or self.nest.outer_reduction)
         if not (is_split and self.nest.reduction and self.taps >= _MIN_SPLIT_TAPS):
             return 1
         return min(_MAX_WAYS, max(1, 2 * self.machine.latency // cells))
@@ -259,8 +269,6 @@ class CostModel:
             # Decoding fills the slots in which a plain product issues its broadcasts.
             is_embedded = vectors == 1 and self.plain.vector.embeds_broadcasts
             computing += rows * self.term_cycles * _BROADCAST_SHARE * (not is_embedded)
-        if machine.single_issue:
-            return computing + loading + self.vector_cycles
         chained = len(summands(self.reduction)) if self.nest.outer_reduction else 1
         waiting = (
             machine.latency * (chained + bool(self.is_paired or self.reduction.payload)) / ways

@@ -14,7 +14,6 @@ from nnkiln.backend.plan.roles import role
 from nnkiln.backend.plan.statements import Call, reads, writes
 from nnkiln.backend.plan.streams import Stream
 from nnkiln.backend.plan.tiling import Tiling
-from nnkiln.backend.plan.unrolling import Unrolling, choose_unrolling
 from nnkiln.backend.plan.versions import choose_versions
 from nnkiln.backend.plan.weights import (
     Packing,
@@ -71,7 +70,8 @@ class Pointer(NamedTuple):
 class NestPlan:
     tiling: Tiling
     order: LoopOrder
-    unrolling: Unrolling
+    keeps_loops: bool
+    """Whether the C compiler is told to unroll nothing of its own accord."""
     pointers: Mapping[Access, Pointer]
     lookahead: Mapping[Access, int]
     """Loads beside which the kernel prefetches, and how many bytes further on."""
@@ -104,17 +104,24 @@ class Binding(NamedTuple):
 
 
 class KernelTable:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(
+        self, target: Target, calls: Sequence[tuple[Call, int]], streams: Mapping[Call, Stream]
+    ) -> None:
+        """`calls` has each with how often a run makes it."""
+        self.target, self._repeats = target, dict(calls)
         self.kernels: dict[tuple[str, int, int], Kernel] = {}
+        self._bodies = {call: Body(call, streams.get(call)) for call, _ in calls}
         self._names: Counter[str] = Counter()
         self._written_in_parallel: set[Buffer] = set()
+        if target.machine.small_code:  # All the calls of a kernel pay for its flash together.
+            runs = Counter[str]()
+            for call, repeats in calls:
+                runs[self._bodies[call].signature] += repeats
+            self._repeats = {call: runs[body.signature] for call, body in self._bodies.items()}
 
-    def bind(
-        self, call: Call, name: str, thread_count: int, repeats: int, stream: Stream | None
-    ) -> Binding:
-        """`name`, and how often a run `repeats` the call, are for a kernel that is planned anew."""
-        body = Body(call, stream)
+    def bind(self, call: Call, name: str, thread_count: int) -> Binding:
+        """`name` is for a kernel that is planned anew."""
+        body, repeats = self._bodies.pop(call), self._repeats[call]
         if call.main and isinstance(call.main.op, ops.Update):
             thread_count = 1  # Its second nest overwrites parts of what its first has written.
         is_spread = not self._written_in_parallel.isdisjoint(reads(call)) and thread_count > 1
@@ -227,7 +234,7 @@ class Body:
             NestPlan(
                 tiling,
                 order,
-                choose_unrolling(tiling, target.machine),
+                target.machine.small_code,
                 pointers,
                 self._ahead(tiling),
                 guard,

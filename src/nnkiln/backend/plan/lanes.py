@@ -16,7 +16,7 @@ VECTOR_FUNCTIONS = {
         ("add", "sub", "mul", "neg", "abs", "min", "max", "eq", "ne", "lt", "le", "select")
     )
     | {"and", "or", "xor", "not", "shl", "shr", "mul_shr", "mul_high", "mul_add_high", "shr_round"}
-    | {"widen_bf16", "fill_exponent", "threefry"},
+    | {"mul_mantissa", "mul_high_word", "scale_down", "widen_bf16", "fill_exponent", "threefry"},
     BOOL: frozenset(("and", "or", "xor", "not", "min", "max", "ne", "select")),
 }
 """The functions of integer lanes and of masks. Float lanes have all, if only through libm."""

@@ -36,6 +36,8 @@ class TileLoop:
     width: int = 1
     shares: int = 1
     """Into how many the loop is split for threads. Share 0 also does the remainder."""
+    is_unrolled: bool = False
+    """Whether the C compiler is told to write out all its iterations."""
 
 
 class Prefetch(NamedTuple):
@@ -91,6 +93,12 @@ def _blocked(tiling: Tiling, machine: Machine) -> tuple[list[TileLoop], Prefetch
     if nest.reduction is None:
         inside = [loop for loop in others if _continues_lines(tiling, loop.axis)][-1:]
         return [*(loop for loop in others if loop not in inside), vectors, *inside], None
+
+    # With no cache to block for, the columns go outermost, so that their constants are loaded once.
+    # Vectors have too few registers to keep them, and a spilled one costs more than its load.
+    if machine.single_issue:
+        is_scalar = vectors.width == 1
+        return [vectors, *others, *rows] if is_scalar else [*others, *rows, vectors], None
 
     # The operand that all rows share, usually the weights, is cut into groups of panels. Each
     # group stays in the cache while all rows pass over it.

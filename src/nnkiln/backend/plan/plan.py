@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -37,13 +38,14 @@ from nnkiln.backend.plan.statements import (
     Repeat,
     RoutineCall,
     Statement,
-    flattened,
+    children,
 )
 from nnkiln.backend.plan.streams import mark_cold, streams
 from nnkiln.backend.plan.threads import parallel_loops
 from nnkiln.backend.plan.weights import Block, Packing, Weights
 from nnkiln.ir import ops
 from nnkiln.ir.elements import Load, Operand, extent
+from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
 from nnkiln.ir.sizes import Size, fixed, substitute, upper
 from nnkiln.ir.types import short_name
@@ -53,6 +55,9 @@ from nnkiln.targets import Target
 
 _CALLS_IN_CACHE, _MAX_CROWDING = 40, 3
 """Beyond so many calls the price of code rises with their number, up to this factor."""
+_USUAL_CODE_BYTES, _INSTRUCTION_BYTES = 10_000, 4
+_MIN_PRICE = 8
+"""An instruction has to save at least so many cycles, even where it is small beside the weights."""
 
 
 @dataclass(frozen=True)
@@ -130,11 +135,32 @@ def _grow_in_place(model: Model) -> Iterator[bool]:
         yield bool(state.growth and additions(graph, old, new, state.growth.axis) is not None)
 
 
-def _with_price_of_code(target: Target, calls: int) -> Target:
+def _repeated(statements: Iterable[Statement], repeats: int = 1) -> Iterator[tuple[Call, int]]:
+    """Each call, and how often a run makes it."""
+    for statement in statements:
+        if isinstance(statement, Call):
+            yield statement, repeats
+        trips = _trips(statement) if isinstance(statement, Repeat) else 1
+        yield from _repeated(children(statement), repeats * trips)
+
+
+def _trips(loop: Repeat) -> int:
+    """One, if a condition may end the loop."""
+    return 1 if loop.condition else upper(extent(loop.counter))
+
+
+def _with_price_of_code(target: Target, graph: Graph, calls: Sequence[tuple[Call, int]]) -> Target:
     """A long program overflows the instruction cache, and takes long to build, so each of its
-    instructions costs more. On a microcontroller they all cost flash."""
+    instructions costs more. On a microcontroller they cost flash: the model may grow by 1% where
+    that saves 1% of its time."""
     machine = target.machine
-    crowding = 1 if machine.small_code else min(max(calls / _CALLS_IN_CACHE, 1), _MAX_CROWDING)
+    if machine.small_code:
+        stored = (node.op.data.nbytes for node in graph.nodes if isinstance(node.op, ops.Constant))
+        instructions = (sum(stored) + _USUAL_CODE_BYTES) / _INSTRUCTION_BYTES
+        cycles = sum(call.macs * repeats for call, repeats in calls) / target.lanes
+        price = max(cycles / instructions, _MIN_PRICE)
+        return target.with_machine(fetch_cycles=price, instructions_a_percent=math.inf)
+    crowding = min(max(len(calls) / _CALLS_IN_CACHE, 1), _MAX_CROWDING)
     return target.with_machine(
         fetch_cycles=machine.fetch_cycles * crowding**2,
         instructions_a_percent=machine.instructions_a_percent / crowding,
@@ -167,8 +193,9 @@ class Planner:
         self.memory = plan_memory(self.statements, self.states, weights.alignment, parallel)
         mark_cold(self.statements, family[0].machine)
         self.streams = dict(streams(self.statements, family[0].machine))
-        self.calls = [step for step in flattened(self.statements) if isinstance(step, Call)]
-        self.table = KernelTable(_with_price_of_code(family[0], len(self.calls)))
+        calls = list(_repeated(self.statements))
+        self.calls = [call for call, _ in calls]
+        self.table = KernelTable(_with_price_of_code(family[0], graph, calls), calls, self.streams)
         self.steps: list[Step] = []
 
     def plan(self) -> Plan:
@@ -220,16 +247,14 @@ class Planner:
         assert isinstance(statement, Repeat)
         shares = self.shares.get(statement, 1)
         goes_on = self._at(statement.condition) if statement.condition else None
-        trips = 1 if goes_on else upper(extent(statement.counter))
-        body = self._actions(statement.body, repeats * trips, threads if shares == 1 else 1)
+        repeats *= _trips(statement)
+        body = self._actions(statement.body, repeats, threads if shares == 1 else 1)
         return Iteration(statement.counter, goes_on, body, shares)
 
     def _kernel_call(self, call: Call, repeats: int, threads: int) -> Launch:
         kinds = self.model.layer_kinds
         name = summary.kernel_name(call, kinds)
-        kernel, buffers, sizes = self.table.bind(
-            call, name, threads, repeats, self.streams.get(call)
-        )
+        kernel, buffers, sizes = self.table.bind(call, name, threads)
         pointers, blocks, given = [], list[Block](), tuple(symbol.size for symbol in sizes)
         for parameter in kernel.parameters:
             (buffer, offset), start = buffers[parameter.buffer], 0

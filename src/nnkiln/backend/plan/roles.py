@@ -13,7 +13,8 @@ _OF_WEIGHTS: dict[str, tuple[str, ...]] = {
     "min": ("high", "high"),
     "max": ("low", "low"),
     "select": ("mask", "constant", "constant"),
-    "mul_high": ("multiplier", "multiplier"),
+    **dict.fromkeys(("mul_high", "mul_mantissa", "mul_high_word"), ("multiplier", "multiplier")),
+    "scale_down": ("constant", "exponent", "zero_point"),
     "mul_shr": ("multiplier", "multiplier", "shift"),
     "mul_add_high": ("multiplier", "multiplier", "bias_low", "bias_high"),
 }

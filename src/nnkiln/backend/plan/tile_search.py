@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 
 from nnkiln.backend.plan.cost_model import CostModel, Shape, lane_stride
+from nnkiln.backend.plan.instruction_count import InstructionCount
 from nnkiln.backend.plan.lanes import LANE_TYPES
 from nnkiln.backend.plan.loop_nest import LoopNest, Space
 from nnkiln.backend.plan.tiling import (
@@ -20,6 +21,8 @@ from nnkiln.backend.plan.tiling import (
     MAX_UNROLLED_TAPS,
     Tiling,
     dot_operands,
+    multiplies_halves,
+    offset_of_sum,
     rows_together,
     word_dots,
 )
@@ -27,7 +30,7 @@ from nnkiln.backend.plan.weights import can_pack, shared_by_columns
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import extent, lookups
 from nnkiln.ir.sizes import Size, Symbol, lower, upper
-from nnkiln.ir.types import BOOL, F32
+from nnkiln.ir.types import BOOL, F32, I32
 from nnkiln.targets import Dot, Target, Vector
 
 _MAX_VECTORS, _MAX_HORIZONTAL_VECTORS = 8, 4
@@ -57,7 +60,31 @@ def plain_tilings(nest: LoopNest, target: Target) -> Iterator[Tiling]:
     """A tile of one cell for each way to vectorise the nest, likeliest first."""
     for vector, variant in itertools.product(target.isa.vectors, list(_variants(nest))):
         for along in _lane_axes(variant, vector):
-            yield Tiling(variant, vector, along, dot=_dot(variant, vector, along))
+            plain, dot = Tiling(variant, vector, along), _dot(variant, vector, along)
+            if target.machine.single_issue and not plain.is_horizontal:
+                plain = replace(plain, starts_at_bias=offset_of_sum(variant) is not None)
+            best = replace(plain, dot=dot)
+            if dot and dot.scalar_sums:
+                best = replace(best, starts_at_bias=False)
+                yield plain  # A short run of terms would leave most of the instruction idle.
+            yield best
+            yield from (replace(best, gathered=axis) for axis in _gathering_axes(best))
+
+
+def _gathering_axes(plain: Tiling) -> Sequence[Symbol]:
+    """Those along which a dot product could take terms that are not neighbours in memory."""
+    reduction, dot = plain.nest.reduction, plain.dot
+    if reduction is None or plain.nest.outer_reduction or reduction.dtype != I32:
+        return ()
+    if not all(isinstance(extent(axis), int) for axis in reduction.axes):
+        return ()
+    if dot is None:
+        has_pairs = plain.vector.lanes == 1 and multiplies_halves(reduction, plain.vector)
+        return reduction.axes[-2:] if has_pairs else ()
+    is_short = dot.data.itemsize == 1 and 2 * plain.length(reduction.axes[-1]) <= dot.depth
+    loads, rows = plain.nest.reduction_loads, reduction.axes[-2:-1]
+    is_regular = all(sizes.stride(load.address, axis) for load in loads for axis in rows)
+    return rows if dot.scalar_sums and is_short and is_regular else ()
 
 
 def cheapest(
@@ -72,6 +99,7 @@ def cheapest(
     Each sample gives a length to the dynamic axes. With `panel`, the weights are packed already.
     """
     machine, best, least = target.machine, None, math.inf
+    model_of = InstructionCount if machine.single_issue else CostModel
     plains = [replace(plain, assumed=samples[0]) for plain in plains]
     for plain in [x for x in plains if _streams_whole_vectors(x, target)] or plains:
         sampled = [replace(plain, assumed=sample) for sample in samples]
@@ -79,7 +107,7 @@ def cheapest(
         at_peak = works[0] / target.lanes * machine.cycles[target.lanes]
         price = machine.fetch_cycles / max(repeats, 1)
         price += at_peak / 100 / machine.instructions_a_percent
-        models = [CostModel(tiling, machine, price) for tiling in sampled]
+        models = [model_of(tiling, machine, price) for tiling in sampled]
         weighted = list(zip(models, works, strict=True))
         if sum(model.lower_bound / work for model, work in weighted) >= least:
             continue
@@ -88,11 +116,8 @@ def cheapest(
                 best, least = (models[0], shape), total
     assert best is not None
     (model, shape), panels = best, best[1].vectors // (panel or best[1].vectors)
-    cycles, instructions, looped = model.cost(shape)
-    found = replace(model.plain, **shape._asdict(), leftover_ways=model.leftover_ways(shape))
-    return replace(
-        found, panels=panels, looped_epilogues=looped, cycles=cycles, instructions=instructions
-    )
+    found = replace(model.plain, **shape._asdict(), **model.cost(shape)._asdict())
+    return replace(found, panels=panels, leftover_ways=model.leftover_ways(shape))
 
 
 def _streams_whole_vectors(plain: Tiling, target: Target) -> bool:
@@ -157,7 +182,8 @@ def _dot(nest: LoopNest, vector: Vector, along: Symbol | None) -> Dot | None:
     fitting = (
         dot
         for dot in vector.dots
-        if (dot.data, dot.weights) == (data.dtype, weights.dtype) and extent(last) % dot.depth == 0
+        if (dot.data, dot.weights) == (data.dtype, weights.dtype)
+        if extent(last) % dot.depth == 0 or (dot.takes_remainder and is_packable)
         if dot.is_bfloat16 == (nest.reduction.dtype == F32)
         if is_packable or (is_packed and weights.buffer.is_in_panels and depth == dot.depth)
         if weights.buffer.has_small_weights or not dot.needs_small_weights
@@ -180,21 +206,10 @@ def _shapes(model: CostModel, panel: int | None) -> Iterator[Shape]:
     counts = _panel_counts(model, panel) if panel else _vector_counts(model)
     for across in others[:-3:-1] or [None]:
         slides = 0 if model.reduction.payload else _slides(model, across)
-        shared = sum(read.in_lanes and across not in read.load.symbols for read in model.reads)
         for rows, vectors in itertools.product(_row_counts(plain, across), counts):
-            # Beside the accumulators, registers hold the operands that all rows share.
-            cells, held = (
-                rows * vectors,
-                min(model.taps, MAX_UNROLLED_TAPS) if slides else vectors * shared * (rows > 1),
-            )
-            if (
-                cells * len(model.reduction.parts) + held + model.temporaries
-                > plain.vector.registers
-                and cells > counts[0]
-            ):
-                continue
-            ways = model.ways_for(cells, slides)
-            yield from (Shape(vectors, across, rows, count, slides) for count in {1, ways})
+            shape, cells = Shape(vectors, across, rows, 1, slides), rows * vectors
+            if cells == counts[0] or model.fits_registers(shape):
+                yield from (shape._replace(ways=n) for n in {1, model.ways_for(cells, slides)})
 
 
 def _row_counts(plain: Tiling, across: Symbol | None) -> range:
@@ -226,10 +241,9 @@ def _vector_counts(model: CostModel) -> range:
     needed = max(-(-plain.length(plain.along) // plain.vector.lanes), 1) if plain.along else 1
     if model.is_paired:  # Each operand has to go from memory straight to its one use.
         return range(1, 2)
-    if model.machine.small_code:  # With one width, all kernels of a layer share its packed weights.
-        return range(min(needed, 2), min(needed, 2) + 1)
     most = _MAX_HORIZONTAL_VECTORS if plain.is_horizontal else _MAX_VECTORS
-    return range(1, min(needed, most) + 1)
+    step = plain.interleaved
+    return range(step, min(needed, most) + step, step)
 
 
 def _slides(model: CostModel, across: Symbol | None) -> int:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,8 +12,8 @@ import numpy as np
 
 from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Store
 from nnkiln.ir.elements import Apply, Element, Load, Number, Reduction, extent
-from nnkiln.ir.sizes import Size, Symbol, at_most, fixed, stride, symbols_in, upper
-from nnkiln.ir.types import F32, I16
+from nnkiln.ir.sizes import Size, Symbol, at_most, fixed, round_up, stride, symbols_in, upper
+from nnkiln.ir.types import F32, I16, I32
 from nnkiln.targets import Dot, Vector
 
 
@@ -25,6 +25,15 @@ class Limit(NamedTuple):
     axis: Symbol
     slope: int
     formula: Size
+
+
+class Unrolling(NamedTuple):
+    """How much of a tile's reduction is written out."""
+
+    steps: int = 1
+    """How many steps one iteration of the innermost loop makes, for each accumulator of a cell."""
+    is_whole: bool = False
+    """Whether the loops around that one are unrolled too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +62,20 @@ class Tiling:
     """
     dot: Dot | None = None
     """The dot-product instruction that makes the terms, if one does."""
+    gathered: Symbol | None = None
+    """An axis of the reduction along which a dot product takes several terms at once, although
+    they are not neighbours in memory. They are put together as they are loaded: two taps of a
+    depthwise filter in one register or, with `dot`, a window's short rows in one vector."""
+    starts_at_bias: bool = False
+    """Whether the accumulators start at what `offset_of_sum` adds, which saves that addition."""
     assumed: Callable[[Size], int] = upper
     """The length that a dynamic axis is planned for. The code is right for any."""
     panels: int = 1
     """How many panels of packed weights the tile is wide."""
     looped_epilogues: frozenset[tuple[int, int]] = frozenset()
     """The tiles, as (rows, vectors), in which one copy of the epilogue serves all rows."""
+    unrollings: Mapping[tuple[int, int], Unrolling] = field(default_factory=dict)
+    """For the tiles, named in the same way, that unroll their reduction."""
     cycles: float = 0
     """What the cost model expects the whole nest to take, with its data in the cache."""
     instructions: float = 0
@@ -77,6 +94,8 @@ class Tiling:
         """Those by which a tile can shorten its loops. An unrolled window keeps all its taps."""
         reduction, found = self.nest.reduction, []
         if reduction is None:
+            return []
+        if self.gathered:
             return []
         is_unrolled = self.dot or (
             self.slides and self.length(reduction.axes[-1]) <= MAX_UNROLLED_TAPS
@@ -130,8 +149,25 @@ class Tiling:
         """How many terms one instruction adds to each lane."""
         return self.dot.depth if self.dot else 1
 
+    def terms_along(self, axis: Symbol) -> int:
+        """How many terms one step takes along an axis of the reduction."""
+        last = self.nest.reduction_axes[-1]
+        if self.gathered and self.dot:
+            row = round_up(self.length(last), WORD_BYTES)
+            return {last: row, self.gathered: self.depth // row}.get(axis, 1)
+        if self.gathered:
+            return 2 if axis is self.gathered else 1
+        return 1 if axis is not last else self.vector.lanes if self.is_horizontal else self.depth
+
+    @property
+    def interleaved(self) -> int:
+        """How many columns share a load of weights. A tile is a multiple of so many wide."""
+        return self.dot.interleaved if self.dot else 1
+
 
 MAX_ROWS = 16
+WORD_BYTES = 4
+_INT_SUM = ("add", I32)
 _MAX_STREAMED_USES = 8
 MAX_UNROLLED_TAPS = 7
 """A longer window slides in parts of so many taps."""
@@ -224,6 +260,18 @@ def dot_operands(reduction: Reduction) -> tuple[Load[Buffer], Load[Buffer]] | No
         case [(Apply(_, first, (Load() as data,)), Apply(_, second, (Load() as weights,)))]:
             if first == second == ("widen_bf16" if reduction.dtype == F32 else "cast"):
                 return data, weights
+    return None
+
+
+def offset_of_sum(nest: LoopNest) -> Apply | None:
+    """The addition of a bias to the nest's sum of integers, if nothing else reads that sum."""
+    reduction = nest.reduction
+    if not reduction or nest.outer_reduction or (reduction.function, reduction.dtype) != _INT_SUM:
+        return None
+    users = [x for x in nest.elements if reduction in x.parts]
+    match users:
+        case [Apply(_, "add", (first, bias)) as user] if first is reduction and not bias.reduction:
+            return None if any(store.value is reduction for store in nest.stores) else user
     return None
 
 

@@ -29,7 +29,8 @@ A panel is the weights of one tile's columns. The last one may be narrower than 
 
 @dataclass(frozen=True)
 class Packing:
-    """The layout `[outer, panel, inner, column, depth]`, with zeros up to whole vectors of columns.
+    """The layout `[outer, panel, inner, column, depth]`, with zeros up to whole vectors of columns
+    and up to a whole `depth`.
 
     `outer`, `inner` and `columns` give axes of the unpacked weights, each as (extent, stride).
     The inner ones are those of the reduction.
@@ -41,26 +42,42 @@ class Packing:
     panel: int
     """How many columns a whole panel has."""
     lanes: int
-    depth: int
-    """How many neighbours along the last inner axis share a lane, for a dot-product instruction."""
+    steps: tuple[int, ...] = ()
+    """For a dot-product instruction, how many neighbours along each of the last inner axes share a
+    lane. Together they are its `depth`."""
+    interleaved: int = 1
+    """How many columns take turns within their `depth`: 2 gives `a0 b0 a1 b1` for `a0 a1 b0 b1`."""
+
+    @property
+    def padded_inner(self) -> list[int]:
+        steps = [*[1] * len(self.inner), *self.steps][len(self.steps) :]
+        return [round_up(size, step) for (size, _), step in zip(self.inner, steps, strict=True)]
+
+    @property
+    def depth(self) -> int:
+        return math.prod(self.steps)
 
     @property
     def size(self) -> int:
-        return _count(self.outer) * _count(self.inner) * round_up(self.columns[0], self.lanes)
+        columns = round_up(self.columns[0], self.lanes * self.interleaved)
+        return _count(self.outer) * math.prod(self.padded_inner) * columns
 
     def pack(self, data: Array, start: int) -> Array:
         flat = np.ascontiguousarray(data).reshape(-1)[start:]
         extents, strides = zip(*self.outer, *self.inner, self.columns, strict=True)
         seen = np.lib.stride_tricks.as_strided(flat, extents, [s * flat.itemsize for s in strides])
-        outer, rows = _count(self.outer), _count(self.inner) // self.depth
+        padded = (*extents[: len(self.outer)], *self.padded_inner, extents[-1])
+        if padded != extents:
+            seen = np.pad(seen, [(0, new - old) for new, old in zip(padded, extents, strict=True)])
+        outer, rows = _count(self.outer), math.prod(self.padded_inner) // self.depth
         table = seen.reshape(outer, rows, self.depth, -1).swapaxes(2, 3)
         packed = np.zeros((outer, self.size // outer), data.dtype)
         for first in range(0, self.columns[0], self.panel):
             part = table[:, :, first : first + self.panel]
-            width = round_up(part.shape[2], self.lanes)
+            width = round_up(part.shape[2], self.lanes * self.interleaved)
             panel = packed[:, first * rows * self.depth :][:, : width * rows * self.depth]
             panel.reshape(outer, rows, width, self.depth)[:, :, : part.shape[2]] = part
-        return packed.reshape(-1)
+        return packed.reshape(-1, self.interleaved, self.depth).swapaxes(1, 2).reshape(-1)
 
 
 def _count(axes: tuple[tuple[int, int], ...]) -> int:
@@ -97,12 +114,15 @@ def packed(load: Load[Buffer], tiling: Tiling) -> tuple[Packing, Size]:
 
     spans = tuple(map(described, outer)), tuple(map(described, inner))
     if along is None:
-        return Packing(*spans, (1, 0), 1, 1, 1), position(outer + inner)
-    packing = Packing(*spans, described(along), tiling.panel * lanes, lanes, tiling.depth)
+        return Packing(*spans, (1, 0), 1, 1), position(outer + inner)
+    steps = tuple(map(tiling.terms_along, inner)) if tiling.dot else ()
+    packing = Packing(
+        *spans, described(along), tiling.panel * lanes, lanes, steps, tiling.interleaved
+    )
     address = (
         position(outer) * (packing.size // _count(packing.outer))
-        + PANEL_START.size * _count(packing.inner)
-        + position(inner) * PANEL_WIDTH.size
+        + PANEL_START.size * math.prod(packing.padded_inner)
+        + sizes.flatten([axis.size for axis in inner], packing.padded_inner) * PANEL_WIDTH.size
         + (along.size - PANEL_START.size) * tiling.depth
     )
     return packing, address
@@ -130,7 +150,7 @@ def in_shared_layout(load: Access, tiling: Tiling, lanes: int) -> tuple[Packing,
     first: Size = column // panel * panel
     if shared_by_columns(load, tiling) and tiling.panel * tiling.vector.lanes == panel:
         first, together = PANEL_START.size, tiling.depth
-    packing = Packing((), ((depth, 1),), (columns, depth), panel, panel, together)
+    packing = Packing((), ((depth, 1),), (columns, depth), panel, panel, (together,))
     return packing, first * depth + row * panel + (column - first) * together
 
 

@@ -23,6 +23,8 @@ from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.passes.tiling.tile_and_fuse import grown
 from nnkiln.targets import Target
 
+_WORD = 4
+
 
 class _Channels(NamedTuple):
     """For each channel of a tensor, whether it is the same number everywhere, and which."""
@@ -32,7 +34,8 @@ class _Channels(NamedTuple):
 
 
 def remove_channels(target: Target) -> Rule:
-    multiple = max(target.lanes, *(dot.depth for dot in target.isa.vectors[0].dots), 1)
+    # Even a dot product that takes any depth loads its data faster from aligned words.
+    multiple = max(target.lanes, *(min(x.depth, _WORD) for x in target.isa.vectors[0].dots), 1)
 
     def remove_channels(value: Value, uses: Uses) -> Value | None:
         if (weights := _dense_weights(value)) is None:

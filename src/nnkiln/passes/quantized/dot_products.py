@@ -103,7 +103,9 @@ def fit_products(target: Target, options: CodeOptions = DEFAULT) -> Rule:
         correction = tensor.reduce("add", w.astype(I32), axes, keep=True) * offset
         if centres is not None:
             correction = correction + _sums_of_data(value, x) * centres
-        return (_deepened(sums, dot.depth) if dot else sums) + correction
+        return (
+            _deepened(sums, dot.depth) if dot and not dot.takes_remainder else sums
+        ) + correction
 
     return fit_products
 
@@ -170,7 +172,7 @@ def _best_dot(
         if _can_recode(source, dot.data) and w.dtype.itemsize <= dot.weights.itemsize
         if is_small or not dot.needs_small_weights
     ]
-    narrowest = min(usable, key=lambda dot: dot.weights.itemsize, default=None)
+    narrowest = min(usable, key=lambda x: (x.weights.itemsize, x.data.itemsize), default=None)
     # Weights that are widened ahead of time save an instruction for each load, at twice the size.
     # Matrices are most of a language model, so they get that only where speed is all that counts.
     is_bulk = isinstance(product.op, ops.MatMul) and w.type.max_size >= _MIN_LARGE_WEIGHTS

@@ -17,6 +17,16 @@ ptrdiff_t size_div(ptrdiff_t a, ptrdiff_t b)
     return b <= 0 ? a : a >= 0 ? a / b : -((b - 1 - a) / b);
 }
 
+/* An address that gcc cannot see through, so that it reaches the neighbours from this one. */
+uintptr_t nk_anchor(uintptr_t address, ptrdiff_t offset)
+{
+    address += (uintptr_t)offset;
+#if defined(__GNUC__) && !defined(__clang__)
+    __asm__("" : "+r"(address));
+#endif
+    return address;
+}
+
 /* ---- Work stealing. `taken` has a counter for each thread, 16 ints (a cache line) apart. ---- */
 
 void nk_reset_shares(int *taken, int threads)
@@ -308,6 +318,34 @@ int32_t i32_mul_add_high(int32_t a, int32_t b, int32_t low, int32_t high)
     return i32_add((int32_t)(((int64_t)a * b + (uint32_t)low) >> 32), high);
 }
 
+/* a * b / 2^31, rounded, for b from 2^30 on. */
+int32_t i32_mul_mantissa(int32_t a, int32_t b)
+{
+    return i32_mul_shr31(a, b);
+}
+
+int32_t i32_mul_high_word(int32_t a, int32_t b)
+{
+    return i32_mul_add_high(a, b, 0, 0);
+}
+
+/* For b in 0..31. */
+int32_t i32_shr_in_range(int32_t a, int32_t b)
+{
+    return a >> (b & 31);
+}
+
+/* a * 2^exponent + c, with ties upward, for an exponent in -31..-1. It rounds by a last bit. */
+int32_t i32_scale_down(int32_t a, int32_t exponent, int32_t c)
+{
+    return i32_add(i32_shr_in_range(a, ~exponent), i32_add(c, c) + 1) >> 1;
+}
+
+int32_t i32_saturate_NARROW(int32_t a)
+{
+    return i32_min(i32_max(a, NARROW_MIN), NARROW_MAX);
+}
+
 /* a / 2^b, with ties away from zero. */
 int32_t i32_shr_round(int32_t a, int32_t b)
 {
@@ -342,12 +380,25 @@ int32_t i32_clz(int32_t a)
     return zeros;
 }
 
-/* ---- Dot products in one register, which a target defines if it has them ---- */
+/* ---- Dot products in one register. A target that has them defines the prototypes. ---- */
 
-int32_t i32_splat_word(const void *p);
+int32_t i32_splat_word(const void *p)
+{
+    return i32_from_bits(p);
+}
+
+/* The first n bytes of a word, 1 to 3. The others are 0. */
+int32_t i32_splat_word_first(const void *p, int n)
+{
+    const uint8_t *bytes = (const uint8_t *)p;
+    return n == 1 ? bytes[0] : u16_from_bits(p) | (n == 3 ? (int32_t)bytes[2] << 16 : 0);
+}
+
 int32_t i32_load_words(const void *p);
-/* Two int8, each widened to int16. */
-int32_t i32_load_pairs(const void *p);
+/* Two numbers as the int16 halves of a word. */
+int32_t i32_pair(int32_t a, int32_t b);
+/* Bytes number `first` and `first` + 2, each widened to int16. */
+int32_t i32_widen_pair(int32_t a, int first);
 /* c plus the two products of the int16 halves. */
 int32_t i32_dot2(int32_t a, int32_t b, int32_t c);
 /* c plus the four products of the bytes. */

@@ -87,6 +87,15 @@ i32xN i32xN_dot2(i32xN a, i32xN b, i32xN c);
 i32xN i32xN_dot4(i32xN a, i32xN b, i32xN c);
 /* The same for unsigned a, and b within -64..64. */
 i32xN i32xN_dot4_small(i32xN a, i32xN b, i32xN c);
+/* c plus the products of all the bytes. */
+int32_t i32xN_dot_bytes(i32xN a, i32xN b, int32_t c);
+/* c plus the products of all the int16 halves. */
+int32_t i32xN_dot_halves(i32xN a, i32xN b, int32_t c);
+/* For an address that is a multiple of 4. */
+i32xN i32xN_load_aligned(const void *p);
+/* The first n bytes of a vector. The others are 0. */
+i32xN i32xN_load_words_first(const void *p, int n);
+i32xN i32xN_from_lanes(int32_t a, int32_t b, int32_t c, int32_t d);
 /* c plus the two products of each lane's bfloat16 halves. */
 f32xN f32xN_dot2(i32xN a, i32xN b, f32xN c);
 
@@ -424,6 +433,24 @@ i32xN i32xN_mul_high(i32xN a, i32xN b)
 {
     const i32xN high = i32xN_mul_shr31(a, b);
     return i32xN_select(i32xN_eq(high, i32xN_splat(INT32_MIN)), i32xN_splat(INT32_MAX), high);
+}
+
+/* a * b / 2^31, rounded, for b from 2^30 on. */
+i32xN i32xN_mul_mantissa(i32xN a, i32xN b)
+{
+    return i32xN_mul_shr31(a, b);
+}
+
+i32xN i32xN_mul_high_word(i32xN a, i32xN b)
+{
+    return i32xN_mul_add_high(a, b, i32xN_splat(0), i32xN_splat(0));
+}
+
+/* a * 2^exponent + c, with ties upward, for an exponent in -31..-1. */
+i32xN i32xN_scale_down(i32xN a, i32xN exponent, i32xN c)
+{
+    const i32xN one = i32xN_splat(1);
+    return i32xN_add(i32xN_shr(i32xN_add(i32xN_shr(a, i32xN_not(exponent)), one), one), c);
 }
 
 /* a / 2^b, with ties away from zero. */

@@ -1,0 +1,207 @@
+"""The cost model of a microcontroller, where a kernel takes as long as it has instructions.
+
+Nothing overlaps there, so widening an operand, counting a loop and reaching a far address all show.
+Each tile also gets the unrolling whose saving is worth its flash.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+from nnkiln.backend.plan.cost_model import Cost, CostModel, Read, Shape
+from nnkiln.backend.plan.tiling import MAX_UNROLLED_TAPS, Tiling, Unrolling, dot_operands
+from nnkiln.backend.plan.weights import can_pack
+from nnkiln.ir import sizes
+from nnkiln.ir.elements import Apply, Element, Load, extent, walk
+from nnkiln.ir.sizes import Symbol
+from nnkiln.targets import Machine
+
+_INNER_LOOP, _OUTER_LOOP = 4, 8
+"""The instructions of an iteration. Only the innermost loop keeps its counter in a register."""
+_TILE = 8
+"""Those that find a tile's operands."""
+_DIVISION = 5
+"""Those that find a row whose address has no constant stride."""
+_MAX_STEPS = 32
+_MAX_UNROLLED_LOOP = 16
+
+
+class InstructionCount(CostModel):
+    def __init__(self, plain: Tiling, machine: Machine, instruction_price: float = 0) -> None:
+        super().__init__(plain, machine, instruction_price)
+        self.dot = plain.dot
+        self._epilogue = cache(self._epilogue_parts)
+
+    @property
+    def lower_bound(self) -> float:
+        return 0 if self.nest.reduction else super().lower_bound
+
+    def ways_for(self, cells: int, slides: int) -> int:
+        return 1
+
+    def fits_registers(self, shape: Shape) -> bool:
+        vectors, across, rows, _, slides = shape
+        cells = rows * vectors
+        if self.dot and self.dot.scalar_sums:
+            return cells * self.lanes <= self.dot.scalar_sums
+        if self.dot:  # With one row, the weights of one load at a time are in registers.
+            held = (vectors if rows > 1 else self.dot.interleaved) * self.dot.parts
+            needed = cells + held + self.dot.parts
+        elif self.plain.gathered:
+            needed = cells + (self._window_steps if slides else 1) + 2
+        else:
+            return super().fits_registers(shape) and not self._far_pointers(across, rows)
+        return needed + self._far_pointers(across, rows) <= self.plain.vector.registers
+
+    def _far_pointers(self, across: Symbol | None, rows: int) -> int:
+        """How many more pointers it takes to reach all the rows."""
+        reach = self.plain.vector.max_offset
+        if across is None or reach is None or self.lanes > 1:
+            return 0
+        steps = (
+            sizes.upper(sizes.stride(read.load.address, across) or 0) * read.load.dtype.itemsize
+            for read in self.reads
+        )
+        return sum(min(abs(step) * (rows - 1) // reach, rows - 1) for step in steps)
+
+    def cost(self, shape: Shape) -> Cost:
+        if not self.nest.reduction or self.plain.is_horizontal or self.nest.outer_reduction:
+            return super().cost(shape)
+        across, price = shape.across, self.instruction_price
+        outer = math.prod(self.lengths[x] for x in self.nest.axes if x not in (across, self.along))
+        cycles, instructions, looped, unrollings = 0.0, 0.0, set(), {}
+        for rows, down in self._sizes(across, shape.rows, 1):
+            for vectors, over in self._sizes(self.plain.columns, shape.vectors, self.lanes):
+                tile = shape._replace(vectors=vectors or 1, rows=rows)
+                count, key = outer * down * over, (rows, tile.vectors)
+                sums = ((*self._summing(tile, way), way) for way in self._unrollings(tile))
+                run, length, unrollings[key] = min(sums, key=lambda x: count * x[0] + price * x[1])
+                shared, own = (tile.vectors * part for part in self._epilogue(across))
+                own += _DIVISION * (across in self.irregular_axes)
+                looping = 2 * tile.vectors + _INNER_LOOP
+                is_looped = count * rows * looping < price * ((rows - 1) * own - rows * looping)
+                looped |= {key} if is_looped else set()
+                cycles += count * (run + shared + rows * (own + is_looped * looping) + _TILE)
+                instructions += length + shared + _TILE + _OUTER_LOOP
+                instructions += own + rows * looping if is_looped else rows * own
+        return Cost(cycles, instructions, frozenset(looped), unrollings)
+
+    def _unrollings(self, shape: Shape) -> Iterator[Unrolling]:
+        *outer, last = self.nest.reduction_axes
+        if not all(isinstance(extent(axis), int) for axis in (*outer, last)):
+            yield Unrolling(self._window_steps if shape.slides else 1)
+            return
+        total = self._steps(last)
+        counts = {min(total, 1 << n) for n in range(_MAX_STEPS.bit_length())}
+        counts |= {n for n in range(1, _MAX_STEPS) if total % n == 0}
+        counts = {self._window_steps} if shape.slides else counts - {0}
+        yield from map(Unrolling, sorted(counts) or [1])
+        if total in counts and outer and max(map(self._steps, outer)) <= _MAX_UNROLLED_LOOP:
+            yield Unrolling(total, is_whole=True)
+
+    def _summing(self, shape: Shape, unrolling: Unrolling) -> tuple[float, float]:
+        """The instructions that a tile's reduction runs, and those that it is written in."""
+        *outer, last = self.nest.reduction_axes
+        trips, rest = divmod(self._steps(last), unrolling.steps)
+        body, tail = self._run(shape, unrolling.steps), self._run(shape, rest)
+        loop = _INNER_LOOP * (trips > 1)
+        run, length = trips * (body + loop) + tail, body + loop + tail
+        for axis in reversed(outer):
+            steps = self._steps(axis)
+            if unrolling.is_whole or steps == 1:
+                run, length = run * steps, length * steps
+            else:
+                overhead, loop = _OUTER_LOOP if loop else _INNER_LOOP, _INNER_LOOP
+                run, length = (run + overhead) * steps, length + overhead
+        if (pairs := self.plain.gathered) and not self.dot and self.lengths[pairs] % 2:
+            run -= self._unpaired_saving(shape) * self.steps / self.lengths[pairs]
+        start = shape.rows * shape.vectors * (self.lanes if self._sums_across else 1)
+        return run + start, length + start
+
+    def _run(self, shape: Shape, steps: int) -> float:
+        """The instructions of so many steps in a row."""
+        vectors, across, rows, _, slides = shape
+        total = steps * vectors * (rows * self._term + self.decoding_cycles)
+        for read in self.reads if steps else ():
+            loads = steps * (rows if across in read.load.symbols else 1)
+            if slides and read is self.window:
+                span = (steps - 1) * self.plain.terms_along(self.reduction.axes[-1]) + 1
+                loads = min(loads, (rows - 1) * slides + span)
+            total += loads * (vectors if read.in_lanes else 1) * self._operand(read)
+            total += loads * self._anchors(read, across)
+        return total
+
+    def _anchors(self, read: Read, across: Symbol | None) -> float:
+        """The share of a vector's loads that are too far from the last to use its pointer."""
+        reach, axes = self.plain.vector.max_offset, (across, self.reduction.axes[-1])
+        if reach is None or self.lanes == 1 or self.dot or can_pack(read.load, self.nest):
+            return 0
+        steps = (sizes.upper(sizes.stride(read.load.address, x) or 0) for x in axes if x)
+        return min(max(map(abs, steps)) / reach / 2, 1) * read.in_lanes
+
+    def _operand(self, read: Read) -> float:
+        """The instructions that load one operand and make it fit for its multiplication."""
+        if self.plain.gathered and not (self.dot and read.in_lanes):
+            return 3  # Two loads and a pack. The words of a vector serve several tiles.
+        if self.dot is None:
+            return (
+                self.vector_cycles
+                if can_pack(read.load, self.nest)
+                else self._access_cycles(read.load)
+            )
+        widening = self.dot.parts * (self.dot.parts > 1)
+        if not read.in_lanes:
+            return 1 + widening
+        if self._sums_across:
+            return self.lanes
+        return 1 / self.dot.interleaved + (self.dot.interleaved > 1) + widening
+
+    def _unpaired_saving(self, shape: Shape) -> float:
+        """The last of an odd number of terms loads one number for each operand, and packs none."""
+        steps = self._window_steps if shape.slides else 1
+        return (self._run(shape, steps) - steps * shape.vectors * shape.rows) / steps * 2 / 3
+
+    def _step_cycles(self, shape: Shape) -> float:
+        return self._run(shape, 1) + 1
+
+    def _steps(self, axis: Symbol) -> int:
+        return -(-self.lengths[axis] // self.plain.terms_along(axis))
+
+    @cached_property
+    def _window_steps(self) -> int:
+        """The steps of a sliding window that are written out together."""
+        return min(self._steps(self.reduction.axes[-1]), MAX_UNROLLED_TAPS)
+
+    @cached_property
+    def _sums_across(self) -> bool:
+        return bool(self.dot and self.dot.scalar_sums)
+
+    @cached_property
+    def _term(self) -> float:
+        if self._sums_across:
+            return self.lanes
+        if self.dot or not dot_operands(self.reduction):
+            return self.term_cycles
+        # Vectors of integers have no multiply-add.
+        return 1 if self.lanes == 1 else 2
+
+    @cached_property
+    def temporaries(self) -> int:
+        is_product = dot_operands(self.reduction) is not None
+        return 1 + (self.lanes > 1) if is_product else super().temporaries
+
+    def _epilogue_parts(self, across: Symbol | None) -> tuple[float, float]:
+        """The instructions of a column's epilogue that its rows share, and those of each row."""
+        elements = walk(*(store.value for store in self.nest.stores), into_reductions=False)
+        loads = [x for x in elements if isinstance(x, Load) and across not in x.symbols]
+        shared = sum(map(self._access_cycles, loads))
+        own = self.epilogue_cycles - shared - sum(map(_is_free, elements))
+        return 2 * shared, max(own, 1) + self.lanes * self._sums_across
+
+
+def _is_free(element: Element) -> bool:
+    """A load or a store converts between integers as it goes."""
+    is_cast = isinstance(element, Apply) and element.function == "cast"
+    return is_cast and all(x.dtype.kind in "iu" for x in (element, *element.parts))

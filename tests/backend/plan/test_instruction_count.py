@@ -1,0 +1,67 @@
+"""The tiles of microcontrollers, which are chosen by counts of instructions."""
+
+import numpy as np
+import pytest
+from backend.plan.planned import only_kernel, product
+
+from nnkiln.ir import ops
+from nnkiln.ir.types import I8, I16, I32
+from nnkiln.ir.values import apply, constant
+
+
+def tiling(kernel):
+    (nest,) = kernel.nests
+    return nest.tiling
+
+
+def convolution(target, image, filters, groups=1):
+    w = np.random.default_rng(0).integers(-127, 128, filters)
+    conv = ops.Conv((1, 1), (1, 1), groups, I32)
+    bias = constant(np.arange(filters[-1]), I32)
+    layer = lambda x: [apply(conv, x, constant(w, I8)) + bias]  # noqa: E731
+    return tiling(only_kernel(layer, (I8, (1, *image)), target=target))
+
+
+@pytest.mark.parametrize(("data", "rows", "tile"), [(I16, 96, (4, 2)), (I8, 96, (2, 2))])
+def test_a_product_fills_the_core_registers(data, rows, tile):
+    found = tiling(product(rows, 64, 32, types=(data, I8), target="cortex-m4"))
+    assert (found.rows, found.vectors, found.dot.data) == (*tile, data)
+
+
+def test_one_row_shares_its_data_among_many_columns():
+    assert tiling(product(1, 640, 126, types=(I8, I8), target="cortex-m4")).vectors >= 6
+
+
+def test_rows_that_one_pointer_cannot_reach_keep_the_tile_low():
+    near, far = (
+        product(96, depth, 32, types=(I16, I8), target="cortex-m4") for depth in (64, 4096)
+    )
+    assert tiling(far).rows < tiling(near).rows
+
+
+@pytest.mark.parametrize(("target", "depth"), [("cortex-m4", 4), ("cortex-m55", 16)])
+def test_any_depth_takes_the_dot_product(target, depth):
+    assert tiling(product(8, 63, 32, types=(I8, I8), target=target)).dot.depth == depth
+
+
+def test_only_a_kernel_that_runs_long_is_unrolled():
+    def steps(rows):
+        found = tiling(product(rows, 256, 2, types=(I16, I8), target="cortex-m4"))
+        return found.unrollings[found.rows, found.vectors].steps
+
+    assert steps(4) <= 2
+    assert steps(40_000) >= 8
+
+
+def test_a_depthwise_filter_takes_its_taps_in_pairs_from_its_bias_on():
+    found = convolution("cortex-m4", (26, 26, 32), (3, 3, 1, 32), groups=32)
+    assert found.gathered in found.nest.reduction_axes
+    assert found.slides
+    assert found.starts_at_bias
+
+
+@pytest.mark.parametrize(("channels", "is_gathered"), [(1, True), (16, False)])
+def test_helium_takes_short_rows_of_a_window_together(channels, is_gathered):
+    found = convolution("cortex-m55", (26, 26, channels), (10, 4, channels, 32))
+    assert found.dot.scalar_sums
+    assert (found.gathered is not None) == is_gathered
