@@ -109,6 +109,14 @@ _INTEGERS = {
     "i32xN_mul_mantissa": "vqrdmulhq_s32(a, b)",
     "i32xN_mul_high_word": "vmulhq_s32(a, b)",
     "i32xN_scale_down": "i32xN_add(vrshlq_s32(a, exponent), c)",
+    "i32xN_add_n": "(i32xN)vaddq_n_u32((u32xN)a, (uint32_t)b)",
+    "i32xN_mul_n": "(i32xN)vmulq_n_u32((u32xN)a, (uint32_t)b)",
+    "i32xN_shl_n": "(uint32_t)b < 32 ? (i32xN)((u32xN)a << b) : i32xN_splat(0)",
+    "i32xN_shr_n": "a >> ((uint32_t)b < 32 ? b : 31)",
+    "i32xN_mul_mantissa_n": "vqrdmulhq_n_s32(a, b)",
+    "i32xN_scale_down_n": "a = vrshlq_s32(a, exponent);\nreturn c ? i32xN_add_n(a, c) : a;",
+    "i32xN_scale_down_nn": "a = vrshlq_n_s32(a, exponent);\nreturn c ? i32xN_add_n(a, c) : a;",
+    "i32xN_saturate_i8": "vshrq_n_s32(vqshlq_n_s32(a, 24), 24)",
     "i32xN_mul_shr31": "i32xN_mul_shr(a, b, i32xN_splat(31))",
     "i32xN_mul_add_high": """const boolxN carries = vcmphiq_u32((u32xN)low, (u32xN)i32xN_fma(a, b, low));
         const i32xN sum = i32xN_add(vmulhq_s32(a, b), high);

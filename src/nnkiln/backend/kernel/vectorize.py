@@ -249,9 +249,7 @@ class Cell:
             single = self._build_scalar if isinstance(element, Load) else self._scalar
             return self._splat(element.dtype, single(element))
         if isinstance(element, Apply) and has_vector_form(element):
-            function, args = lanewise.simplified(element)
-            operands = tuple(map(self._vector, args))
-            return lanewise.applied(function, element, operands, self.lanes.width)
+            return self._applied(element)
         if isinstance(element, Count) and element.dtype == I32:
             step = sizes.stride(element.size, self.lanes.axis)
             if step is not None:
@@ -288,6 +286,23 @@ class Cell:
             spacing = self.context.index(1), self.active_lanes()
             return nodes.Load(self.type_of(F32), nodes.address(lanes), *spacing)
         return self._load(element.dtype, nodes.address(lanes), 1, is_whole=True)
+
+    def _applied(self, element: Apply) -> Expr:
+        """By an instruction that spares vectors of constants, if the target has one."""
+        assert self.lanes is not None
+        axis, type = self.lanes.axis, self.type_of(element.dtype)
+        function, args = lanewise.simplified(element)
+        own = self.context.tiling.vector.intrinsics if element.dtype == I32 else {}
+        if (clamp := lanewise.saturation(element)) and f"i32xN_{clamp[0]}" in own:
+            return Intrinsic(type, clamp[0], tuple(map(self._vector, clamp[1])))
+        for at in range(1, len(args)):
+            name = f"{function}_{'n' * (len(args) - at)}"
+            if f"i32xN_{name}" in own and not any(
+                axis in x.symbols or x.reduction for x in args[at:]
+            ):
+                operands = (*map(self._vector, args[:at]), *map(self._scalar, args[at:]))
+                return Intrinsic(type, name, operands)
+        return lanewise.applied(function, element, tuple(map(self._vector, args)), self.lanes.width)
 
     def _ramp(self, count: Count, step: Size) -> Expr:
         """A count that grows by `step` from lane to lane."""

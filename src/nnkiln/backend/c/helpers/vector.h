@@ -104,6 +104,17 @@ boolxN boolxN_or(boolxN a, boolxN b);
 boolxN boolxN_xor(boolxN a, boolxN b);
 boolxN boolxN_not(boolxN a);
 
+/* ---- Optional primitives. Each `n` of a suffix makes one more of the last operands a scalar. ---- */
+
+i32xN i32xN_add_n(i32xN a, int32_t b);
+i32xN i32xN_mul_n(i32xN a, int32_t b);
+i32xN i32xN_shl_n(i32xN a, int32_t b);
+i32xN i32xN_shr_n(i32xN a, int32_t b);
+i32xN i32xN_mul_mantissa_n(i32xN a, int32_t b);
+i32xN i32xN_scale_down_n(i32xN a, i32xN exponent, int32_t c);
+i32xN i32xN_scale_down_nn(i32xN a, int32_t exponent, int32_t c);
+i32xN i32xN_saturate_i8(i32xN a);
+
 /* ---- Partial vectors ---- */
 
 i32xN i32xN_iota(void)
