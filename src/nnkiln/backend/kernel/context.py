@@ -22,6 +22,7 @@ from nnkiln.ir.types import BOOL
 
 OUTER, INNER = "i", "k"
 """What the counters of the loops around a tile, and of those of its reduction, are called."""
+_MAX_HELD_CONSTANTS = 3
 
 
 class Run(NamedTuple):
@@ -68,6 +69,9 @@ class Context:
         """The elements that get a name, since more than one expression or cell uses them."""
         self.biased = offset_of_sum(self.nest) if plan.tiling.starts_at_bias else None
         """The addition that the accumulators make by starting at its other operand."""
+        numbers = {x.value for x in self.nest.elements if isinstance(x, Number)}
+        self.holds_constants = bool(plan.tiling.dot) and len(numbers) <= _MAX_HELD_CONSTANTS
+        """Whether the epilogue's numbers can stay in vector registers that the tile leaves free."""
         self.inner: set[Symbol] = set()
         """The counters that move inside a tile."""
 
@@ -123,11 +127,14 @@ class Context:
         (start, length), width, step = whole, loop.width, loop.runs * loop.width
         full = 0 if sizes.at_most(length + 1, step) else length // step
         rest = length - full * step
-        if full != 0:
+        if loop.is_unrolled:
+            for at in range(sizes.fixed(full)):
+                yield [Run(start + at * step + n * width, width) for n in range(loop.runs)]
+        elif full != 0:
             # Without a loop, the tile needs a scope, or the remainder's variables would shadow it.
             needs_scope = stem == OUTER and full == 1 == loop.shares and rest != 0
             scope = self.code.inside(nodes.Block()) if needs_scope else nullcontext()
-            with scope, self.loop(stem, full, loop.shares, loop.is_unrolled) as at:
+            with scope, self.loop(stem, full, loop.shares) as at:
                 yield [Run(start + at * step + n * width, width) for n in range(loop.runs)]
         start += full * step
         if rest == 0:

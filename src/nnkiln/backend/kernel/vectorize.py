@@ -177,6 +177,8 @@ class Cell:
         assert isinstance(base.type, PointerType) and is_element(base.type.element)
         spacing = reach // QUAD * QUAD * 2
         near = (sizes.constant_term(offset) + spacing // 2) % spacing - spacing // 2
+        if self.context.tiling.dot and near == offset:  # gcc finds this much in plain loads.
+            return base, offset
         distance = self.context.index((offset - near) * base.type.element.itemsize)
         anchor = Intrinsic(Builtin.ADDRESS, "nk_anchor", (cast(base, Builtin.ADDRESS), distance))
         type = replace(base.type, is_restrict=False)
@@ -292,14 +294,14 @@ class Cell:
         assert self.lanes is not None
         axis, type = self.lanes.axis, self.type_of(element.dtype)
         function, args = lanewise.simplified(element)
-        own = self.context.tiling.vector.intrinsics if element.dtype == I32 else {}
+        is_short = element.dtype == I32 and not self.context.holds_constants
+        own = self.context.tiling.vector.intrinsics if is_short else {}
         if (clamp := lanewise.saturation(element)) and f"i32xN_{clamp[0]}" in own:
             return Intrinsic(type, clamp[0], tuple(map(self._vector, clamp[1])))
         for at in range(1, len(args)):
             name = f"{function}_{'n' * (len(args) - at)}"
-            if f"i32xN_{name}" in own and not any(
-                axis in x.symbols or x.reduction for x in args[at:]
-            ):
+            are_scalars = not any(axis in x.symbols or x.reduction for x in args[at:])
+            if f"i32xN_{name}" in own and are_scalars:
                 operands = (*map(self._vector, args[:at]), *map(self._scalar, args[at:]))
                 return Intrinsic(type, name, operands)
         return lanewise.applied(function, element, tuple(map(self._vector, args)), self.lanes.width)

@@ -20,7 +20,7 @@ from nnkiln.targets import Machine
 
 _INNER_LOOP, _OUTER_LOOP = 4, 8
 """The instructions of an iteration. Only the innermost loop keeps its counter in a register."""
-_TILE = 8
+_TILE = 5
 """Those that find a tile's operands."""
 _DIVISION = 5
 """Those that find a row whose address has no constant stride."""
@@ -117,7 +117,7 @@ class InstructionCount(CostModel):
                 run, length = (run + overhead) * steps, length + overhead
         if (pairs := self.plain.gathered) and not self.dot and self.lengths[pairs] % 2:
             run -= self._unpaired_saving(shape) * self.steps / self.lengths[pairs]
-        start = shape.rows * shape.vectors * (self.lanes if self._sums_across else 1)
+        start = shape.rows * shape.vectors * (self.lanes * bool(loop) if self._sums_across else 1)
         return run + start, length + start
 
     def _run(self, shape: Shape, steps: int) -> float:
@@ -145,6 +145,8 @@ class InstructionCount(CostModel):
         """The instructions that load one operand and make it fit for its multiplication."""
         if self.plain.gathered and not (self.dot and read.in_lanes):
             return 3  # Two loads and a pack. The words of a vector serve several tiles.
+        if self.lanes > 1 and not (self.dot or read.in_lanes):
+            return 2  # A load and a broadcast.
         if self.dot is None:
             return (
                 self.vector_cycles
@@ -198,7 +200,8 @@ class InstructionCount(CostModel):
         loads = [x for x in elements if isinstance(x, Load) and across not in x.symbols]
         shared = sum(map(self._access_cycles, loads))
         own = self.epilogue_cycles - shared - sum(map(_is_free, elements))
-        return 2 * shared, max(own, 1) + self.lanes * self._sums_across
+        # A scalar's constants come from the stack, or by a pointer from there.
+        return shared * (2 if self.lanes == 1 else 1), max(own, 1) + 2 * self._sums_across
 
 
 def _is_free(element: Element) -> bool:

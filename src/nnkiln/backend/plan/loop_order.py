@@ -37,7 +37,7 @@ class TileLoop:
     shares: int = 1
     """Into how many the loop is split for threads. Share 0 also does the remainder."""
     is_unrolled: bool = False
-    """Whether the C compiler is told to write out all its iterations."""
+    """Whether all its iterations are written out."""
 
 
 class Prefetch(NamedTuple):
@@ -162,6 +162,7 @@ def _cold(tiling: Tiling, machine: Machine) -> list[Access]:
         not (columns and tiling.across and tiling.vector.lanes > 1)
         or tiling.slides
         or tiling.streamed
+        or machine.single_issue
     ):
         return []
     return [

@@ -22,7 +22,7 @@ uintptr_t nk_anchor(uintptr_t address, ptrdiff_t offset)
 {
     address += (uintptr_t)offset;
 #if defined(__GNUC__) && !defined(__clang__)
-    __asm__("" : "+r"(address));
+    __asm__ volatile("" : "+r"(address));
 #endif
     return address;
 }
