@@ -128,8 +128,8 @@ class Context:
         full = 0 if sizes.at_most(length + 1, step) else length // step
         rest = length - full * step
         if loop.is_unrolled:
-            for at in range(sizes.fixed(full)):
-                yield [Run(start + at * step + n * width, width) for n in range(loop.runs)]
+            for trip in range(sizes.fixed(full)):
+                yield [Run(start + trip * step + n * width, width) for n in range(loop.runs)]
         elif full != 0:
             # Without a loop, the tile needs a scope, or the remainder's variables would shadow it.
             needs_scope = stem == OUTER and full == 1 == loop.shares and rest != 0
