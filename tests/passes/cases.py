@@ -13,7 +13,14 @@ from nnkiln.ir.values import apply, constant, elementwise, literal, matmul
 from nnkiln.nn import activations
 from nnkiln.passes.fast import phases, sparsity, winograd_inner_product
 from nnkiln.passes.options import DEFAULT
-from nnkiln.passes.quantized import compression, dequantize, dot_products, rescaling, weight_only
+from nnkiln.passes.quantized import (
+    compression,
+    dequantize,
+    dot_products,
+    rescaling,
+    short_rescaling,
+    weight_only,
+)
 from nnkiln.passes.simplify import algebra, folding, layout, legalize, movement, sorting, updates
 from nnkiln.passes.simplify import attention as attention_rules
 from nnkiln.passes.tiling import tile_and_fuse
@@ -97,6 +104,10 @@ def normalized(x):
 def upsampled(x, window, filters, dilation=1):
     op = ConvTranspose((2, 2), (dilation, dilation))
     return apply(op, x, weights(window, window, x.shape[-1], filters))
+
+
+def halved(x, offset):
+    return elementwise("scale_down", x, -1, offset)
 
 
 def rounded(x, places=3):
@@ -483,6 +494,37 @@ INTEGERS = {
     rescaling.expand_rounding_shift: (
         [lambda x=BYTES: rounded(x, constant([[0, 1, 2, 3, 7, 31]], I32))],
         [lambda x=WORDS: rounded(x), lambda x=BYTES: rounded(x, x.astype(I32))],
+    ),
+    short_rescaling.multiply_mantissas: (
+        [
+            lambda x=WORDS: elementwise("mul_shr", x, 2**30, 31),
+            lambda x=WORDS: elementwise(
+                "mul_shr", x, 2**31 - 1, constant([[33, 40, 62, 70, 35, 34]], I32) + 1
+            ),
+        ],
+        [
+            lambda x=WORDS: elementwise("mul_shr", x, 2**30 - 1, 31),
+            lambda x=WORDS: elementwise("mul_shr", x, 12345, 32),
+        ],
+    ),
+    short_rescaling.round_upward: (
+        [lambda x=BYTES: rounded(x, constant([[1, 1, 2, 3, 7, 31]], I32))],
+        [
+            lambda x=WORDS: rounded(x),
+            lambda x=BYTES: rounded(x, constant([[0, 1, 2, 3, 7, 9]], I32)),
+        ],
+    ),
+    short_rescaling.add_while_rounding: (
+        [lambda x=BYTES: halved(x.astype(I32), 3) + 5],
+        [lambda x=BYTES: halved(x.astype(I32), 3) + (2**30 - 5)],
+    ),
+    short_rescaling.ignore_negative_ties: (
+        [lambda x=BYTES: tensor.maximum(halved((y := x.astype(I32)) + (y >> 31), 5), 5)],
+        [lambda x=BYTES: tensor.maximum(halved((y := x.astype(I32)) + (y >> 31), 5), 4)],
+    ),
+    short_rescaling.narrow_constants: (
+        [lambda x=WORDS: x + constant([[0, 1, 2, 3, -128, 300]], I32)],
+        [lambda x=WORDS: x + constant([[0, 1, 2, 3, 4, 2**15]], I32)],
     ),
     rescaling.clamp_before_rounding: (
         [

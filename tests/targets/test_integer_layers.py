@@ -31,7 +31,9 @@ def centred(random, x):
 
 def weights(random, shape):
     w = constant(filled(random, random.choice([I8, I8, U8]), shape))
-    return centred(random, w) if w.dtype == U8 else w.astype(I32)
+    if w.dtype == U8:
+        return centred(random, w)
+    return tensor.maximum(w, int(random.choice([-128, -127, -127]))).astype(I32)
 
 
 def convolution(random):
@@ -58,6 +60,11 @@ def product(random):
     return (rows, depth), lambda x: centred(random, x) @ weights(random, (depth, columns))
 
 
+def product_of_data(random):
+    rows, depth = (int(random.choice([5, 16, 19, 33])) for _ in range(2))
+    return (rows, depth), lambda x: centred(random, x) @ centred(random, x).mT
+
+
 def rescaled(random, sums):
     """As TFLite rounds, twice, or once; or not at all. Small factors make ties common."""
     count = random.choice([1, sums.shape[-1]])
@@ -78,7 +85,8 @@ def rescaled(random, sums):
 
 def layers(seed):
     random = np.random.default_rng(seed)
-    drawn = [random.choice([convolution, convolution, product])(random) for _ in range(LAYERS)]
+    kinds = random.choice([convolution, product, product_of_data], LAYERS, p=[0.65, 0.25, 0.1])
+    drawn = [kind(random) for kind in kinds]
     inputs = [filled(random, random.choice([I8, I8, U8, I16]), shape) for shape, _ in drawn]
 
     def model(*xs):

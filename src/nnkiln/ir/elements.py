@@ -101,6 +101,8 @@ class Reduction(Element):
     payload: Element | None = None
     """A second accumulator, for `min` or `max`: an int32 that rises from 0 along the axes. The
     reduction's value is then the payload of the first term that wins, and a NaN always does."""
+    has_headroom: bool = False
+    """As that of `ops.MatMul`."""
 
     @property
     def parts(self) -> tuple[Element, ...]:
@@ -162,12 +164,17 @@ def new_axes(name: str, shape: Iterable[Size]) -> tuple[tuple[Symbol, ...], Inde
     return tuple(axis for axis in axes if axis), tuple(axis.size if axis else 0 for axis in axes)
 
 
-def reduction(function: str, shape: Iterable[Size], term_at: Callable[[Index], Element]) -> Element:
+def reduction(
+    function: str,
+    shape: Iterable[Size],
+    term_at: Callable[[Index], Element],
+    has_headroom: bool = False,
+) -> Element:
     axes, index = new_axes("k", shape)
     term = term_at(index)
     if any(extent(axis) == 0 for axis in axes):
         return Number(term.dtype, identity(function, term.dtype))
-    return Reduction(term.dtype, function, axes, term) if axes else term
+    return Reduction(term.dtype, function, axes, term, has_headroom=has_headroom) if axes else term
 
 
 def cast(element: Element, dtype: DType) -> Element:

@@ -30,6 +30,10 @@ def _saturated(instruction: str, dtype: DType) -> str:
         #endif"""
 
 
+_PLAIN_PAIRS = (
+    "return i32_add(i32_add(c, (int32_t)(int16_t)a * (int16_t)b), (a >> 16) * (b >> 16));"
+)
+
 _DSP = {
     "i32_saturate_i8": _saturated("ssat", I8),
     "i32_saturate_u8": _saturated("usat", U8),
@@ -63,16 +67,28 @@ _DSP = {
         return a;""",
         "return i32_pair((int8_t)(a >> 8 * first), (int8_t)(a >> (8 * first + 16)));",
     ),
+    # An accumulator that stays in its register keeps gcc from spilling a full tile.
     "i32_dot2": _with_dsp(
+        """__asm__("smlad %0, %1, %2, %0" : "+r"(c) : "r"(a), "r"(b));
+        return c;""",
+        _PLAIN_PAIRS,
+    ),
+    "i32_fma_pairs": _with_dsp(
         """__asm__("smlad %0, %1, %2, %3" : "=r"(c) : "r"(a), "r"(b), "r"(c));
         return c;""",
-        "return i32_add(i32_add(c, (int32_t)(int16_t)a * (int16_t)b), (a >> 16) * (b >> 16));",
+        _PLAIN_PAIRS,
+    ),
+    "i32_fma16": _with_dsp(
+        """__asm__("smlabb %0, %1, %2, %3" : "=r"(c) : "r"(a), "r"(b), "r"(c));
+        return c;""",
+        "return i32_add(c, a * b);",
     ),
     # The C compiler shares this widening between all the accumulators that use an operand.
     "i32_dot4": """c = i32_dot2(i32_widen_pair(a, 0), i32_widen_pair(b, 0), c);
         return i32_dot2(i32_widen_pair(a, 1), i32_widen_pair(b, 1), c);""",
 }
 _DOTS = (
+    Dot(I16, I8, 2, "dot2", interleaved=2, needs_headroom=True, takes_remainder=True),
     Dot(I16, I8, 2, "dot2", interleaved=2, takes_remainder=True),
     Dot(I8, I8, 4, "dot4", cost=2, parts=2, takes_remainder=True),
     Dot(I16, I16, 2, "dot2", takes_remainder=True),

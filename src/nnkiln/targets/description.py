@@ -35,6 +35,9 @@ class Dot:
     interleaved: int = 1
     """How many columns have their weights in one load, byte by byte in turn. Each column's are
     then picked out and widened by one instruction."""
+    needs_headroom: bool = False
+    """Whether the second of two interleaved columns is not picked out. A halfword then counts as
+    `256 * second + first`, and the first column's sum is taken off at the end."""
     parts: int = 1
     """Into how many registers each operand is widened, by one instruction for each."""
     takes_remainder: bool = False
@@ -42,6 +45,11 @@ class Dot:
     scalar_sums: int = 0
     """If it sums across the vector into a scalar register, how many of those it can reach. Its
     data is then a whole vector of `depth` terms, and each lane takes an instruction."""
+
+    @property
+    def takes_any_weights(self) -> bool:
+        """Whether they may be computed at run time."""
+        return not self.needs_small_weights and self.interleaved == 1
 
 
 @dataclass(frozen=True, eq=False)

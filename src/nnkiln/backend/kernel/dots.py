@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from nnkiln.backend.kernel.nodes import Const, Expr, Intrinsic
+from nnkiln.backend.kernel.nodes import Const, Expr, Intrinsic, Op
 from nnkiln.backend.kernel.types import Builtin, VectorType
 from nnkiln.backend.kernel.vectorize import Cell
 from nnkiln.backend.plan.loop_nest import Buffer
@@ -33,14 +33,15 @@ def added(dot: Dot, reduction: Reduction, cell: Cell, total: Expr, lane: int = 0
 def _weights(dot: Dot, load: Load[Buffer], cell: Cell, lanes: int, lane: int) -> Expr:
     """Those that are narrower than the data are widened as they are loaded."""
     code, column = cell.context.code, cell.vector % dot.interleaved
-    address = cell.address(
-        load, (lane - column) * dot.depth, WORD_BYTES * (dot.load == "load_aligned")
-    )
+    unit = WORD_BYTES if dot.load == "load_aligned" else 0
+    address = cell.address(load, (lane - column) * dot.depth, unit)
     cell.look_ahead(load)
     wide = VectorType(max(dot.weights, dot.data, key=lambda dtype: dtype.itemsize), lanes)
     if dot.interleaved == 1:
         return code.let("v", Intrinsic(wide, dot.load, (address,)))
     columns = Intrinsic(VectorType(dot.weights, lanes * dot.interleaved), dot.load, (address,))
+    if dot.needs_headroom and column:
+        return code.let("v", columns)
     which = Const(Builtin.INT, column)
     return code.let("v", Intrinsic(wide, "widen_pair", (code.let("v", columns), which)))
 
@@ -76,12 +77,19 @@ def _words_of_rows(load: Load[Buffer], cell: Cell, rows: Symbol) -> Iterator[Exp
             yield Const(I32, 0)
 
 
+def second_column(both: Expr, first: Expr) -> Expr:
+    """Its sum, from that of `256 * second + first` and that of the first."""
+    return Op(I32, "shr", (Op(I32, "sub", (both, first)), Const(I32, 8)))
+
+
 def added_pair(axis: Symbol, reduction: Reduction, cell: Cell, total: Expr) -> Expr:
     """`total` plus the cell's term and the next along `axis`, whose factors are packed in pairs."""
-    following = replace(cell, bindings={**cell.bindings, axis: cell.bindings[axis] + 1})
     (factors,), code = products(reduction), cell.context.code
+    if cell.terms == 1:
+        return Intrinsic(total.type, "fma16", (*map(cell.value, factors), total))
+    following = replace(cell, bindings={**cell.bindings, axis: cell.bindings[axis] + 1})
     pairs = (
         code.let("v", Intrinsic(VectorType(I16, 2), "pair", (cell.value(x), following.value(x))))
         for x in factors
     )
-    return Intrinsic(total.type, "dot2", (*pairs, total))
+    return Intrinsic(total.type, "fma_pairs", (*pairs, total))

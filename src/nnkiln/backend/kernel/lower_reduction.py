@@ -48,6 +48,7 @@ class ReductionLowering:
         self.context, self.code, self.reduction = context, context.code, reduction
         self.tiling, self.last = context.tiling, reduction.axes[-1]
         self.start, self.sums_across = start, bool(self.tiling.dot and self.tiling.dot.scalar_sums)
+        self.overlays = bool(self.tiling.dot and self.tiling.dot.needs_headroom)
         self.payloads: dict[Var, Var] = {}
         """The second accumulator that goes with each, if the reduction has a payload."""
 
@@ -69,7 +70,8 @@ class ReductionLowering:
 
     def _started(self, start: Element, tile: Tile, at: Position) -> list[Var]:
         """A cell's accumulator, which starts at its bias."""
-        value = Cell.of(self.context, tile, *at).value(start)
+        row, vector = at
+        value = Cell.of(self.context, tile, row, vector - self.overlays * vector % 2).value(start)
         accumulator = Var(value.type, "acc{}_{}".format(*at))
         self.code.add(nodes.Declare((accumulator,), value))
         return [accumulator]
@@ -119,7 +121,18 @@ class ReductionLowering:
                 self._add_terms(first, tile, sums)
             with code.otherwise():
                 self._add_terms(others[0], tile, sums)
-        return {cell: self._total(accumulators) for cell, accumulators in sums.items()}
+        totals = {cell: self._total(accumulators) for cell, accumulators in sums.items()}
+        return self._separated(totals, tile) if self.overlays else totals
+
+    def _separated(self, totals: dict[Position, Expr], tile: Tile) -> dict[Position, Expr]:
+        """Every second column has summed its neighbour's terms too, from its neighbour's bias."""
+        for row, vector in (cell for cell in totals if cell[1] % 2):
+            total = dots.second_column(totals[row, vector], totals[row, vector - 1])
+            if self.start:
+                bias = Cell.of(self.context, tile, row, vector).value(self.start)
+                total = Op(total.type, "add", (bias, total))
+            totals[row, vector] = self.code.let("t", total)
+        return totals
 
     def _without_padding(self, tile: Tile) -> Tile:
         """The tile without the steps at which every one of its cells would add 0."""
@@ -255,7 +268,7 @@ class ReductionLowering:
         tiling, pairs = self.tiling, products(case)
         if tiling.dot:
             return dots.added(tiling.dot, case, cell, total)
-        if tiling.gathered and cell.terms == 2:
+        if tiling.gathered:
             return dots.added_pair(tiling.gathered, case, cell, total)
         if tiling.word_dot and word_dots(case):
             operands = map(cell.value, case.term.parts)

@@ -158,7 +158,8 @@ class InstructionCount(CostModel):
             return 1 + widening
         if self._sums_across:
             return self.lanes
-        return 1 / self.dot.interleaved + (self.dot.interleaved > 1) + widening
+        picking = (self.dot.interleaved > 1) / (1 + self.dot.needs_headroom)
+        return 1 / self.dot.interleaved + picking + widening
 
     def _unpaired_saving(self, shape: Shape) -> float:
         """The last of an odd number of terms loads one number for each operand, and packs none."""
@@ -200,6 +201,7 @@ class InstructionCount(CostModel):
         loads = [x for x in elements if isinstance(x, Load) and across not in x.symbols]
         shared = sum(map(self._access_cycles, loads))
         own = self.epilogue_cycles - shared - sum(map(_is_free, elements))
+        own += bool(self.dot and self.dot.needs_headroom)
         # A scalar's constants come from the stack, or by a pointer from there.
         return shared * (2 if self.lanes == 1 else 1), max(own, 1) + 2 * self._sums_across
 

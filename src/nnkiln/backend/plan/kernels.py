@@ -205,7 +205,8 @@ class Body:
                     return dtype.name, function, [numbers[arg] for arg in args]
                 case Reduction(_, function, axes, _, support):
                     limits = (sizes.text(formula, name_of) for formula in support)
-                    return function, len(axes), *(numbers[x] for x in item.parts), *limits
+                    parts = (numbers[x] for x in item.parts)
+                    return function, len(axes), *parts, *limits, *["headroom"] * item.has_headroom
                 case Count(dtype, size):
                     return dtype.name, sizes.text(size, name_of)
             assert isinstance(item, Number)

@@ -27,7 +27,7 @@ from nnkiln.backend.plan.tiling import (
     word_dots,
 )
 from nnkiln.backend.plan.weights import can_pack, shared_by_columns
-from nnkiln.ir import sizes
+from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import extent, lookups
 from nnkiln.ir.sizes import Size, Symbol, lower, upper
 from nnkiln.ir.types import BOOL, F32, I32
@@ -68,6 +68,8 @@ def plain_tilings(nest: LoopNest, target: Target) -> Iterator[Tiling]:
                 best = replace(best, starts_at_bias=False)
                 yield plain  # A short run of terms would leave most of the instruction idle.
             yield best
+            if dot and dot.needs_headroom:  # A short sum does not pay for separating the columns.
+                yield replace(best, dot=replace(dot, needs_headroom=False))
             yield from (replace(best, gathered=axis) for axis in _gathering_axes(best))
 
 
@@ -84,6 +86,7 @@ def _gathering_axes(plain: Tiling) -> Sequence[Symbol]:
     is_short = dot.data.itemsize == 1 and 2 * plain.length(reduction.axes[-1]) <= dot.depth
     loads, rows = plain.nest.reduction_loads, reduction.axes[-2:-1]
     is_regular = all(sizes.stride(load.address, axis) for load in loads for axis in rows)
+    is_regular = is_regular and any(can_pack(load, plain.nest) for load in loads)
     return rows if dot.scalar_sums and is_short and is_regular else ()
 
 
@@ -176,6 +179,7 @@ def _dot(nest: LoopNest, vector: Vector, along: Symbol | None) -> Dot | None:
     if along in data.symbols or sizes.stride(data.address, last) != 1:
         return None
     is_packable = can_pack(weights, nest) and {along, last} <= weights.symbols
+    has_own_layout = is_packable and not isinstance(weights.buffer.source, ops.Shared)
     # Data that is `Packed` for the instruction has the terms of each lane side by side.
     depth = lane_stride(weights.address, along, vector.lanes) if along else None
     is_packed = sizes.stride(weights.address, last) == 1 and depth == extent(last)
@@ -183,7 +187,9 @@ def _dot(nest: LoopNest, vector: Vector, along: Symbol | None) -> Dot | None:
         dot
         for dot in vector.dots
         if (dot.data, dot.weights) == (data.dtype, weights.dtype)
-        if extent(last) % dot.depth == 0 or (dot.takes_remainder and is_packable)
+        if extent(last) % dot.depth == 0 or (dot.takes_remainder and has_own_layout)
+        if has_own_layout or dot.interleaved == 1
+        if nest.reduction.has_headroom or not dot.needs_headroom
         if dot.is_bfloat16 == (nest.reduction.dtype == F32)
         if is_packable or (is_packed and weights.buffer.is_in_panels and depth == dot.depth)
         if weights.buffer.has_small_weights or not dot.needs_small_weights

@@ -47,6 +47,9 @@ class Packing:
     lane. Together they are its `depth`."""
     interleaved: int = 1
     """How many columns take turns within their `depth`: 2 gives `a0 b0 a1 b1` for `a0 a1 b0 b1`."""
+    borrows: bool = False
+    """Whether each `b` is one less where its `a` is negative, so that the two bytes are the int16
+    `256 * b + a`."""
 
     @property
     def padded_inner(self) -> list[int]:
@@ -77,7 +80,10 @@ class Packing:
             width = round_up(part.shape[2], self.lanes * self.interleaved)
             panel = packed[:, first * rows * self.depth :][:, : width * rows * self.depth]
             panel.reshape(outer, rows, width, self.depth)[:, :, : part.shape[2]] = part
-        return packed.reshape(-1, self.interleaved, self.depth).swapaxes(1, 2).reshape(-1)
+        in_turn = packed.reshape(-1, self.interleaved, self.depth).swapaxes(1, 2)
+        if self.borrows:
+            in_turn[..., 1] -= in_turn[..., 0] < 0
+        return in_turn.reshape(-1)
 
 
 def _count(axes: tuple[tuple[int, int], ...]) -> int:
@@ -116,9 +122,8 @@ def packed(load: Load[Buffer], tiling: Tiling) -> tuple[Packing, Size]:
     if along is None:
         return Packing(*spans, (1, 0), 1, 1), position(outer + inner)
     steps = tuple(map(tiling.terms_along, inner)) if tiling.dot else ()
-    packing = Packing(
-        *spans, described(along), tiling.panel * lanes, lanes, steps, tiling.interleaved
-    )
+    layout = (steps, tiling.interleaved, bool(tiling.dot and tiling.dot.needs_headroom))
+    packing = Packing(*spans, described(along), tiling.panel * lanes, lanes, *layout)
     address = (
         position(outer) * (packing.size // _count(packing.outer))
         + PANEL_START.size * math.prod(packing.padded_inner)

@@ -58,11 +58,14 @@ class MatMul(Anchor):
 
     With `dtype`, the operands are integers of any types, and are multiplied and summed in it.
     If that is float32, they are uint16 and hold the bits of bfloat16 numbers.
+
+    With `has_headroom`, a pass has proved that each sum fits 24 bits, and that no weight is -128.
     """
 
     multiplies = True
 
     dtype: DType | None = None
+    has_headroom: bool = False
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         fits = a.rank == b.rank >= 2 and a.shape[-1] == b.shape[-2]
@@ -80,7 +83,7 @@ class MatMul(Anchor):
             left, right = a.stretched((*batch, row, *k)), b.stretched((*batch, *k, column))
             return _product(left, right, self.dtype)
 
-        return reduction("add", a.type.shape[-1:], term)
+        return reduction("add", a.type.shape[-1:], term, self.has_headroom)
 
     def terms(self, a: TensorType, b: TensorType) -> Size:
         return a.shape[-1]
@@ -135,12 +138,16 @@ class Windowed(Anchor):
 
 @op
 class Conv(Windowed):
-    """Cross-correlation with `w[*window, channels / groups, filters]`. `dtype` is `MatMul`'s."""
+    """Cross-correlation with `w[*window, channels / groups, filters]`.
+
+    `dtype` and `has_headroom` are `MatMul`'s.
+    """
 
     multiplies = True
 
     groups: int = 1
     dtype: DType | None = None
+    has_headroom: bool = False
 
     def check_weights(self, x: TensorType, w: TensorType) -> None:
         self.check_window(x.rank, w.shape[:-2])
@@ -172,7 +179,7 @@ class Conv(Windowed):
             seen = x[self.input_index(index, k[:-1], first_channel + k[-1])]
             return _product(seen, w[(*k, index[-1])], self.dtype)
 
-        return reduction("add", w.type.shape[:-1], term)
+        return reduction("add", w.type.shape[:-1], term, self.has_headroom)
 
     def terms(self, x: TensorType, w: TensorType) -> Size:
         return product(w.shape[:-1])

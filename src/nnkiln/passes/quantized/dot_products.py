@@ -99,7 +99,10 @@ def fit_products(target: Target, options: CodeOptions = DEFAULT) -> Rule:
         narrow = narrow.astype(I8 if _is_within(narrow, I8) else I16)
         dot = _best_dot(value, data.source, narrow, target, options)
         x, offset = data.recoded(dot.data if dot else data.source.dtype)
-        sums = apply(replace(value.op, dtype=I32), x, narrow.astype(dot.weights) if dot else narrow)
+        op, narrow = replace(value.op, dtype=I32), narrow.astype(dot.weights) if dot else narrow
+        sums = apply(op, x, narrow)
+        if dot and dot.needs_headroom and _has_headroom(sums):
+            sums = apply(replace(op, has_headroom=True), x, narrow)
         correction = tensor.reduce("add", w.astype(I32), axes, keep=True) * offset
         if centres is not None:
             correction = correction + _sums_of_data(value, x) * centres
@@ -108,6 +111,10 @@ def fit_products(target: Target, options: CodeOptions = DEFAULT) -> Rule:
         ) + correction
 
     return fit_products
+
+
+def _has_headroom(product: Value) -> bool:
+    return max(map(abs, range_of(product))) < 1 << 23 and range_of(product.args[1])[0] > -128
 
 
 def _centred(w: Value, axes: tuple[int, ...]) -> tuple[Value, Value | None]:
@@ -139,7 +146,7 @@ def _of_two_activations(product: Value, a: _Shifted, b: _Shifted, target: Target
     """The second is packed for the dot product as it is computed. Each has an offset."""
     depth, dots = (
         product.args[0].shape[-1],
-        [x for x in target.isa.vectors[0].integer_dots if not x.needs_small_weights],
+        [x for x in target.isa.vectors[0].integer_dots if x.takes_any_weights],
     )
     dot = next(
         (x for x in dots if _can_recode(a.source, x.data) and _can_recode(b.source, x.weights)),
@@ -172,12 +179,14 @@ def _best_dot(
         if _can_recode(source, dot.data) and w.dtype.itemsize <= dot.weights.itemsize
         if is_small or not dot.needs_small_weights
     ]
-    narrowest = min(usable, key=lambda x: (x.weights.itemsize, x.data.itemsize), default=None)
+    if has_few_rows:
+        return min(usable, key=lambda dot: (dot.weights.itemsize, dot.data.itemsize), default=None)
+    narrowest = min(usable, key=lambda dot: dot.weights.itemsize, default=None)
     # Weights that are widened ahead of time save an instruction for each load, at twice the size.
     # Matrices are most of a language model, so they get that only where speed is all that counts.
     is_bulk = isinstance(product.op, ops.MatMul) and w.type.max_size >= _MIN_LARGE_WEIGHTS
     keeps_size = is_bulk and options.optimize != "speed"
-    return narrowest if has_few_rows or keeps_size else next(iter(usable), None)
+    return narrowest if keeps_size else next(iter(usable), None)
 
 
 def _deepened(product: Value, depth: int) -> Value:

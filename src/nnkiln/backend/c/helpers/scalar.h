@@ -399,7 +399,11 @@ int32_t i32_load_words(const void *p);
 int32_t i32_pair(int32_t a, int32_t b);
 /* Bytes number `first` and `first` + 2, each widened to int16. */
 int32_t i32_widen_pair(int32_t a, int first);
+/* c + a * b, for factors that fit int16. */
+int32_t i32_fma16(int32_t a, int32_t b, int32_t c);
 /* c plus the two products of the int16 halves. */
 int32_t i32_dot2(int32_t a, int32_t b, int32_t c);
+/* The same, where c may be needed again. */
+int32_t i32_fma_pairs(int32_t a, int32_t b, int32_t c);
 /* c plus the four products of the bytes. */
 int32_t i32_dot4(int32_t a, int32_t b, int32_t c);
