@@ -499,7 +499,7 @@ INTEGERS = {
         [
             lambda x=WORDS: elementwise("mul_shr", x, 2**30, 31),
             lambda x=WORDS: elementwise(
-                "mul_shr", x, 2**31 - 1, constant([[33, 40, 62, 70, 35, 34]], I32) + 1
+                "mul_shr", x, 2**31 - 1, constant([[34, 40, 62, 70, 35] * 10], I32)
             ),
         ],
         [
@@ -523,8 +523,8 @@ INTEGERS = {
         [lambda x=BYTES: tensor.maximum(halved((y := x.astype(I32)) + (y >> 31), 5), 4)],
     ),
     short_rescaling.narrow_constants: (
-        [lambda x=WORDS: x + constant([[0, 1, 2, 3, -128, 300]], I32)],
-        [lambda x=WORDS: x + constant([[0, 1, 2, 3, 4, 2**15]], I32)],
+        [lambda x=BYTES: x.astype(I32) + constant([[0, 1, 2, 3, -128, 300]], I32)],
+        [lambda x=BYTES: x.astype(I32) + constant([[0, 1, 2, 3, 4, 2**15]], I32)],
     ),
     rescaling.clamp_before_rounding: (
         [

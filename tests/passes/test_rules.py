@@ -4,6 +4,7 @@ from ir.graphs import argument, traced
 from passes.cases import CASES, VNNI, conv, framed, weights
 from passes.support import assert_same_meaning, model_and_runs
 
+from nnkiln import targets
 from nnkiln.driver import pipeline
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Loop, loop
@@ -42,8 +43,9 @@ def test_rule(rule, graph, fires):
 @pytest.mark.parametrize("rule", EXHAUSTED, ids=lambda rule: rule.__name__)
 def test_the_passes_leave_nothing_for_a_rule_to_do(rule):
     """A rule that works, but that no pass has in its list, would fire here."""
+    target = targets.find("cortex-m4") if "short_rescaling" in rule.__module__ else VNNI
     for graph in CASES[rule][0]:
-        optimized = pipeline.optimized(model_and_runs(graph)[0], VNNI).graph
+        optimized = pipeline.optimized(model_and_runs(graph)[0], target).graph
         assert rewrite(optimized, rules=(), once=[rule]).outputs == optimized.outputs
 
 

@@ -108,3 +108,15 @@ def test_no_load_leaves_its_tensor(seed):
     model, runs = layers(seed + 10**6)
     found = harness.executed(harness.compiled(model, "cortex-m4"), runs, harness.SANITIZED)
     assert harness.differences(found, harness.interpreted(model, runs)) == {}
+
+
+@pytest.mark.parametrize(
+    ("depth", "weight", "is_overlaid"), [(516, -127, True), (517, -127, False), (64, -128, False)]
+)
+def test_two_columns_share_a_halfword_only_where_every_sum_has_room(depth, weight, is_overlaid):
+    x, w = np.full((32, depth), -128, I8), constant(np.full((depth, 8), weight), I32)
+    model = harness.model_of(lambda x: [x.astype(I32) @ w], x)
+    program = harness.compiled(model, "cortex-m4", optimize="speed")
+    dots = [nest.tiling.dot for kernel in program.schedules[0].kernels for nest in kernel.nests]
+    assert any(dot and dot.needs_headroom for dot in dots) == is_overlaid
+    assert (harness.executed(program, [[x]])[0]["0"] == depth * weight * -128).all()

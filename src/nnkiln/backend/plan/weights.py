@@ -122,8 +122,8 @@ def packed(load: Load[Buffer], tiling: Tiling) -> tuple[Packing, Size]:
     if along is None:
         return Packing(*spans, (1, 0), 1, 1), position(outer + inner)
     steps = tuple(map(tiling.terms_along, inner)) if tiling.dot else ()
-    layout = (steps, tiling.interleaved, bool(tiling.dot and tiling.dot.needs_headroom))
-    packing = Packing(*spans, described(along), tiling.panel * lanes, lanes, *layout)
+    width, borrows = tiling.panel * lanes, bool(tiling.dot and tiling.dot.needs_headroom)
+    packing = Packing(*spans, described(along), width, lanes, steps, tiling.interleaved, borrows)
     address = (
         position(outer) * (packing.size // _count(packing.outer))
         + PANEL_START.size * math.prod(packing.padded_inner)
