@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/digits
 
-.PHONY: demo test lint compilers large clean
+.PHONY: demo test lint compilers firmware large clean
 
 demo: $(VENV)/.installed
 	$(BIN)/nnkiln compile examples/digits/digits.onnx -o $(DEMO) --name digits --embed
@@ -25,6 +25,10 @@ lint: $(VENV)/.installed-dev
 # Old and new C compilers at every level of optimisation. ONLY="--share gcc-10" runs a part.
 compilers: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python tools/check_compilers.py $(ONLY)
+
+# Each microcontroller in QEMU, by gcc and by clang at every level of optimisation.
+firmware: $(VENV)/.installed-dev
+	NNKILN_TESTS_ALL_FIRMWARE=1 $(BIN)/pytest -q -n 2 tests/targets/test_microcontrollers.py
 
 # Models of more than 4 GB. It needs 5 GB of memory, and as much room for temporary files.
 large: $(VENV)/.installed-dev

@@ -5,14 +5,20 @@
 A case folder has a `case.json`, the model that it names, and a `data.npz` with the inputs `in0`,
 `in1`, ... and the expected outputs `out0`, ..., each with a leading axis of samples. Outputs have
 to be within the case's tolerance, and integers must have the bits that `native` gives.
+
+For a microcontroller it also prints the instructions, flash, stack and RAM of a build by gcc, or
+by `--compiler clang`. `--flags=-Os` adds flags for the model. Flash is always that of gcc at -O2.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import shlex
 import sys
+import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +26,17 @@ import numpy as np
 
 import nnkiln
 from nnkiln import targets
+from nnkiln.backend.emit import Program
+from nnkiln.backend.package.bundle import Bundle
+from nnkiln.backend.package.footprint import ram_bytes
+from nnkiln.backend.package.unit import Unit
 from nnkiln.driver.options import Options
 from nnkiln.driver.pipeline import compile_program
 from nnkiln.ir.types import Array
 from nnkiln.runtime.emulated import EmulatedRunner
 from nnkiln.runtime.runner import Runner
+from nnkiln.toolchain.emulators.boards import bare_metal
+from nnkiln.toolchain.firmware import linked_bytes
 
 Results = list[dict[str, Array]]
 
@@ -75,19 +87,28 @@ def pairs(found: Results, expected: Results) -> Iterator[tuple[Array, Array]]:
         yield from ((outputs[name], want) for name, want in wanted.items())
 
 
-def check(case: Case, target: str, native: Results) -> tuple[bool, str]:
+def check(case: Case, target: str, native: Results, build: argparse.Namespace) -> tuple[bool, str]:
     request = Options.of(case.model, case.options | {"target": target})
     program = compile_program(request.open(), request)
-    runner = EmulatedRunner(program)
+    board = bare_metal(program.target, build.compiler) if program.target.toolchain.gcc else None
+    runner = EmulatedRunner(program, board and replace(board, flags=(*board.flags, *build.flags)))
     found = list(case.results(runner))
     if not case.is_matched_by(found):
         return False, "differs from the stored outputs"
     if any(a.dtype.kind != "f" and not np.array_equal(a, b) for a, b in pairs(found, native)):
         return False, "has other integers than native"
-    instructions, stack_bytes = runner.cost
+    return True, f"ok; {costs(program, runner)}" if board else "ok"
+
+
+def costs(program: Program, runner: EmulatedRunner) -> str:
+    (instructions, stack_bytes), unit = runner.cost, Unit(program, "net", embed=True)
     each = instructions / max(sum(step.macs for step in program.steps), 1)
-    costs = f"; {instructions:,} instructions, {each:.2f} a MAC; {stack_bytes} bytes of stack"
-    return True, "ok" + costs * bool(instructions)
+    with tempfile.TemporaryDirectory() as folder:
+        (bundle := Bundle(unit, "net")).write(Path(folder))
+        flash = linked_bytes(bundle, Path(folder))
+    sizes = {"flash": flash, "stack": stack_bytes, "RAM": ram_bytes(unit.layout.description)}
+    listed = ", ".join(f"{name} {size:,}" for name, size in sizes.items() if size)
+    return f"{instructions:,} instructions, {each:.2f} a MAC; {listed}"
 
 
 def main() -> int:
@@ -95,6 +116,8 @@ def main() -> int:
     parser.add_argument("folders", nargs="+", type=Path)
     parser.add_argument("--target", action="append", required=True, choices=targets.NAMES)
     parser.add_argument("--samples", type=int, default=sys.maxsize, help="at most so many a case")
+    parser.add_argument("--compiler", choices=("gcc", "clang"))
+    parser.add_argument("--flags", type=shlex.split, default=[])
     arguments = parser.parse_args()
     specs = [spec for folder in arguments.folders for spec in sorted(folder.rglob("case.json"))]
     passed = 0
@@ -103,7 +126,7 @@ def main() -> int:
         native = list(case.results(nnkiln.compile(case.model, **case.options)))
         for target in arguments.target:
             try:
-                is_right, verdict = check(case, target, native)
+                is_right, verdict = check(case, target, native, arguments)
             except nnkiln.NnkilnError as error:
                 is_right, verdict = False, str(error)
             passed += is_right

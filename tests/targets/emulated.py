@@ -7,7 +7,9 @@ from backend import harness
 from needs import need
 
 from nnkiln.runtime.emulated import EmulatedRunner
-from nnkiln.toolchain.emulators.emulator import Qemu, emulator_for
+from nnkiln.toolchain.emulators import emulator_for
+from nnkiln.toolchain.emulators.boards import bare_metal
+from nnkiln.toolchain.emulators.emulator import Qemu
 
 
 def old_x86(cpu, compiler="gcc"):
@@ -17,10 +19,20 @@ def old_x86(cpu, compiler="gcc"):
     return dataclasses.replace(emulator, support=(*emulator.support, "-lm"))
 
 
+def strict_board(target, compiler, *flags):
+    """gcc links the program, whichever compiler builds the model."""
+    need(programs=target.toolchain.gcc[:1])
+    board = bare_metal(target, compiler)
+    alignment = "-Wcast-align=strict" if compiler == "gcc" else "-Wcast-align"
+    return dataclasses.replace(board, flags=(*board.flags, *harness.C99, alignment, *flags))
+
+
 def strict_emulator(target):
     """It has no more than the target may assume, and its compiler allows no warning."""
     if target.name == "x86-64":
         return old_x86("Nehalem")
+    if target.toolchain.gcc:
+        return strict_board(target, "gcc")
     emulator = dataclasses.replace(
         emulator_for(target), flags=(*target.toolchain.static_zig_flags, *harness.C99)
     )

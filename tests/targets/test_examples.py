@@ -12,7 +12,7 @@ from driver.test_examples import example  # noqa: F401 (a fixture)
 from targets import emulated
 
 from nnkiln import targets
-from nnkiln.toolchain.emulators.emulator import emulator_for
+from nnkiln.toolchain.emulators import emulator_for
 
 QUIET_BROWSER = """--headless --disable-gpu --disable-quic --no-first-run --disable-sync
     --disable-background-networking --disable-component-update --virtual-time-budget=10000"""

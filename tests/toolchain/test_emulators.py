@@ -14,7 +14,7 @@ from nnkiln.driver.options import Options
 from nnkiln.driver.pipeline import compile_program
 from nnkiln.ir.types import F32
 from nnkiln.runtime.emulated import EmulatedRunner
-from nnkiln.toolchain.emulators.emulator import emulator_for
+from nnkiln.toolchain.emulators import emulator_for
 
 
 def test_state_is_carried_and_reset():

@@ -23,7 +23,8 @@ from nnkiln.ir.types import Array
 from nnkiln.runtime.interpreted import GraphRunner
 from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError, require
-from nnkiln.toolchain.emulators.emulator import INPUT_FILE, OUTPUT_FILE, Emulator, emulator_for
+from nnkiln.toolchain.emulators import emulator_for
+from nnkiln.toolchain.emulators.emulator import INPUT_FILE, OUTPUT_FILE, Emulator
 
 _WORD = np.dtype("<u8")
 

@@ -134,8 +134,19 @@ def _with_floats(helium: str, plain: str) -> str:
     return "#if __ARM_FEATURE_MVE & 2\n{}\n#else\n{}\n#endif".format(*bodies)
 
 
-def _compared(helium: str, sign: str) -> str:
+def _compared(condition: str, sign: str) -> str:
+    """Helium's "less" holds for NaN too, and its "greater" does not. clang trades one for the other
+    when it sees that an operand is a scalar, so that operand is hidden from it."""
+    helium = f'__asm__("" : "+w"(b));\nreturn vcmp{condition}q_f32(b, a);'
     return _with_floats(helium, f"vcmpneq_n_s32((i32xN)(a {sign} b), 0)")
+
+
+def _converted(types: str, operand: str, use: str) -> str:
+    """The GNU assembler 2.40 encodes this conversion wrongly for every register but q0."""
+    return f"""register f32xN in_q0 __asm__("q0") = {operand};
+        __asm__("vcvtb.{types} q0, q0" : "+w"(in_q0));
+        const f32xN lanes = in_q0;
+        {use}"""
 
 
 def _by_lane(lane: str) -> str:
@@ -156,10 +167,10 @@ _FLOATS = {
     "f32xN_load_first": "(f32xN)i32xN_load_first((const int32_t *)(const void *)p, n)",
     "f32xN_store_first": "i32xN_store_first((int32_t *)(void *)p, (i32xN)a, n)",
     "f32xN_load_f16": _with_floats(
-        "vcvtbq_f32_f16((float16x8_t)vldrhq_u32(p))", _by_lane("f32_from_f16(p[LANE])")
+        _converted("f32.f16", "(f32xN)vldrhq_u32(p)", "return lanes;"), _by_lane("f32_from_f16(p[LANE])")
     ),
     "f32xN_store_16": _with_floats(
-        "vstrhq_u32(p, (u32xN)vcvtbq_f16_f32((float16x8_t)a, a));", portable.INTRINSICS["f32xN_store_16"]
+        _converted("f16.f32", "a", "vstrhq_u32(p, (u32xN)lanes);"), portable.INTRINSICS["f32xN_store_16"]
     ),
     "f32xN_splat": "(f32xN)vdupq_n_s32(i32_from_bits(&x))",
     "f32xN_fma": _with_floats("vfmaq_f32(c, a, b)", "a * b + c"),
@@ -168,11 +179,10 @@ _FLOATS = {
     "f32xN_sqrt": _by_lane("sqrtf(a[LANE])"),
     "f32xN_least": "f32xN_select(f32xN_lt(a, b), a, b)",
     "f32xN_greatest": "f32xN_select(f32xN_lt(b, a), a, b)",
-    "f32xN_eq": _compared("vcmpeqq_f32(a, b)", "=="),
-    "f32xN_ne": _compared("vcmpneq_f32(a, b)", "!="),
-    # Helium's "less" also holds for NaN, and its "greater" does not.
-    "f32xN_lt": _compared("vcmpgtq_f32(b, a)", "<"),
-    "f32xN_le": _compared("vcmpgeq_f32(b, a)", "<="),
+    "f32xN_eq": _compared("eq", "=="),
+    "f32xN_ne": _compared("ne", "!="),
+    "f32xN_lt": _compared("gt", "<"),
+    "f32xN_le": _compared("ge", "<="),
     "f32xN_select": "(f32xN)vpselq_s32((i32xN)a, (i32xN)b, mask)",
     "f32xN_from_i32": _with_floats("vcvtq_f32_s32(a)", _by_lane("(float)a[LANE]")),
     "i32xN_from_bits": "(i32xN)a",

@@ -9,7 +9,15 @@ from pathlib import Path
 
 from nnkiln.backend.package.bundle import Bundle, Part, library_name
 from nnkiln.targets import Toolchain
-from nnkiln.toolchain.compilers import ARCHIVER, C_COMPILER, CPP_COMPILER, Command, Invocation, Tool
+from nnkiln.toolchain.compilers import (
+    ARCHIVER,
+    C_COMPILER,
+    CPP_COMPILER,
+    LIKE_GCC,
+    Command,
+    Invocation,
+    Tool,
+)
 
 FOR_FIRMWARE = ("-O2", "-ffunction-sections", "-fdata-sections")
 """With a section for each function, the linker can drop those that the firmware does not call."""
@@ -96,6 +104,7 @@ class Commands:
         """For another processor, a program is linked statically, and a library against glibc."""
         compiler = CPP_COMPILER if self.bundle.wrapper else C_COMPILER
         flags = self._toolchain.static_zig_flags if is_program else self._toolchain.zig_flags
+        flags += LIKE_GCC * bool(self._toolchain.gcc)
         cross = flags if self._is_cross else ()
         return self._invocation(compiler, *cross, "-O2", *arguments, "-o", _argument(result))
 

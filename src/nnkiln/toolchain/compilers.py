@@ -22,6 +22,8 @@ from nnkiln.support.files import attempting
 Command: TypeAlias = tuple[str, ...]
 
 ZIG = (sys.executable, "-m", "ziglang")
+LIKE_GCC = ("-fno-unwind-tables", "-fshort-enums", "-fno-sanitize=undefined")
+"""Without these, zig's objects for a microcontroller do not link cleanly with gcc's."""
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ def test_builds_cleanly_and_needs_little(target, compiler, language, level, tmp_
         pytest.skip(f"{compiler} is not installed")
     harness.write(varied(target), tmp_path)
     flags = (level, *LANGUAGES[language], "-fPIC", "-fstack-usage")
+    flags += ("-Wcast-align=strict" if compiler == "gcc" else "-Wcast-align",)
     harness.output_of(compiler, *flags, "-c", "net.c", cwd=tmp_path)
 
     symbols = re.findall(r"(\S) (\S+)\n", harness.output_of("nm", tmp_path / "net.o").decode())

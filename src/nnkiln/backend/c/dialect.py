@@ -95,6 +95,8 @@ _OF_STRING_H = {"memcmp", "memcpy", "memset"}
 _OF_MATH_H = {"frexp", "ldexp", "signbit"} | {
     libm_name(name, dtype) for name in FUNCTIONS for dtype in (F32, F64)
 }
+_WRAPPER = "static __attribute__((unused)) float nk_{0}({1}) {{ return __builtin_{0}({2}); }}"
+_FLOAT_ARITIES = {libm_name(name, F32): function.arity for name, function in FUNCTIONS.items()}
 _CONSTANTS = {"INFINITY": "__builtin_inff()", "NAN": '__builtin_nanf("")'}
 
 
@@ -140,7 +142,14 @@ def _built_ins(names: Set[str]) -> str:
     """Without the C library's headers, the compiler's own forms of its functions stand in."""
     called = sorted(_OF_STRING_H | _OF_MATH_H.intersection(names))
     macros = {name: f"__builtin_{name}" for name in called} | _CONSTANTS
-    return "\n".join(f"#define {name} {text}" for name, text in macros.items())
+    wrappers = []
+    # Vector helpers pass functions by address, and clang's own forms have none.
+    if any(name.endswith(("_each", "_each2")) for name in names):
+        for name in (name for name in called if name in _FLOAT_ARITIES):
+            operands, macros[name] = "abc"[: _FLOAT_ARITIES[name]], f"nk_{name}"
+            parameters = ", ".join(f"float {x}" for x in operands)
+            wrappers.append(_WRAPPER.format(name, parameters, ", ".join(operands)))
+    return "\n".join((*wrappers, *(f"#define {name} {text}" for name, text in macros.items())))
 
 
 def _target_attribute(isa: InstructionSet) -> str:

@@ -122,6 +122,9 @@ class Expressions:
         match op.function:
             case "cast" if is_element(source) and is_element(op.type):
                 return intrinsics.scalar_cast(source, op.type, args[0], self.helpers)
+            case "cast" if _needs_more_alignment(op.type, source):
+                via = PointerType(Builtin.VOID, isinstance(source, PointerType) and source.is_const)
+                return unary(f"({self.type(op.type)})({self.type(via)})", *args)
             case "cast":
                 return unary(f"({self.type(op.type)})", *args)
             case "address_of":
@@ -140,6 +143,13 @@ class Expressions:
             else f"{type_name(operand if takes_vector else result)}_"
         )
         return call(self.helpers.use(family + intrinsic.name), *map(self, intrinsic.args))
+
+
+def _needs_more_alignment(new: Type, old: Type) -> bool:
+    """The plan aligns such pointers. A cast through `void *` tells that to -Wcast-align."""
+    if not (isinstance(new, PointerType) and isinstance(old, PointerType)):
+        return False
+    return is_element(new.element) and new.element.itemsize > 1 and old.element is Builtin.BYTE
 
 
 def _register(type: Type) -> Type:

@@ -11,10 +11,10 @@
 #define TENSORS (NET_INPUTS + NET_OUTPUTS)
 #define ALIGNED(bytes) __attribute__((aligned(bytes)))
 
-static const size_t lengths[TENSORS] = {TENSOR_LENGTHS};
+static const size_t lengths[TENSORS] = {TENSOR_LENGTHS}, element_bytes[TENSORS] = {ELEMENT_BYTES};
 static unsigned char params[NET_PARAMS_BYTES] ALIGNED(NET_ALIGN);
 static unsigned char arena[NET_ARENA_BYTES] ALIGNED(NET_ALIGN);
-static unsigned char tensor_data[TENSOR_BYTES + 8 * TENSORS] ALIGNED(8);
+static unsigned char tensor_data[TENSOR_BYTES + 16 * TENSORS] ALIGNED(8);
 static unsigned char state[NET_STATE_BYTES];
 
 int main(void)
@@ -23,8 +23,9 @@ int main(void)
     void *tensors[TENSORS];
     size_t sizes[GIVEN + MEASURED + 1] = {0};
     uint64_t word, report[4] = {0};
-    for (size_t at = 0, used = 0; at < TENSORS; used += (lengths[at++] + 7) / 8 * 8)
-        tensors[at] = tensor_data + used;
+    /* A tensor is aligned no better than its elements need, since some cores fault on the difference. */
+    for (size_t at = 0, used = 0; at < TENSORS; used += (lengths[at++] + 15) / 8 * 8)
+        tensors[at] = tensor_data + used + element_bytes[at];
     /* Poison the memory: these bytes are NaN in every float type, so an uninitialised read shows. */
     __builtin_memset(arena, 0xFF, sizeof arena);
     __builtin_memset(tensor_data, 0xFF, sizeof tensor_data);

@@ -1,4 +1,4 @@
-"""For each architecture, how a program is built for it and what runs that."""
+"""How a program is built for another processor, and what runs it."""
 
 from __future__ import annotations
 
@@ -11,37 +11,43 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from nnkiln.support.errors import NnkilnError, require
+from nnkiln.support.errors import NnkilnError
 from nnkiln.support.files import attempting
 from nnkiln.targets import Target
-from nnkiln.toolchain.compilers import C_COMPILER, ZIG
+from nnkiln.toolchain.compilers import C_COMPILER, ZIG, Command
 
 PROGRAM, INPUT_FILE, OUTPUT_FILE = "program", "input.bin", "output.bin"
 """The files in an emulator's working folder. `driver.c` describes the last two."""
 
-_SOURCES = Path(__file__).parent
-_ZIG = (*ZIG, "cc")
+SOURCES = Path(__file__).parent
+ZIG_CC = (*ZIG, "cc")
+
+
+def cross_compile(compiler: Command, *arguments: str) -> None:
+    replace(C_COMPILER, is_cross=True).run(compiler, *arguments)
 
 
 @dataclass(frozen=True)
 class Emulator(ABC):
     flags: tuple[str, ...] | None = None
     """Compiler flags. The default is the target's `static_zig_flags`."""
-    compiler: tuple[str, ...] = _ZIG
-    support: tuple[str, ...] = (str(_SOURCES / "hosted.c"),)
+    compiler: tuple[str, ...] = ZIG_CC
+    support: tuple[str, ...] = (str(SOURCES / "hosted.c"),)
     """The sources and linker flags that implement `platform.h`."""
 
     def missing(self) -> list[str]:
         """For each tool that is not installed, how to get it."""
-        lacks_zig = self.compiler == _ZIG and not importlib.util.find_spec("ziglang")
+        lacks_zig = self.compiler == ZIG_CC and not importlib.util.find_spec("ziglang")
+        if not shutil.which(self.compiler[0]):
+            return [f"install {self.compiler[0]}"]
         return ["install the compiler with `pip install ziglang`"] * lacks_zig
 
     def build(self, folder: Path, target: Target) -> None:
         """Build the program from the folder's `net.c` and `exchange.h`."""
-        sources = (str(folder / "net.c"), str(_SOURCES / "driver.c"), *self.support)
+        sources = (str(folder / "net.c"), str(SOURCES / "driver.c"), *self.support)
         options = ("-O2", "-g0", "-DNDEBUG", "-I", str(folder), "-o", str(folder / PROGRAM))
         flags = target.toolchain.static_zig_flags if self.flags is None else self.flags
-        replace(C_COMPILER, is_cross=True).run(self.compiler, *options, *flags, *sources)
+        cross_compile(self.compiler, *options, *flags, *sources)
 
     @abstractmethod
     def load(self, folder: Path) -> Callable[[], None]:
@@ -103,29 +109,3 @@ class Wasmtime(Emulator):
                     raise NnkilnError(f"the program failed in wasmtime: {error}") from error
 
         return run
-
-
-# With `-icount shift=0` each instruction takes a nanosecond, so the board's timer counts them.
-_BOARD = "-M mps2-an386 -display none -serial none -monitor none -nic none -icount shift=0"
-
-_BY_ARCHITECTURE: dict[str | None, Emulator] = {
-    "x86_64": Qemu(command=("qemu-x86_64", "-cpu", "max")),
-    "aarch64": Qemu(command=("qemu-aarch64", "-cpu", "max")),
-    "wasm32": Wasmtime(),
-    "thumb": Qemu(
-        # The program is bare-metal. Naming Linux is only how zig is made to supply libm.
-        ("-target", "thumb-linux-musleabihf", "-mcpu=cortex_m4", "-ffreestanding"),
-        support=(str(_SOURCES / "mps2.c"), f"-Wl,-T,{_SOURCES / 'mps2.ld'}"),
-        command=("qemu-system-arm", *_BOARD.split(), "-semihosting", "-kernel"),
-        package="qemu-system-arm",
-    ),
-}
-
-
-def emulator_for(target: Target) -> Emulator:
-    require(
-        target.isa.architecture in _BY_ARCHITECTURE,
-        f"the target '{target.name}' has no emulator",
-        "its code runs on this machine as it is",
-    )
-    return _BY_ARCHITECTURE[target.isa.architecture]

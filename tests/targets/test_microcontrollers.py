@@ -1,0 +1,101 @@
+"""Each microcontroller's code in QEMU, as gcc and clang build it with no warning allowed.
+
+`make firmware` runs every build of every target. Otherwise each target gets a few of them.
+"""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+from backend import generator, harness, test_integers
+from targets import emulated, networks
+
+import nnkiln
+from nnkiln.ir import tensor
+from nnkiln.ir.types import F32, I8
+from nnkiln.ir.values import elementwise
+
+TARGETS = ("cortex-m0", "cortex-m4", "cortex-m55", "rv32imc")
+IS_THOROUGH = bool(os.environ.get("NNKILN_TESTS_ALL_FIRMWARE"))
+
+
+def builds(*usual):
+    every = itertools.product(("gcc", "clang"), ("-O0", "-Os", "-O2", "-O3"))
+    chosen = itertools.product(TARGETS, every if IS_THOROUGH else usual)
+    cases = [(seed, target, *build) for seed, (target, build) in enumerate(chosen)]
+    return pytest.mark.parametrize(("seed", "target", "compiler", "level"), cases)
+
+
+@pytest.fixture
+def built_by(monkeypatch):
+    """Makes the back end's own checks run on a board."""
+
+    def choose(compiler, *flags):
+        def executed(program, runs, _=None):
+            board = emulated.strict_board(program.target, compiler, *flags)
+            return emulated.results(emulated.runner_for(program, board), runs)
+
+        monkeypatch.setattr(harness, "executed", executed)
+
+    return choose
+
+
+def faults(model, runs, target):
+    found = harness.executed(harness.compiled(model, target), runs)
+    return harness.differences(found, harness.interpreted(model, runs))
+
+
+@builds(("gcc", "-O2"), ("clang", "-Os"))
+def test_integer_products_are_exact(built_by, seed, target, compiler, level):
+    built_by(compiler, level)
+    count = 8 if IS_THOROUGH else 3
+    assert test_integers.faults(range(300 + count * seed, 300 + count * (seed + 1)), target) == {}
+
+
+@builds(("gcc", "-O0"), ("gcc", "-Os"), ("clang", "-O2"))
+def test_floats_and_sizes_that_vary(built_by, seed, target, compiler, level):
+    built_by(compiler, level)
+    assert faults(*networks.mixed(), target) == {}
+
+
+@builds(("gcc", "-O2"))
+def test_random_graphs(built_by, seed, target, compiler, level):
+    built_by(compiler, level)
+    count = 8 if IS_THOROUGH else 2
+    sketches = [generator.sketch(401 + count * seed + at) for at in range(count)]
+    assert generator.faults_in_c(sketches, target, None) == {}
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_nan_passes_through_heliums_comparisons_with_constants(built_by, compiler):
+    def clamps(x):
+        return [tensor.maximum(x, 0), tensor.clip(x, -1, 6), x < 0, x >= 2, elementwise("exp", x)]
+
+    built_by(compiler)
+    x = np.resize(np.array([np.nan, -3, 0, 7, 1], F32), 32)
+    assert faults(harness.model_of(clamps, x), [[x]], "cortex-m55") == {}
+
+
+def test_helium_for_integers_only_still_runs_floats(built_by):
+    built_by("gcc", "-mcpu=cortex-m55+nomve.fp")
+    assert faults(*networks.mixed(), "cortex-m55") == {}
+
+
+def test_a_build_without_helium_names_the_flags(built_by):
+    built_by("gcc", "-mcpu=cortex-m4")
+    with pytest.raises(nnkiln.NnkilnError, match="needs Helium: build it with -mcpu=cortex-m55"):
+        faults(*networks.mixed(), "cortex-m55")
+
+
+def test_the_cortex_m0_faults_on_an_unaligned_word():
+    """So the other tests, whose tensors are aligned only to their elements, would show one."""
+    x = np.ones(4, I8)
+    program = harness.compiled(harness.model_of(lambda x: [x + x], x), "cortex-m0")
+    runner = emulated.runner_for(program)
+    source = runner.folder / "net.c"
+    load = "(void)*(const volatile int *)(const void *)in_x0;\n    return (net_status)run_steps("
+    source.write_text(source.read_text().replace("return (net_status)run_steps(", load))
+    emulated.strict_emulator(program.target).build(runner.folder, program.target)
+    with pytest.raises(nnkiln.NnkilnError, match="ended with status 1"):
+        runner.run({"x0": x})
