@@ -82,8 +82,8 @@ PASSES = [
     case("merge again", lambda x=BYTES: [product(x, 3), product(x, 5)], {"recode": 1}),
     case("recode", lambda x=BYTES: cases.shared(-x, product), {"recode": 2}),
     case("offsets", lambda x=WORDS: product(tensor.clip(x, -128, 127).astype(I8)), {"recode": 0}),
-    case("stream for the cache", two_windows, {"loop": 1}, TINY_CACHE),
-    case("stream for memory", two_windows, {"loop": 1}, optimize="memory"),
+    case("stream for the cache", two_windows, {"scroll": 1}, TINY_CACHE),
+    case("stream for memory", two_windows, {"scroll": 1}, optimize="memory"),
     case(
         "algorithms",
         lambda x=(F32, (1, 24, 24, 32)): conv(x, weights(3, 3, 32, 32)),

@@ -10,12 +10,12 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Loop, loop
 from nnkiln.ir.types import F32, I16, I32, U8
 from nnkiln.ir.values import constant, matmul
+from nnkiln.passes.options import CodeOptions
 from nnkiln.passes.quantized.dot_products import share_recoded
 from nnkiln.passes.rewriting import rewrite
 from nnkiln.passes.simplify.folding import merge_common
 from nnkiln.passes.simplify.layout import sink_past_many
 from nnkiln.passes.simplify.legalize import widen_halves
-from nnkiln.passes.tiling.line_buffer import stream_for_memory
 
 EACH = [
     pytest.param(rule, graph, fires, id=f"{rule.__name__}-{'fires' if fires else 'stays'}-{number}")
@@ -83,7 +83,7 @@ def test_a_chain_of_windows_is_streamed_by_rows(batch, is_streamed):
         return conv(framed(wide, 1), weights(3, 3, 16, 2)) + x
 
     model, runs = model_and_runs(block)
-    streamed = stream_for_memory(model.graph)
+    streamed = pipeline.optimized(model, VNNI, options=CodeOptions(optimize="memory")).graph
     assert count(streamed, Loop) == is_streamed
     assert_same_meaning(model, model.with_graph(streamed), runs)
 

@@ -55,7 +55,8 @@ def test_weights_take_a_byte_each_and_serve_every_band_of_rows():
     model, _ = networks.residual_int8(25, (24, 24))
     program = harness.compiled(model, "cortex-m4")
     filters = [node.args[1].type for node in model.graph.nodes if isinstance(node.op, ops.Conv)]
-    assert sum(step.macs > 0 for step in program.steps) > len(filters)
+    assert any(step.operation == "scroll" for step in program.steps)
+    assert sum(step.macs > 0 for step in program.steps) == len(filters)
     # The rest is four words for each channel, and the padding of the first layer.
     assert program.weights_bytes < 1.15 * sum(w.size for w in filters)
 

@@ -13,6 +13,7 @@ from nnkiln.backend.plan.estimate import estimator
 from nnkiln.backend.plan.plan import plan
 from nnkiln.driver.dumps import Observer
 from nnkiln.driver.options import Options
+from nnkiln.driver.search.arena import stream_for_memory
 from nnkiln.frontends.detect import Source
 from nnkiln.ir.model import Model
 from nnkiln.passes.options import DEFAULT, CodeOptions
@@ -44,7 +45,12 @@ def optimized(
     model: Model, target: Target, observe: Observer | None = None, options: CodeOptions = DEFAULT
 ) -> Model:
     """The model after the passes, which choose between algorithms by the back end's estimates."""
-    return optimize(model, target, estimator(target), observe, options)
+    model = optimize(model, target, estimator(target), observe, options)
+    if options.favours_memory(target):
+        model = stream_for_memory(model, target, options)
+        if observe:
+            observe("stream", model.graph)
+    return model
 
 
 @contextmanager

@@ -33,6 +33,8 @@ class CodeOptions:
     optimize: Literal["speed", "memory"] | None = option(
         None, "What to favour. Microcontrollers default to memory."
     )
+    code_price: float = 1
+    """How many times dearer than usual an instruction of code is. A budget of flash raises it."""
     timed: bool = False
     """Whether the code calls `NK_STEP_DONE(n)` after its step number `n`."""
     interruptible: bool = False

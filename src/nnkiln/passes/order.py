@@ -31,6 +31,7 @@ from nnkiln.passes.quantized.rescaling import (
     RESCALING,
     expand_rounding_shift,
     rescale_in_one,
+    skip_narrowing,
 )
 from nnkiln.passes.quantized.short_rescaling import SHORT_RESCALING, narrow_constants
 from nnkiln.passes.quantized.weight_only import ENCODED, keep_encoded, scale_in_epilogue
@@ -53,9 +54,9 @@ from nnkiln.passes.simplify.sorting import SORTING, sort_by_counting
 from nnkiln.passes.simplify.updates import concat_as_update
 from nnkiln.passes.tiling.attention import band_products
 from nnkiln.passes.tiling.cached_attention import attend_to_cache
+from nnkiln.passes.tiling.chains import stream_for_cache
 from nnkiln.passes.tiling.extremes import extremes_by_rows
 from nnkiln.passes.tiling.indexed import band_sampling, scan_across_rows
-from nnkiln.passes.tiling.line_buffer import stream_for_cache, stream_for_memory
 from nnkiln.passes.tiling.products import block_product
 from nnkiln.passes.tiling.tile_and_fuse import band_norms
 from nnkiln.targets import Target
@@ -108,10 +109,11 @@ def _specific(
     yield _pass("rescale", *_FINAL, rescale_in_one)
     yield "merge", merge_common
     yield _pass("recode", once=[share_recoded])
-    yield _pass("offsets", *OFFSETS)
-    yield _pass("caches", once=[attend_to_cache])
     is_lean = options.favours_memory(target)
-    yield "stream", stream_for_memory if is_lean else partial(stream_for_cache, target=target)
+    yield _pass("offsets", *OFFSETS, *[skip_narrowing] * (not is_lean))
+    yield _pass("caches", once=[attend_to_cache])
+    if not is_lean:  # For memory, the driver searches for the chains once all passes have run.
+        yield "stream", partial(stream_for_cache, target=target)
     can_transform = options.allows_winograd(target)
     algorithms: list[Algorithm] = [in_bfloat16()] if target.bfloat16_dot else []
     algorithms += [] if is_lean else [skip_padding, on_planes, pack_windows, block_product]

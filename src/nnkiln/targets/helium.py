@@ -201,10 +201,27 @@ _DOTS = (
     _ACROSS(I16, I16, 8, "dot_halves", "load_aligned", cost=4),
 )
 
+# Bytes may be loaded and stored at any address, and a predicate takes care of the last few.
+_BLOCK_MOVES = {
+    "nk_move": """uint8_t *p = (uint8_t *)to;
+        const uint8_t *q = (const uint8_t *)from;
+        for (const uint8_t *end = q + (bytes & -128); q != end; p += 128, q += 128) { NK_UNROLL for (int at = 0; at < 128; at += 16) vstrbq_u8(p + at, vldrbq_u8(q + at)); }
+        for (const uint8_t *end = q + (bytes & 112); q != end; p += 16, q += 16) vstrbq_u8(p, vldrbq_u8(q));
+        const mve_pred16_t rest = vctp8q((uint32_t)bytes % 16);
+        if (bytes % 16) vstrbq_p_u8(p, vldrbq_z_u8(q, rest), rest);""",
+    "nk_fill": """uint8_t *p = (uint8_t *)to;
+        const uint8x16_t words = (uint8x16_t)vdupq_n_u32(word);
+        for (const uint8_t *end = p + (bytes & -16); p != end; p += 16) vstrbq_u8(p, words);
+        if (bytes % 16) vstrbq_p_u8(p, words, vctp8q((uint32_t)bytes % 16));""",
+}
+
 CORTEX_M55 = Target(
     "cortex-m55",
     InstructionSet(
-        (Vector(4, 8, _TYPES, _MASKS | _INTEGERS | _FLOATS, _DOTS, max_offset=127), Vector(1, 8)),
+        (
+            Vector(4, 8, _TYPES, _MASKS | _INTEGERS | _FLOATS, _DOTS, max_offset=127),
+            Vector(1, 8, intrinsics=_BLOCK_MOVES),
+        ),
         architecture="thumbv8.1m.main",
         alignment=8,
         loads_halves=True,

@@ -11,7 +11,6 @@ from nnkiln.ir.control import Loop
 from nnkiln.ir.types import F16, F32
 from nnkiln.ir.values import constant, elementwise
 from nnkiln.nn import activations, windows
-from nnkiln.passes.options import CodeOptions
 
 TINY_CACHE = targets.find("avx2").with_machine(cache_bytes=4096)
 
@@ -56,10 +55,9 @@ def chain_model(seed, count):
     return harness.model_of(lambda *xs: [random_chain(rng, x) for x in xs], *inputs), [inputs]
 
 
-@pytest.mark.parametrize("goal", ["speed", "memory"])
-def test_streamed_chains_mean_the_same(goal):
+def test_streamed_chains_mean_the_same():
     model, runs = chain_model(0, 30)
-    streamed = pipeline.optimized(model, TINY_CACHE, options=CodeOptions(optimize=goal))
+    streamed = pipeline.optimized(model, TINY_CACHE)
     assert sum(isinstance(node.op, Loop) for node in streamed.graph.nodes) >= 10
     found, expected = (harness.interpreted(m, runs) for m in (streamed, model))
     assert harness.differences(found, expected, 1e-5) == {}

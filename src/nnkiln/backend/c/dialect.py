@@ -31,6 +31,7 @@ _PRELUDE = """\
 #if defined(__GNUC__)
 #define NK_INLINE static inline __attribute__((unused NK_TARGET))
 #define NK_KERNEL static __attribute__((noinline NK_TARGET))
+#define NK_SHARED static __attribute__((noinline, unused NK_TARGET))
 #define NK_RESTRICT __restrict__
 #define NK_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
 #define NK_UNROLL _Pragma("GCC unroll 16")
@@ -38,6 +39,7 @@ _PRELUDE = """\
 #else
 #define NK_INLINE static inline
 #define NK_KERNEL static
+#define NK_SHARED static
 #define NK_RESTRICT
 #define NK_PREFETCH(address) ((void)(address))
 #define NK_UNROLL
@@ -123,7 +125,8 @@ def preamble(target: Target, names: Set[str], quantizes: bool, has_doubles: bool
 def variant(target: Target, code: str) -> str:
     """The code for one of several targets in a file. The next defines these macros anew."""
     heading = comment(f"---- For {target.name} ----")
-    return f"{heading}\n\n{code}\n#undef NK_INLINE\n#undef NK_KERNEL\n#undef NK_TARGET\n"
+    undone = "".join(f"#undef NK_{name}\n" for name in ("INLINE", "KERNEL", "SHARED", "TARGET"))
+    return f"{heading}\n\n{code}\n{undone}"
 
 
 def _c_library(target: Target, names: Set[str]) -> str:

@@ -49,6 +49,13 @@ def share_of(count: nodes.Index, shares: int) -> tuple[Expr, Expr]:
 def not_negative(guard: Size, values: Mapping[Symbol, Expr]) -> Expr | None:
     """The test for it, or None if it always holds."""
     number = sizes.constant_term(guard)
+    match sizes.terms(guard - number):
+        case [((sizes.Minimum(a=a, b=b),), 1 | -1 as sign)] if sizes.lower(guard) < 0:
+            cases = (sign * either + number for either in (a, b))
+            tests = [not_negative(x, values) for x in cases if sign > 0 or sizes.upper(x) >= 0]
+            if both := [test for test in tests if test]:
+                join = "and" if sign > 0 else "or"
+                return both[0] if len(both) == 1 else nodes.Op(BOOL, join, tuple(both))
     sides = (-number, guard - number) if number < 0 else (number - guard, number)
     test = nodes.Op(BOOL, "le", tuple(nodes.index(side, values) for side in sides))
     return None if sizes.lower(guard) >= 0 else test

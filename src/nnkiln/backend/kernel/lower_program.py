@@ -147,6 +147,12 @@ class _Entry:
             self._stop_if(Op(BOOL, "or", tuple(outside)), Fault.BAD_SIZE)
 
     def _iterate(self, loop: Iteration) -> None:
+        if upper(trips := extent(loop.counter)) == 1 and not loop.condition:
+            self.values[loop.counter] = nodes.index(0, {})
+            test = not_negative(trips - 1, self.values)
+            with self.code.inside(nodes.If(test) if test else nodes.Block()):
+                self.lower(loop.body)
+            return
         counter = self.values[loop.counter] = Var(Builtin.INDEX, f"t{len(self.values)}")
         start, end = share_of(nodes.index(extent(loop.counter), self.values), loop.shares)
         condition = self._value(loop.condition) if loop.condition else None

@@ -11,6 +11,7 @@ import numpy as np
 from nnkiln.backend.kernel import nodes
 from nnkiln.backend.kernel.builder import Builder
 from nnkiln.backend.kernel.context import OUTER, Context, Run, Tile
+from nnkiln.backend.kernel.lower_move import lower_move
 from nnkiln.backend.kernel.lower_reduction import AHEAD, PACE, Position, ReductionLowering
 from nnkiln.backend.kernel.nodes import SHARE, Aggregate, Const, Expr, Function, Var, arithmetic
 from nnkiln.backend.kernel.types import ArrayType, Builtin, PointerType
@@ -28,10 +29,13 @@ def lower_kernel(kernel: Kernel, comment: str = "") -> Function:
     }
     sizes = {symbol: Var(Builtin.INDEX, f"n{at}") for at, symbol in enumerate(kernel.sizes)}
     for plan in kernel.nests:
-        context = Context(code, _with_unsigned_sum(plan), pointers, sizes)
+        context = Context(code, plan if plan.move else _with_unsigned_sum(plan), pointers, sizes)
         is_whole = all(loop.shares == 1 for loop in plan.order.loops)
         with context.provided(plan.guard), context.in_first_share(kernel.shares > 1 and is_whole):
-            _NestLowering(context).lower()
+            if plan.move:
+                lower_move(context, plan.move)
+            else:
+                _NestLowering(context).lower()
     parameters = (*pointers.values(), *sizes.values(), *[SHARE] * (kernel.shares > 1))
     return Function(kernel.name, parameters, code.body, comment=comment)
 

@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
+from statistics import fmean
 
 from nnkiln.backend.plan.buffers import BufferView, in_panels, row_major, with_aligned_rows
 from nnkiln.backend.plan.coalescing import coalesce
@@ -25,15 +26,16 @@ from nnkiln.backend.plan.ordering import overwritten, schedule
 from nnkiln.backend.plan.statements import Branch, Call, Copy, Guard, Repeat, RoutineCall, Statement
 from nnkiln.ir import ops
 from nnkiln.ir.control import If, Loop
-from nnkiln.ir.elements import IterationSpace, Load, Operand, new_axes
+from nnkiln.ir.elements import IterationSpace, Load, Operand, extent, new_axes
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.sizes import flatten, stride, symbols_in
+from nnkiln.ir.sizes import Size, Symbol, flatten, stride, substitute, symbols_in, upper
 from nnkiln.ir.types import Shape, replaced
 from nnkiln.ir.values import Node, Value, in_order, types_of
 
 _MAX_DESTINATIONS = 2
 """How many buffers one kernel writes its result to. Each is live from that kernel on, so more of
 them would enlarge the arena."""
+_MAX_AVERAGED = 4096
 
 
 def bufferize(
@@ -96,11 +98,30 @@ def _copy(value: Value, source: Operand, views: Sequence[BufferView]) -> list[St
     return [Call(partial(fill, others), value, None), *copies] if others else copies
 
 
+def _formula_of(scalar: Value) -> Size | None:
+    """None if the data decides the integer."""
+    match scalar.op:
+        case ops.SizeOf(size):
+            return size
+        case ops.Literal(number):
+            return int(number)
+    return None
+
+
+def _mean(count: Size, counter: Symbol | None) -> float:
+    """The average of a count over the values of `counter`; its bound if more goes into it."""
+    if counter is None or symbols_in(count) != {counter} or upper(extent(counter)) > _MAX_AVERAGED:
+        return upper(count)
+    values = range(upper(extent(counter)))
+    return fmean(max(upper(substitute(count, {counter: at})), 0) for at in values)
+
+
 class _Bufferizer:
     """Bufferizes one graph: a model's, or the body of a branch or a loop."""
 
-    def __init__(self, graph: Graph, inputs: Sequence[Operand]) -> None:
-        self.graph, self.fusion = graph, fuse(graph)
+    def __init__(self, graph: Graph, inputs: Sequence[Operand], counter: Symbol | None = None):
+        """`counter` is that of the loop whose body the graph is."""
+        self.graph, self.fusion, self.counter = graph, fuse(graph), counter
         self.inputs = dict(zip(graph.inputs, inputs, strict=True))
         self.views: defaultdict[Value, list[BufferView]] = defaultdict(list)
         """Where the producer of each stored value writes it. Readers use the first view."""
@@ -113,6 +134,9 @@ class _Bufferizer:
         self.contiguous = {x for node in graph.nodes for x in overwritten(node)}
         """Values whose rows must not be padded: they are reshaped, or updated in place."""
         self.contiguous.update(n.args[0] for n in graph.nodes if isinstance(n.op, ops.Reshape))
+        self.order = {node: at for at, node in enumerate(schedule(graph, self.fusion.stored))}
+        self.written_in_place: set[Node] = set()
+        """Updates that need no kernel, since the producer of the new part writes it there."""
         self.statements: list[Statement] = []
 
     def run(
@@ -127,7 +151,7 @@ class _Bufferizer:
             self.copies[value] += self._offer(value, destinations)
         for node in reversed(self.graph.nodes):
             self._assign_buffers(node)
-        for node in schedule(self.graph, self.fusion.stored):
+        for node in self.order:
             self._emit(node)
             for value in node.results:
                 self.statements += _copy(value, self._operand(value), self.copies[value])
@@ -169,7 +193,10 @@ class _Bufferizer:
             self._offer_to_loop(node.results[0])
         if isinstance(node.op, Loop):
             for initial, last in zip(overwritten(node), node.results, strict=False):
-                self.copies[initial] += self.views[last]
+                if not initial.node.is_static:
+                    self.copies[initial] += self.views[last]
+        if isinstance(node.op, ops.UpdateSlice):
+            self._offer_to_update(node)
         if isinstance(node.op, ops.Assembly):
             self.copied_pieces[node] = []
             for number, start, shape in node.op.pieces(*types_of(node.args)):
@@ -180,6 +207,18 @@ class _Bufferizer:
                 elif part.shape == shape:
                     views = self._offer(part, views)
                 self.copied_pieces[node].append((part, shape, views))
+
+    def _offer_to_update(self, node: Node) -> None:
+        """Have the new part computed in its place. The old value has to be there by then."""
+        (old, part, *starts), (view,) = node.args, self.views[node.results[0]]
+        corner = tuple(at for at in map(_formula_of, starts) if at is not None)
+        is_alone = self.graph.uses[old] == 1 == self.graph.uses[part]
+        is_next = isinstance(part.op, ops.Formulaic) and not isinstance(part.op, ops.View)
+        is_next = is_next and self.order[old.node] < self.order[part.node]
+        can_offer = is_alone and (old in self.inputs or is_next) and len(corner) == len(starts)
+        if can_offer and self._accepts(part, view.starting_at(corner)):
+            self.copies[old].append(view)
+            self.written_in_place.add(node)
 
     def _offer_to_loop(self, rearranged: Value) -> None:
         """If a loop's result is only used transposed or reshaped, have it written that way."""
@@ -259,7 +298,7 @@ class _Bufferizer:
         def nests() -> list[LoopNest]:
             return [_nest(op.iteration_space(self._operand(result), *others), views)]
 
-        if result.type.max_size:
+        if result.type.max_size and node not in self.written_in_place:
             self.statements += [*_copy(result, old, views), Call(nests, result, node, (node,))]
 
     def _emit_kernel(self, root: Value) -> None:
@@ -298,6 +337,8 @@ class _Bufferizer:
         carried = []
         for number, value in enumerate(last_values):
             (view,) = self.views[value]
+            if node.args[number].node.is_static:  # It frees no buffer, so it is copied only now.
+                self.statements += _copy(node.args[number], operands[number], [view])
             operands[number] = self._operand(value)
             if body.outputs[number] is not body.inputs[number]:
                 carried.append((number, view))
@@ -305,10 +346,12 @@ class _Bufferizer:
         for value, at in zip(scan_outputs, op.placements, strict=True):
             start = replaced((0,) * value.rank, at.axis, at.start)
             outputs.append([view.starting_at(start) for view in self.views[value]])
-        statements = _Bufferizer(body, operands).run(outputs, carried)
+        statements = _Bufferizer(body, operands, op.counter).run(outputs, carried)
         condition = self._pointer_to(last_values[0]) if op.conditional else None
         overlaps = any(stride(at.start, op.counter) is None for at in op.placements)
-        self.statements.append(Repeat(op.counter, condition, statements, not op.carried, overlaps))
+        trips = 1 if condition else _mean(extent(op.counter), self.counter)
+        loop = Repeat(op.counter, condition, statements, not op.carried, overlaps, trips)
+        self.statements.append(loop)
 
     def _pointer_to(self, value: Value) -> Load[Buffer]:
         """The first element of the value in row-major order. Emits a copy if it is not so now."""

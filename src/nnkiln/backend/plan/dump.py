@@ -52,6 +52,9 @@ def _nest(plan: NestPlan) -> Iterator[str]:
     names = {axis: f"{axis.name}{at}" for at, axis in enumerate(nest.all_axes)}
     axes = ", ".join(f"{name} < {extent(axis)!a}" for axis, name in names.items())
     yield f"nest {axes}" + f", where {plan.guard!a} >= 0" * (plan.guard != 0)
+    if plan.move:
+        yield f"  block move of {plan.move.bytes!a} bytes"
+        return
     tile = [f"{tiling.rows} along {names[tiling.across]}"] if tiling.across else []
     if tiling.along:
         tile.append(f"{tiling.vectors} x {tiling.vector.lanes} lanes along {names[tiling.along]}")

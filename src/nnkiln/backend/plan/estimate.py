@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
+from nnkiln.backend.plan.block_moves import block_move
 from nnkiln.backend.plan.bufferize import bufferize
 from nnkiln.backend.plan.buffers import row_major
 from nnkiln.backend.plan.kernels import Body
-from nnkiln.backend.plan.loop_nest import Buffer, Space
+from nnkiln.backend.plan.loop_nest import Buffer, LoopNest, Space
 from nnkiln.backend.plan.statements import Branch, Call, Repeat, Statement, reads, writes
 from nnkiln.backend.plan.tile_search import choose_tiling
-from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Operand, extent, lookups
 from nnkiln.ir.graph import Graph
@@ -46,7 +46,7 @@ class Demand(NamedTuple):
     """What one call asks of the memory system each time that it runs."""
 
     call: Call
-    repeats: int
+    repeats: float
     read: Traffic
     written: Traffic
 
@@ -56,24 +56,47 @@ class Demand(NamedTuple):
         return self.repeats * (machine.side_by_side(computing, waiting) + machine.call_cycles)
 
 
+class Cost(NamedTuple):
+    cycles: float
+    instructions: float
+    """The length of the code."""
+
+
 def estimator(target: Target) -> Callable[[Graph], float]:
     """A function that gives the cycles of a graph, plus a price for its code's length."""
-    machine, known = target.machine, dict[tuple[str, int], list[Tiling]]()
+    cost_of = costing(target)
 
     def estimate(graph: Graph) -> float:
+        cycles, instructions = cost_of(graph, 1)
+        price = target.machine.fetch_cycles + cycles / 100 / _INSTRUCTIONS_A_PERCENT
+        return cycles + price * instructions
+
+    return estimate
+
+
+def costing(target: Target) -> Callable[[Graph, int], Cost]:
+    """A function that gives the cost of running a graph a number of times."""
+    machine, known = target.machine, dict[tuple[str, int], list[Cost]]()
+
+    def of_nest(nest: LoopNest, repeats: int) -> Cost:
+        if move := block_move(nest, machine):
+            return Cost(move.cycles(target), move.instructions)
+        tiling = choose_tiling(nest, target, repeats)
+        return Cost(tiling.cycles, tiling.instructions)
+
+    def cost_of(graph: Graph, runs: int) -> Cost:
         inputs = [Operand(x.type, row_major(x.type, Space.ARGUMENT).load) for x in graph.inputs]
         outputs = [[row_major(y.type, Space.ARGUMENT)] for y in graph.outputs]
         body_of, cycles, lengths = cache(Body), 0.0, dict[str, float]()
         for each in demands(bufferize(graph, inputs, outputs), machine, body_of):
-            body = body_of(each.call)
-            if (key := (body.signature, each.repeats)) not in known:
-                known[key] = [choose_tiling(nest, target, each.repeats) for nest in body.nests]
-            cycles += each.cycles(sum(tiling.cycles for tiling in known[key]), machine)
-            lengths[body.signature] = sum(tiling.instructions for tiling in known[key])
-        price = machine.fetch_cycles + cycles / 100 / _INSTRUCTIONS_A_PERCENT
-        return cycles + price * sum(lengths.values())
+            body, repeats = body_of(each.call), round(runs * each.repeats)
+            if (key := (body.signature, repeats)) not in known:
+                known[key] = [of_nest(nest, repeats) for nest in body.nests]
+            cycles += each.cycles(sum(nest.cycles for nest in known[key]), machine)
+            lengths[body.signature] = sum(nest.instructions for nest in known[key])
+        return Cost(runs * cycles, sum(lengths.values()))
 
-    return estimate
+    return cost_of
 
 
 class _Touch(NamedTuple):
@@ -95,7 +118,7 @@ def demands(
         inside = _joined(map(touches, _usual_body(statement)))
         for buffer, (size, counters) in inside.items():
             if isinstance(statement, Repeat) and statement.counter in counters:
-                inside[buffer] = _Touch(min(size * _trips(statement), buffer.bytes), counters)
+                inside[buffer] = _Touch(min(size * max(statement.trips, 1), buffer.bytes), counters)
         return inside
 
     def missing(touched: Iterable[_Touches]) -> float:
@@ -106,7 +129,7 @@ def demands(
         return missing(map(touches, steps[max(first, last - _MAX_HISTORY, 0) : last + 1]))
 
     def visit(
-        steps: Sequence[Statement], repeats: int, at_first: Callable[[int, Buffer], float]
+        steps: Sequence[Statement], repeats: float, at_first: Callable[[int, Buffer], float]
     ) -> Iterator[Demand]:
         """`at_first` gives the share of misses where a step is the first to touch a buffer."""
         last_used: dict[Buffer, int] = {}
@@ -119,10 +142,10 @@ def demands(
             if isinstance(step, Call):
                 yield _demand(step, repeats, touches(step), misses, machine)
                 continue
-            trips, body = _trips(step) if isinstance(step, Repeat) else 1, _usual_body(step)
+            trips, body = step.trips if isinstance(step, Repeat) else 1, _usual_body(step)
             for buffer, touch in touches(step).items():
                 if isinstance(step, Repeat) and step.counter not in touch.counters:
-                    misses[buffer] = max(since(body, 0, len(body)), misses[buffer] / trips)
+                    misses[buffer] = max(since(body, 0, len(body)), misses[buffer] / max(trips, 1))
             yield from visit(body, repeats * trips, partial(_inherited, misses))
 
     # Weights and arguments were last used a whole run ago. A new buffer takes the memory of one
@@ -140,7 +163,7 @@ def _inherited(misses: Mapping[Buffer, float], at: int, buffer: Buffer) -> float
 
 
 def _demand(
-    call: Call, repeats: int, touched: _Touches, misses: Mapping[Buffer, float], machine: Machine
+    call: Call, repeats: float, touched: _Touches, misses: Mapping[Buffer, float], machine: Machine
 ) -> Demand:
     is_large = sum(x.bytes for x in touched.values()) > machine.first_level_bytes
     read, written = (
@@ -157,10 +180,6 @@ def _usual_body(statement: Statement) -> Sequence[Statement]:
     if isinstance(statement, Branch):
         return statement.then
     return statement.body if isinstance(statement, Repeat) else ()
-
-
-def _trips(loop: Repeat) -> int:
-    return 1 if loop.condition else max(upper(extent(loop.counter)), 1)
 
 
 def _joined(many: Iterable[_Touches]) -> _Touches:

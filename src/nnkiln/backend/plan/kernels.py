@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nnkiln.backend.plan import threads
+from nnkiln.backend.plan.block_moves import BlockMove, block_move
 from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Space, Store, normalized
 from nnkiln.backend.plan.loop_order import LoopOrder, order_loops
 from nnkiln.backend.plan.roles import role
@@ -77,6 +78,8 @@ class NestPlan:
     """Loads beside which the kernel prefetches, and how many bytes further on."""
     guard: Size = 0
     """Of several versions of one nest, the one runs whose guard is not negative."""
+    move: BlockMove | None = None
+    """If set, a helper does the work, and the tiling is not used."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -239,6 +242,7 @@ class Body:
                 pointers,
                 self._ahead(tiling),
                 guard,
+                block_move(tiling.nest, target.machine) if shares == 1 else None,
             )
             for (tiling, guard), order in zip(versions, orders, strict=True)
         )

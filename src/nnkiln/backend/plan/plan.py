@@ -44,10 +44,10 @@ from nnkiln.backend.plan.streams import mark_cold, streams
 from nnkiln.backend.plan.threads import parallel_loops
 from nnkiln.backend.plan.weights import Block, Packing, Weights
 from nnkiln.ir import ops
-from nnkiln.ir.elements import Load, Operand, extent
+from nnkiln.ir.elements import Load, Operand
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
-from nnkiln.ir.sizes import Size, fixed, substitute, upper
+from nnkiln.ir.sizes import Size, fixed, substitute
 from nnkiln.ir.types import short_name
 from nnkiln.ir.values import types_of
 from nnkiln.passes.options import DEFAULT, CodeOptions
@@ -121,6 +121,11 @@ def plan(
     )
 
 
+def arena_bytes(model: Model, target: Target, options: CodeOptions) -> int:
+    """That of the plan, without the time that its kernels take to plan."""
+    return Planner(model, (target,), options, Weights(target.isa.alignment)).memory.size
+
+
 def _has_integer_dots(planned: Plan) -> bool:
     nests = (nest for kernel in planned.schedules[0].kernels for nest in kernel.nests)
     tilings = (nest.tiling for nest in nests)
@@ -135,35 +140,31 @@ def _grow_in_place(model: Model) -> Iterator[bool]:
         yield bool(state.growth and additions(graph, old, new, state.growth.axis) is not None)
 
 
-def _repeated(statements: Iterable[Statement], repeats: int = 1) -> Iterator[tuple[Call, int]]:
+def _repeated(statements: Iterable[Statement], repeats: float = 1) -> Iterator[tuple[Call, int]]:
     """Each call, and how often a run makes it."""
     for statement in statements:
         if isinstance(statement, Call):
-            yield statement, repeats
-        trips = _trips(statement) if isinstance(statement, Repeat) else 1
+            yield statement, round(repeats)
+        trips = statement.trips if isinstance(statement, Repeat) else 1
         yield from _repeated(children(statement), repeats * trips)
 
 
-def _trips(loop: Repeat) -> int:
-    """One, if a condition may end the loop."""
-    return 1 if loop.condition else upper(extent(loop.counter))
-
-
-def _with_price_of_code(target: Target, graph: Graph, calls: Sequence[tuple[Call, int]]) -> Target:
+def with_price_of_code(
+    target: Target, graph: Graph, macs: int, calls: int, factor: float
+) -> Target:
     """A long program overflows the instruction cache, and takes long to build, so each of its
     instructions costs more. On a microcontroller they cost flash: the model may grow by 1% where
-    that saves 1% of its time."""
+    that saves 1% of its time. A budget of flash raises that price by its `factor`."""
     machine = target.machine
     if machine.small_code:
         stored = (node.op.data.nbytes for node in graph.nodes if isinstance(node.op, ops.Constant))
         instructions = (sum(stored) + _USUAL_CODE_BYTES) / _INSTRUCTION_BYTES
-        cycles = sum(call.macs * repeats for call, repeats in calls) / target.lanes
-        price = max(cycles / instructions, _MIN_PRICE)
+        price = max(macs / target.lanes / instructions, _MIN_PRICE) * factor
         return target.with_machine(fetch_cycles=price, instructions_a_percent=math.inf)
-    crowding = min(max(len(calls) / _CALLS_IN_CACHE, 1), _MAX_CROWDING)
+    crowding = min(max(calls / _CALLS_IN_CACHE, 1), _MAX_CROWDING)
     return target.with_machine(
-        fetch_cycles=machine.fetch_cycles * crowding**2,
-        instructions_a_percent=machine.instructions_a_percent / crowding,
+        fetch_cycles=machine.fetch_cycles * crowding**2 * factor,
+        instructions_a_percent=machine.instructions_a_percent / crowding / factor,
     )
 
 
@@ -190,12 +191,17 @@ class Planner:
         self.states = [view.buffer for view in states]
         self.shares = dict(parallel_loops(self.statements, options.threads))
         parallel = dict.fromkeys(self.shares, options.threads)
-        self.memory = plan_memory(self.statements, self.states, weights.alignment, parallel)
+        is_lean = options.favours_memory(family[0])
+        self.memory = plan_memory(
+            self.statements, self.states, weights.alignment, parallel, is_tight=is_lean
+        )
         mark_cold(self.statements, family[0].machine)
         self.streams = dict(streams(self.statements, family[0].machine))
         calls = list(_repeated(self.statements))
         self.calls = [call for call, _ in calls]
-        self.table = KernelTable(_with_price_of_code(family[0], graph, calls), calls, self.streams)
+        macs = sum(call.macs * repeats for call, repeats in calls)
+        priced = with_price_of_code(family[0], graph, macs, len(calls), options.code_price)
+        self.table = KernelTable(priced, calls, self.streams)
         self.steps: list[Step] = []
 
     def plan(self) -> Plan:
@@ -224,15 +230,15 @@ class Planner:
         )
 
     def _actions(
-        self, statements: Iterable[Statement], repeats: int, threads: int
+        self, statements: Iterable[Statement], repeats: float, threads: int
     ) -> tuple[Action, ...]:
         """The statements run `repeats` times in all, and each kernel may use `threads`."""
         return tuple(self._action(statement, repeats, threads) for statement in statements)
 
-    def _action(self, statement: Statement, repeats: int, threads: int) -> Action:
+    def _action(self, statement: Statement, repeats: float, threads: int) -> Action:
         match statement:
             case Call():
-                return self._kernel_call(statement, repeats, threads)
+                return self._kernel_call(statement, round(repeats), threads)
             case RoutineCall():
                 return self._routine_call(statement)
             case Guard(ops.Check(fault), operand):
@@ -247,7 +253,7 @@ class Planner:
         assert isinstance(statement, Repeat)
         shares = self.shares.get(statement, 1)
         goes_on = self._at(statement.condition) if statement.condition else None
-        repeats *= _trips(statement)
+        repeats *= statement.trips
         body = self._actions(statement.body, repeats, threads if shares == 1 else 1)
         return Iteration(statement.counter, goes_on, body, shares)
 

@@ -124,6 +124,8 @@ class Repeat:
     """No iteration reads what another wrote, so they can run in parallel."""
     overlaps: bool
     """The last iteration may write some of the same elements as the one before it."""
+    trips: float
+    """How many iterations it makes: on average if the loop around it decides, else at most."""
 
 
 Statement = Call | RoutineCall | Guard | Branch | Repeat

@@ -15,6 +15,7 @@ from nnkiln.ir.values import Node, Value
 _MAX_LISTED = 5
 _MAX_NAME_LENGTH = 40
 _RESCALING = frozenset(("mul_shr", "mul_high", "mul_add_high", "shr_round", "nearest"))
+_MOVES = ops.Assembly | ops.Scroll | ops.UpdateSlice
 _WITH_A_CONSTANT = {"add": "bias", "sub": "bias", "mul": "scale", "div": "scale", "fma": "scale"}
 
 
@@ -100,7 +101,7 @@ def _has_own_name(call: Call) -> bool:
     """Whether the main op says more than the layer's kind. A softmax's `exp` or `max` does not."""
     op = call.main and call.main.op
     is_generic = isinstance(op, ops.Reduce | ops.ArgReduce | ops.Pool)
-    return isinstance(op, ops.Anchor | ops.Assembly | None) and not is_generic
+    return isinstance(op, ops.Anchor | _MOVES | None) and not is_generic
 
 
 def _kinds(call: Call, kinds: Mapping[str, str]) -> Iterator[str]:

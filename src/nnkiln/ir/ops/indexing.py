@@ -19,8 +19,8 @@ from nnkiln.ir.elements import (
 )
 from nnkiln.ir.ops.base import Formulaic, Op, Reach, Routine, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS
-from nnkiln.ir.sizes import Size, at_most, fixed, product, upper
-from nnkiln.ir.types import BOOL, I32, I64, Array, TensorType
+from nnkiln.ir.sizes import Size, at_most, fixed, product, symbols_in, upper
+from nnkiln.ir.types import BOOL, I32, I64, Array, TensorType, replaced
 from nnkiln.support.errors import require
 
 
@@ -126,6 +126,32 @@ def _position(element: Element, high: int) -> Size:
         case Count(_, size):
             return size
     return Lookup(element, high).size
+
+
+@op
+class Scroll(Update):
+    """`x` moved `count` places towards the start of an axis. Its last places stay as they were."""
+
+    axis: int
+    count: int
+
+    def infer(self, x: TensorType) -> TensorType:
+        check_axis(self.axis, x)
+        require(at_most(self.count, x.shape[self.axis]), f"{x} cannot move by {self.count}")
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        result = x.copy()
+        result.swapaxes(0, self.axis)[: -self.count] = x.swapaxes(0, self.axis)[self.count :]
+        return result
+
+    def iteration_space(self, result: Operand) -> IterationSpace:
+        shape = result.type.shape
+        axes, index = new_axes("i", replaced(shape, self.axis, shape[self.axis] - self.count))
+        moved = result[replaced(index, self.axis, index[self.axis] + self.count)]
+        overlaps = not at_most(shape[self.axis], 2 * self.count)
+        ordered = tuple(symbols_in(index[self.axis])) if overlaps else ()
+        return IterationSpace(axes, ((index, moved),), ordered)
 
 
 @op

@@ -143,8 +143,17 @@ def recode_as_offset(value: Value, uses: Uses) -> Value | None:
     """recode(cast(x), k) -> cast(x + k), where k can merge with other constants."""
     match value:
         case Value(ops.Recode(dtype, offset, False), (Value(ops.Cast(), (x,)) as narrow,)):
-            if x.dtype == I32 and cannot_wrap(narrow) and uses.once(narrow):
+            if offset and x.dtype == I32 and cannot_wrap(narrow) and uses.once(narrow):
                 return (x + offset).astype(dtype)
+    return None
+
+
+def skip_narrowing(value: Value, uses: Uses) -> Value | None:
+    """recode(cast(x), 0) -> cast(x). No narrow tensor is then left to store in its place."""
+    match value:
+        case Value(ops.Recode(dtype, 0, False), (Value(ops.Cast(), (x,)) as narrow,)):
+            if x.dtype == I32 and cannot_wrap(narrow) and uses.once(narrow):
+                return x.astype(dtype)
     return None
 
 

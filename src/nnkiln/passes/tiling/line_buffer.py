@@ -1,263 +1,211 @@
-"""Line buffering: runs a chain of convolutions by rows, and never stores its tensors whole.
+"""Line buffering: runs a chain of layers by rows, and never stores its tensors whole.
 
-Each op of the chain (a member) runs ahead of its readers by as many rows as their windows need.
-Rows that are read again are carried to the next iteration, so nothing is computed twice. The first
-and last rows, which touch the padding, are peeled off the loop. No size becomes dynamic.
+The chain becomes one loop that carries the line buffers. In each trip, each stage scrolls its
+buffer and appends the rows that are due, which are none while the pipeline fills or drains. So each
+layer is there once, and the size of its kernel is fixed. A buffer starts full of its padding, of
+which the sides are never written again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import cache
 
-from nnkiln.analysis.axis_dependence import reaches_of, span_read
+from nnkiln.analysis.axis_dependence import span_read
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.control import Part, loop
 from nnkiln.ir.graph import Graph
-from nnkiln.ir.ops.base import Reach
-from nnkiln.ir.sizes import Size, fixed
+from nnkiln.ir.scalars import identity
+from nnkiln.ir.sizes import Size, fixed, maximum, minimum
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import replaced
-from nnkiln.ir.values import Node, Value
+from nnkiln.ir.values import Node, Value, apply, elementwise, lift, size_value
 from nnkiln.passes.rewriting import Uses, rewrite
-from nnkiln.passes.tiling.tile_and_fuse import grown
-from nnkiln.targets import Target
-
-_ROWS = 1
-"""The axis that is streamed."""
-_SMALL_BYTES = 32 * 1024
-_MAX_ANCHORS = 10
-"""With more, the first members run so far ahead that most rows are computed before the loop."""
+from nnkiln.passes.tiling.pipelining import ROWS, Pace, Pipeline, Stage, reduces_rows, row_reaches
 
 
-@dataclass(frozen=True)
-class _Budget:
-    large: int
-    """A tensor of more bytes is worth streaming."""
-    band: int
-    """How many bytes of the largest member one iteration computes."""
-    weights: float
-
-
-def stream_for_cache(graph: Graph, target: Target) -> Graph:
-    cache = target.machine.cache_bytes
-    return _stream(graph, _Budget(large=2 * cache, band=cache // 5, weights=cache // 2))
-
-
-def stream_for_memory(graph: Graph) -> Graph:
-    read = (node.args[0] for node in graph.nodes if isinstance(node.op, ops.Conv | ops.Pool))
-    largest = max((value.type.max_bytes for value in read if not value.node.is_free), default=0)
-    # Every chain adds code, so a small model streams only its largest tensors.
-    large = min(largest // 2, max(largest // 8, _SMALL_BYTES))
-    return _stream(graph, _Budget(large, band=0, weights=float("inf")))
-
-
-def _stream(graph: Graph, budget: _Budget) -> Graph:
-    chains = {chain.root: chain for chain in _chains(graph, budget)}
+def line_buffered(graph: Graph, pipelines: Iterable[Pipeline]) -> Graph:
+    """The graph with each of these chains of it as a loop."""
+    by_root = {pipeline.chain.root: pipeline for pipeline in pipelines}
 
     def stream(value: Value, uses: Uses) -> Value | None:
-        chain = chains.get(uses.original)
-        return chain.build(uses.rewritten, budget) if chain else None
+        pipeline = by_root.get(uses.original)
+        return _as_loop(pipeline, uses.rewritten) if pipeline else None
 
-    return rewrite(graph, (), once=[stream]) if chains else graph
-
-
-def _reaches(value: Value) -> list[Reach | None] | None:
-    """`reaches_of` along the rows of a single fixed-size image, extended to pads and concats."""
-    if not (value.rank > 2 and value.type.is_fixed and value.shape[0] == 1 != value.shape[_ROWS]):
-        return None
-    match value.op:
-        case ops.Pad():
-            return [Reach(_ROWS), None]
-        case ops.Concat(axis):
-            return [Reach(_ROWS)] * len(value.args) if axis > _ROWS else None
-        case ops.Conv() | ops.Pool() | ops.Elementwise():
-            return reaches_of(value, _ROWS)
-    return None
+    return rewrite(graph, (), once=[stream]) if by_root else graph
 
 
-def _chains(graph: Graph, budget: _Budget) -> Iterator[_Chain]:
-    uses, taken = Uses(graph.uses), set[Value]()
-    # The values that will be stored. Those that only elementwise ops or assemblies read are fused.
-    is_read = {
-        arg
-        for node in graph.nodes
-        if not isinstance(node.op, ops.Elementwise | ops.Assembly)
-        for arg in node.args
-    }
-    order = {node: at for at, node in enumerate(graph.nodes)}
-    for node in reversed(graph.nodes):
-        root = node.results[0] if len(node.results) == 1 else None
-        if root is None or root in taken or not _reaches(root):
-            continue
-        if isinstance(root.op, ops.Pad) or root.node.is_free:
-            continue
-        anchors: list[Node] = []
+def _as_loop(pipeline: Pipeline, outside: Mapping[Value, Value]) -> Value:
+    """`outside` has the replacement of each value that the chain reads from the graph."""
+    root, last = pipeline.chain.root, pipeline.chain.stages[-1]
+    initial = []
+    for stage, type in pipeline.line_buffers():
+        with origin(*stage.framed.node.origin):
+            initial.append(tensor.full(type.shape, _padding(stage, outside), type.dtype))
+    if reduces_rows(root):
+        initial.append(tensor.full(root.shape, identity(_function(root), root.dtype), root.dtype))
 
-        def admits(value: Value, anchors: list[Node] = anchors) -> bool:
-            if not _reaches(value):
-                return False
-            if value in is_read:
-                weights = sum(arg.type.max_bytes for anchor in anchors for arg in anchor.args[1:])
-                has_room = len(anchors) < _MAX_ANCHORS and weights < budget.weights
-                if not (has_room and value.type.max_bytes > budget.large):
-                    return False
-            anchors += [value.node] if isinstance(value.op, ops.Anchor) else []
-            return True
+    def step(number: Size, carried: list[Value]) -> tuple[list[Value], list[Part]]:
+        trip = _Trip(pipeline, outside, number)
+        buffers = [*map(trip.advance, pipeline.chain.stages[:-1], carried)]
+        if reduces_rows(root):
+            return [*buffers, trip.accumulate(last, carried[-1])], []
+        return buffers, [trip.finish(last)]
 
-        members = sorted(grown(root, uses, admits), key=lambda member: order[member.node])
-        inside = [member for member in members[:-1] if member in is_read]
-        saves = any(not isinstance(x.op, ops.Pad) or x.args[0] in members for x in inside)
-        if (saves or (inside and not budget.band)) and (chain := _Chain.of(members, inside)):
-            taken.update(members)
-            yield chain
-        elif not inside:
-            taken.update(members)
+    carried, scanned = loop(pipeline.trips, initial, step)
+    return [*carried, *scanned][-1]
 
 
-@dataclass(frozen=True)
-class _Pace:
-    """When the root has `n` rows, a member has `rate * n + lead`, and keeps the last `kept`."""
-
-    rate: int
-    lead: int
-    kept: int
-
-    def at(self, rows: Size) -> Size:
-        return self.rate * rows + self.lead
+def _padding(stage: Stage, outside: Mapping[Value, Value]) -> Value:
+    is_padded = stage.framed is not stage.value
+    return outside[stage.framed.args[1]] if is_padded else lift(0, stage.value.dtype)
 
 
-@dataclass(frozen=True)
-class _Chain:
-    paces: dict[Value, _Pace]
-    """The pace of each member, operands first."""
-    row_bytes: int
-    """The bytes of the largest stored member, per row of the root."""
-
-    @property
-    def root(self) -> Value:
-        return next(reversed(self.paces))
-
-    @staticmethod
-    def of(members: Sequence[Value], stored: Sequence[Value]) -> _Chain | None:
-        """None if two readers of a member would move through it at different rates."""
-        demands: dict[Value, list[tuple[int, int, int]]] = {members[-1]: [(1, 0, 0)]}
-        paces = {}
-        for member in reversed(members):
-            if member not in demands or len({rate for rate, _, _ in demands[member]}) > 1:
-                return None
-            rates, ends, resumes = zip(*demands[member], strict=True)
-            pace = paces[member] = _Pace(rates[0], max(ends), max(max(ends) - min(resumes), 0))
-            lead = pace.lead - _top(member)
-            for arg, reach in zip(member.args, _reaches(member) or (), strict=True):
-                if reach:
-                    end, resume = (lead - 1) * reach.stride + reach.span, lead * reach.stride
-                    demands.setdefault(arg, []).append((pace.rate * reach.stride, end, resume))
-        row_bytes = max(x.type.max_bytes // _height(x) * paces[x].rate for x in stored)
-        return _Chain(dict(reversed(paces.items())), row_bytes)
-
-    def build(self, outside: dict[Value, Value], budget: _Budget) -> Value | None:
-        """`outside` has the replacement of each value that the chain reads from the graph."""
-        height, size = _height(self.root), max(budget.band // self.row_bytes, 1)
-        if budget.band and any(self._has_tiles(member) for member in self.paces):
-            size = max(size // 4 * 4, 4)
-        first = next((n for n in range(size, height) if self._is_steady(n)), height)
-        last = next((n for n in range(height - 1, first, -1) if self._is_steady(n)), first)
-        trips = (last - first) // size
-        if trips < 2:
-            return None
-        keepers = [member for member, pace in self.paces.items() if pace.kept]
-
-        def advance(
-            start: Size | None, end: Size, kept: Sequence[Value]
-        ) -> tuple[list[Value], Value]:
-            step = _Advance(self.paces, outside, dict(zip(keepers, kept, strict=False)), start, end)
-            return [step.to_keep(member) for member in keepers], step.windows[self.root][0]
-
-        def trip(count: Size, kept: list[Value]) -> tuple[list[Value], list[Part]]:
-            kept, rows = advance(first + count * size, first + (count + 1) * size, kept)
-            return kept, [Part(rows, _ROWS, count * size, trips * size)]
-
-        kept, top = advance(None, first, ())
-        kept, (middle,) = loop(trips, kept, trip)
-        return tensor.concat([top, middle, advance(first + trips * size, height, kept)[1]], _ROWS)
-
-    @staticmethod
-    def _has_tiles(member: Value) -> bool:
-        """Whether it may become a Winograd convolution, whose tiles are four rows high."""
-        match member:
-            case Value(ops.Conv(strides=(1, 1), groups=1), (_, w)):
-                return w.shape[:2] == (3, 3)
-        return False
-
-    def _is_steady(self, rows: int) -> bool:
-        """Whether no member is in its top or bottom padding when the root has `rows` rows."""
-        return all(
-            max(pace.kept, _top(member) + 1) <= fixed(pace.at(rows)) <= _end(member)
-            for member, pace in self.paces.items()
-        )
+def _function(reduction: Value) -> str:
+    assert isinstance(reduction.op, ops.Reduce | ops.Pool)
+    return reduction.op.function
 
 
-def _height(value: Value) -> int:
-    return fixed(value.shape[_ROWS])
+class _Trip:
+    """Builds the body of the loop, stage by stage."""
+
+    def __init__(self, pipeline: Pipeline, outside: Mapping[Value, Value], number: Size) -> None:
+        self.chain, self.paces = pipeline.chain, pipeline.paces
+        self.outside, self.number = outside, number
+        self.buffers: dict[Stage, Value] = {}
+
+    def advance(self, stage: Stage, buffer: Value) -> Value:
+        """The stage's line buffer with the rows of this trip."""
+        pace = self.paces[stage]
+
+        def append(start: Size, count: Size, buffer: Value) -> Value:
+            corner = replaced(stage.corner, stage.axis, start - self._first_held(pace))
+            return _updated(buffer, self._rows(stage, start, count), corner)
+
+        with origin(*stage.framed.node.origin):
+            buffer = apply(ops.Scroll(stage.axis, pace.band), buffer) if pace.kept else buffer
+            buffer = self._for_granules(stage, append, buffer)
+            self.buffers[stage] = self._with_padding(stage, buffer)
+        return self.buffers[stage]
+
+    def accumulate(self, stage: Stage, total: Value) -> Value:
+        """The chain's reduction so far, with the rows of this trip."""
+        root = self.chain.root
+
+        def add(start: Size, count: Size, total: Value) -> Value:
+            op = root.op
+            if isinstance(op, ops.Pool):
+                op = replace(op, window=(fixed(count), *op.window[1:]))
+            return elementwise(_function(root), total, apply(op, self._rows(stage, start, count)))
+
+        return self._for_granules(stage, add, total)
+
+    def finish(self, stage: Stage) -> Part:
+        """The rows of the root that this trip gives: a band, or none."""
+        pace = self.paces[stage]
+        start, is_due = _start(pace, self._first(pace)), maximum(self._due(pace), 0)
+
+        def step(_: Size, carried: list[Value]) -> tuple[list[Value], list[Part]]:
+            return [], [Part(self._rows(stage, start, pace.band), ROWS, 0, is_due * pace.band)]
+
+        return Part(loop(is_due, [], step)[1][0], ROWS, start, stage.height)
+
+    def _for_granules(
+        self, stage: Stage, change: Callable[[Size, Size, Value], Value], value: Value
+    ) -> Value:
+        """The value after `change(start, count, value)` for each granule that is due."""
+        pace = self.paces[stage]
+        first, due = self._first(pace), self._due(pace)
+        if pace.granule == pace.band:
+            return _repeated(due, lambda _, x: change(_start(pace, first), pace.band, x), value)
+        first = maximum(first, pace.origin)
+        if not stage.has_anchor:  # With no tile to fill, one call takes any number of rows.
+            return _repeated(minimum(due, 1), lambda _, x: change(first, maximum(due, 1), x), value)
+        step = pace.granule
+        return _repeated(due, lambda at, x: change(_start(pace, first + at * step), step, x), value)
+
+    def _first(self, pace: Pace) -> Size:
+        """The first row that is due. It is negative while the pipeline fills."""
+        return self.number * pace.band + pace.lead
+
+    def _first_held(self, pace: Pace) -> Size:
+        return self._first(pace) - pace.kept
+
+    def _due(self, pace: Pace) -> Size:
+        """How many granules of the band exist. For none it may be negative."""
+        first, most = (self._first(pace) - pace.origin) // pace.granule, pace.band // pace.granule
+        return minimum(minimum(first + most, pace.granules - first), min(most, pace.granules))
+
+    def _with_padding(self, stage: Stage, buffer: Value) -> Value:
+        """The rows of the band that are outside the value are padding, if any of those are read."""
+        pace, corner = self.paces[stage], (0,) * buffer.rank
+
+        def filled(x: Value, test: Size, start: Size, count: Size) -> Value:
+            def fill(_: Size, x: Value) -> Value:
+                shape = replaced(x.shape, stage.axis, count)
+                rows = tensor.full(shape, _padding(stage, self.outside), x.dtype)
+                return _updated(x, rows, replaced(corner, stage.axis, start))
+
+            return _repeated(minimum(test, 1), fill, x)
+
+        if stage.top and pace.origin:  # The first granule has written over the padding above.
+            trip, row = divmod(pace.origin - pace.lead, pace.band)
+            is_first = minimum(self.number - trip, trip - self.number) + 1
+            buffer = filled(buffer, is_first, pace.kept + row, -pace.origin)
+        ends = (read.count(self.paces[read.stage].height) + read.offset for read in stage.readers)
+        if max(ends) > stage.top + stage.height:
+            past = minimum(self._first(pace) + pace.band - stage.height, pace.band)
+            count = maximum(past, 1) if pace.band > 1 else 1
+            buffer = filled(buffer, past, pace.kept + pace.band - count, count)
+        return buffer
+
+    def _rows(self, stage: Stage, start: Size, count: Size) -> Value:
+        """Rows of what the stage computes."""
+
+        @cache
+        def rows(value: Value, axis: int, start: Size, count: Size) -> Value:
+            if value in stage.members:
+                return cut(value, axis, start, count, rows, self.outside)
+            if value in self.chain.buffers:
+                return self._held(value, start, count)
+            return tensor.narrow(self.outside[value], axis, start, count)
+
+        return rows(stage.value, stage.axis, start, count)
+
+    def _held(self, value: Value, start: Size, count: Size) -> Value:
+        """Rows of a value that is in a line buffer."""
+        stage = self.chain.buffers[value]
+        corner = (0,) * value.rank if value is stage.framed else stage.corner
+        row = start + corner[stage.axis] - stage.top - self._first_held(self.paces[stage])
+        starts, shape = replaced(corner, stage.axis, row), replaced(value.shape, stage.axis, count)
+        return apply(ops.Slice(starts, shape, (1,) * value.rank), self.buffers[stage])
 
 
-def _top(member: Value) -> int:
-    return fixed(member.op.before[_ROWS]) if isinstance(member.op, ops.Pad) else 0
-
-
-def _end(member: Value) -> int:
-    return (
-        _top(member) + _height(member.args[0])
-        if isinstance(member.op, ops.Pad)
-        else _height(member)
+def cut(
+    value: Value,
+    axis: int,
+    start: Size,
+    count: Size,
+    rows: Callable[[Value, int, Size, Size], Value],
+    wholes: Mapping[Value, Value],
+) -> Value:
+    """Rows of a value, computed from the `rows` of some operands and the `wholes` of the others."""
+    args = (
+        rows(arg, reach.axis, *span_read(reach, start, count)) if reach else wholes.get(arg, arg)
+        for arg, reach in zip(value.args, row_reaches(value, axis) or (), strict=True)
     )
+    return Node(value.op.for_tile(axis, count), args, value.node.origin).results[0]
 
 
-class _Advance:
-    """Computes the rows of each member that take the root from `start` rows to `end` rows."""
+def _repeated(trips: Size, change: Callable[[Size, Value], Value], value: Value) -> Value:
+    return loop(trips, [value], lambda at, carried: ([change(at, *carried)], []))[0][0]
 
-    def __init__(
-        self,
-        paces: dict[Value, _Pace],
-        outside: dict[Value, Value],
-        kept: dict[Value, Value],
-        start: Size | None,
-        end: Size,
-    ) -> None:
-        self.paces, self.outside = paces, outside
-        self.windows: dict[Value, tuple[Value, Size]] = {}
-        """Each member's line buffer (its kept and new rows), and the number of its first row."""
-        for member, pace in paces.items():
-            first, last = 0 if start is None else pace.at(start), pace.at(end)
-            if isinstance(last, int):
-                last = min(last, _height(member))
-            parts = [kept[member]] if member in kept else []
-            begin = first - (pace.kept if parts else 0)
-            parts += [self._compute(member, first, last)] if first != last else []
-            empty = tensor.full(replaced(member.shape, _ROWS, 0), 0, member.dtype)
-            with origin(*member.node.origin):
-                self.windows[member] = (tensor.concat(parts or [empty], _ROWS), begin)
 
-    def to_keep(self, member: Value) -> Value:
-        window, count = self.windows[member][0], self.paces[member].kept
-        with origin(*member.node.origin):
-            return tensor.narrow(window, _ROWS, _height(window) - count, count)
+def _start(pace: Pace, first: Size) -> Size:
+    """Where a granule starts. The last one may move up, so as to end with the last row."""
+    return minimum(first, pace.height - pace.granule) if pace.overlap else first
 
-    def _rows(self, value: Value, first: Size, count: Size) -> Value:
-        window, begin = self.windows.get(value) or (self.outside[value], 0)
-        return tensor.narrow(window, _ROWS, first - begin, count)
 
-    def _compute(self, member: Value, first: Size, last: Size) -> Value:
-        if isinstance(pad := member.op, ops.Pad):
-            above = max(_top(member) - first, 0) if isinstance(first, int) else 0
-            below = max(last - _end(member), 0) if isinstance(last, int) else 0
-            x, fill = member.args
-            rows = self._rows(x, first + above - _top(member), last - first - above - below)
-            part = ops.Pad(replaced(pad.before, _ROWS, above), replaced(pad.after, _ROWS, below))
-            return Node(part, (rows, self.outside[fill]), member.node.origin).results[0]
-        args = (
-            self._rows(arg, *span_read(r, first, last - first)) if r else self.outside[arg]
-            for arg, r in zip(member.args, _reaches(member) or (), strict=True)
-        )
-        return member.with_args(*args)
+def _updated(buffer: Value, rows: Value, corner: Iterable[Size]) -> Value:
+    return apply(ops.UpdateSlice(), buffer, rows, *map(size_value, corner))

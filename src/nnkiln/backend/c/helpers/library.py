@@ -27,6 +27,8 @@ _FAMILIES = {
     "NARROW": [I8, U8, I16, U16],
     "ANY": list(DTYPES),
 }
+_SHARED = "moves.h"
+"""Its helpers are never inlined."""
 _FUNCTION = re.compile(
     r"^(?P<comment>/\* [^-\n][^\n]*\*/\n)?(?P<signature>\w+ (?P<name>\w+)\([^\n]*\))"
     r"(?:;|\n\{\n(?P<body>.*?)\n\})$",
@@ -59,6 +61,7 @@ class _Helper:
     comment: str
     signature: str
     body: str | None
+    linkage: str
 
     def text(self, intrinsic: str | None) -> str | None:
         """With the instruction set's own body, if it has one: statements or one expression."""
@@ -68,7 +71,7 @@ class _Helper:
                 intrinsic = f"{'' if self.signature.startswith('void') else 'return '}{intrinsic};"
             lines = (line.strip() for line in intrinsic.splitlines())
             body = "\n".join(line if line.startswith("#") else f"    {line}" for line in lines)
-        return body and f"{self.comment}NK_INLINE {self.signature}\n{{\n{body}\n}}"
+        return body and f"{self.comment}{self.linkage} {self.signature}\n{{\n{body}\n}}"
 
 
 @cache
@@ -82,7 +85,7 @@ def _definitions(vector: Vector) -> Iterator[Definition]:
         yield Definition(
             _for_lanes(name, lanes), _for_lanes(f"typedef {c_type} {name};", lanes), True
         )
-    files = ("vector.h", "vector_math.h") if lanes > 1 else ("scalar.h", "routines.h")
+    files = ("vector.h", "vector_math.h") if lanes > 1 else ("scalar.h", "routines.h", _SHARED)
     for name, helper in itertools.chain(*map(_helpers, files)):
         text = helper.text(vector.intrinsics.get(name))
         yield Definition(_for_lanes(name, lanes), text and _for_lanes(text, lanes))
@@ -102,14 +105,14 @@ def _for_lanes(text: str, lanes: int) -> str:
 def _helpers(file: str) -> list[tuple[str, _Helper]]:
     """A helper whose name has a family, such as `FLOAT_min`, is repeated for each of its types."""
     source = resources.files(__package__).joinpath(file).read_text("utf-8")
-    helpers = []
+    helpers, linkage = [], "NK_SHARED" if file == _SHARED else "NK_INLINE"
     for match in _FUNCTION.finditer(source):
         family = next((word for word in match["name"].split("_") if word in _FAMILIES), None)
         texts = (
             [_for_type(match[0], family, t) for t in _FAMILIES[family]] if family else [match[0]]
         )
         for found in filter(None, map(_FUNCTION.match, texts)):
-            helper = _Helper(found["comment"] or "", found["signature"], found["body"])
+            helper = _Helper(found["comment"] or "", found["signature"], found["body"], linkage)
             helpers.append((found["name"], helper))
     return helpers
 
