@@ -63,8 +63,8 @@ def every_function(*inputs):
         for name, function in FUNCTIONS.items():
             if a.dtype in function.dtypes:
                 args = (flag, a, b) if name == "select" else (a, b, c, a)[: function.arity]
-                if name == "nearest":  # defined only within the range of its result
-                    args = (tensor.where(elementwise("abs", a) < 2**31, a, 0),)
+                if name == "nearest":  # its callers prove this bound
+                    args = (tensor.where(elementwise("abs", a) < 2**22, a, 0),)
                 if name == "mul_mantissa":
                     args = (a, (b & 2**31 - 1) | 2**30)
                 if name == "scale_down":

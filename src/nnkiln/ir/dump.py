@@ -56,10 +56,11 @@ def _boxes(graph: Graph, numbers: Iterator[int]) -> Iterator[str]:
 
 
 def _attributes(node: Node) -> list[str]:
+    """Without those that are not set: None, or a flag that is off."""
     return [
         f"{name}={_formatted(value)}"
         for name, value in node.op.attributes.items()
-        if name not in ("bodies", "data", "make", "type") and value is not None
+        if name not in ("bodies", "data", "make", "type") and not (value is None or value is False)
     ]
 
 
