@@ -116,6 +116,8 @@ def test_nnc_keeps_the_users_files(nnc, flags, name):
 
 def test_the_files_of_an_earlier_version_are_ours(compile):
     put(RELEASED)
+    compile(DENSE)
+    assert contents()["CMakeLists.txt"] == RELEASED["CMakeLists.txt"].encode()
     compile(f"{DENSE} --cmake")
     assert names_in("out") == ["CMakeLists.txt", *PLAIN]
     assert contents()["net.c"] != RELEASED["net.c"].encode()

@@ -39,7 +39,8 @@ class Program(Plan):
 
         static int run_steps(const unsigned char *weights, unsigned char *arena, <arguments>)
 
-    It gives 0, or `NK_` and the name of an `ops.Fault`; the file that holds it defines those.
+    It gives 0, or `NK_` and the name of an `ops.Fault`; the file that holds it defines those,
+    and `NK_STEP(number, call)`, which goes around each step unless there are `variants`.
     The caller has checked the given sizes against their bounds.
 
     With more than one thread, `nk_threads *threads` follows `arena`, and the file also defines
@@ -98,7 +99,9 @@ def emit(plan: Plan, observe: Callable[[str, Module], None] | None = None) -> Pr
 
 
 def _optimized(schedule: Schedule, plan: Plan, observe: Callable[[str, Module], None]) -> Module:
-    kernels, entry = tuple(lower_kernels(schedule)), lower_entry(schedule, plan.model, plan.options)
+    # Each variant has steps of its own, so a step's number would mean nothing.
+    entry = lower_entry(schedule, plan.model, plan.options, has_hooks=len(plan.schedules) == 1)
+    kernels = tuple(lower_kernels(schedule))
     observe("lowered", Module((*kernels, entry)))
     kernels = tuple(map(remove_dead_code, kernels))
     if schedule.targets[0].machine.small_code:

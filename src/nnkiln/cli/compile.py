@@ -18,7 +18,8 @@ from nnkiln.support import files
 from nnkiln.support.errors import require
 
 if TYPE_CHECKING:
-    from nnkiln.backend.package.bundle import Bundle, Part
+    from nnkiln.backend.package.bundle import Bundle
+    from nnkiln.backend.package.parts import Part
 
 
 @with_options(TO_PACKAGE)

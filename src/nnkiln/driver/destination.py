@@ -5,22 +5,24 @@ from __future__ import annotations
 import dataclasses
 import filecmp
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from nnkiln import targets
 from nnkiln.backend.package import recognition
-from nnkiln.backend.package.bundle import Bundle, Part, file_names, library_name
-from nnkiln.backend.package.options import PackageOptions
+from nnkiln.backend.package.bundle import Bundle, library_name
+from nnkiln.backend.package.parts import SEALED, Part, Parts, every_name
 from nnkiln.driver import dumps
+from nnkiln.driver.options import Options
 from nnkiln.support import files
 
 
 @dataclass(frozen=True)
 class Destination:
     folder: Path
-    options: PackageOptions
+    options: Options
     has_weights_file: bool = False
     """This is known only once the model is compiled."""
 
@@ -28,9 +30,16 @@ class Destination:
     def outputs(self) -> dict[str, files.Recognizer]:
         """The name of each file to write, with a test for whether an existing one is ours."""
         chosen = self.options
-        extras = (chosen.embed, bool(chosen.self_test), chosen.cmake, self.has_weights_file)
-        names = file_names(chosen.name, chosen.is_cpp, *extras)
-        return self._files(names) | self._libraries(filter(None, [chosen.library]))
+        parts = Parts(
+            chosen.name,
+            chosen.lang,
+            chosen.embed,
+            self.has_weights_file,
+            bool(chosen.self_test),
+            chosen.cmake,
+            targets.find(chosen.target).is_microcontroller,
+        )
+        return self._files(parts.names.items()) | self._libraries(filter(None, [chosen.library]))
 
     def check(self) -> None:
         files.check_folder(self.folder, self.outputs, self.options.force)
@@ -41,18 +50,10 @@ class Destination:
         # A user gets both kinds of library by compiling twice, so keep one of unchanged code.
         keeps_library = options.library and self._is_unchanged(stage, bundle.names["code"])
         possible = {} if keeps_library else self._libraries(("shared", "static"))
-        for is_cpp in (False, True):
-            every_part = file_names(
-                options.name,
-                is_cpp,
-                False,
-                has_self_test=True,
-                has_cmake=True,
-                has_weights_file=True,
-            )
-            possible |= self._files(every_part)
+        possible |= self._files(every_name(options.name))
         others = {name: possible[name] for name in possible.keys() - self.outputs.keys()}
-        stale = [x for x in files.recognized(self.folder, others) if not _still_builds(x, bundle)]
+        kept = _still_fitting(self.folder, bundle)
+        stale = [path for path in files.recognized(self.folder, others) if path not in kept]
         has_new_dumps = options.dump_ir and options.dump_ir.resolve() == self.folder.resolve()
         return stale if has_new_dumps else [*stale, *dumps.dumps_in(self.folder)]
 
@@ -60,19 +61,23 @@ class Destination:
         old = self.folder / name
         return old.is_file() and filecmp.cmp(old, stage / name, shallow=False)
 
-    def _files(self, names: Mapping[Part, str]) -> dict[str, files.Recognizer]:
+    def _files(self, names: Iterable[tuple[Part, str]]) -> dict[str, files.Recognizer]:
         stem = self.options.name
-        return {name: recognition.recognizer(part, stem) for part, name in names.items()}
+        return {name: recognition.recognizer(part, stem) for part, name in names}
 
     def _libraries(self, kinds: Iterable[str]) -> dict[str, files.Recognizer]:
         is_ours = partial(recognition.is_library, stem=self.options.name)
         return {library_name(self.options.name, kind): is_ours for kind in kinds}
 
 
-def _still_builds(path: Path, bundle: Bundle) -> bool:
-    """Whether it is a CMakeLists.txt that this run would also have written, with `--cmake`."""
-    with_cmake = dataclasses.replace(bundle, cmake=True)
-    if path.name != with_cmake.names["cmake"]:
-        return False
-    with_cmake.write_part("cmake", fresh := io.BytesIO())
-    return files.head(path).split() == fresh.getvalue().split()
+def _still_fitting(folder: Path, bundle: Bundle) -> set[Path]:
+    """The files of build systems that this run would also have written, with `--cmake`."""
+    with_cmake, fitting = dataclasses.replace(bundle, cmake=True), set()
+    unsealed = recognition.unsealed_cmake_lists(bundle.parts, bundle.unit.program.options.threads)
+    for part, name in with_cmake.names.items():
+        if part in SEALED and (folder / name).is_file():
+            with_cmake.write_part(part, fresh := io.BytesIO())
+            words = files.head(folder / name).split()
+            if words in (fresh.getvalue().split(), unsealed.encode().split()):
+                fitting.add(folder / name)
+    return fitting

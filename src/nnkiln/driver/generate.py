@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -62,6 +63,9 @@ def deliver(bundle: Bundle, destination: Destination) -> list[Path]:
         destination.check()  # again, since much time may have passed
         stale = destination.stale_files(bundle, stage)
     files.remove(stale)
+    for subfolder in {path.parent for path in stale} - {destination.folder}:
+        with suppress(OSError):  # unless it has the user's files
+            subfolder.rmdir()
     return [destination.folder / name for name in destination.outputs]
 
 

@@ -36,7 +36,7 @@ class CodeOptions:
     code_price: float = 1
     """How many times dearer than usual an instruction of code is. A budget of flash raises it."""
     timed: bool = False
-    """Whether the code calls `NK_STEP_DONE(n)` after its step number `n`."""
+    """Whether the runner times each step, through the hooks around it."""
     interruptible: bool = False
     """Whether the code starts with `NK_START_POLLING()` and calls `NK_POLL(work)` between steps,
     which may return from it. The work is a rough count of operations."""

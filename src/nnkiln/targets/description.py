@@ -248,6 +248,10 @@ class Target:
         return self.isa.vectors[0].lanes
 
     @property
+    def is_microcontroller(self) -> bool:
+        return bool(self.toolchain.gcc)
+
+    @property
     def bfloat16_dot(self) -> Dot | None:
         return next((dot for dot in self.isa.vectors[0].dots if dot.is_bfloat16), None)
 

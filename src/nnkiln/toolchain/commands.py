@@ -7,7 +7,8 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nnkiln.backend.package.bundle import Bundle, Part, library_name
+from nnkiln.backend.package.bundle import Bundle, library_name
+from nnkiln.backend.package.parts import Part
 from nnkiln.targets import Toolchain
 from nnkiln.toolchain.compilers import (
     ARCHIVER,

@@ -119,8 +119,9 @@ class Printer:
                 return show.vector_access(statement).text
             case Store(address, value):
                 return f"{show.element(address).text} = {show(value).text}"
-            case Call(function, args):
-                return call(self.helpers.use(function), *map(show, args)).text
+            case Call(function, args, step):
+                text = call(self.helpers.use(function), *map(show, args)).text
+                return text if step is None else f"NK_STEP({step}, {text})"
             case nodes.Prefetch(address):
                 return call("NK_PREFETCH", show(address)).text
         assert isinstance(statement, Return), f"a pass should have replaced {statement}"

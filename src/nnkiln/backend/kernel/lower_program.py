@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 
 from nnkiln.backend.kernel import nodes
 from nnkiln.backend.kernel.builder import Builder
@@ -76,8 +76,10 @@ def lower_kernels(schedule: Schedule) -> Iterator[Function]:
         )
 
 
-def lower_entry(schedule: Schedule, model: Model, options: CodeOptions) -> Function:
-    entry = _Entry(model, options)
+def lower_entry(
+    schedule: Schedule, model: Model, options: CodeOptions, has_hooks: bool = False
+) -> Function:
+    entry = _Entry(model, options, has_hooks)
     if options.interruptible:
         entry.code.add(nodes.Call("NK_START_POLLING", ()))
     entry.lower(schedule.actions)
@@ -90,8 +92,9 @@ def lower_entry(schedule: Schedule, model: Model, options: CodeOptions) -> Funct
 
 
 class _Entry:
-    def __init__(self, model: Model, options: CodeOptions) -> None:
+    def __init__(self, model: Model, options: CodeOptions, has_hooks: bool) -> None:
         self.options, self.code, self.arguments = options, Builder(), arguments_of(model)
+        self.has_hooks = has_hooks
         sizes = iter(self.arguments[len(model.inputs) + len(model.outputs) :])
         given = zip(model.given_sizes, sizes, strict=False)
         self.values: dict[Symbol, Expr] = {x: cast(var, Builtin.INDEX) for x, var in given}
@@ -128,11 +131,7 @@ class _Entry:
             code.add(nodes.Comment(call.layer))
         self._layer = call.layer
         with self._on_threads(shares, call.parallel_guard):
-            code.add(nodes.Call(name, arguments))
-        if self.options.timed:
-            is_first = nodes.If(Op(BOOL, "eq", (PART, Const(PART.type, 0))))
-            with code.inside(is_first) if self._is_parallel else nullcontext():
-                code.add(nodes.Call("NK_STEP_DONE", (Const(Builtin.INT, call.step),)))
+            code.add(nodes.Call(name, arguments, call.step if self.has_hooks else None))
         self._unpolled += call.work * (not self._is_parallel)
         if self._unpolled >= _MIN_POLLED_WORK:
             self._poll(0)

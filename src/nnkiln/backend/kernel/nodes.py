@@ -221,6 +221,8 @@ class Call(Stmt):
 
     function: str
     args: tuple[Expr, ...]
+    step: int | None = None
+    """Its number among the plan's steps, if the user's hooks may go around it."""
 
 
 @node

@@ -1,51 +1,21 @@
-"""The files of one model: their names, and what is in each."""
+"""Writes the files of one model."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeAlias
+from typing import BinaryIO
 
+from nnkiln.backend.package import seal
 from nnkiln.backend.package.cpp import Wrapper
 from nnkiln.backend.package.embedding import StringLiteral
 from nnkiln.backend.package.parameters import weights
+from nnkiln.backend.package.parts import SEALED, TEMPLATES, Part, Parts
 from nnkiln.backend.package.self_test import SelfTest, Vectors
 from nnkiln.backend.package.templating import template
 from nnkiln.backend.package.unit import Unit
 from nnkiln.formats.nnmp import params
-
-Part: TypeAlias = Literal["header", "code", "params", "weights", "self-test", "cmake"]
-
-TEMPLATES: dict[Part, str] = {
-    "header": "net.h.j2",
-    "code": "net.c.j2",
-    "self-test": "self_test.c.j2",
-    "cmake": "CMakeLists.txt.j2",
-}
-
-
-def file_names(
-    stem: str,
-    is_cpp: bool,
-    embed: bool,
-    has_self_test: bool,
-    has_cmake: bool,
-    has_weights_file: bool,
-) -> dict[Part, str]:
-    """The parts that these options give, each with the name of its file."""
-    suffix = "cpp" if is_cpp else "c"
-    names: dict[Part, str] = {"header": f"{stem}.h", "code": f"{stem}.{suffix}"}
-    if not embed:
-        names["params"] = f"{stem}.params"
-    if has_weights_file:
-        # The source finds it by adding to `__FILE__`, from which C cannot take the suffix away.
-        names["weights"] = f"{names['code']}.weights"
-    if has_self_test:
-        names["self-test"] = f"{stem}_self_test.{suffix}"
-    if has_cmake:
-        names["cmake"] = "CMakeLists.txt"
-    return names
 
 
 def library_name(stem: str, kind: str) -> str:
@@ -67,16 +37,26 @@ class Bundle:
 
     @property
     def names(self) -> dict[Part, str]:
-        is_cpp, has_self_test = bool(self.wrapper), bool(self.vectors)
-        return file_names(
-            self.stem, is_cpp, self.unit.embed, has_self_test, self.cmake, self.has_weights_file
+        return self.parts.names
+
+    @property
+    def parts(self) -> Parts:
+        return Parts(
+            self.stem,
+            "c++" if self.wrapper else "c",
+            self.unit.embed,
+            self.has_weights_file,
+            bool(self.vectors),
+            self.cmake,
+            self.unit.program.target.is_microcontroller,
         )
 
     def write(self, folder: Path, parts: Iterable[Part] | None = None) -> None:
         included = None
         # The weights file goes first, since the code holds its checksums.
         for part in sorted(parts or self.names, key=lambda part: part != "weights"):
-            with (folder / self.names[part]).open("wb") as file:
+            (path := folder / self.names[part]).parent.mkdir(exist_ok=True)
+            with path.open("wb") as file:
                 if part == "weights":
                     included = params.write(self.unit.layout, self._packed(), file)
                 else:
@@ -90,14 +70,17 @@ class Bundle:
         if part == "params":
             params.write(unit.layout, self._packed(), file)
             return
-        text = template(TEMPLATES[part]).generate(
+        text: Iterable[str] = template(TEMPLATES[part]).generate(
             unit.variables,
+            seal=seal.BLANK,
             files=self.names,
             wrapper=self.wrapper,
             included=included,
             literal=StringLiteral(self._packed()),
             test=self.vectors and SelfTest(unit.program.model, self.vectors),
         )
+        if part in SEALED:
+            text = [seal.sealed("".join(text), self.stem)]
         file.writelines(piece.encode() for piece in text)
 
     def _packed(self) -> Iterator[memoryview]:

@@ -33,7 +33,7 @@ class PackageOptions:
         convert=_byte_count,
         example="65536",
     )
-    cmake: bool = option(False, "Add a CMakeLists.txt.")
+    cmake: bool = option(False, "Add a CMakeLists.txt, and a microcontroller's manifests.")
     library: Literal["shared", "static"] | None = option(None, "Build a library too.")
     self_test: bool | Callable[..., Mapping[str, Any]] = option(
         False, "Add a program that checks stored vectors.", convert=_test_inputs

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from nnkiln.backend.package.bundle import TEMPLATES, Part, file_names
+from nnkiln.backend.package import seal
+from nnkiln.backend.package.parts import Part, Parts
 from nnkiln.backend.package.templating import template
 from nnkiln.backend.package.unit import BANNER_START
 from nnkiln.formats.nnmp import params
@@ -30,7 +31,14 @@ def recognizer(part: Part, stem: str) -> files.Recognizer:
         case "params" | "weights":
             return _is_params
         case "cmake":
-            return partial(_is_cmake_lists, stem=stem)
+            return lambda path: _is_sealed(path, stem) or _is_unsealed_cmake_lists(path, stem)
+    return partial(_is_sealed, stem=stem)
+
+
+def unsealed_cmake_lists(parts: Parts, threads: int) -> str:
+    """The CMakeLists.txt that version 0.1.0 wrote."""
+    unsealed = template("CMakeLists.unsealed.txt.j2")
+    return unsealed.render(net=parts.stem, threads=threads, files=parts.names)
 
 
 def is_library(path: Path, stem: str) -> bool:
@@ -53,8 +61,12 @@ def is_library(path: Path, stem: str) -> bool:
     return b"\0%s\0" % os.fsencode(path.name) in data  # the soname that we set
 
 
+def _text(path: Path) -> str:
+    return files.head(path).decode("utf-8-sig", "replace")
+
+
 def _has_banner(path: Path) -> bool:
-    return files.head(path).decode("utf-8-sig", "replace").startswith(BANNER_START)
+    return _text(path).startswith(BANNER_START)
 
 
 def _is_source(path: Path, stem: str) -> bool:
@@ -62,17 +74,17 @@ def _is_source(path: Path, stem: str) -> bool:
     return _has_banner(path) and os.fsencode(f'#include "{stem}.h"') in files.head(path)
 
 
-def _is_cmake_lists(path: Path, stem: str) -> bool:
-    """Whether some choice of options gives these very words, so that a user has added nothing."""
-    words = files.head(path).decode("utf-8-sig", "replace").split()
-    for threaded, is_cpp, embed, has_test, has_weights in itertools.product(
-        (False, True), repeat=5
-    ):
-        names = file_names(stem, is_cpp, embed, has_test, True, has_weights)
-        text = template(TEMPLATES["cmake"]).render(net=stem, threads=1 + threaded, files=names)
-        if words == text.split():
-            return True
-    return False
+def _is_sealed(path: Path, stem: str) -> bool:
+    return seal.is_intact(path.read_bytes().decode("utf-8-sig", "replace"), stem)
+
+
+def _is_unsealed_cmake_lists(path: Path, stem: str) -> bool:
+    """Whether some choice of options gave these very words, so that a user has added nothing."""
+    choices = itertools.product((1, 2), ("c", "c++"), (False, True), (False, True))
+    return _text(path).split() in (
+        unsealed_cmake_lists(Parts(stem, lang, embed, has_self_test=has_test), threads).split()
+        for threads, lang, embed, has_test in choices
+    )
 
 
 def _is_params(path: Path) -> bool:

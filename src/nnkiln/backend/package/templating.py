@@ -6,6 +6,7 @@ so a template puts such text inside `{% filter wrap %}`. Text from the model goe
 
 from __future__ import annotations
 
+import itertools
 import re
 import textwrap
 from functools import cache
@@ -75,11 +76,13 @@ def elements(x: Array) -> str:
 def wrap(text: str) -> str:
     """Word wrap with a hanging indent, for the lines that are too long. It changes only spaces.
 
-    A line that starts with `#`, as a directive or a CMake comment does, cannot be broken.
+    A line that starts with `#`, as a directive or a CMake comment does, cannot be broken. Nor can
+    one that continues a directive.
     """
+    lines = text.split("\n")
     return "\n".join(
-        line if len(line) <= WIDTH or line.startswith("#") else _wrapped(line)
-        for line in text.split("\n")
+        line if len(line) <= WIDTH or line[0] == "#" or before.endswith("\\") else _wrapped(line)
+        for before, line in itertools.pairwise(("", *lines))
     )
 
 

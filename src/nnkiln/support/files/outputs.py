@@ -102,9 +102,12 @@ def staged(folder: Path) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         with temporary_folder(folder) as stage:
             yield stage
-            sources = {folder / file.name: file for file in sorted(stage.iterdir())}
+            staged_files = sorted(path for path in stage.rglob("*") if not path.is_dir())
+            sources = {folder / file.relative_to(stage): file for file in staged_files}
             for place in sources:
                 check_output(place)
+            for place in sources:
+                place.parent.mkdir(parents=True, exist_ok=True)
             replace_all(sources)
 
 
