@@ -19,7 +19,7 @@ import numpy as np
 import nnkiln
 from nnkiln.cli.timing_report import duration
 from nnkiln.ir.types import Array
-from nnkiln.verify.runtimes import onnxruntime_session
+from nnkiln.verification.runtimes import onnxruntime_session
 
 PROMPT, STEPS = 256, 64
 STATE = {"past_key_values.*": "present.*"}

@@ -29,7 +29,7 @@ from benchmarks.peers import saturates_here
 from benchmarks.timing import medians
 from nnkiln.cli.timing_report import duration
 from nnkiln.ir.types import Array
-from nnkiln.verify.runtimes import onnxruntime_session
+from nnkiln.verification.runtimes import onnxruntime_session
 
 _PIPER = "piper/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _SENTENCE = (

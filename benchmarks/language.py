@@ -24,7 +24,7 @@ import nnkiln
 from benchmarks import llama
 from benchmarks.decoders import DIMS, PROMPT, STATE, STEPS, inputs_for
 from nnkiln.ir.types import Array
-from nnkiln.verify.runtimes import onnxruntime_session
+from nnkiln.verification.runtimes import onnxruntime_session
 
 _TOKENS, _ROUNDS = 1024, 9
 _CACHES = {"state": STATE, "dims": DIMS, "last_position": "logits"}

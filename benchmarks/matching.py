@@ -16,7 +16,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nnkiln.ir.types import Array
-from nnkiln.verify.runtimes import onnxruntime_session
+from nnkiln.verification.runtimes import onnxruntime_session
 
 _TOLERANCE = 1e-3
 """What any model may be off by, as a share of a tensor's root mean square."""

@@ -21,7 +21,7 @@ from nnkiln import targets
 from nnkiln.frontends import detect
 from nnkiln.ir.types import Array
 from nnkiln.toolchain.compilers import build_library
-from nnkiln.verify import runtimes
+from nnkiln.verification import runtimes
 
 T = TypeVar("T")
 Call: TypeAlias = Callable[[], object]

@@ -18,7 +18,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from benchmarks.layers import LAYERS, Data, Layer, Weights
-from nnkiln.verify import runtimes
+from nnkiln.verification import runtimes
 
 _SAMPLES = 2
 _TOLERANCE, _QUANTIZED_TOLERANCE = 5e-5, 0.05

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from formats.gnam_networks import OLD, Builder, Machine, speech
 from numpy.testing import assert_allclose, assert_array_equal
-from quantize.gnam import float_models
+from quantization.gnam import float_models
 
 from nnkiln import interpret
 from nnkiln.cli.main import main

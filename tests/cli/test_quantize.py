@@ -7,7 +7,7 @@ import commands
 import numpy as np
 import onnx
 import pytest
-from quantize.support import integrator, noise, residual
+from quantization.support import integrator, noise, residual
 
 from nnkiln.cli.main import main
 

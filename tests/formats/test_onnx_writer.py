@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from frontends.onnx.cases import FAMILIES, nodes_of
 from frontends.onnx.models import assert_close, parsed, reference, side_by_side
-from quantize.support import imported, noise, operators_in, residual, rewritten
+from quantization.support import imported, noise, operators_in, residual, rewritten
 
 import nnkiln
 from nnkiln.frontends.builder import Declared, Result, build_model

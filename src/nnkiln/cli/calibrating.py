@@ -15,7 +15,7 @@ from nnkiln.support.errors import located, require
 
 if TYPE_CHECKING:
     from nnkiln.ir.model import Model
-    from nnkiln.quantize.calibration.data import Data
+    from nnkiln.quantization.calibration.data import Data
 
 CALIBRATION = option("DATA", "Typical inputs: an .npz with an array for each, or a Kaldi .ark.")
 KeepOutliers: TypeAlias = Annotated[
@@ -26,7 +26,7 @@ _MAX_LISTED = 10
 
 
 def read_data(path: Path, model: Model) -> Data:
-    from nnkiln.quantize.calibration.data import from_bytes
+    from nnkiln.quantization.calibration.data import from_bytes
 
     require(
         not model.cache_lengths,

@@ -20,8 +20,8 @@ from nnkiln.support.errors import NnkilnError, located, require
 if TYPE_CHECKING:
     from nnkiln.formats.gnam.records import Header
     from nnkiln.ir.model import Model
-    from nnkiln.quantize.calibration.data import Data
-    from nnkiln.quantize.calibration.deviation import Deviations
+    from nnkiln.quantization.calibration.data import Data
+    from nnkiln.quantization.calibration.deviation import Deviations
 
 _LARGE_ERROR = 0.05
 _SCALE_BOUNDS = (1e-30, 1e30)
@@ -53,8 +53,8 @@ def export(
     """
     from nnkiln.formats.gnam import file, plugin
     from nnkiln.formats.gnam.records import Version
-    from nnkiln.quantize import gnam
-    from nnkiln.quantize.gnam.assembly import Settings
+    from nnkiln.quantization import gnam
+    from nnkiln.quantization.gnam.assembly import Settings
 
     version = Version(*map(int, gnam_version.split(".")))
     source = options.open()

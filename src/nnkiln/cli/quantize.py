@@ -17,8 +17,8 @@ from nnkiln.support import files
 from nnkiln.support.errors import located
 
 if TYPE_CHECKING:
-    from nnkiln.quantize.calibration.deviation import Deviation
-    from nnkiln.quantize.qdq import Outcome
+    from nnkiln.quantization.calibration.deviation import Deviation
+    from nnkiln.quantization.qdq import Outcome
 
 _LARGE_ERROR = 0.25
 
@@ -44,7 +44,7 @@ def quantize(
     Example: nnkiln quantize model.tflite --calibration samples.npz -o int8.onnx
     """
     from nnkiln.ir.types import I8, I16
-    from nnkiln.quantize import qdq as quantizer
+    from nnkiln.quantization import qdq as quantizer
 
     options = options.canonical()
     source = options.open()

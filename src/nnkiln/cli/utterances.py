@@ -15,7 +15,7 @@ from nnkiln.formats.numpy_files import read_arrays
 from nnkiln.formats.tensor_formats import format_of
 from nnkiln.ir.scalars import convert
 from nnkiln.ir.types import F32, Array
-from nnkiln.quantize.calibration import data
+from nnkiln.quantization.calibration import data
 from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.runner import Runner
 from nnkiln.support import files

@@ -16,8 +16,8 @@ from nnkiln.support.errors import require
 
 if TYPE_CHECKING:
     from nnkiln.ir.types import Array
-    from nnkiln.verify.compare import Verdict
-    from nnkiln.verify.differences import Difference
+    from nnkiln.verification.compare import Verdict
+    from nnkiln.verification.differences import Difference
 
 
 @with_options(TO_COMPILE)
@@ -45,7 +45,7 @@ def verify(
     from nnkiln.cli import tensor_files
     from nnkiln.driver import engines
     from nnkiln.runtime.seeding import find_samples
-    from nnkiln.verify.compare import Comparison
+    from nnkiln.verification.compare import Comparison
 
     require(
         tolerance is None or tolerance < 1,

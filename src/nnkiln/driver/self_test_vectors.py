@@ -11,9 +11,9 @@ import numpy as np
 from nnkiln.backend.package.self_test import Vectors, tolerance_of
 from nnkiln.formats.nnmp.description import Endpoint, given_sizes
 from nnkiln.ir.model import Model
-from nnkiln.quantize.calibration.data import Sample
-from nnkiln.quantize.calibration.jitter import jittered
-from nnkiln.quantize.calibration.observers import run_over
+from nnkiln.quantization.calibration.data import Sample
+from nnkiln.quantization.calibration.jitter import jittered
+from nnkiln.quantization.calibration.observers import run_over
 from nnkiln.runtime.evidence import Strength, Tensors, assess
 from nnkiln.runtime.inputs import TensorInfo, checked
 from nnkiln.runtime.seeding import find_samples

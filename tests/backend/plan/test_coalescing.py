@@ -10,7 +10,7 @@ from frontends.onnx.models import assert_close, parsed, reference
 from frontends.tflite import control_cases
 from frontends.tflite.nets import Net
 from ir.graphs import argument
-from quantize.support import imported
+from quantization.support import imported
 
 import nnkiln
 from nnkiln.frontends.builder import Declared, Result, build_model

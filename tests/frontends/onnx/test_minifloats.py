@@ -7,7 +7,7 @@ from backend import harness
 from frontends.onnx.cases import Data
 from frontends.onnx.models import assert_close, check_model, parsed
 from onnx import TensorProto, helper, numpy_helper
-from quantize.support import imported
+from quantization.support import imported
 
 import nnkiln
 from nnkiln.backend.plan.lanes import has_vector_form

@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import OpResolverType
 from backend import harness
 from frontends.tflite.nets import F32, I8, I32, RELU, Net, differences, litert, options
 from frontends.tflite.test_corners import packed
-from quantize.support import imported
+from quantization.support import imported
 
 import nnkiln
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from backend import harness
 from frontends.onnx.models import Const, Node, reference, side_by_side
-from quantize.support import imported
+from quantization.support import imported
 
 from nnkiln.ir.types import I8, I16, I32, U8
 from nnkiln.ir.values import constant, matmul

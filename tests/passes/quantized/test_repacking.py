@@ -6,7 +6,7 @@ from backend import harness
 from frontends.onnx.models import parsed, reference
 from onnx import TensorProto, helper, numpy_helper
 from passes.cases import weights
-from quantize.support import imported
+from quantization.support import imported
 
 from nnkiln.ir import ops
 from nnkiln.ir.types import F16, F32, I8, I32, U8

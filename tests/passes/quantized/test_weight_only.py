@@ -8,7 +8,7 @@ from frontends.onnx.models import IR_VERSION, reference
 from frontends.tflite.nets import Net, differences, options
 from onnx import TensorProto, helper, numpy_helper
 from passes.cases import weights
-from quantize.support import imported
+from quantization.support import imported
 
 from nnkiln import targets
 from nnkiln.backend.plan.loop_nest import normalized
