@@ -28,7 +28,7 @@ import nnkiln
 from nnkiln import targets
 from nnkiln.backend.emit import Program
 from nnkiln.backend.package.bundle import Bundle
-from nnkiln.backend.package.footprint import ram_bytes
+from nnkiln.backend.package.footprint import ram
 from nnkiln.backend.package.unit import Unit
 from nnkiln.driver.options import Options
 from nnkiln.driver.pipeline import compile_program
@@ -106,7 +106,7 @@ def costs(program: Program, runner: EmulatedRunner) -> str:
     with tempfile.TemporaryDirectory() as folder:
         (bundle := Bundle(unit, "net")).write(Path(folder))
         flash = linked_bytes(bundle, Path(folder))
-    sizes = {"flash": flash, "stack": stack_bytes, "RAM": ram_bytes(unit.layout.description)}
+    sizes = {"flash": flash, "stack": stack_bytes, "RAM": ram(unit).total}
     listed = ", ".join(f"{name} {size:,}" for name, size in sizes.items() if size)
     return f"{instructions:,} instructions, {each:.2f} a MAC; {listed}"
 

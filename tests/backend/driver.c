@@ -3,7 +3,8 @@
  *
  * The standard input has the parameters and then, for each run, the given sizes, the inputs and
  * the lengths of the outputs. The outputs and the measured sizes go to the standard output.
- * `call.h` defines ARGUMENTS, GIVEN and MEASURED.
+ * `call.h` defines ARGUMENTS, GIVEN and MEASURED. If it defines IN_ARENA as the inputs' offsets,
+ * every second run has its inputs there, starting with the last.
  */
 #define _DEFAULT_SOURCE
 #include <stdio.h>
@@ -77,6 +78,11 @@ int main(void)
             lengths[at] = word();
             tensors[at] = fenced(lengths[at], 1, at < NET_INPUTS);
         }
+#if defined(IN_ARENA)
+        const size_t offsets[] = {IN_ARENA};
+        for (int at = 0; at < NET_INPUTS && runs % 2; at++)
+            tensors[at] = memcpy((char *)arena + offsets[at], tensors[at], lengths[at]);
+#endif
         check(net_run(&model, ARGUMENTS));
         fwrite(sizes + GIVEN, sizeof *sizes, MEASURED, stdout);
         for (int at = NET_INPUTS; at < NET_INPUTS + NET_OUTPUTS; at++)

@@ -91,7 +91,7 @@ def executed(program, runs, compiler=PLAIN):
 
 def link_driver(program, folder, *command):
     """`command` is a compiler with its flags, and the model's source or object file."""
-    (folder / "call.h").write_text(_call(program.model))
+    (folder / "call.h").write_text(_call(program))
     driver = Path(__file__).with_name("driver.c")
     output_of(*command, "-I.", driver, "-lm", "-o", "net", cwd=folder)
 
@@ -147,11 +147,14 @@ def _given_sizes(model, inputs):
     return {symbol: axes[symbol.size] for symbol in model.given_sizes}
 
 
-def _call(model):
+def _call(program):
+    model = program.model
     given, measured = len(model.given_sizes), len(model.measured_sizes)
     arguments = [f"tensors[{at}]" for at in range(len(model.inputs) + len(model.outputs))]
     arguments += (f"{'&' * (at >= given)}sizes[{at}]" for at in range(given + measured))
     defined = {"ARGUMENTS": ", ".join(arguments), "GIVEN": given, "MEASURED": measured}
+    if offsets := program.input_offsets:
+        defined["IN_ARENA"] = ", ".join(f"NET_INPUT{at}_ARENA_OFFSET" for at in range(len(offsets)))
     return "".join(f"#define {name} {text}\n" for name, text in defined.items())
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import typer
 
 from nnkiln.backend.package.bundle import Bundle
-from nnkiln.backend.package.footprint import flash, ram_in_words
+from nnkiln.backend.package.footprint import flash, ram
 from nnkiln.toolchain.commands import Commands
 from nnkiln.toolchain.firmware import linked_bytes
 
@@ -22,7 +22,7 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
     layout, commands = bundle.unit.layout, Commands(bundle, written[0].parent)
     yield from (f"wrote {path} ({path.stat().st_size:,} bytes)" for path in written)
     yield f"target: {layout.description.target}"
-    yield f"RAM:    {ram_in_words(layout.description)}"
+    yield f"RAM:    {ram(bundle.unit)}"
     yield f"flash:  {_flash(bundle, commands.folder)}"
     if not commands.can_build:
         yield "build it with a C++ compiler for the target that has a heap and exceptions"

@@ -43,7 +43,7 @@ def prepare(options: Options, destination: Destination | None = None) -> Bundle:
         has_weights_file = options.embed and embedding.needs_file(unit.layout)
         if options.max_ram is not None:
             favors_memory = options.favours_memory(target)
-            footprint.check_ram(unit.layout.description, options.max_ram, favors_memory)
+            footprint.check_ram(unit, options.max_ram, favors_memory)
         if options.is_cpp:
             outputs = [port.name for port in program.model.outputs]
             own = [name for name in outputs if name not in options.output_tensors]

@@ -33,6 +33,7 @@ class CodeOptions:
     optimize: Literal["speed", "memory"] | None = option(
         None, "What to favour. Microcontrollers default to memory."
     )
+    inputs_in_arena: bool = option(False, "Give the inputs a place in the arena, to save RAM.")
     code_price: float = 1
     """How many times dearer than usual an instruction of code is. A budget of flash raises it."""
     timed: bool = False

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from nnkiln.backend.c.code_size import code_bytes
 from nnkiln.backend.package.unit import Unit
-from nnkiln.formats.nnmp.description import Description
 from nnkiln.formats.nnmp.layers import layers_of
 from nnkiln.support.errors import NnkilnError
 
@@ -34,22 +33,32 @@ def flash(unit: Unit) -> Flash:
     return Flash(preamble.total_bytes, code + _FILE_CHECKS_BYTES)
 
 
-def ram_bytes(about: Description) -> int:
-    return about.arena_bytes + about.input_bytes + about.output_bytes
+class Ram(NamedTuple):
+    arena: int
+    inputs: int | None
+    """None if they are in the arena."""
+    outputs: int
+
+    @property
+    def total(self) -> int:
+        return self.arena + (self.inputs or 0) + self.outputs
+
+    def __str__(self) -> str:
+        inputs = " with the inputs" if self.inputs is None else f", inputs {self.inputs:,}"
+        return f"{self.total:,} bytes (arena {self.arena:,}{inputs}, outputs {self.outputs:,})"
 
 
-def ram_in_words(about: Description) -> str:
-    return (
-        f"{ram_bytes(about):,} bytes (arena {about.arena_bytes:,}, "
-        f"inputs {about.input_bytes:,}, outputs {about.output_bytes:,})"
-    )
+def ram(unit: Unit) -> Ram:
+    about = unit.layout.description
+    inputs = None if unit.program.input_offsets else about.input_bytes
+    return Ram(about.arena_bytes, inputs, about.output_bytes)
 
 
-def check_ram(about: Description, limit: int, favors_memory: bool) -> None:
+def check_ram(unit: Unit, limit: int, favors_memory: bool) -> None:
     """Enforce `--max-ram`. `favors_memory` says that `--optimize memory` is already in effect."""
-    if ram_bytes(about) <= limit:
+    if ram(unit).total <= limit:
         return
-    hints = []
+    about, hints = unit.layout.description, []
     if about.steps:
         number, peak = max(enumerate(about.steps), key=lambda entry: entry[1].live_bytes)
         owner = next(layer for layer in layers_of(about) if number in layer.steps)
@@ -61,5 +70,5 @@ def check_ram(about: Description, limit: int, favors_memory: bool) -> None:
     ways = "smaller inputs or a smaller model; `nnkiln inspect` shows every step"
     hints.append(f"try {'' if favors_memory else '--optimize memory, '}{ways}")
     raise NnkilnError(
-        f"the model needs {ram_in_words(about)} of RAM, but --max-ram is {limit:,}", *hints
+        f"the model needs {ram(unit)} of RAM, but --max-ram is {limit:,}", *hints
     )

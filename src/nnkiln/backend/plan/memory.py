@@ -41,21 +41,23 @@ def plan_memory(
     states: Sequence[Buffer],
     alignment: int,
     shared: Mapping[Repeat, int],
-    given: Sequence[Buffer] = (),
+    inputs: Mapping[Buffer, int | None] | None = None,
     is_tight: bool = False,
 ) -> MemoryPlan:
     """States go at the start of the arena. Scratch buffers follow, greedily by size: each takes
     the lowest offset that is free for all of its live range.
 
     `shared` has the loops whose iterations run in parallel, each with its number of threads.
-    The `given` buffers hold data before the first statement. A plan that `is_tight` lets the
-    results of loops overlap their operands, and tries other orders too.
+    `inputs` get a place in which the caller may put them before the first statement: at the given
+    offset, if they have one. A plan that `is_tight` lets the results of loops overlap their
+    operands, and tries other orders too.
     """
 
     def footprint(buffer: Buffer) -> int:
         return round_up(buffer.bytes, alignment) * copies.get(buffer, 1)
 
-    timeline = _Timeline(statements, given)
+    inputs = inputs or {}
+    timeline = _Timeline(statements, inputs)
     timeline.reuse_in_place()
     copies = {b: count for loop, count in shared.items() for b in timeline.make_private(loop)}
     offsets, floor = {}, 0
@@ -67,7 +69,9 @@ def plan_memory(
         for loop, operand, result in (timeline.handovers() if is_tight else ())
         if operand not in copies and shared.keys().isdisjoint(flattened([loop]))
     }
-    packer = _Packer(timeline.ranges, {x: footprint(x) for x in timeline.ranges}, clearances)
+    pinned = {buffer: offset - floor for buffer, offset in inputs.items() if offset is not None}
+    sizes = {buffer: footprint(buffer) for buffer in timeline.ranges}
+    packer = _Packer(timeline.ranges, sizes, clearances, pinned)
     placed = packer.tightest() if is_tight else packer.placed(packer.by_size)
     offsets |= {buffer: floor + offset for buffer, offset in placed.items()}
 
@@ -96,6 +100,8 @@ class _Packer:
     sizes: Mapping[Buffer, int]
     clearances: Mapping[tuple[Buffer, Buffer], int]
     """How far above one buffer another has to start, where that is less than its size."""
+    pinned: Mapping[Buffer, int]
+    """The offsets that are decided already."""
 
     @property
     def by_size(self) -> list[Buffer]:
@@ -114,7 +120,7 @@ class _Packer:
             return self.clearances.get((low, high), self.sizes[low])
 
         offsets, live = dict[Buffer, int](), defaultdict[int, list[Buffer]](list)
-        for buffer in order:
+        for buffer in dict.fromkeys((*self.pinned, *order)):
             others = {other for tick in self.ticks(buffer) for other in live[tick]}
             barred = (
                 (offsets[x] - clearance(buffer, x), offsets[x] + clearance(x, buffer))
@@ -125,7 +131,7 @@ class _Packer:
                 if offset <= after:
                     break
                 offset = max(offset, before)
-            offsets[buffer] = offset
+            offsets[buffer] = self.pinned.get(buffer, offset)
             for tick in self.ticks(buffer):
                 live[tick].append(buffer)
         return offsets
@@ -148,9 +154,9 @@ class _Packer:
 class _Timeline:
     """Numbers the statements with ticks. A buffer's live range is its first and its last tick."""
 
-    def __init__(self, statements: list[Statement], given: Sequence[Buffer]) -> None:
+    def __init__(self, statements: list[Statement], inputs: Iterable[Buffer]) -> None:
         self.ticks: dict[Statement, int] = {}
-        self.ranges: dict[Buffer, tuple[int, int]] = {x.memory: (0, 0) for x in given}
+        self.ranges: dict[Buffer, tuple[int, int]] = dict.fromkeys(inputs, (0, 0))
         self._now = 0
         self._loops: dict[Repeat, tuple[int, int, list[Buffer]]] = {}
         self._visit(statements)
@@ -165,7 +171,8 @@ class _Timeline:
         used = []
         for statement in statements:
             start = self.ticks[statement] = self._now = self._now + 1
-            own = [b for b in (*reads(statement), *writes(statement)) if b.space is Space.SCRATCH]
+            touched = (*reads(statement), *writes(statement))
+            own = [b for b in touched if b.space is Space.SCRATCH or b in self.ranges]
             for buffer in own:
                 self.ranges[buffer] = (self.ranges.get(buffer, (start,))[0], start)
             own += self._visit(children(statement))
@@ -202,9 +209,9 @@ class _Timeline:
             results = [
                 b for b in writes(statement) if b in self.ranges and self.ranges[b][0] == tick
             ]
-            operands = [
-                b for b in reads(statement) if b in self.ranges and self.ranges[b][1] == tick
-            ]
+            # Never an input, which the caller is free to keep outside the arena.
+            scratch = (b for b in reads(statement) if b.space is Space.SCRATCH)
+            operands = [b for b in scratch if self.ranges[b][1] == tick]
             for new, old in product(results, operands):
                 if new is not old and new.size <= old.size and statement.can_overwrite(old, new):
                     new.merged_into = old

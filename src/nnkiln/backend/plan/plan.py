@@ -86,6 +86,8 @@ class Plan:
     weights_bytes: int = 0
     arena_bytes: int = 0
     states: tuple[Region, ...] = ()
+    input_offsets: tuple[int, ...] = ()
+    """With `inputs_in_arena`, where in the arena the caller may put each input."""
 
     @cached_property
     def digest(self) -> str:
@@ -109,7 +111,8 @@ def plan(
         # A family that is tuned like the next one is there only for its integer dot products.
         is_optional = parts and later and family[0].machine is later[0].machine
         if not is_optional or _has_integer_dots(parts[0]):
-            parts.append(Planner(optimized(family[0]), family, options, weights).plan())
+            offsets = parts[0].input_offsets if parts else ()
+            parts.append(Planner(optimized(family[0]), family, options, weights, offsets).plan())
     assert all(part.states == parts[0].states for part in parts)
     return replace(
         parts[0],
@@ -172,8 +175,14 @@ class Planner:
     """Plans a model for one family of targets, and adds its weights to `weights`."""
 
     def __init__(
-        self, model: Model, family: tuple[Target, ...], options: CodeOptions, weights: Weights
+        self,
+        model: Model,
+        family: tuple[Target, ...],
+        options: CodeOptions,
+        weights: Weights,
+        input_offsets: Sequence[int] = (),
     ) -> None:
+        """`input_offsets` are those of another family's plan, to which this one has to keep."""
         self.model, self.family, self.options, self.weights = model, family, options, weights
         graph = model.graph
         inputs = [row_major(port.type, Space.ARGUMENT) for port in model.inputs]
@@ -191,9 +200,14 @@ class Planner:
         self.states = [view.buffer for view in states]
         self.shares = dict(parallel_loops(self.statements, options.threads))
         parallel = dict.fromkeys(self.shares, options.threads)
-        is_lean = options.favours_memory(family[0])
+        self.placed_inputs = [view.buffer for view in inputs if options.inputs_in_arena]
         self.memory = plan_memory(
-            self.statements, self.states, weights.alignment, parallel, is_tight=is_lean
+            self.statements,
+            self.states,
+            weights.alignment,
+            parallel,
+            dict(itertools.zip_longest(self.placed_inputs, input_offsets)),
+            is_tight=options.favours_memory(family[0]),
         )
         mark_cold(self.statements, family[0].machine)
         self.streams = dict(streams(self.statements, family[0].machine))
@@ -227,6 +241,7 @@ class Planner:
             steps=tuple(self.steps),
             arena_bytes=self.memory.size,
             states=tuple(regions),
+            input_offsets=tuple(self.memory.offsets[x] for x in self.placed_inputs),
         )
 
     def _actions(

@@ -51,7 +51,11 @@ class ArenaSearch:
         self.model, self.target, self.options = model, target, options
         graph, macs = model.graph, [node.macs for node in model.graph.nodes if node.macs]
         priced = with_price_of_code(target, graph, sum(macs), len(macs), options.code_price)
-        self.partitions, machine = Partitions(graph, priced, graph.inputs), priced.machine
+        outside = graph.inputs[len(model.inputs) * options.inputs_in_arena :]
+        self.partitions, machine = Partitions(graph, priced, outside), priced.machine
+        ports = (*model.inputs * (not options.inputs_in_arena), *model.outputs)
+        self.ports = sum(port.type.max_bytes for port in ports)
+        """The RAM beside the arena."""
         percent = self.partitions.whole.cost.cycles / 100
         self.price = machine.fetch_cycles + percent / machine.instructions_a_percent
         self._planned: dict[Partition, Candidate] = {}
@@ -62,8 +66,7 @@ class ArenaSearch:
 
     def balanced(self) -> Candidate:
         """The plan with the least product of its time and a small power of its RAM."""
-        power, best = _WEIGHT_OF_RAM, self.smallest
-        ports = sum(x.type.max_bytes for x in (*self.model.inputs, *self.model.outputs))
+        power, best, ports = _WEIGHT_OF_RAM, self.smallest, self.ports
 
         def score(cycles: float, arena: int) -> float:
             return cycles * math.pow(max(arena, self.smallest.arena) + ports, power)
