@@ -117,27 +117,6 @@ def test_a_failing_compiler_leaves_the_old_files(compile, monkeypatch):
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
 
 
-def test_max_ram_names_the_step_that_sets_the_peak(compile):
-    text = """(float[1,4] x) => (float[1,4] y) {
-        [first] a = MatMul(x, u)  b = Tanh(a)  [widen] c = MatMul(b, v)  d = Tanh(c)
-        [narrow] e = MatMul(d, w)  f = Tanh(e)  [last] y = MatMul(f, z)
-    }"""
-    shapes = {"u": (4, 128), "v": (128, 1024), "w": (1024, 4), "z": (4, 4)}
-    weights = {name: np.ones(shape, np.float32) for name, shape in shapes.items()}
-    onnx.save(models.from_text(text, **weights), "wide.onnx")
-    compile("wide.onnx -o out --max-ram 1M")
-    needed = macro("ARENA_BYTES") + 32
-    compile(f"wide.onnx -o out --max-ram {needed}")
-    error = compile(f"wide.onnx -o new --max-ram {needed - 1}", fails=True)
-    assert f"needs {needed:,} bytes" in error
-    assert re.search("sets the peak.*'widen'", error)
-    assert "--optimize memory" in error
-    error = compile("wide.onnx -o new --max-ram 1KiB --optimize memory", fails=True)
-    assert "is 1,024" in error
-    assert "--optimize memory" not in error
-    assert "new" not in names_in(".")
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

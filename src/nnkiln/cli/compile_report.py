@@ -9,9 +9,10 @@ from pathlib import Path
 import typer
 
 from nnkiln.backend.package.bundle import Bundle
-from nnkiln.backend.package.footprint import flash, ram
+from nnkiln.backend.package.footprint import Flash, flash, ram
+from nnkiln.backend.package.unit import Unit
 from nnkiln.toolchain.commands import Commands
-from nnkiln.toolchain.firmware import linked_bytes
+from nnkiln.toolchain.firmware import measured_flash
 
 
 def as_text(bundle: Bundle, written: Sequence[Path], library: str | None) -> str:
@@ -23,7 +24,7 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
     yield from (f"wrote {path} ({path.stat().st_size:,} bytes)" for path in written)
     yield f"target: {layout.description.target}"
     yield f"RAM:    {ram(bundle.unit)}"
-    yield f"flash:  {_flash(bundle, commands.folder)}"
+    yield f"flash:  {_flash(bundle.unit)}"
     if not commands.can_build:
         yield "build it with a C++ compiler for the target that has a heap and exceptions"
     elif not library:
@@ -41,13 +42,9 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
         yield f"to test it, add {bundle.names['self-test']} with -D{macro}; call {name}_self_test"
 
 
-def _flash(bundle: Bundle, folder: Path) -> str:
-    """Measured, if the target's cross compiler is here. A budget always goes by the estimate."""
-    unit, size = bundle.unit, flash(bundle.unit)
-    method = "by a high estimate"
-    if (linked := linked_bytes(bundle, folder)) is not None:
-        compiler = unit.program.target.toolchain.gcc[0]
-        method = f"as {compiler} -O2 links it, and {size.code:,} {method}"
-        size = size._replace(code=linked - size.weights * unit.embed)
-    stored = "weights" if unit.embed else "parameters"
-    return f"{size.total:,} bytes ({stored} {size.weights:,}, code {size.code:,} {method})"
+def _flash(unit: Unit) -> Flash:
+    """Measured if the target's cross compiler is here, with the estimate for where it is not."""
+    estimate = flash(unit)
+    if (found := measured_flash(unit)) is None:
+        return estimate
+    return found._replace(method=f"{found.method}, and {estimate.code:,} {estimate.method}")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import json
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -68,11 +67,11 @@ def _flag(about: Option) -> inspect.Parameter:
     """The Typer parameter for an option. A switch that is on by default gets a `--no-` form."""
     is_repeated = isinstance(about.default, dict | tuple)
     kind = Repeated if is_repeated else bool if isinstance(about.default, bool) else about.type
-    kind = str | None if about.choices else kind  # `Options` checks choices, in plainer words
-    parser = _bytes if about.metavar == "BYTES" else None
+    # `Options` checks choices and sizes, in plainer words.
+    kind = str | None if about.choices or about.metavar == "BYTES" else kind
     name = _flag_name(about) + f"/--no-{about.name}" * (about.default is True)
     metavar = "|".join(about.choices) or about.metavar
-    flag = typer.Option(name, metavar=metavar, help=about.help, parser=parser)
+    flag = typer.Option(name, metavar=metavar, help=about.help)
     return inspect.Parameter(
         about.name,
         inspect.Parameter.KEYWORD_ONLY,
@@ -92,13 +91,6 @@ def parsed(typed: Mapping[str, Any]) -> dict[str, Any]:
         name: _pairs(flags[name], given, *_PAIRS[name]) if name in _PAIRS else given
         for name, given in typed.items()
     }
-
-
-def _bytes(text: str) -> int:
-    found = re.fullmatch(r"(?i)(\d{1,18}) ?(?:([KMG])i?)?B?", re.sub("[,_]", "", text))
-    if not found:
-        raise typer.BadParameter(f"write '{text}' like 65536, 64K or 2M")
-    return int(found[1]) << 10 * " KMG".index((found[2] or " ").upper())
 
 
 def _pairs(flag: str, given: Repeated, parse: Callable[[str], T], example: str) -> dict[str, T]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nnkiln import targets
-from nnkiln.backend.package import cpp, embedding, footprint, names
+from nnkiln.backend.package import cpp, embedding, names
 from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.unit import Unit
 from nnkiln.driver import dumps
@@ -31,7 +31,8 @@ def generate(options: Options, folder: Path) -> tuple[Bundle, list[Path]]:
 def prepare(options: Options, destination: Destination | None = None) -> Bundle:
     """Compile the model, and write nothing yet. The name and a `destination` are checked first."""
     names.check(options.name, options.is_cpp, options.cmake)
-    target, source = targets.find(options.target, options.precision), options.open()
+    targets.find(options.target, options.precision)
+    source = options.open()
     files.note_inputs(source.companions(options))
     if destination:
         destination.check()
@@ -41,9 +42,6 @@ def prepare(options: Options, destination: Destination | None = None) -> Bundle:
     with located(source.label):
         names.check_code(unit, options.is_cpp)
         has_weights_file = options.embed and embedding.needs_file(unit.layout)
-        if options.max_ram is not None:
-            favors_memory = options.favours_memory(target)
-            footprint.check_ram(unit, options.max_ram, favors_memory)
         if options.is_cpp:
             outputs = [port.name for port in program.model.outputs]
             own = [name for name in outputs if name not in options.output_tensors]

@@ -10,10 +10,12 @@ from functools import partial
 from nnkiln import targets
 from nnkiln.backend.emit import Program, emit
 from nnkiln.backend.plan.estimate import estimator
+from nnkiln.backend.plan.flash_price import cycles_a_byte
 from nnkiln.backend.plan.plan import plan
 from nnkiln.driver.dumps import Observer
 from nnkiln.driver.options import Options
 from nnkiln.driver.search.arena import stream_for_memory
+from nnkiln.driver.search.budget import within_budget
 from nnkiln.frontends.detect import Source
 from nnkiln.ir.model import Model
 from nnkiln.passes.options import DEFAULT, CodeOptions
@@ -28,8 +30,15 @@ def compile_program(source: Source, options: Options, observe: Observer | None =
     target = targets.find(options.target, options.precision)
     with _collecting_seldom():
         model = source.load(options)
-        with source.limited(options), progress.stage(f"compiling for {target.name}"):
-            return compile_model(model, target, options, observe)
+
+        def build(choices: CodeOptions, observe: Observer | None = None) -> Program:
+            with source.limited(options), progress.stage(f"compiling for {target.name}"):
+                return compile_model(model, target, choices, observe)
+
+        if options.max_ram is None and options.max_flash is None:
+            return build(options, observe)
+        found = within_budget(build, options, target, source.label)
+        return build(found.options, observe) if observe else found
 
 
 def compile_model(
@@ -45,7 +54,9 @@ def optimized(
     model: Model, target: Target, observe: Observer | None = None, options: CodeOptions = DEFAULT
 ) -> Model:
     """The model after the passes, which choose between algorithms by the back end's estimates."""
-    model = optimize(model, target, estimator(target), observe, options)
+    macs = sum(node.macs for node in model.graph.nodes)
+    estimate = estimator(target, cycles_a_byte(target, model.graph, macs, options))
+    model = optimize(model, target, estimate, observe, options)
     if options.favours_memory(target):
         model = stream_for_memory(model, target, options)
         if observe:

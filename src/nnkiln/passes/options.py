@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from nnkiln.support.errors import require
-from nnkiln.support.options import option
+from nnkiln.support.options import byte_count, option
 
 if TYPE_CHECKING:
     from nnkiln.targets import Target
 
 MAX_THREADS = 256
+_FLASH_PRICE_FOR_SPEED = 1 / 4
+
+
+def _budget(help: str) -> Any:
+    return option(None, help, "BYTES", convert=byte_count, example="65536 or '64K'")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,8 +39,10 @@ class CodeOptions:
         None, "What to favour. Microcontrollers default to memory."
     )
     inputs_in_arena: bool = option(False, "Give the inputs a place in the arena, to save RAM.")
-    code_price: float = 1
-    """How many times dearer than usual an instruction of code is. A budget of flash raises it."""
+    max_ram: int | None = _budget("Find the fastest plan whose arena, inputs and outputs fit.")
+    max_flash: int | None = _budget("Find the fastest plan whose weights and code fit.")
+    flash_price: float | None = None
+    """What 1% more flash has to save, in percent of the time. A budget's search sets it."""
     timed: bool = False
     """Whether the runner times each step, through the hooks around it."""
     interruptible: bool = False
@@ -48,6 +55,13 @@ class CodeOptions:
 
     def favours_memory(self, target: Target) -> bool:
         return self.optimize == "memory" or (self.optimize is None and target.machine.small_memory)
+
+    def price_of_flash(self, target: Target) -> float:
+        """Unless a budget says otherwise, only a microcontroller's flash has a price."""
+        if self.flash_price is not None:
+            return self.flash_price
+        usual = 1 if self.favours_memory(target) else _FLASH_PRICE_FOR_SPEED
+        return usual * target.machine.small_code
 
     def allows_winograd(self, target: Target) -> bool:
         """Transformed weights take more memory, and would magnify the error of narrow storage."""

@@ -25,7 +25,7 @@ from nnkiln.passes.quantized.block_products import multiply_blocks
 from nnkiln.passes.quantized.channels import remove_channels
 from nnkiln.passes.quantized.compression import narrow_weights, quantize_matrices
 from nnkiln.passes.quantized.dequantize import DEQUANTIZE
-from nnkiln.passes.quantized.dot_products import fit_products, share_recoded
+from nnkiln.passes.quantized.dot_products import fit_products, share_recoded, widen_late
 from nnkiln.passes.quantized.rescaling import (
     OFFSETS,
     RESCALING,
@@ -108,8 +108,8 @@ def _specific(
     yield _pass("shifts", *_FINAL, expand_rounding_shift)
     yield _pass("rescale", *_FINAL, rescale_in_one)
     yield "merge", merge_common
-    yield _pass("recode", once=[share_recoded])
     is_lean = options.favours_memory(target)
+    yield _pass("recode", *[widen_late] * is_lean, once=[share_recoded])
     yield _pass("offsets", *OFFSETS, *[skip_narrowing] * (not is_lean))
     yield _pass("caches", once=[attend_to_cache])
     if not is_lean:  # For memory, the driver searches for the chains once all passes have run.

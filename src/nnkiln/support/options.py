@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
+import re
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 
@@ -38,6 +41,17 @@ def option(
 ) -> Any:
     about = Option(help, metavar, flag, convert, example, default=default)
     return dataclasses.field(default_factory=lambda: default, metadata={"option": about})
+
+
+def byte_count(given: Any) -> int:
+    """A number, or a text such as `65,536`, `64K`, `64 KiB` or `1.5MB`, in powers of 1024."""
+    text = given if isinstance(given, str) else str(operator.index(given))
+    number = r"(\d{1,3}(?:,\d{3}){1,5}|\d[\d_]{0,17}(?:\.\d{1,9})?)"
+    found = re.fullmatch(rf"(?ai){number} ?(?:([KMG])i?)?B?", text.strip())
+    if not found or isinstance(given, bool) or ("." in text and not found[2]):
+        raise ValueError
+    unit = 1024 ** " KMG".index((found[2] or " ").upper())
+    return int(Decimal(re.sub("[,_]", "", found[1])) * unit)
 
 
 def declared(*groups: type) -> Iterator[Option]:

@@ -214,7 +214,9 @@ class Comparison:
 
     def _exposing(self, exposed: Exposed) -> Options:
         wanted = (*self._options.output_tensors, *exposed)
-        return dataclasses.replace(self._options, output_tensors=wanted)
+        options = dataclasses.replace(self._options, output_tensors=wanted)
+        # A budget is for the model's own outputs, and has no room for more.
+        return dataclasses.replace(options, max_ram=None, max_flash=None) if exposed else options
 
     def _interpreted(self, exposed: Exposed, count: int) -> list[Tensors]:
         return self._run(engines.interpreted(self._exposing(exposed)), count, "the interpreter")

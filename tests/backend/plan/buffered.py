@@ -33,8 +33,8 @@ class Buffered(NamedTuple):
         """The memory that any statement writes."""
         return {buffer for step in flattened(self.statements) for buffer in writes(step)}
 
-    def memory(self, threads=None):
-        return plan_memory(self.statements, self.states, ALIGNMENT, threads or {})
+    def memory(self, threads=None, inputs=None):
+        return plan_memory(self.statements, self.states, ALIGNMENT, threads or {}, inputs)
 
 
 def stored_bytes(calls):

@@ -65,6 +65,23 @@ def test_states_come_first_and_are_never_reused():
     assert min(start for spans in memory.occupied.values() for start, _ in spans) == BYTES
 
 
+def test_an_input_gives_up_its_place_after_its_last_reader():
+    plan = planned(lambda x: layers(x, 16, 16, 1))
+    assert plan.memory(inputs=dict.fromkeys(plan.inputs)).size == plan.memory().size == 2 * BYTES
+
+
+def test_an_input_keeps_the_place_that_another_variant_gave_it():
+    plan = planned(lambda x: layers(x, 16, 1))
+    memory = plan.memory(inputs={plan.inputs[0]: BYTES // 2})
+    assert (memory.offsets[plan.inputs[0]], memory.size) == (BYTES // 2, 2.5 * BYTES)
+
+
+def test_no_result_is_written_through_an_input():
+    plan = planned(lambda x: layers(x - tensor.reduce("max", x), 16) + layers(-x, 16).mT)
+    plan.memory(inputs=dict.fromkeys(plan.inputs))
+    assert plan.inputs[0] not in plan.written
+
+
 def banded(x):
     """A loop whose first kernel reads a buffer from outside, and whose later ones need two more."""
     y = layers(x, 16)

@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from nnkiln.support.options import option
-
-
-def _byte_count(given: Any) -> int:
-    if operator.index(given) < 0:
-        raise ValueError
-    return operator.index(given)
 
 
 def _test_inputs(given: Any) -> bool | Callable[..., Mapping[str, Any]]:
@@ -26,13 +19,6 @@ class PackageOptions:
     name: str = option("net", "Starts each file name and C identifier.", "NAME")
     lang: Literal["c", "c++"] = option("c", "C++ adds the class NNModel.")
     embed: bool = option(False, "Put the weights in the code.")
-    max_ram: int | None = option(
-        None,
-        "Fail if arena, inputs and outputs take more.",
-        "BYTES",
-        convert=_byte_count,
-        example="65536",
-    )
     cmake: bool = option(False, "Add a CMakeLists.txt, and a microcontroller's manifests.")
     library: Literal["shared", "static"] | None = option(None, "Build a library too.")
     self_test: bool | Callable[..., Mapping[str, Any]] = option(

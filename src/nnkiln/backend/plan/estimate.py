@@ -15,6 +15,7 @@ from typing import NamedTuple
 from nnkiln.backend.plan.block_moves import block_move
 from nnkiln.backend.plan.bufferize import bufferize
 from nnkiln.backend.plan.buffers import row_major
+from nnkiln.backend.plan.flash_price import weights_bytes, with_price_of_code
 from nnkiln.backend.plan.kernels import Body
 from nnkiln.backend.plan.loop_nest import Buffer, LoopNest, Space
 from nnkiln.backend.plan.statements import Branch, Call, Repeat, Statement, reads, writes
@@ -62,14 +63,15 @@ class Cost(NamedTuple):
     """The length of the code."""
 
 
-def estimator(target: Target) -> Callable[[Graph], float]:
-    """A function that gives the cycles of a graph, plus a price for its code's length."""
+def estimator(target: Target, byte_cycles: float = 0) -> Callable[[Graph], float]:
+    """A function that gives the cycles of a graph, plus a price for its code and its weights."""
+    target = with_price_of_code(target, byte_cycles)
     cost_of = costing(target)
 
     def estimate(graph: Graph) -> float:
         cycles, instructions = cost_of(graph, 1)
         price = target.machine.fetch_cycles + cycles / 100 / _INSTRUCTIONS_A_PERCENT
-        return cycles + price * instructions
+        return cycles + price * instructions + byte_cycles * weights_bytes(graph)
 
     return estimate
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +16,7 @@ from nnkiln.analysis.appending import additions
 from nnkiln.backend.plan import dump, summary
 from nnkiln.backend.plan.bufferize import bufferize
 from nnkiln.backend.plan.buffers import row_major
+from nnkiln.backend.plan.flash_price import cycles_a_byte, with_price_of_code
 from nnkiln.backend.plan.kernels import KernelTable
 from nnkiln.backend.plan.loop_nest import Buffer, Space
 from nnkiln.backend.plan.memory import plan_memory
@@ -45,19 +45,12 @@ from nnkiln.backend.plan.threads import parallel_loops
 from nnkiln.backend.plan.weights import Block, Packing, Weights
 from nnkiln.ir import ops
 from nnkiln.ir.elements import Load, Operand
-from nnkiln.ir.graph import Graph
 from nnkiln.ir.model import Model
 from nnkiln.ir.sizes import Size, fixed, substitute
 from nnkiln.ir.types import short_name
 from nnkiln.ir.values import types_of
 from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.targets import Target
-
-_CALLS_IN_CACHE, _MAX_CROWDING = 40, 3
-"""Beyond so many calls the price of code rises with their number, up to this factor."""
-_USUAL_CODE_BYTES, _INSTRUCTION_BYTES = 10_000, 4
-_MIN_PRICE = 8
-"""An instruction has to save at least so many cycles, even where it is small beside the weights."""
 
 
 @dataclass(frozen=True)
@@ -152,25 +145,6 @@ def _repeated(statements: Iterable[Statement], repeats: float = 1) -> Iterator[t
         yield from _repeated(children(statement), repeats * trips)
 
 
-def with_price_of_code(
-    target: Target, graph: Graph, macs: int, calls: int, factor: float
-) -> Target:
-    """A long program overflows the instruction cache, and takes long to build, so each of its
-    instructions costs more. On a microcontroller they cost flash: the model may grow by 1% where
-    that saves 1% of its time. A budget of flash raises that price by its `factor`."""
-    machine = target.machine
-    if machine.small_code:
-        stored = (node.op.data.nbytes for node in graph.nodes if isinstance(node.op, ops.Constant))
-        instructions = (sum(stored) + _USUAL_CODE_BYTES) / _INSTRUCTION_BYTES
-        price = max(macs / target.lanes / instructions, _MIN_PRICE) * factor
-        return target.with_machine(fetch_cycles=price, instructions_a_percent=math.inf)
-    crowding = min(max(calls / _CALLS_IN_CACHE, 1), _MAX_CROWDING)
-    return target.with_machine(
-        fetch_cycles=machine.fetch_cycles * crowding**2 * factor,
-        instructions_a_percent=machine.instructions_a_percent / crowding / factor,
-    )
-
-
 class Planner:
     """Plans a model for one family of targets, and adds its weights to `weights`."""
 
@@ -214,7 +188,8 @@ class Planner:
         calls = list(_repeated(self.statements))
         self.calls = [call for call, _ in calls]
         macs = sum(call.macs * repeats for call, repeats in calls)
-        priced = with_price_of_code(family[0], graph, macs, len(calls), options.code_price)
+        price = cycles_a_byte(family[0], graph, macs, options)
+        priced = with_price_of_code(family[0], price, len(calls))
         self.table = KernelTable(priced, calls, self.streams)
         self.steps: list[Step] = []
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from nnkiln.backend.plan.plan import arena_bytes, with_price_of_code
+from nnkiln.backend.plan.flash_price import cycles_a_byte, with_price_of_code
+from nnkiln.backend.plan.plan import arena_bytes
 from nnkiln.driver.search.partition import Partition, Partitions
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
@@ -21,6 +22,8 @@ _WEIGHT_OF_RAM = 1 / 4
 """By default, a plan may take 1% longer for each 4% of RAM that it saves."""
 _STEP = 0.98
 """How closely the sizes of arena that are tried follow each other."""
+_SLACK = 1.15
+"""How far a partition may overrate its arena."""
 
 
 class Candidate(NamedTuple):
@@ -32,10 +35,13 @@ class Candidate(NamedTuple):
 
 
 def stream_for_memory(model: Model, target: Target, options: CodeOptions) -> Model:
-    has_windows = any(isinstance(node.op, ops.Conv | ops.Pool) for node in model.graph.nodes)
-    if has_windows:
-        return ArenaSearch(model, target, options).balanced().model
-    return _finished(model, model.graph)
+    """If no plan is within `max_ram`, it gives the smallest."""
+    if not any(isinstance(node.op, ops.Conv | ops.Pool) for node in model.graph.nodes):
+        return _finished(model, model.graph)
+    search = ArenaSearch(model, target, options)
+    if options.max_ram is None:
+        return search.balanced().model
+    return search.within(options.max_ram - search.ports).model
 
 
 def _finished(model: Model, graph: Graph) -> Model:
@@ -50,7 +56,9 @@ class ArenaSearch:
         """`model` has been through the passes."""
         self.model, self.target, self.options = model, target, options
         graph, macs = model.graph, [node.macs for node in model.graph.nodes if node.macs]
-        priced = with_price_of_code(target, graph, sum(macs), len(macs), options.code_price)
+        priced = with_price_of_code(
+            target, cycles_a_byte(target, graph, sum(macs), options), len(macs)
+        )
         outside = graph.inputs[len(model.inputs) * options.inputs_in_arena :]
         self.partitions, machine = Partitions(graph, priced, outside), priced.machine
         ports = (*model.inputs * (not options.inputs_in_arena), *model.outputs)
@@ -62,7 +70,15 @@ class ArenaSearch:
 
     @cached_property
     def smallest(self) -> Candidate:
-        return self._candidate(next(self._frontier(self.partitions.least_ram())))
+        close = self._frontier(self.partitions.least_ram() * _SLACK)
+        return min(map(self._candidate, close), key=lambda x: (x.arena, x.cycles))
+
+    def within(self, arena: int) -> Candidate:
+        """The fastest plan whose arena is no larger, or else the smallest."""
+        if self.smallest.arena > arena:
+            return self.smallest
+        found = map(self._candidate, sorted(self._frontier(arena * _SLACK), key=self._cycles))
+        return next((x for x in found if x.arena <= arena), self.smallest)
 
     def balanced(self) -> Candidate:
         """The plan with the least product of its time and a small power of its RAM."""

@@ -209,6 +209,19 @@ def _lengthened(x: Value, axis: int, extra: int, fill: Liftable = 0) -> Value:
     return tensor.pad(x, [0] * x.rank, after, fill)
 
 
+def widen_late(value: Value, uses: Uses) -> Value | None:
+    """view(recode(x)) -> recode(view(x)), for a view of an image that no chain can run through.
+    The tensor that is stored whole is then the narrow one."""
+    match value:
+        case Value(ops.Reshape() | ops.Slice(), (Value(Recode(), (x,)) as wide,)) if uses.once(
+            wide
+        ):
+            is_image = value.rank > 2 and value.shape[0] == 1
+            if is_image and x.dtype.itemsize < wide.dtype.itemsize:
+                return wide.with_args(value.with_args(x))
+    return None
+
+
 def share_recoded(value: Value, uses: Uses) -> Value | None:
     """Store a value with several readers only in its recoded type. The others convert it back."""
     match value:

@@ -102,7 +102,12 @@ def keep_encoded(target: Target, options: CodeOptions) -> Rule:
         if (better := on_blocks(value)) is not None or value.dtype != F32:
             return better
         suits_winograd = options.allows_winograd(target) and _gains_most_by_winograd(value)
-        if suits_winograd and (options.optimize == "speed" or _is_cheap_to_expand(value)):
+        has_room = not options.price_of_flash(target)
+        if (
+            suits_winograd
+            and has_room
+            and (options.optimize == "speed" or _is_cheap_to_expand(value))
+        ):
             return None
         keeps_halves, args = multiplies_halves or isinstance(value.op, ops.Gather), list(value.args)
         for at, w in enumerate(value.args):
