@@ -36,7 +36,7 @@ RACE_CHECKED = ("gcc", "-O1", "-fsanitize=thread", "-pthread", *WARNINGS)
 _SANITIZER_OPTIONS = {"ASAN_OPTIONS": "detect_leaks=0", "UBSAN_OPTIONS": "halt_on_error=1"}
 
 
-def model_of(function, *inputs, dims=None):
+def model_of(function, *inputs, dims=None, state=None):
     """The model of a function over values. Each input is an array, or a dtype and a shape."""
     described = [x if isinstance(x, tuple) else (x.dtype, x.shape) for x in inputs]
     declared = [Declared(f"x{at}", *pair) for at, pair in enumerate(described)]
@@ -46,7 +46,7 @@ def model_of(function, *inputs, dims=None):
         named = found.items() if isinstance(found, dict) else enumerate(found)
         return [Result(str(name), value) for name, value in named]
 
-    return build_model(declared, ModelOptions(dims=dims or {}), compute)
+    return build_model(declared, ModelOptions(dims=dims or {}, state=state or {}), compute)
 
 
 def compiled(model, target, **choices):
@@ -56,10 +56,10 @@ def compiled(model, target, **choices):
     return compile_model(model, replace(target, variants=()), options)
 
 
-def with_variants(model, **choices):
-    """The model for `x86-64`, as users get it."""
+def with_variants(model, target="x86-64", **choices):
+    """The model for such a target, as users get it."""
     options = CodeOptions(**choices)
-    return compile_model(model, targets.find("x86-64", options.precision), options)
+    return compile_model(model, targets.find(target, options.precision), options)
 
 
 def write(program, folder):

@@ -16,7 +16,7 @@ _FOLDERS = ("/usr/include/simde", "/usr/local/include/simde", "/opt/homebrew/inc
 _REWRITES = {
     r"#include <immintrin.h>": f'#include "{_HEADER}"',
     r"#define NK_TARGET .*": "#define NK_TARGET",
-    r'__asm__\("" : "\+v"\([ac]\)\);': "",
+    r'__asm__\("" : "\+v"\(vector\)\)': "",
     r'(?s)([if]32x(\d+)_dot\d\([^{;]*\{[^;]*?)__asm__\("(?:%\{vex%\} )?(v\w+).*?;': (
         r"\1c = \3_x\2(c, a, b);"
     ),

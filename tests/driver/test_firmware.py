@@ -90,7 +90,7 @@ def macro(name):
 def test_the_weights_and_the_arena_go_into_the_named_sections(compile, monkeypatch, is_large):
     need(programs=["arm-none-eabi-gcc", "size"])
     if is_large:
-        monkeypatch.setattr(embedding, "MAX_LITERAL_BYTES", 0)
+        monkeypatch.setattr(embedding, "MAX_ARRAY_BYTES", 0)
     weights = numbers_in(compile("-o . --embed --target cortex-m4"), "flash")[1]
     Path("main.c").write_text('#include "net.h"\nNET_STATIC_ARENA(arena);\nvoid *p = arena;\n')
     places = """-DNET_WEIGHTS_SECTION='".qspi"' -DNET_ARENA_SECTION='".dtcm"'"""

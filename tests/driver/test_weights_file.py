@@ -10,6 +10,7 @@ from runtime import models
 
 import nnkiln
 from nnkiln.backend.package import embedding
+from nnkiln.formats import coff
 
 ZIG = f"'{sys.executable}' -m ziglang cc"
 WITHOUT_EMBED = "-U__has_embed -Wno-builtin-macro-redefined"
@@ -19,7 +20,7 @@ FLAGS = "dense.onnx --target generic"
 @pytest.fixture(autouse=True)
 def all_weights_are_large(compile, monkeypatch):
     need("cc")
-    monkeypatch.setattr(embedding, "MAX_LITERAL_BYTES", 0)
+    monkeypatch.setattr(embedding, "MAX_ARRAY_BYTES", 0)
 
 
 @pytest.mark.parametrize(("compiler", "lang"), [("gcc", "c"), ("clang++", "c++"), (ZIG, "c")])
@@ -37,7 +38,9 @@ def test_the_assembler_includes_it_in_each_kind_of_object(compile, system):
     pytest.importorskip("ziglang")
     compile(f"{FLAGS} -o out --embed")
     sh(f"{ZIG} -target {system} {WITHOUT_EMBED} {STRICT} -c out/net.c -o net.o")
-    assert Path("out/net.c.weights").read_bytes() in Path("net.o").read_bytes()
+    included = bytes(coff.unwrapped(memoryview(Path("out/net.c.weights").read_bytes())))
+    assert included.startswith(b"NNMP")
+    assert included in Path("net.o").read_bytes()
 
 
 def test_another_file_is_noticed_even_without_the_checksums(compile):

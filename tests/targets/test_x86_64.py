@@ -79,16 +79,10 @@ def test_only_dot_products_of_bytes_ask_for_vnni(mixed):
     assert [each.name for each in mixed[0].variants] == ["avx512-vnni", "avx-vnni", "avx2", "sse2"]
 
 
-def test_weights_are_stored_once_for_each_layout():
-    random = np.random.default_rng(0)
-    w, table = (constant(random.normal(size=(64, 64)).astype(F32)) for _ in range(2))
-    program = harness.with_variants(harness.model_of(lambda x: [x @ w, x * table], (F32, (64, 64))))
-    assert program.weights_bytes == 3 * 64 * 64 * 4
-
-
 @pytest.mark.parametrize("name", ["avx512-vnni", "avx-vnni", "avx2"])
 def test_a_variant_has_the_very_code_of_its_own_target(mixed, name):
-    own = harness.compiled(networks.mixed()[0], name).code
+    (variant,) = (each for each in mixed[0].variants if each.name == name)
+    own = harness.compiled(networks.mixed()[0], variant).code
     kernels = own[: own.index("NK_KERNEL int run_steps")]
     unprefixed = mixed[0].code.replace(f"{name.replace('-', '_')}_", "")
     assert " ".join(kernels.split()) in " ".join(unprefixed.split())

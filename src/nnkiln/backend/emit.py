@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from nnkiln.backend.c import dialect
 from nnkiln.backend.c.helpers import Helpers
 from nnkiln.backend.c.printer import Printer
-from nnkiln.backend.c.units import Code, Section
+from nnkiln.backend.c.units import Architecture, Code, Section
 from nnkiln.backend.kernel.lower_program import ENTRY, arguments_of, lower_entry, lower_kernels
 from nnkiln.backend.kernel.nodes import Module
 from nnkiln.backend.kernel.passes.dead_code import remove_dead_code
@@ -79,12 +80,15 @@ def emit(plan: Plan, observe: Callable[[str, Module], None] | None = None) -> Pr
             variants += _worth_keeping(schedule, module)
         else:
             variants.append(_printed(schedule, module, plan.target))
-    printer, tail = Printer(Helpers(plan.target.isa)), list[str]()
-    if has_variants:
-        assert not variants[-1].target.isa.features, "the last variant has to run everywhere"
-        choice = dispatcher(ENTRY, [variant.module.functions[-1] for variant in variants])
-        tail = [printer.function(choice, "static"), ""]
-    code = Code([variant.section for variant in variants if variant.section], tail)
+    printer, architectures = Printer(Helpers(plan.target.isa)), []
+    for name, group in itertools.groupby(variants, lambda x: x.target.isa.architecture):
+        own, choice = list(group), ""
+        if has_variants:
+            assert not own[-1].target.isa.features, "the last variant has to run everywhere"
+            entries = [variant.module.functions[-1] for variant in own]
+            choice = printer.function(dispatcher(ENTRY, entries, variants.index(own[0])), "static")
+        architectures.append(Architecture(name, [x.section for x in own if x.section], choice))
+    code = Code(architectures)
     return Program(
         **{field.name: getattr(plan, field.name) for field in fields(plan)},
         code=str(code),

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nnkiln.backend.package.parameters import layout_of
 from nnkiln.driver.options import TO_IMPORT, Options
 from nnkiln.driver.pipeline import compile_program
+from nnkiln.formats import coff
 from nnkiln.formats.nnmp import params
 from nnkiln.formats.nnmp.layers import Layer, layers_of
 from nnkiln.frontends.detect import Source
@@ -31,9 +32,10 @@ class Findings:
 
 def examine(source: Source, options: Options) -> Findings:
     """A file that cannot be read at all is an error, and so is an option that does not fit it."""
-    if source.starts_with(params.MAGIC):
+    stored = coff.unwrapped(memoryview(source.data))
+    if stored[: len(params.MAGIC)] == params.MAGIC:
         with located(source.label):
-            layout = params.read(memoryview(source.data))
+            layout = params.read(stored)
         return Findings(layout=layout, layers=layers_of(layout.description))
     outline, format = source.outline(options), source.format.title
     try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from nnkiln.support.errors import require
-from nnkiln.targets import arm, cortex_m0, cortex_m4, helium, riscv, wasm, x86, x86_64
+from nnkiln.targets import arm, cortex_m0, cortex_m4, desktop, helium, riscv, wasm, x86
 from nnkiln.targets.description import (
     SMALL_WEIGHT,
     CodeSize,
@@ -44,10 +44,11 @@ GENERIC = Target(
 _X86 = (x86.AVX2, x86.AVX_VNNI, x86.AVX512, x86.AVX512_VNNI, x86.ZEN4)
 _SLOWEST_FIRST = (GENERIC, *_X86, arm.NEON, arm.NEON_DOT)
 _MICROCONTROLLERS = (cortex_m0.CORTEX_M0, cortex_m4.CORTEX_M4, helium.CORTEX_M55, riscv.RV32IMC)
-_NEVER_NATIVE = (x86_64.X86_64, wasm.WASM, *_MICROCONTROLLERS)
+_WITH_VARIANTS = (desktop.X86_64, desktop.DESKTOP)
+_NEVER_NATIVE = (*_WITH_VARIANTS, wasm.WASM, *_MICROCONTROLLERS)
 _BY_NAME = {target.name: target for target in (*_SLOWEST_FIRST, *_NEVER_NATIVE)}
 _WITH_BFLOAT16 = {base.name: x86.with_bfloat16(base) for base in (x86.AVX512_VNNI, x86.ZEN4)}
-_WITH_BFLOAT16[x86_64.X86_64.name] = x86_64.X86_64_BF16
+_WITH_BFLOAT16 |= {base.name: desktop.with_bfloat16_variant(base) for base in _WITH_VARIANTS}
 
 NAMES = ("native", *_BY_NAME)
 

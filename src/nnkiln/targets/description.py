@@ -121,13 +121,14 @@ class InstructionSet:
     loads_halves: bool = False
     """Whether one instruction converts a vector of float16 to float32."""
     includes: tuple[str, ...] = ()
-    linux_includes: tuple[str, ...] = ()
+    prologue: tuple[str, ...] = ()
+    """Paragraphs of C that follow the includes: what some compilers and systems need besides."""
     features: tuple[Feature, ...] = ()
     requirement: Requirement | None = None
     probe: str = ""
     """C statements that ask the processor for its features."""
-    attributes_if: tuple[str, str] | None = None
-    """A preprocessor condition, and the `target` attribute to write instead where it holds. In
+    attributes_if: tuple[tuple[str, str], ...] = ()
+    """Preprocessor conditions, each with the `target` attribute to write instead where it holds. In
     that, `{}` stands for `attributes`. An empty text means no attribute."""
 
     @property
@@ -182,6 +183,9 @@ class Machine:
     """Whether instructions run one by one, so that loads cost time and latency does not."""
     spare_adders: bool = False
     """Whether separate units can add, with a memory operand, while multiply-adds run at peak."""
+    common_panel: int = 0
+    """If set, weights are packed in panels of so many columns wherever that costs little, so that
+    other variants in the same file can read them too."""
     tuned_for: Cores | None = None
     """If set, `native` picks this target only on these cores."""
 
@@ -240,8 +244,9 @@ class Target:
     machine: Machine
     toolchain: Toolchain
     variants: tuple[tuple[Target, ...], ...] = ()
-    """Targets that share one file, best first, in families that run one plan on the same weights.
-    The other fields then describe the last of them, which is the baseline."""
+    """Targets that share one file, in families that run one plan on the same weights. For each
+    architecture the best comes first, and the last is the baseline, which every processor runs.
+    The other fields describe the first architecture's baseline."""
 
     @property
     def lanes(self) -> int:
@@ -264,7 +269,8 @@ class Target:
     def picked_here(self) -> Target:
         """The target whose code this processor would run."""
         members = [member for family in self.variants for member in family]
-        return next((member for member in members[:-1] if member.runs_here()), self)
+        best = next((member for member in members if member.runs_here()), self)
+        return self if best.isa is self.isa else best
 
     def suits_here(self) -> bool:
         cores, here = self.machine.tuned_for, host()
@@ -273,6 +279,8 @@ class Target:
 
     def builds_here(self) -> bool:
         """Whether this machine's own C compiler makes code of its architecture."""
+        if self.variants:
+            return any(family[0].builds_here() for family in self.variants)
         return self.isa.architecture in (None, host().architecture)
 
     def runs_here(self) -> bool:

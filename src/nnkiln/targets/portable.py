@@ -37,8 +37,32 @@ ONE_QUAD = {
 }
 """For any vector of four lanes."""
 
+BY_OTHER_PRIMITIVES = {
+    # A normal half gets its exponent rebiased. A subnormal one is its mantissa times 2^-24.
+    "f32xN_load_f16": """const i32xN half = i32xN_load_u16(p), size = i32xN_and(half, i32xN_splat(0x7FFF));
+        const i32xN bias = i32xN_select(i32xN_lt(size, i32xN_splat(0x7C00)), i32xN_splat(112 << 23), i32xN_splat(224 << 23));
+        const f32xN normal = f32xN_from_bits(i32xN_add(i32xN_shl(size, i32xN_splat(13)), bias));
+        const f32xN subnormal = f32xN_mul(f32xN_from_i32(size), f32xN_splat(1.0f / 16777216));
+        const i32xN plain = i32xN_from_bits(f32xN_select(i32xN_lt(size, i32xN_splat(0x400)), subnormal, normal));
+        return f32xN_from_bits(i32xN_or(plain, i32xN_shl(i32xN_xor(half, size), i32xN_splat(16))));""",
+    # From 2^23 on, every float is an integer, so adding 2^23 rounds.
+    "f32xN_rint": """const f32xN size = f32xN_abs(a), large = f32xN_splat(8388608.0f);
+        const i32xN whole = i32xN_from_bits(f32xN_sub(f32xN_add(size, large), large));
+        const i32xN sign = i32xN_and(i32xN_from_bits(a), i32xN_splat(INT32_MIN));
+        return f32xN_select(f32xN_lt(size, large), f32xN_from_bits(i32xN_or(whole, sign)), a);""",
+    "f32xN_floor": """const f32xN whole = f32xN_rint(a);
+        return f32xN_select(f32xN_lt(a, whole), f32xN_sub(whole, f32xN_splat(1.0f)), whole);""",
+    "f32xN_ceil": "f32xN_neg(f32xN_floor(f32xN_neg(a)))",
+    "f32xN_trunc": "f32xN_select(f32xN_lt(a, f32xN_splat(0.0f)), f32xN_ceil(a), f32xN_floor(a))",
+    "i32xN_min": "i32xN_select(i32xN_lt(a, b), a, b)",
+    "i32xN_max": "i32xN_select(i32xN_lt(b, a), a, b)",
+    "i32xN_abs": "i32xN_max(a, i32xN_neg(a))",
+}
+"""For instruction sets that lack these. They take no extension of C."""
+
 INTRINSICS = {
     **ONE_QUAD,
+    **BY_OTHER_PRIMITIVES,
     **{f"f32xN_{name}": f"a {sign} b" for name, sign in (_ARITHMETIC | _TESTS).items()},
     **{f"i32xN_{name}": f"a {sign} b" for name, sign in (_BITWISE | _TESTS).items()},
     **{f"i32xN_{name}": f"(i32xN)((u32xN)a {sign} (u32xN)b)" for name, sign in _ARITHMETIC.items()},
@@ -47,23 +71,12 @@ INTRINSICS = {
     "boolxN_not": "~a",
     "f32xN_load": _loaded("f32xN"),
     "f32xN_store": "memcpy(p, &a, sizeof a)",
-    # A normal half gets its exponent rebiased. A subnormal one is its mantissa times 2^-24.
-    "f32xN_load_f16": """const i32xN half = i32xN_load_u16(p), size = half & 0x7FFF;
-        const f32xN normal = (f32xN)(((size << 13) + (112 << 23)) | ((size >= 0x7C00) & 0x7F800000));
-        const f32xN plain = f32xN_select(size < 0x400, f32xN_from_i32(size) * (1.0f / 16777216), normal);
-        return (f32xN)((u32xN)plain | (u32xN)(half & 0x8000) << 16);""",
     "f32xN_store_16": _stored("uint16_t", "f16_from_f64((double)a[LANE])"),
     "f32xN_splat": by_lane("f32xN", "x"),
     "f32xN_div": "a / b",
     "f32xN_fma": "a * b + c",
     "f32xN_least": "f32xN_select(a < b, a, b)",
     "f32xN_greatest": "f32xN_select(a > b, a, b)",
-    # From 2^23 on, every float is an integer, so adding 2^23 rounds.
-    "f32xN_rint": """const f32xN size = f32xN_abs(a), whole = size + 8388608.0f - 8388608.0f;
-        return f32xN_select(size < 8388608.0f, (f32xN)((i32xN)whole | ((i32xN)a & INT32_MIN)), a);""",
-    "f32xN_floor": "const f32xN near = f32xN_rint(a);\nreturn f32xN_select(near > a, near - 1.0f, near);",
-    "f32xN_ceil": "-f32xN_floor(-a)",
-    "f32xN_trunc": "f32xN_select(a < 0.0f, f32xN_ceil(a), f32xN_floor(a))",
     "f32xN_select": "(f32xN)(((i32xN)a & mask) | ((i32xN)b & ~mask))",
     "f32xN_swap": by_lane("f32xN", "a[LANE ^ distance]"),
     "f32xN_zip_low": "const f32xN lanes = {a[0], b[0], a[1], b[1]};\nreturn lanes;",
@@ -76,9 +89,6 @@ INTRINSICS = {
     "i32xN_store_8": _stored("uint8_t", "(uint8_t)a[LANE]"),
     "i32xN_store_16": _stored("uint16_t", "(uint16_t)a[LANE]"),
     "i32xN_splat": by_lane("i32xN", "x"),
-    "i32xN_min": "i32xN_select(a < b, a, b)",
-    "i32xN_max": "i32xN_select(a > b, a, b)",
-    "i32xN_abs": "i32xN_max(a, i32xN_neg(a))",
     "i32xN_shl": "(i32xN)((u32xN)a << (u32xN)(b & 31)) & ((u32xN)b < 32)",
     "i32xN_shr": "a >> ((b | ((u32xN)b > 31)) & 31)",
     "i32xN_from_bits": "(i32xN)a",

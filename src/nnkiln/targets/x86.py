@@ -78,11 +78,11 @@ _EVERY_WIDTH = {
     "i32xN_store": "MM_storeu_siBITS((i32xN *)(void *)p, a)",
     # Without the barrier, gcc reorders a tile's additions and then runs out of registers.
     "i32xN_dot2": """c = MM_add_epi32(c, MM_madd_epi16(a, b));
-                     __asm__("" : "+v"(c));
+                     NK_BARRIER(c);
                      return c;""",
     # Without the barrier, gcc repeats this after each mask that follows it.
     "i32xN_fill_exponent": """a = MM_or_siBITS(a, MM_set1_epi32(0x7F800000));
-                              __asm__("" : "+v"(a));
+                              NK_BARRIER(a);
                               return a;""",
     "i32xN_dot4_small": "i32xN_dot2(MM_maddubs_epi16(a, b), i32xN_splat(0x10001), c)",
     "i32xN_mul_shr31": """const i32xN half = i32xN_splat64(1 << 30);
@@ -121,7 +121,7 @@ _WITH_VECTOR_MASKS = {
     "f32xN_load_first": "MM_maskload_ps(p, i32xN_from_bits(boolxN_first(n)))",
 }
 
-_LOAD = {
+LOADS = {
     # gcc has `_mm_loadu_si32` only from version 11, and before 11.3 it fills the wrong lane.
     32: "_mm_cvtsi32_si128(i32_from_bits(p))",
     64: "_mm_loadl_epi64((const __m128i *)(const void *)p)",
@@ -219,10 +219,10 @@ def _at(lanes: int, intrinsics: dict[str, str]) -> dict[str, str]:
 def _vector(lanes: int, mask: str, own: dict[str, str]) -> Vector:
     bits = lanes * 32
     widening = {
-        f"i32xN_load_{name}": f"MM_cvt{lane}_epi32({_LOAD[width * lanes]})"
+        f"i32xN_load_{name}": f"MM_cvt{lane}_epi32({LOADS[width * lanes]})"
         for name, (lane, width) in _NARROW.items()
     }
-    halves = _LOAD[16 * lanes]
+    halves = LOADS[16 * lanes]
     widening["i32xN_load_pairs"] = f"MM_cvtepi8_epi16({halves})"
     widening["f32xN_load_f16"] = f"MM_cvtph_ps({halves})"
     widening["f32xN_store_16"] = _STORE[16 * lanes].format("MM_cvtps_ph(a, 0)")
@@ -231,31 +231,34 @@ def _vector(lanes: int, mask: str, own: dict[str, str]) -> Vector:
     return Vector(lanes, 16, types, intrinsics, (_SMALL_QUADS, *_PAIRS))
 
 
-def _accumulating(instruction: str, registers: str = "v") -> str:
-    """With an intrinsic, gcc copies each accumulator to another register and back, and spills."""
+def _accumulating(instruction: str, intrinsic: str, registers: str = "v") -> str:
+    """With the intrinsic, gcc copies each accumulator to another register and back, and spills."""
     operands = f'"+{registers}"(c) : "{registers}"(a), "{registers}"(b)'
-    return f'__asm__("{instruction} {{%2, %1, %0|%0, %1, %2}}" : {operands});'
+    return f"""#if defined(NK_GNU)
+        __asm__("{instruction} {{%2, %1, %0|%0, %1, %2}}" : {operands});
+        #else
+        c = MM_{intrinsic}(c, a, b);
+        #endif"""
 
 
 _VNNI = {
-    f"i32xN_{helper}": f"{_accumulating(instruction)}\nreturn c;"
-    for helper, instruction in (("dot2", "vpdpwssd"), ("dot4", "vpdpbusd"))
+    f"i32xN_{helper}": f"{_accumulating(f'vp{name}', f'{name}_epi32')}\nreturn c;"
+    for helper, name in (("dot2", "dpwssd"), ("dot4", "dpbusd"))
 }
 _VNNI_DOTS = (Dot(U8, I8, 4, "dot4"), *(dataclasses.replace(dot, cost=1) for dot in _PAIRS))
 
-# Compilers have this header from gcc 11 and clang 12 on. Older assemblers lack the instructions.
 _AVX_VNNI = {
-    f"i32xN_{helper}": f"""#if __has_include(<avxvnniintrin.h>)
-        {_accumulating("%{vex%} " + instruction, "x")}
+    f"i32xN_{helper}": f"""#if defined(NK_HAS_AVX_VNNI)
+        {_accumulating(f"%{{vex%}} vp{name}", f"{name}_avx_epi32", "x")}
         #else
         {without}
         #endif
         return c;"""
-    for helper, instruction, without in (
-        ("dot2", "vpdpwssd", "c = MM_add_epi32(c, MM_madd_epi16(a, b));"),
+    for helper, name, without in (
+        ("dot2", "dpwssd", "c = MM_add_epi32(c, MM_madd_epi16(a, b));"),
         (
             "dot4",
-            "vpdpbusd",
+            "dpbusd",
             """c = i32xN_dot2(i32xN_and(a, i32xN_splat(0x00FF00FF)), MM_srai_epi16(MM_slli_epi16(b, 8), 8), c);
             c = i32xN_dot2(MM_srli_epi16(a, 8), MM_srai_epi16(b, 8), c);""",
         ),
@@ -293,15 +296,67 @@ _AVX512_VECTORS = tuple(
 )
 
 _PROBE = """\
+#if defined(NK_GNU)
 #define NK_CPUID(leaf, part, r) \\
     __asm__ volatile("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(part))
+#define NK_XGETBV(r) __asm__ volatile("xgetbv" : "=a"(r) : "c"(0) : "edx")
+#else
+#define NK_CPUID(leaf, part, r) __cpuidex((int *)r, leaf, part)
+#define NK_XGETBV(r) r = (unsigned)_xgetbv(0)
+#endif
 unsigned highest[4], basic[4], extended[8] = {0}, saved = 0;
 NK_CPUID(0, 0, highest);
 NK_CPUID(1, 0, basic);
 if (highest[0] >= 7) NK_CPUID(7, 0, extended);
 if (extended[0] >= 1) NK_CPUID(7, 1, (extended + 4));
 /* Wide registers can be used only if the operating system saves them on a context switch. */
-if (basic[2] >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");"""
+if (basic[2] >> 27 & 1) NK_XGETBV(saved);"""
+
+_BARRIER = """\
+/* Makes the compiler compute a vector here, and only here. */
+#if defined(NK_GNU)
+#define NK_BARRIER(vector) __asm__("" : "+v"(vector))
+#else
+#define NK_BARRIER(vector) (void)vector
+#endif"""
+
+_FOR_MINGW = """\
+/* gcc for Windows spills wide registers with aligned moves, to a stack that it cannot align for them
+   (its bug 54412). These macros make the assembler use the unaligned moves, which are as fast. */
+#if defined(_WIN32) && defined(__GNUC__) && !defined(__clang__)
+__asm__(".ifndef .Lnk_unaligned\\n.set .Lnk_unaligned, 1\\n"
+{}        ".endif");
+/* Comparing the helpers of two variants would make it warn of a change to the ABI. */
+#pragma GCC optimize("no-ipa-icf")
+#endif""".format(
+    "".join(
+        f'        ".macro vmov{old} operands:vararg\\nvmov{new} \\\\operands\\n.endm\\n"\n'
+        for old, new in zip(
+            ("aps", "apd", "dqa", "dqa32", "dqa64"),
+            ("ups", "upd", "dqu", "dqu32", "dqu64"),
+            strict=True,
+        )
+    )
+)
+
+_HAS_AVX_VNNI = """\
+/* From gcc 11, clang 12 and Visual Studio 2022. Older assemblers lack the instructions. */
+#if defined(NK_GNU)
+#if __has_include(<avxvnniintrin.h>)
+#define NK_HAS_AVX_VNNI
+#endif
+#elif _MSC_VER >= 1930
+#define NK_HAS_AVX_VNNI
+#endif"""
+
+
+def _for_clang_cl(*extensions: str) -> str:
+    included = "".join(f"#include <{name}intrin.h>\n" for name in extensions)
+    return (
+        "/* In its MSVC mode, clang's immintrin.h may leave out what no flag has enabled. */\n"
+        f"#if defined(__clang__) && defined(_MSC_VER)\n{included}#endif"
+    )
+
 
 _SPLITS_AVX512 = (
     "__clang_major__ >= 18 && __clang_major__ <= 21 && !defined(__apple_build_version__)"
@@ -315,6 +370,7 @@ AVX2 = Target(
         architecture="x86_64",
         loads_halves=True,
         includes=("immintrin.h",),
+        prologue=(_for_clang_cl("smm", "avx", "avx2", "fma", "f16c"), _FOR_MINGW, _BARRIER),
         features=(
             Feature("avx2", "avx2", "(saved & 0x06) == 0x06 && (extended[1] >> 5 & 1)"),
             Feature("fma", "fma", "(basic[2] >> 12 & 1)"),
@@ -327,7 +383,7 @@ AVX2 = Target(
 )
 AVX_VNNI = _extended(
     AVX2, "avx-vnni", Feature("", "avx_vnni", "(extended[4] >> 4 & 1)"), _AVX_VNNI, _VNNI_DOTS
-)
+).with_isa("avx-vnni", prologue=(*AVX2.isa.prologue, _HAS_AVX_VNNI))
 _XEON = Machine(
     {16: 0.5, 8: 0.46, 4: 0.45, 1: 0.35},
     cache_bytes=1024 * 1024,
@@ -351,7 +407,11 @@ AVX512 = dataclasses.replace(AVX2, machine=_XEON).with_isa(
         Feature("avx512bw", "avx512bw", "(extended[1] >> 30 & 1)"),
         Feature("avx512dq", "avx512dq", "(extended[1] >> 17 & 1)"),
     ),
-    attributes_if=(_SPLITS_AVX512, "{},evex512"),
+    prologue=(
+        *AVX2.isa.prologue,
+        _for_clang_cl("avx512f", "avx512vl", "avx512bw", "avx512dq", "avx512vlbw", "avx512vldq"),
+    ),
+    attributes_if=((_SPLITS_AVX512, "{},evex512"),),
 )
 AVX512_VNNI = _extended(
     AVX512,
@@ -368,7 +428,7 @@ ZEN4 = dataclasses.replace(AVX512_VNNI, name="zen4", machine=AVX2.machine).with_
 
 
 def with_bfloat16(base: Target) -> Target:
-    intrinsics = {"f32xN_dot2": f"{_accumulating('vdpbf16ps')}\nreturn c;"}
+    intrinsics = {"f32xN_dot2": f"{_accumulating('vdpbf16ps', 'dpbf16_ps')}\nreturn c;"}
     feature = Feature("", "avx512_bf16", "(extended[4] >> 5 & 1)")
     dots = (*_VNNI_DOTS, Dot(U16, U16, 2, "dot2", is_bfloat16=True))
     return _extended(base, f"{base.name}-bf16", feature, intrinsics, dots)

@@ -1,11 +1,12 @@
 """What goes before the functions: includes, and macros that absorb the differences of compilers.
 
-The preprocessor makes every choice here, so that one file serves all compilers.
+The preprocessor makes every choice here, so that one file serves all compilers. That file starts
+with the package's `compiler.c`, which defines `NK_GNU` for those that have the extensions of gcc.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 
 from nnkiln.backend.c.intrinsics import libm_name
 from nnkiln.backend.c.syntax import comment
@@ -25,30 +26,64 @@ _INTRINSICS = """\
 #pragma GCC diagnostic pop
 #endif"""
 
-_ON_LINUX = "#if defined(__linux__)\n{}\n#endif"
+_MSVC_INTRINSICS = """\
+#if defined(_MSC_VER) && !defined(NK_GNU)
+#include <intrin.h>
+#endif"""
 
 _PRELUDE = """\
-#if defined(__GNUC__)
+#if defined(NK_GNU)
 #define NK_INLINE static inline __attribute__((unused NK_TARGET))
 #define NK_KERNEL static __attribute__((noinline NK_TARGET))
 #define NK_SHARED static __attribute__((noinline, unused NK_TARGET))
 #define NK_RESTRICT __restrict__
-#define NK_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
 #define NK_UNROLL _Pragma("GCC unroll 16")
 #define NK_ROLLED _Pragma("GCC unroll 1")
+#elif defined(_MSC_VER)
+#define NK_INLINE static __forceinline
+#define NK_KERNEL static __declspec(noinline)
+#define NK_SHARED static __declspec(noinline)
+#define NK_RESTRICT __restrict
+#define NK_UNROLL
+#define NK_ROLLED
 #else
 #define NK_INLINE static inline
 #define NK_KERNEL static
 #define NK_SHARED static
 #define NK_RESTRICT
-#define NK_PREFETCH(address) ((void)(address))
 #define NK_UNROLL
 #define NK_ROLLED
 #endif"""
 
+_PREFETCH = """\
+#if defined(NK_GNU)
+#define NK_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
+#elif defined(_M_ARM64) || defined(_M_ARM64EC)
+#define NK_PREFETCH(address) __prefetch((const void *)(address))
+#elif defined(_M_X64)
+#define NK_PREFETCH(address) _mm_prefetch((const char *)(address), _MM_HINT_T1)
+#else
+#define NK_PREFETCH(address) ((void)(address))
+#endif"""
+
+_WORD_ALIGNED = """\
+#if defined(NK_GNU)
+#define NK_WORD_ALIGNED(pointer) __builtin_assume_aligned(pointer, 4)
+#else
+#define NK_WORD_ALIGNED(pointer) (pointer)
+#endif"""
+
+_IF_USED = {"NK_PREFETCH": _PREFETCH, "NK_WORD_ALIGNED": _WORD_ALIGNED}
+
 SHARED_KERNELS = """\
 #undef NK_KERNEL
-#define NK_KERNEL __attribute__((noinline, visibility("hidden") NK_TARGET))"""
+#if !defined(NK_GNU)
+#define NK_KERNEL __declspec(noinline)
+#elif defined(_WIN32)
+#define NK_KERNEL __attribute__((noinline NK_TARGET))
+#else
+#define NK_KERNEL __attribute__((noinline, visibility("hidden") NK_TARGET))
+#endif"""
 """For kernels that are spread over several units of one library."""
 
 _EXACT_ROUNDING = """\
@@ -60,6 +95,8 @@ _EXACT_ROUNDING = """\
 #pragma STDC FP_CONTRACT OFF
 #elif defined(__GNUC__)
 #pragma GCC optimize("fp-contract=off")
+#elif defined(_MSC_VER)
+#pragma fp_contract(off)
 #endif"""
 
 _KEEP_ORDER = """\
@@ -77,7 +114,7 @@ _WIDE_DOUBLES = """\
 
 _MEMORY_FUNCTIONS = """\
 /* These are all that the code takes from the C library, and it needs none of its headers. */
-#if defined(__GNUC__) && !defined(memcpy)
+#if defined(NK_GNU) && !defined(memcpy)
 #define memcmp __builtin_memcmp
 #define memcpy __builtin_memcpy
 #define memset __builtin_memset
@@ -93,6 +130,13 @@ void *memset(void *, int, size_t);
 #endif
 #endif"""
 
+# Windows' ARM64EC poses as x64, but has no AVX.
+ARCHITECTURE_TESTS: dict[str | None, str] = {
+    "x86_64": "(defined(__x86_64__) || defined(_M_X64)) && !defined(_M_ARM64EC)",
+    "aarch64": "defined(__aarch64__) || defined(_M_ARM64) || defined(_M_ARM64EC)",
+}
+
+_NEED_MSVC_INTRINSICS = ("NK_PREFETCH", "nk_next_share")
 _OF_STRING_H = {"memcmp", "memcpy", "memset"}
 _OF_MATH_H = {"frexp", "ldexp", "signbit"} | {
     libm_name(name, dtype) for name in FUNCTIONS for dtype in (F32, F64)
@@ -111,9 +155,11 @@ def preamble(target: Target, names: Set[str], quantizes: bool, has_doubles: bool
         yield '#if !({})\n#error "{}"\n#endif'.format(*isa.requirement)
     if isa.includes:
         yield _INTRINSICS.format(_included(isa.includes))
-    if isa.linux_includes:
-        yield _ON_LINUX.format(_included(isa.linux_includes))
+    if isa.architecture in ARCHITECTURE_TESTS or not names.isdisjoint(_NEED_MSVC_INTRINSICS):
+        yield _MSVC_INTRINSICS
+    yield from isa.prologue
     yield f"{_target_attribute(isa)}\n{_PRELUDE}"
+    yield from (text for name, text in _IF_USED.items() if name in names)
     if target.machine.single_issue:
         yield _KEEP_ORDER
     if quantizes:
@@ -127,6 +173,15 @@ def variant(target: Target, code: str) -> str:
     heading = comment(f"---- For {target.name} ----")
     undone = "".join(f"#undef NK_{name}\n" for name in ("INLINE", "KERNEL", "SHARED", "TARGET"))
     return f"{heading}\n\n{code}\n{undone}"
+
+
+def by_architecture(texts: Mapping[str | None, str]) -> str:
+    """Of several texts, the preprocessor keeps the one for the architecture that it builds for."""
+    if len(texts) == 1:
+        return "".join(texts.values())
+    branches = (f"if {ARCHITECTURE_TESTS[name]}\n\n{text}\n" for name, text in texts.items())
+    others = f'#error "this model is only for {" and ".join(map(str, texts))}"'
+    return f"#{'#el'.join(branches)}#else\n{others}\n#endif\n"
 
 
 def _c_library(target: Target, names: Set[str]) -> str:
@@ -161,12 +216,14 @@ def _target_attribute(isa: InstructionSet) -> str:
     def definition(attributes: str) -> str:
         return f'#define NK_TARGET , target("{attributes}")' if attributes else "#define NK_TARGET"
 
+    lines: list[str] = []
+    for condition, spelling in isa.attributes_if:
+        lines += (
+            f"#{'el' * bool(lines)}if {condition}",
+            definition(spelling.format(isa.attributes)),
+        )
     usual = definition(isa.attributes)
-    if isa.attributes_if is None:
-        return usual
-    condition, spelling = isa.attributes_if
-    special = definition(spelling.format(isa.attributes))
-    return f"#if {condition}\n{special}\n#else\n{usual}\n#endif"
+    return "\n".join((*lines, "#else", usual, "#endif")) if lines else usual
 
 
 def _included(headers: Iterable[str]) -> str:

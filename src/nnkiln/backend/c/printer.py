@@ -123,7 +123,7 @@ class Printer:
                 text = call(self.helpers.use(function), *map(show, args)).text
                 return text if step is None else f"NK_STEP({step}, {text})"
             case nodes.Prefetch(address):
-                return call("NK_PREFETCH", show(address)).text
+                return call(self.helpers.use("NK_PREFETCH"), show(address)).text
         assert isinstance(statement, Return), f"a pass should have replaced {statement}"
         result = statement.value
         return f"return {self._simple(result) if isinstance(result, Call) else show(result).text}"

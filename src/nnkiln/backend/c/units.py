@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from nnkiln.backend.c import dialect
@@ -35,19 +36,26 @@ class Section(NamedTuple):
         return dialect.variant(self.variant, code) if self.variant else code
 
 
+class Architecture(NamedTuple):
+    """The code for one kind of processor."""
+
+    name: str | None
+    sections: Sequence[Section]
+    dispatcher: str = ""
+    """If there are variants, the function that picks one."""
+
+
 @dataclass(frozen=True)
 class Code:
-    sections: Sequence[Section]
-    tail: Sequence[str] = ()
-    """What follows the sections: the function that picks one."""
+    architectures: Sequence[Architecture]
 
     def __str__(self) -> str:
-        whole = (section.text([x.text for x in section.pieces]) for section in self.sections)
-        return "\n".join((*whole, *self.tail))
+        return self._unit(lambda section: [piece.text for piece in section.pieces], is_first=True)
 
     def split(self, most: int) -> list[str]:
         """At most so many units of about one length. The first has all but the others' kernels."""
-        pieces = [piece for section in self.sections for piece in section.pieces]
+        sections = (section for each in self.architectures for section in each.sections)
+        pieces = [piece for section in sections for piece in section.pieces]
         count = min(most, sum(len(piece.text) for piece in pieces) // _MIN_UNIT_LENGTH)
         if count < 2:
             return [str(self)]
@@ -56,9 +64,15 @@ class Code:
             homes[piece] = lengths.index(min(lengths)) if piece.prototype else 0
             lengths[homes[piece]] += len(piece.text)
 
-        def part(section: Section, unit: int) -> str:
+        def share(unit: int, section: Section) -> list[str]:
             texts = (x.text if homes[x] == unit else x.prototype for x in section.pieces)
-            return section.text([dialect.SHARED_KERNELS, *filter(None, texts)])
+            return [dialect.SHARED_KERNELS, *filter(None, texts)]
 
-        units = ([part(section, unit) for section in self.sections] for unit in range(count))
-        return ["\n".join((*parts, *(() if at else self.tail))) for at, parts in enumerate(units)]
+        return [self._unit(partial(share, unit), unit == 0) for unit in range(count)]
+
+    def _unit(self, body_of: Callable[[Section], Sequence[str]], is_first: bool) -> str:
+        texts = {}
+        for name, sections, dispatcher in self.architectures:
+            parts = [section.text(body_of(section)) for section in sections]
+            texts[name] = "\n".join(parts + [f"{dispatcher}\n"] * (is_first and bool(dispatcher)))
+        return dialect.by_architecture(texts)

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from nnkiln.backend.package import seal
+from nnkiln.backend.package import embedding, seal
 from nnkiln.backend.package.cpp import Wrapper
-from nnkiln.backend.package.embedding import StringLiteral
 from nnkiln.backend.package.parameters import weights
 from nnkiln.backend.package.parts import SEALED, TEMPLATES, Part, Parts
 from nnkiln.backend.package.self_test import SelfTest, Vectors
@@ -58,14 +57,15 @@ class Bundle:
             (path := folder / self.names[part]).parent.mkdir(exist_ok=True)
             with path.open("wb") as file:
                 if part == "weights":
-                    included = params.write(self.unit.layout, self._packed(), file)
+                    symbol = f"{self.unit.name}_weights_file"
+                    included = embedding.write_file(self.unit.layout, self._packed(), symbol, file)
                 else:
                     self.write_part(part, file, included)
 
     def write_part(
         self, part: Part, file: BinaryIO, included: params.Preamble | None = None
     ) -> None:
-        """`included` is the start of the weights file. Without it, the code holds a literal."""
+        """`included` is the start of the weights file. Without it, the code holds the weights."""
         unit = self.unit
         if part == "params":
             params.write(unit.layout, self._packed(), file)
@@ -76,7 +76,7 @@ class Bundle:
             files=self.names,
             wrapper=self.wrapper,
             included=included,
-            literal=StringLiteral(self._packed()),
+            words=embedding.Words(self._packed()),
             test=self.vectors and SelfTest(unit.program.model, self.vectors),
         )
         if part in SEALED:

@@ -14,6 +14,7 @@ from nnkiln.backend.package import seal
 from nnkiln.backend.package.parts import Part, Parts
 from nnkiln.backend.package.templating import template
 from nnkiln.backend.package.unit import BANNER_START
+from nnkiln.formats import coff
 from nnkiln.formats.nnmp import params
 from nnkiln.support import files
 
@@ -89,7 +90,7 @@ def _is_unsealed_cmake_lists(path: Path, stem: str) -> bool:
 
 def _is_params(path: Path) -> bool:
     """Version 1 is not ours: Samsung's nnc writes it."""
-    start = files.head(path)
+    start = bytes(coff.unwrapped(memoryview(files.head(path))))
     return start.startswith(params.MAGIC) and 1 < int.from_bytes(start[4:8], "little") < 256
 
 

@@ -8,13 +8,14 @@ from functools import cached_property
 from typing import Any
 
 import nnkiln
+from nnkiln.backend.c.dialect import ARCHITECTURE_TESTS
 from nnkiln.backend.c.syntax import C_TYPES, declaration
 from nnkiln.backend.emit import Program
 from nnkiln.backend.package.caches import Caches
 from nnkiln.backend.package.parameters import layout_of
 from nnkiln.backend.package.status import Status
 from nnkiln.backend.plan.plan import Region
-from nnkiln.formats import saved_state
+from nnkiln.formats import coff, saved_state
 from nnkiln.formats.nnmp.description import Endpoint
 from nnkiln.formats.nnmp.params import Layout
 from nnkiln.ir.model import Port
@@ -97,7 +98,9 @@ class Unit:
             "measured": sizes[len(model.given_sizes) :],
             "faults": [fault for fault in Fault if Status[fault.name] in self.statuses],
             "caches": Caches.of(self.layout.description.states),
+            "coff": coff,
             "saved_state": saved_state,
+            "architecture_tests": ARCHITECTURE_TESTS,
             "feature_tests": _feature_tests,
         }
 

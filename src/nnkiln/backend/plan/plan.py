@@ -105,13 +105,14 @@ def plan(
         is_optional = parts and later and family[0].machine is later[0].machine
         if not is_optional or _has_integer_dots(parts[0]):
             offsets = parts[0].input_offsets if parts else ()
+            weights.start_variant()
             parts.append(Planner(optimized(family[0]), family, options, weights, offsets).plan())
     assert all(part.states == parts[0].states for part in parts)
     return replace(
         parts[0],
         target=target,
         schedules=tuple(schedule for part in parts for schedule in part.schedules),
-        blocks=tuple(weights.blocks.values()),
+        blocks=tuple(weights.blocks),
         weights_bytes=weights.size,
         arena_bytes=max(part.arena_bytes for part in parts),
     )

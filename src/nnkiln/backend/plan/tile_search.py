@@ -36,6 +36,7 @@ from nnkiln.targets import Dot, Target, Vector
 _MAX_VECTORS, _MAX_HORIZONTAL_VECTORS = 8, 4
 _MAX_STREAMS = 4
 """How many runs of memory a processor fetches ahead at once."""
+_MAX_COST_OF_COMMON_PANELS = 1.05
 _MAX_POINTERS = 7
 """The most rows of a tile in which each row needs a register for its address."""
 
@@ -49,7 +50,32 @@ def choose_tiling(nest: LoopNest, target: Target, repeats: int = 1) -> Tiling:
     for plain, load in itertools.product(widest, nest.reduction_loads):
         if plain.nest is nest and (shared := shared_by_columns(load, plain)):
             return cheapest([plain], target, repeats, samples, shared.panel)
-    return cheapest(plains, target, repeats, samples)
+    best = cheapest(plains, target, repeats, samples)
+    if columns := target.machine.common_panel:
+        in_common = _in_common_panels(best, plains, target, repeats, samples, columns)
+        return in_common if in_common.cycles <= _MAX_COST_OF_COMMON_PANELS * best.cycles else best
+    return best
+
+
+def _in_common_panels(
+    best: Tiling,
+    plains: Sequence[Tiling],
+    target: Target,
+    repeats: int,
+    samples: Sequence[Callable[[Size], int]],
+    columns: int,
+) -> Tiling:
+    """The best tiling whose weights are in panels of so many columns, if it has any to pack."""
+
+    def packs_columns(plain: Tiling) -> bool:
+        loads = (x for x in plain.nest.reduction_loads if plain.columns in x.symbols)
+        return any(can_pack(load, plain.nest) for load in loads)
+
+    able = [x for x in plains if x.vector.lanes == target.lanes and packs_columns(x)]
+    able = [x for x in able if x.columns and x.length(x.columns) > columns]
+    if not able or (packs_columns(best) and best.panel * best.vector.lanes == columns):
+        return best
+    return cheapest(able, target, repeats, samples, columns // target.lanes)
 
 
 def _part_of_bound(divisor: int, size: Size) -> int:

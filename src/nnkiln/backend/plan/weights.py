@@ -6,9 +6,11 @@ loops. That order follows from the strides of the load alone, so no op has packi
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 
@@ -64,6 +66,12 @@ class Packing:
     def size(self) -> int:
         columns = round_up(self.columns[0], self.lanes * self.interleaved)
         return _count(self.outer) * math.prod(self.padded_inner) * columns
+
+    @property
+    def layout(self) -> Packing:
+        """Equal for packings that give the same bytes, although they are for other vectors."""
+        columns = round_up(self.columns[0], self.lanes * self.interleaved)
+        return replace(self, panel=min(self.panel, columns), lanes=columns)
 
     def pack(self, data: Array, start: int) -> Array:
         flat = np.ascontiguousarray(data).reshape(-1)[start:]
@@ -175,7 +183,16 @@ class Weights:
 
     def __init__(self, alignment: int) -> None:
         self.alignment, self.size = alignment, 0
-        self.blocks: dict[object, Block] = {}
+        self.blocks: list[Block] = []
+        self._own: dict[object, Block] = {}
+        self._unclaimed: list[Block] = []
+        """The blocks of earlier variants that the present one does not read yet."""
+        self._layouts: dict[Block, object] = {}
+        self._digest = cache(_digest)
+
+    def start_variant(self) -> None:
+        """The next weights come from another run of the passes, so equal ones are other objects."""
+        self._own, self._unclaimed = {}, list(self.blocks)
 
     def add(self, source: Source, packing: Packing | None = None, start: int = 0) -> Block:
         """The block that holds the weights in this layout; a new one if none does yet."""
@@ -186,9 +203,31 @@ class Weights:
 
         # Constants may share an array. Its id stays unique, since the block keeps it alive.
         key = (id(source.data) if isinstance(source, ops.Constant) else source, packing, start)
-        if key not in self.blocks:
+        if key not in self._own:
             type = source.infer()
             size = (packing.size if packing else type.max_size) * type.dtype.itemsize
-            self.blocks[key] = Block(self.size, size, contents)
-            self.size += round_up(size, self.alignment)
-        return self.blocks[key]
+            block, layout = Block(self.size, size, contents), (type, packing and packing.layout)
+            if twin := self._claim_twin(block, layout):
+                block = twin
+            else:
+                self.blocks.append(block)
+                self._layouts[block] = layout
+                self.size += round_up(size, self.alignment)
+            self._own[key] = block
+        return self._own[key]
+
+    def _claim_twin(self, block: Block, layout: object) -> Block | None:
+        """An earlier variant's block with the same bytes.
+
+        Each is claimed once, so weights that merely happen to be equal stay apart.
+        """
+        for other in self._unclaimed:
+            if self._layouts[other] == layout and self._digest(other) == self._digest(block):
+                self._unclaimed.remove(other)
+                return other
+        return None
+
+
+def _digest(block: Block) -> bytes:
+    data = np.ascontiguousarray(block.data()).reshape(-1)
+    return hashlib.sha256(data.view(np.uint8).data).digest()

@@ -67,8 +67,8 @@ class Layout:
 
 def write(layout: Layout, weights: Iterable[memoryview], file: BinaryIO) -> Preamble:
     """Returns the preamble as it was written, with its checksums."""
-    offset, crc = layout.preamble.weights_offset, 0
-    file.seek(offset)
+    start, offset, crc = file.tell(), layout.preamble.weights_offset, 0
+    file.seek(start + offset)
     for piece in weights:
         file.write(piece)
         crc = zlib.crc32(piece, crc)
@@ -76,8 +76,9 @@ def write(layout: Layout, weights: Iterable[memoryview], file: BinaryIO) -> Prea
     preamble = layout.preamble._replace(weights_checksum=crc)
     checksum = zlib.crc32((_PREAMBLE.pack(*preamble) + rest)[_CHECKED_FROM:])
     preamble = preamble._replace(checksum=checksum)
-    file.seek(0)
+    file.seek(start)
     file.write(_PREAMBLE.pack(*preamble) + rest)
+    file.seek(start + preamble.total_bytes)
     return preamble
 
 

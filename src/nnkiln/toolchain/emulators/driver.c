@@ -42,12 +42,19 @@ int main(void)
         platform_read(tensors[at], lengths[at]);
 
     net_status status = net_init(&model, params, sizeof params, arena, sizeof arena);
+#if defined(WITH_POOL) && defined(NET_THREADS)
+    static net_pool pool;
+    if (status == NET_OK) status = net_start_threads(&model, &pool);
+#endif
     if (status == NET_OK) status = net_restore_state(&model, state, sizeof state);
     if (status == NET_OK) {
         platform_start_measuring();
         status = net_run(&model, ARGUMENTS);
         platform_stop_measuring(&report[1], &report[2]);
     }
+#if defined(WITH_POOL) && defined(NET_THREADS)
+    net_stop_threads(&model, &pool);
+#endif
     if (status == NET_OK) status = net_save_state(&model, state, sizeof state);
 
     report[0] = (uint64_t)status;

@@ -9,10 +9,10 @@ void nk_move(void *to, const void *from, ptrdiff_t bytes)
     if (((uintptr_t)p | (uintptr_t)q) % 4 == 0) {
         for (; bytes >= 32; bytes -= 32, p += 32, q += 32) {
             NK_UNROLL for (int at = 0; at < 32; at += 8) {
-                memcpy(&a, __builtin_assume_aligned(q + at, 4), 4);
-                memcpy(&b, __builtin_assume_aligned(q + at + 4, 4), 4);
-                memcpy(__builtin_assume_aligned(p + at, 4), &a, 4);
-                memcpy(__builtin_assume_aligned(p + at + 4, 4), &b, 4);
+                memcpy(&a, NK_WORD_ALIGNED(q + at), 4);
+                memcpy(&b, NK_WORD_ALIGNED(q + at + 4), 4);
+                memcpy(NK_WORD_ALIGNED(p + at), &a, 4);
+                memcpy(NK_WORD_ALIGNED(p + at + 4), &b, 4);
             }
         }
     }
@@ -33,7 +33,7 @@ void nk_fill(void *to, uint32_t word, ptrdiff_t bytes)
     unsigned char *p = (unsigned char *)to;
     for (; bytes > 0 && (uintptr_t)p % 4; bytes--, word = word >> 8 | word << 24) *p++ = (unsigned char)word;
     for (; bytes >= 16; bytes -= 16, p += 16) {
-        NK_UNROLL for (int at = 0; at < 16; at += 4) memcpy(__builtin_assume_aligned(p + at, 4), &word, 4);
+        NK_UNROLL for (int at = 0; at < 16; at += 4) memcpy(NK_WORD_ALIGNED(p + at), &word, 4);
     }
     for (; bytes > 0; bytes--, word = word >> 8 | word << 24) *p++ = (unsigned char)word;
 }

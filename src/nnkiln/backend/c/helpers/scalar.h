@@ -46,10 +46,14 @@ int nk_start_shares(int *taken, int threads, int is_large)
 int nk_next_share(int *taken, int part, int shares, int threads)
 {
     if (part == 0 && taken[1]) return *taken < shares ? (*taken)++ : -1;
-#if defined(__GCC_ATOMIC_INT_LOCK_FREE) && __GCC_ATOMIC_INT_LOCK_FREE == 2
+#if (defined(__GCC_ATOMIC_INT_LOCK_FREE) && __GCC_ATOMIC_INT_LOCK_FREE == 2) || defined(_MSC_VER)
     for (int next = 0; next < (threads < 4 ? threads : 4); next++) {
         const int owner = (part + next) % threads;
+#if defined(NK_GNU)
         const int share = owner * shares / threads + __atomic_fetch_add(taken + 16 * owner, 1, __ATOMIC_RELAXED);
+#else
+        const int share = owner * shares / threads + (int)_InterlockedExchangeAdd((long *)taken + 16 * owner, 1);
+#endif
         if (share < (owner + 1) * shares / threads) return share;
     }
     return -1;

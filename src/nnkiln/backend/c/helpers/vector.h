@@ -191,8 +191,13 @@ void f32xN_store_16_first(uint16_t *p, f32xN a, int n)
 
 f32xN f32xN_load_strided(const float *p, ptrdiff_t stride, int n)
 {
+#if defined(NK_GNU)
     const f32xN lanes = {EACH(LANE < n ? p[LANE * stride] : 0)};
     return lanes;
+#else
+    const float lanes[LANES] = {EACH(LANE < n ? p[LANE * stride] : 0)};
+    return f32xN_load(lanes);
+#endif
 }
 
 /* The same for a stride of a few floats: it loads all that lies between, and picks its lanes. */
@@ -510,7 +515,11 @@ ptrdiff_t nk_find_below(const int32_t *keys, ptrdiff_t at, ptrdiff_t n, int32_t 
 {
     for (; at + LANES <= n; at += LANES) {
         const uint32_t below = boolxN_bits(i32xN_lt(i32xN_load(keys + at), i32xN_splat(limit)));
+#if defined(NK_GNU)
         if (below) return at + __builtin_ctz(below);
+#else
+        if (below) break;
+#endif
     }
     while (at < n && keys[at] >= limit)
         at++;

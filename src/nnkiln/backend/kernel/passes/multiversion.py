@@ -27,12 +27,12 @@ def prefixed(module: Module, prefix: str) -> Module:
     return nodes.with_children(module, renamed)
 
 
-def dispatcher(name: str, entries: Sequence[Function]) -> Function:
-    """A function that takes the number of a variant, and calls that one of `entries`."""
+def dispatcher(name: str, entries: Sequence[Function], first: int = 0) -> Function:
+    """A function that takes the number of a variant, and calls it. `entries` count from `first`."""
     parameters = entries[0].parameters
     *calls, last = (Return(Call(entry.name, parameters)) for entry in entries)
     tests = (
         nodes.If(nodes.Op(BOOL, "eq", (_VARIANT, Const(Builtin.INT, number))), (call,))
-        for number, call in enumerate(calls)
+        for number, call in enumerate(calls, first)
     )
     return Function(name, (_VARIANT, *parameters), (*tests, last), entries[0].result)

@@ -1,3 +1,8 @@
+/* In its MSVC mode clang hides __GNUC__, but it still has the extensions of gcc, and needs them. */
+#if defined(__GNUC__) || defined(__clang__)
+#define NK_GNU
+#endif
+
 /* Turn off -ffast-math, -Ofast and /fp:fast for this file, which needs IEEE arithmetic. */
 #if defined(__clang__)
 #if defined(__x86_64__) || defined(__i386__) || (defined(__aarch64__) && __clang_major__ >= 16)
