@@ -54,18 +54,19 @@ def test_the_layout_is_the_documented_one():
 
     total, start, size = at("QQQ", 24)
     assert at("4sI", 0) == (b"NNMP", 2)
-    assert at("IIHH", 12) == (zlib.crc32(data[16:start]), zlib.crc32(data[start:]), 168, 3)
+    assert at("IIHH", 12) == (zlib.crc32(data[16:start]), zlib.crc32(data[start:]), 184, 4)
     assert (total, start % 64, size) == (len(data), 0, 320)
     assert data[start:] == struct.pack("<f60x", 10) + bytes(range(1, 256)) + b"\0"
     assert (at("qqqq", 48), text(80)) == ((64, 128, 22, 30), "generic")
 
     tables = [at("III", offset) for offset in range(88, 148, 12)]
-    assert [table[1:] for table in tables] == [(2, 72), (3, 72), (1, 24), (2, 76), (1, 104)]
+    assert [table[1:] for table in tables] == [(2, 88), (3, 88), (1, 32), (2, 76), (1, 104)]
     inputs, _, given, state, step = (table[0] for table in tables)
-    q = inputs + 72
+    q = inputs + 88
     assert (text(q), text(q + 8), at("qqdq", q + 16)) == ("q", "int8", (1, 2, 0.5, -1))
     assert (numbers(inputs + 48), text(at("I", inputs + 60)[0])) == ([5], "n")
-    assert (text(given), at("qq", given + 8)) == ("n", (1, 5))
+    assert (text(given), at("qqq", given + 8)) == ("n", (1, 5, 1))
+    assert (at("qq", q + 72), at("qq", 168)) == ((-1, 0), (0, 0))
     assert (text(state), numbers(state + 16), at("qq", state + 28)) == ("total", [1], (0, 4))
     assert (text(step), text(step + 8), text(at("I", step + 16)[0])) == ("add", "add_i8", "layer")
     operand, result = at("I", step + 28)[0], at("I", step + 40)[0]

@@ -127,7 +127,10 @@ def test_a_parameter_file_still_opens():
     found = json.loads(json.dumps(dataclasses.asdict(layout.description)))
     no_cache = {"counter": -1, "axis": 0, "can_rewind": 0, "is_generator": 0}
     states = [state | no_cache for state in EXPECTED["params"]["states"]]
-    assert found == EXPECTED["params"] | {"layers": [], "states": states}
+    offline = {"hop": 0, "receptive_field": 0}
+    for side in ("inputs", "outputs"):
+        offline[side] = [x | {"time_axis": -1, "delay": 0} for x in EXPECTED["params"][side]]
+    assert found == EXPECTED["params"] | offline | {"layers": [], "states": states}
     assert np.frombuffer(data, "<f4", 3, layout.preamble.weights_offset).tolist() == [2, 2, 2]
 
 

@@ -11,6 +11,7 @@ import typer
 from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.footprint import Flash, flash, ram
 from nnkiln.backend.package.unit import Unit
+from nnkiln.cli.report import stream_in_words
 from nnkiln.toolchain.commands import Commands
 from nnkiln.toolchain.firmware import measured_flash
 
@@ -25,6 +26,8 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
     yield f"target: {layout.description.target}"
     yield f"RAM:    {ram(bundle.unit)}"
     yield f"flash:  {_flash(bundle.unit)}"
+    if layout.description.hop:
+        yield f"stream: {stream_in_words(layout.description)}"
     if not commands.can_build:
         yield "build it with a C++ compiler for the target that has a heap and exceptions"
     elif not library:

@@ -27,7 +27,7 @@ _LARGE_ERROR = 0.05
 _SCALE_BOUNDS = (1e-30, 1e30)
 
 
-@with_options(TO_IMPORT)
+@with_options(TO_IMPORT, without=("stream",))
 def export(
     model: ModelFile,
     options: Options,

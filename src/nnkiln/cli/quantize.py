@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _LARGE_ERROR = 0.25
 
 
-@with_options(TO_IMPORT)
+@with_options(TO_IMPORT, without=("stream",))
 def quantize(
     model: ModelFile,
     options: Options,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from nnkiln.cli import layer_table
 from nnkiln.cli.feedback import printable
 from nnkiln.cli.findings import Findings
-from nnkiln.formats.nnmp.description import Endpoint
+from nnkiln.formats.nnmp.description import Description, Endpoint
 from nnkiln.formats.nnmp.params import Layout
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.types import type_text
@@ -109,6 +109,11 @@ def _endpoint_data(endpoint: Endpoint) -> dict[str, Any]:
         "bytes": endpoint.bytes,
         "scale": endpoint.scale or None,
         "zero_point": endpoint.zero_point if endpoint.scale else None,
+        **(
+            {"time_axis": endpoint.time_axis, "delay": endpoint.delay}
+            if endpoint.time_axis >= 0
+            else {}
+        ),
     }
 
 
@@ -120,6 +125,7 @@ def _layout_tables(layout: Layout) -> tuple[Table, Table]:
         ("parameters", f"{preamble.total_bytes:,} bytes"),
         ("arena", f"{about.arena_bytes:,} bytes"),
         ("work", f"{sum(step.macs for step in about.steps):,} multiply-accumulates"),
+        *([("stream", stream_in_words(about))] if about.hop else ()),
     )
     interface = (
         *(_endpoint_row("input", endpoint) for endpoint in about.inputs),
@@ -131,6 +137,12 @@ def _layout_tables(layout: Layout) -> tuple[Table, Table]:
         *(("size", s.name, f"{s.low}..{s.high}", "", "") for s in about.given_sizes),
     )
     return Table(summary, "<<"), Table(interface, "<<<><")
+
+
+def stream_in_words(about: Description) -> str:
+    field = "unbounded" if about.receptive_field < 0 else f"{about.receptive_field:,}"
+    delays = (f"{x.delay:,} for '{printable(x.name)}'" for x in about.outputs)
+    return f"hop {about.hop:,}; receptive field {field}; delay {', '.join(delays)}"
 
 
 def _endpoint_row(kind: str, endpoint: Endpoint) -> tuple[str, ...]:

@@ -67,8 +67,14 @@ class Options(ModelOptions, CodeOptions, PackageOptions):
             return detect.Source(files.contents(self.model), self.model)
         return detect.Source(self.model, None)
 
-    def load(self) -> Model:
-        return self.open().load(self)
+    def load(self, source: detect.Source | None = None) -> Model:
+        """The imported model, in its streaming form if that is asked for."""
+        source = source or self.open()
+        if self.stream is None:
+            return source.load(self)
+        from nnkiln.driver.streaming import load_streamed
+
+        return load_streamed(source, self)
 
 
 def _checked(option: Option, given: Any) -> Any:

@@ -29,7 +29,7 @@ _YOUNG_OBJECTS = 20_000
 def compile_program(source: Source, options: Options, observe: Observer | None = None) -> Program:
     target = targets.find(options.target, options.precision)
     with _collecting_seldom():
-        model = source.load(options)
+        model = options.load(source)
 
         def build(choices: CodeOptions, observe: Observer | None = None) -> Program:
             with source.limited(options), progress.stage(f"compiling for {target.name}"):

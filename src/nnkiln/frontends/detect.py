@@ -134,6 +134,17 @@ class Source:
             yield
 
     def load(self, options: ModelOptions) -> Model:
+        require(
+            options.stream is None,
+            "this works on the offline model, and takes no --stream",
+            "give --stream when you compile or run its result",
+        )
+        model = self.load_quietly(options)
+        self.warn(model.warnings)
+        return model
+
+    def load_quietly(self, options: ModelOptions) -> Model:
+        """The offline model. Its warnings are left to the caller."""
         # Imported late: these load NumPy, which `nnkiln --help` should not wait for.
         from nnkiln.frontends.identity import identity
         from nnkiln.ir.tracing import collecting_warnings
@@ -151,9 +162,7 @@ class Source:
                 model = frontend.load(self.data, self.path, options)
             companions = frontend.companions(self.data, self.path, options)
             number = identity(self.data, companions, options, model.states)
-        model = replace(model, identity=number, warnings=tuple(dict.fromkeys(warnings)))
-        self.warn(model.warnings)
-        return model
+        return replace(model, identity=number, warnings=tuple(dict.fromkeys(warnings)))
 
     def warn(self, warnings: Iterable[str]) -> None:
         for message in warnings:

@@ -34,6 +34,17 @@ def identity(
         sorted((name, hashlib.sha256(numbers).hexdigest()) for name, numbers in pinned.items()),
         [(_hashed_name(x.name, data), x.initial.dtype.name, x.initial.shape) for x in states],
     ]
+    return _hashed(facts)
+
+
+def streamed_identity(offline: int, dim: str, states: Iterable[State]) -> int:
+    """That of a model's streaming form. The size of a block is no part of it."""
+    return _hashed(
+        [offline, dim, [(x.name, x.initial.dtype.name, x.initial.shape) for x in states]]
+    )
+
+
+def _hashed(facts: object) -> int:
     digest = hashlib.sha256(json.dumps(facts, separators=(",", ":")).encode()).digest()
     return int.from_bytes(digest[:8], "little", signed=True)
 

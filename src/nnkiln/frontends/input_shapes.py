@@ -36,6 +36,7 @@ class Declared:
 def input_shapes(inputs: Sequence[Declared], options: ModelOptions) -> dict[str, Shape]:
     """The shape of each input that is not pinned to a constant."""
     names = _all_names(inputs, options)
+    check_names("--stream", filter(None, [options.stream]), names, "named size")
     check_names("--dim", options.dims, names, "named size")
     inputs = [entry for entry in inputs if entry.name not in options.constants]
     passed = [entry for entry in inputs if entry.name not in options.state]

@@ -40,6 +40,12 @@ def _length(given: Any) -> int:
     return operator.index(given)
 
 
+def _name(given: Any) -> str:
+    if not isinstance(given, str):
+        raise TypeError
+    return given
+
+
 def _names(given: Any) -> tuple[str, ...]:
     names = (given,) if isinstance(given, str) else tuple(given)
     if not all(isinstance(name, str) for name in names):
@@ -86,6 +92,13 @@ class ModelOptions:
         "INPUT=OUTPUT",
         convert=_each(str),
         example="{'h': 'h_next'}",
+    )
+    stream: str | None = option(
+        None,
+        "Take the signal along this named size in blocks, which --dim sizes, and keep its history.",
+        "DIM",
+        convert=_name,
+        example="'time'",
     )
     last_position: Sequence[str] = option(
         (),

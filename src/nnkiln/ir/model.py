@@ -23,6 +23,21 @@ class Port:
     zero_point: int | None = None
     rounds_to_even: bool = False
     """How the model's format quantises a tie: to even, or else away from zero."""
+    time_axis: int | None = None
+    """Set if the tensor is a block of a stream."""
+    delay: int = 0
+    """How many frames of such an output precede the first one of the offline model."""
+
+
+@dataclass(frozen=True)
+class Streaming:
+    """How a model that takes its signal in blocks relates to the offline one."""
+
+    dim: str
+    hop: int
+    """A block is a multiple of so many input frames."""
+    receptive_field: int | None
+    """The most input frames that one output frame spans; None if it reaches back to the start."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +85,7 @@ class Model:
     of layer as its format calls it, such as `Softmax`, `CONV_2D` or `InnerProduct`."""
     warnings: tuple[str, ...] = ()
     """The warnings from import, kept so that a cached build can repeat them."""
+    streaming: Streaming | None = None
 
     @property
     def draws(self) -> bool:

@@ -141,6 +141,11 @@ def _specific(
         yield "pairs", partial(pair_shared, target=target)
 
 
+def choose_arithmetic(model: Model) -> Model:
+    """The model after the passes that find patterns which a history in between would hide."""
+    return _run(model, _arithmetic(), None)
+
+
 def simplify(model: Model) -> Model:
     """The model after the passes that suit any processor."""
     return _run(model, [*_arithmetic(), *_general()], None)

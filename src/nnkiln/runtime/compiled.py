@@ -26,7 +26,13 @@ class CompiledRunner(Runner):
         self._arena = memory.allocate(about.arena_bytes, sparse=max(reserved, default=0))
         states = [(x, np.ndarray(x.shape, x.dtype, self._arena, x.offset)) for x in about.states]
         super().__init__(
-            about.inputs, about.outputs, about.given_sizes, states, about.identity, factory
+            about.inputs,
+            about.outputs,
+            about.given_sizes,
+            states,
+            about.identity,
+            factory,
+            (about.hop, about.receptive_field),
         )
         self._handle = self._new_instance()
         if threads > 1:

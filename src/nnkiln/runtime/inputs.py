@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,12 +28,18 @@ class TensorInfo:
     max_shape: tuple[int, ...]
     scale: float | None
     zero_point: int | None
+    time_axis: int | None = None
+    """Set if the tensor is a block of a stream."""
+    delay: int = 0
+    """With the blocks of such an output joined, `streamed[delay + t]` is `offline[t]`."""
 
     @staticmethod
     def of(endpoint: Endpoint) -> TensorInfo:
         quantization = (endpoint.scale, endpoint.zero_point) if endpoint.scale else (None, None)
         dtype = np.dtype(endpoint.dtype)
-        return TensorInfo(endpoint.name, dtype, endpoint.axes, endpoint.shape, *quantization)
+        info = TensorInfo(endpoint.name, dtype, endpoint.axes, endpoint.shape, *quantization)
+        axis = None if endpoint.time_axis < 0 else endpoint.time_axis
+        return replace(info, time_axis=axis, delay=endpoint.delay)
 
     def shape_at(self, sizes: Mapping[str, Size]) -> tuple[Size, ...]:
         """The shape of an input, given the value of each dynamic size."""
@@ -76,10 +82,16 @@ def _sizes_of(
     shapes = [info.shape_at(symbols) for info in inputs]
     values: dict[Symbol, int] = {}
     owners: dict[str, str] = {}
+    steps = {size.name: size.step for size in sizes}
     for solution in solve(shapes):
         name, (low, high) = solution.symbol.name, solution.symbol.bounds
         value = solution.value([array.shape for array in arrays], values)
         owner = inputs[solution.input].name
+        require(
+            value % steps[name] == 0,
+            f"input '{owner}' makes '{name}' {value}, but the hop is {steps[name]}",
+            "give a multiple of it, and keep the rest for the next block",
+        )
         if not low <= value <= high:
             wider = shlex.quote(f"{name}={min(value, low)}..{max(value, high)}")
             raise OutOfBoundsError(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.formats.nnmp.description import Endpoint, StateRegion, given_sizes
+from nnkiln.formats.nnmp.description import Endpoint, StateRegion, given_sizes, streaming
 from nnkiln.ir.model import Model
 from nnkiln.ir.sizes import Symbol
 from nnkiln.ir.types import Array
@@ -29,6 +29,7 @@ class GraphRunner(Runner):
             [(x, np.zeros(x.shape, x.dtype)) for x in map(StateRegion.of, model.states)],
             model.identity,
             factory or partial(type(self), model),
+            streaming(model),
         )
         self._reset()
 

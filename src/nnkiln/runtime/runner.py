@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
@@ -24,6 +25,10 @@ class Runner(ABC):
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    hop: int | None
+    """With `stream`: a block is a multiple of so many input frames."""
+    receptive_field: float | None
+    """With `stream`: the most input frames that an output frame spans. It may be infinite."""
 
     def __init__(
         self,
@@ -33,6 +38,7 @@ class Runner(ABC):
         states: Sequence[tuple[StateRegion, Array]],
         identity: int,
         factory: Factory,
+        streaming: tuple[int, int] = (0, 0),
     ) -> None:
         """`states` are the arrays in which the engine keeps its state, changing them in place.
 
@@ -40,6 +46,9 @@ class Runner(ABC):
         """
         self.inputs = tuple(map(TensorInfo.of, inputs))
         self.outputs = tuple(map(TensorInfo.of, outputs))
+        hop, field = streaming
+        self.hop = hop or None
+        self.receptive_field = None if not hop else math.inf if field < 0 else field
         self._sizes, self._identity = sizes, identity
         self._regions, self._states = [x for x, _ in states], [x for _, x in states]
         self._caches = [region for region in self._regions if region.is_cache]

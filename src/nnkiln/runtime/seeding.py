@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from nnkiln.formats.nnmp.description import given_sizes
 from nnkiln.ir.model import Model
 from nnkiln.ir.scalars import convert
 from nnkiln.ir.sizes import Symbol
@@ -58,7 +59,8 @@ def find_samples(model: Model, seeds: range, may_mix: bool, repeats: int = 1) ->
     """
     runner = InterpretedRunner(model)
     randoms, is_cached = map(np.random.default_rng, seeds), bool(model.cache_lengths)
-    choices = (partial(_size, is_cached, *each) for each in enumerate(randoms))
+    steps = {size.name: size.step for size in given_sizes(model)}
+    choices = (partial(_size, is_cached, steps, *each) for each in enumerate(randoms))
     plans = list(zip(seeds, sized(runner.inputs, model, choices), strict=True))
 
     def assessed(seeded: Seeded) -> list[Evidence]:
@@ -88,10 +90,17 @@ def find_samples(model: Model, seeds: range, may_mix: bool, repeats: int = 1) ->
     return best
 
 
-def _size(is_cached: bool, number: int, random: np.random.Generator, symbol: Symbol) -> int:
+def _size(
+    is_cached: bool,
+    steps: Mapping[str, int],
+    number: int,
+    random: np.random.Generator,
+    symbol: Symbol,
+) -> int:
     """At its maximum, its minimum, and then random. Caches get a short prompt and single steps."""
     low, high = symbol.bounds
     between = int(random.integers(low, high, endpoint=True))
+    between -= between % steps[symbol.name]
     order = (min(high, low + _PROMPT), low, low) if is_cached else (high, low, between)
     return order[min(number, 2)]
 

@@ -19,6 +19,7 @@ from nnkiln.formats.nnmp.description import (
     StepRecord,
     Tensor,
     given_sizes,
+    streaming,
 )
 from nnkiln.formats.nnmp.params import Layout
 from nnkiln.ir.sizes import round_up
@@ -50,6 +51,7 @@ def describe(plan: Plan) -> Description:
         tuple(map(_record, plan.steps)),
         model.identity,
         tuple(LayerRecord(*layer) for layer in model.layer_kinds.items() if layer[0] in named),
+        *streaming(model),
     )
 
 

@@ -45,7 +45,7 @@ def generate(options: Options, folder: Path, has_inner: bool) -> None:
     source, to = options.open(), Destination(folder, options)
     targets.find(options.target)
     to.check()
-    own = [port.name for port in source.load(options).outputs]
+    own = [port.name for port in options.load(source).outputs]
     if options.output_tensors:
         declared = {listed.name for listed in source.outline(options).outputs}
         own = [name for name in own if name in declared]

@@ -28,6 +28,9 @@ class Endpoint:
     shape: tuple[int, ...]
     formulas: tuple[str, ...]
     """For each axis, its formula in the dynamic sizes; empty if it is fixed."""
+    time_axis: int = field(default=-1, repr=False)
+    """Since version 2.4: that of a block of a stream, and -1 for any other tensor."""
+    delay: int = field(default=0, repr=False)
 
     @staticmethod
     def of(port: Port) -> Endpoint:
@@ -41,6 +44,8 @@ class Endpoint:
             int(port.zero_point or 0),
             tensor.shape,
             tuple("" if isinstance(size, int) else str(size) for size in port.type.shape),
+            -1 if port.time_axis is None else port.time_axis,
+            port.delay,
         )
 
     @property
@@ -58,6 +63,8 @@ class DynamicSize:
     name: str
     low: int
     high: int
+    step: int = field(default=1, repr=False)
+    """Since version 2.4: it is a multiple of this, as a block is of the hop."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +152,19 @@ class Description:
     layers: tuple[LayerRecord, ...] = field(default=(), repr=False)
     """Since version 2.1: the layers that `steps` name, in the source model's order. They are
     left out of the repr, which goes into the model hash."""
+    hop: int = field(default=0, repr=False)
+    """Since version 2.4: 0 unless the model is streamed."""
+    receptive_field: int = field(default=0, repr=False)
+    """-1 if it has no bound."""
 
 
 def given_sizes(model: Model) -> tuple[DynamicSize, ...]:
-    return tuple(DynamicSize(symbol.name, *symbol.bounds) for symbol in model.given_sizes)
+    steps = {model.streaming.dim: model.streaming.hop} if model.streaming else {}
+    return tuple(DynamicSize(x.name, *x.bounds, steps.get(x.name, 1)) for x in model.given_sizes)
+
+
+def streaming(model: Model) -> tuple[int, int]:
+    """`Description.hop` and `receptive_field`."""
+    if (about := model.streaming) is None:
+        return 0, 0
+    return about.hop, -1 if about.receptive_field is None else about.receptive_field

@@ -15,7 +15,7 @@ from nnkiln.support import files
 from nnkiln.support.errors import require
 
 MAGIC = b"NNMP"
-VERSION, MINOR_VERSION = 2, 3
+VERSION, MINOR_VERSION = 2, 4
 _PREAMBLE = struct.Struct("<4sIIIIHHQQQ")
 _CHECKED_FROM = 16
 _COPY_AGAIN = "copy the file again, or make it anew with `nnkiln compile`"

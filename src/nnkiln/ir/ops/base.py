@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 from nnkiln.ir.elements import Element, Index, IterationSpace, Operand, new_axes
-from nnkiln.ir.sizes import Formula, Size, Symbol, substitute, symbols_in, upper
+from nnkiln.ir.sizes import Bindings, Formula, Size, Symbol, substitute, symbols_in, upper
 from nnkiln.ir.types import Array, Shape, TensorType
 from nnkiln.support.errors import require
 
@@ -59,12 +59,17 @@ class Op:
     def attributes(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+    @property
+    def formulas(self) -> tuple[Size, ...]:
+        """The sizes among the attributes that are not plain numbers."""
+        return tuple(_formulas(tuple(self.attributes.values())))
+
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
         """The dynamic sizes that the attributes depend on."""
-        return symbols_in(*_formulas(tuple(self.attributes.values())))
+        return symbols_in(*self.formulas)
 
-    def bound(self, sizes: dict[Symbol, int]) -> Self:
+    def bound(self, sizes: Bindings) -> Self:
         """The op with these values substituted for the symbols in its attributes."""
         if not self.symbols:
             return self
@@ -162,7 +167,7 @@ def _formulas(value: object) -> Iterator[Size]:
             yield from _formulas(item)
 
 
-def _bound(value: object, sizes: dict[Symbol, int]) -> object:
+def _bound(value: object, sizes: Bindings) -> object:
     if isinstance(value, tuple):
         return tuple(_bound(item, sizes) for item in value)
     return substitute(value, sizes) if isinstance(value, Formula) else value
