@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from backend.plan.planned import only_kernel, product
 
+from nnkiln.backend.kernel import nodes
+from nnkiln.backend.kernel.lower_tile import lower_kernel
 from nnkiln.ir import ops
 from nnkiln.ir.types import I8, I16, I32
 from nnkiln.ir.values import apply, constant
@@ -14,12 +16,12 @@ def tiling(kernel):
     return nest.tiling
 
 
-def convolution(target, image, filters, groups=1):
+def convolution(target, image, filters, groups=1, data=I8):
     w = np.random.default_rng(0).integers(-127, 128, filters)
     conv = ops.Conv((1, 1), (1, 1), groups, I32)
     bias = constant(np.arange(filters[-1]), I32)
     layer = lambda x: [apply(conv, x, constant(w, I8)) + bias]  # noqa: E731
-    return tiling(only_kernel(layer, (I8, (1, *image)), target=target))
+    return tiling(only_kernel(layer, (data, (1, *image)), target=target))
 
 
 @pytest.mark.parametrize(("data", "rows", "tile"), [(I16, 96, (4, 2)), (I8, 96, (2, 2))])
@@ -65,3 +67,26 @@ def test_helium_takes_short_rows_of_a_window_together(channels, is_gathered):
     found = convolution("cortex-m55", (26, 26, channels), (10, 4, channels, 32))
     assert found.dot.scalar_sums
     assert (found.gathered is not None) == is_gathered
+
+
+def lowered(*arguments, **choices):
+    return list(nodes.walk(lower_kernel(product(*arguments, target="cortex-m4", **choices))))
+
+
+@pytest.mark.parametrize(("depth", "is_hidden"), [(8, True), (512, False)])
+def test_a_tile_with_no_loop_loads_its_weights_itself(depth, is_hidden):
+    helpers = [
+        x for x in lowered(4000, depth, 8, types=(I16, I8)) if isinstance(x, nodes.Intrinsic)
+    ]
+    assert any(x.name == "nk_anchor" for x in helpers) == is_hidden
+
+
+@pytest.mark.parametrize(("window", "reloads"), [(3, True), (1, False)])
+def test_overlapping_windows_keep_no_data_for_later_steps(window, reloads):
+    found = convolution("cortex-m4", (130, 130, 4), (window, window, 4, 8), data=I16)
+    assert found.unrollings[found.rows, found.vectors].reloads_data == reloads
+
+
+def test_a_loop_of_two_trips_gets_no_pragma_that_makes_gcc_peel_it():
+    loops = [x for x in lowered(8, 512, 64, types=(I16, I8)) if isinstance(x, nodes.For)]
+    assert [x.unroll for x in loops[:2]] == [nodes.Unroll.NEVER, nodes.Unroll.NEVER_OF_TWO]

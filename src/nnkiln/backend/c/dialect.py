@@ -55,6 +55,14 @@ _PRELUDE = """\
 #define NK_ROLLED
 #endif"""
 
+_SHORT_LOOPS = """\
+/* gcc takes "unroll 1" as an order to write out a loop of two trips. Left alone, it keeps it. */
+#if defined(__clang__)
+#define NK_ROLLED2 NK_ROLLED
+#else
+#define NK_ROLLED2
+#endif"""
+
 _PREFETCH = """\
 #if defined(NK_GNU)
 #define NK_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
@@ -160,6 +168,8 @@ def preamble(target: Target, names: Set[str], quantizes: bool, has_doubles: bool
     yield from isa.prologue
     yield f"{_target_attribute(isa)}\n{_PRELUDE}"
     yield from (text for name, text in _IF_USED.items() if name in names)
+    if target.machine.small_code:
+        yield _SHORT_LOOPS
     if target.machine.single_issue:
         yield _KEEP_ORDER
     if quantizes:

@@ -28,7 +28,12 @@ from nnkiln.backend.kernel.nodes import (
 from nnkiln.backend.kernel.types import PointerType, VectorType
 
 _INDENT = "    "
-_PRAGMAS = {Unroll.AS_USUAL: "", Unroll.NEVER: "NK_ROLLED ", Unroll.FULLY: "NK_UNROLL "}
+_PRAGMAS = {
+    Unroll.AS_USUAL: "",
+    Unroll.NEVER: "NK_ROLLED ",
+    Unroll.NEVER_OF_TWO: "NK_ROLLED2 ",
+    Unroll.FULLY: "NK_UNROLL ",
+}
 
 
 class Printer:

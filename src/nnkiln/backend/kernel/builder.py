@@ -19,7 +19,7 @@ from nnkiln.backend.kernel.nodes import (
     Stmt,
     Var,
 )
-from nnkiln.backend.kernel.types import Type
+from nnkiln.backend.kernel.types import PointerType, Type
 
 
 class Builder:
@@ -48,9 +48,11 @@ class Builder:
             self.add(Let(var, value))
         return var
 
-    def forget(self) -> None:
+    def forget(self, keeps_pointers: bool = False) -> None:
         """Reuse no constant of this scope, since memory that they were loaded from has changed."""
-        self._named[-1] = dict(self._named[-2]) if len(self._named) > 1 else {}
+        own = self._named[-1].items() if keeps_pointers else ()
+        pointers = {value: var for value, var in own if isinstance(var.type, PointerType)}
+        self._named[-1] = (self._named[-2] if len(self._named) > 1 else {}) | pointers
 
     @contextmanager
     def inside(self, statement: For | If | Block | Parallel | Dequeue) -> Iterator[None]:

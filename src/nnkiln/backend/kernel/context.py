@@ -14,7 +14,7 @@ from nnkiln.backend.kernel.types import Builtin
 from nnkiln.backend.plan.kernels import NestPlan, Parameter
 from nnkiln.backend.plan.loop_nest import Access
 from nnkiln.backend.plan.loop_order import TileLoop
-from nnkiln.backend.plan.tiling import Tiling, cases, offset_of_sum, remainder_rows
+from nnkiln.backend.plan.tiling import Tiling, Unrolling, cases, offset_of_sum, remainder_rows
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Element, Number, walk
 from nnkiln.ir.sizes import Size, Symbol
@@ -79,6 +79,8 @@ class Context:
         numbers = {x.value for x in self.nest.elements if isinstance(x, Number)}
         self.holds_constants = bool(plan.tiling.dot) and len(numbers) <= _MAX_HELD_CONSTANTS
         """Whether the epilogue's numbers can stay in vector registers that the tile leaves free."""
+        self.unrolling = Unrolling()
+        """That of the tile which is being lowered."""
         self.inner: set[Symbol] = set()
         """The counters that move inside a tile."""
 
@@ -105,7 +107,8 @@ class Context:
         self.values[counter] = var
         if stem != OUTER:
             self.inner.add(counter)
-        usual = Unroll.NEVER if self.plan.keeps_loops else Unroll.AS_USUAL
+        never = Unroll.NEVER if sizes.upper(count) > 2 else Unroll.NEVER_OF_TWO
+        usual = never if self.plan.keeps_loops else Unroll.AS_USUAL
         start, end = share_of(self.index(count), shares)
         how = Unroll.FULLY if unroll else usual
         with self.code.inside(nodes.For(var, start, end, None, how, is_innermost=stem == INNER)):

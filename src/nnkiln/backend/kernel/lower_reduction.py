@@ -17,7 +17,6 @@ from nnkiln.backend.kernel.vectorize import Cell
 from nnkiln.backend.plan.loop_order import TileLoop
 from nnkiln.backend.plan.tiling import (
     MAX_UNROLLED_TAPS,
-    Unrolling,
     cases,
     filtered,
     multiplies_halves,
@@ -164,8 +163,7 @@ class ReductionLowering:
         """The loops of the reduction. Its steps go to a cell's accumulators in turn."""
         context, tiling, last = self.context, self.tiling, self.last
         ways = 1 if self.sums_across else len(sums[0, 0])
-        rows, vectors = (count + 1 for count in max(sums))
-        unrolling = tiling.unrollings.get((rows, vectors), Unrolling())
+        unrolling = context.unrolling
         outer = [
             TileLoop(axis, 1, tiling.terms_along(axis), is_unrolled=unrolling.is_whole)
             for axis in case.axes[:-1]
@@ -191,6 +189,9 @@ class ReductionLowering:
                 continue
             cells = [(Cell.of(context, inner, *at), sums[at[:2]][at[2] % ways]) for at in updates]
             for term, (cell, total) in itertools.product(terms, cells):
+                if unrolling.reloads_data and (cell.rows[0], cell.vector) == (0, 0):
+                    self.code.add(nodes.Call("nk_reload", ()))
+                    self.code.forget(keeps_pointers=True)
                 if case.payload:
                     new = Contender(cell.value(case.term), cell.value(case.payload))
                     self._holder(total).challenge(new, self._mask(cell))

@@ -17,6 +17,7 @@ from nnkiln.backend.kernel.nodes import SHARE, Aggregate, Const, Expr, Function,
 from nnkiln.backend.kernel.types import ArrayType, Builtin, PointerType
 from nnkiln.backend.kernel.vectorize import Cell
 from nnkiln.backend.plan.kernels import Kernel, NestPlan
+from nnkiln.backend.plan.tiling import Unrolling
 from nnkiln.ir.elements import Element, Reduction, cast, extent
 from nnkiln.ir.sizes import upper
 
@@ -96,6 +97,7 @@ class _NestLowering:
         rows, vectors = (len(tile[axis]) if axis else 1 for axis in (tiling.across, tiling.columns))
         cells = list(itertools.product(range(rows), range(vectors)))
         self._warm(tile, vectors)
+        context.unrolling = tiling.unrollings.get((rows, vectors), Unrolling())
         start = context.biased.args[1] if context.biased else None
         totals = (
             ReductionLowering(context, reduction, start).lower(tile, cells) if reduction else {}

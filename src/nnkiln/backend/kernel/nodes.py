@@ -165,6 +165,8 @@ class Store(Stmt):
 class Unroll(enum.Enum):
     AS_USUAL = enum.auto()
     NEVER = enum.auto()
+    NEVER_OF_TWO = enum.auto()
+    """As `NEVER`, for a loop of two trips at most, for which gcc has to be told otherwise."""
     FULLY = enum.auto()
 
 

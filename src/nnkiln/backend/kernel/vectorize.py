@@ -167,6 +167,8 @@ class Cell:
             type = PointerType(access.buffer.dtype, is_const=isinstance(access, Load))
             start = Address(type, base, context.index(corner))
             base, offset = context.code.let(f"{base.name}_", start), offset - corner
+        if context.unrolling.reloads_weights and pointer.parameter.packing:
+            base = self._hidden(base, 0)
         reach = context.tiling.vector.max_offset
         if reach and self.lanes and access in context.nest.reduction_loads:
             base, offset = self._anchored(base, offset, reach * (unit or size) // size)
@@ -179,10 +181,14 @@ class Cell:
         near = (sizes.constant_term(offset) + spacing // 2) % spacing - spacing // 2
         if self.context.tiling.dot and near == offset:  # gcc finds this much in plain loads.
             return base, offset
-        distance = self.context.index((offset - near) * base.type.element.itemsize)
-        anchor = Intrinsic(Builtin.ADDRESS, "nk_anchor", (cast(base, Builtin.ADDRESS), distance))
-        type = replace(base.type, is_restrict=False)
-        return self.context.code.let("near", cast(anchor, type)), near
+        return self._hidden(base, (offset - near) * base.type.element.itemsize), near
+
+    def _hidden(self, base: Var, bytes: Size) -> Var:
+        """A pointer so far beyond `base`, of which the C compiler does not know the origin."""
+        assert isinstance(base.type, PointerType)
+        operands = cast(base, Builtin.ADDRESS), self.context.index(bytes)
+        anchor = Intrinsic(Builtin.ADDRESS, "nk_anchor", operands)
+        return self.context.code.let("near", cast(anchor, replace(base.type, is_restrict=False)))
 
     def look_ahead(self, load: Load[Buffer]) -> None:
         """Prefetches beyond a vector load, if the plan says so: once for all rows that share it."""

@@ -7,8 +7,10 @@ this price times their bytes. So one number, a Lagrange multiplier, trades time 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
-from nnkiln.ir import ops
+from nnkiln.backend.plan.loop_nest import Source
+from nnkiln.ir.control import Control
 from nnkiln.ir.graph import Graph
 from nnkiln.passes.options import CodeOptions
 from nnkiln.targets import Target
@@ -21,8 +23,15 @@ _MIN_CYCLES_A_BYTE = 2
 
 
 def weights_bytes(graph: Graph) -> int:
-    sources = (x for x in graph.nodes if isinstance(x.op, ops.Constant | ops.Derived))
-    return sum(node.results[0].type.max_bytes for node in sources)
+    return sum(source.infer().max_bytes for source in set(_sources(graph)))
+
+
+def _sources(graph: Graph) -> Iterator[Source]:
+    for node in graph.nodes:
+        if isinstance(node.op, Source):
+            yield node.op
+        for body in node.op.bodies if isinstance(node.op, Control) else ():
+            yield from _sources(body)
 
 
 def cycles_a_byte(target: Target, graph: Graph, macs: int, options: CodeOptions) -> float:

@@ -77,7 +77,8 @@ class InstructionCount(CostModel):
                 tile = shape._replace(vectors=vectors or 1, rows=rows)
                 count, key = outer * down * over, (rows, tile.vectors)
                 sums = ((*self._summing(tile, way), way) for way in self._unrollings(tile))
-                run, length, unrollings[key] = min(sums, key=lambda x: count * x[0] + price * x[1])
+                run, length, way = min(sums, key=lambda x: count * x[0] + price * x[1])
+                unrollings[key] = self._with_reloads(tile, way)
                 shared, own = (tile.vectors * part for part in self._epilogue(across))
                 own += _DIVISION * (across in self.irregular_axes)
                 looping = 2 * tile.vectors + _INNER_LOOP
@@ -100,6 +101,24 @@ class InstructionCount(CostModel):
         yield from map(Unrolling, sorted(counts) or [1])
         if total in counts and outer and max(map(self._steps, outer)) <= _MAX_UNROLLED_LOOP:
             yield Unrolling(total, is_whole=True)
+
+    def _with_reloads(self, shape: Shape, unrolling: Unrolling) -> Unrolling:
+        """A tile with no loop loads the same weights as the one before it, and rows whose windows
+        overlap load the same data. gcc would keep those values on the stack, and spill more."""
+        *outer, last = self.nest.reduction_axes
+        if shape.slides or self.lanes > 1:
+            return unrolling
+        trips, rest = divmod(self._steps(last), unrolling.steps)
+        has_loop = trips > 1 or (not unrolling.is_whole and any(self._steps(x) > 1 for x in outer))
+        steps = unrolling.steps + rest * (trips == 1)
+        terms = self.plain.terms_along(last)
+        strides = (
+            [sizes.upper(sizes.stride(read.load.address, x) or 0) for x in (shape.across, last)]
+            for read in self.reads
+            if shape.across and shape.rows > 1
+        )
+        overlaps = any(terms * step < row < steps * terms * step for row, step in strides)
+        return unrolling._replace(reloads_weights=not has_loop, reloads_data=overlaps)
 
     def _summing(self, shape: Shape, unrolling: Unrolling) -> tuple[float, float]:
         """The instructions that a tile's reduction runs, and those that it is written in."""

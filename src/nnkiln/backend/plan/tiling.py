@@ -34,6 +34,10 @@ class Unrolling(NamedTuple):
     """How many steps one iteration of the innermost loop makes, for each accumulator of a cell."""
     is_whole: bool = False
     """Whether the loops around that one are unrolled too."""
+    reloads_weights: bool = False
+    """Whether the C compiler is kept from reusing the weights that the tile before has loaded."""
+    reloads_data: bool = False
+    """Whether it is kept from reusing the data that an earlier step has loaded."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,14 @@ uintptr_t nk_anchor(uintptr_t address, ptrdiff_t offset)
     return address;
 }
 
+/* After this, the compiler loads its operands anew, and does not keep old ones on the stack. */
+void nk_reload(void)
+{
+#if defined(__GNUC__)
+    __asm__ volatile("" : : : "memory");
+#endif
+}
+
 /* ---- Work stealing. `taken` has a counter for each thread, 16 ints (a cache line) apart. ---- */
 
 void nk_reset_shares(int *taken, int threads)
