@@ -65,6 +65,8 @@ def every_function(*inputs):
                 args = (flag, a, b) if name == "select" else (a, b, c, a)[: function.arity]
                 if name == "nearest":  # its callers prove this bound
                     args = (tensor.where(elementwise("abs", a) < 2**22, a, 0),)
+                if name == "mul_nearest":
+                    args = tuple(tensor.where(elementwise("abs", x) < 2**11, x, 0) for x in (a, b))
                 if name == "mul_mantissa":
                     args = (a, (b & 2**31 - 1) | 2**30)
                 if name == "scale_down":

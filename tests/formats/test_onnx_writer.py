@@ -58,8 +58,8 @@ def test_scalar_functions(dtype):
     feeds = {name: x.astype(dtype) for name, x in feeds.items()}
     # ONNX has no fixed-point functions, and shifts only unsigned integers.
     names = [name for name, f in FUNCTIONS.items() if dtype in f.dtypes and f.dtypes != WORD]
-    # Only the passes for a target make bfloat16, and those graphs are never written.
-    names = [name for name in names if not name.endswith("bf16")]
+    # Only the passes for a target make these, and those graphs are never written.
+    names = [name for name in names if not name.endswith(("bf16", "mul_nearest"))]
     names = [name for name in names if dtype == U8 or name not in ("shl", "shr")]
 
     def compute(a, b, _):

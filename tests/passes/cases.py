@@ -315,6 +315,10 @@ LAYOUT = {
         ],
         [lambda x=X: tensor.take(x.mT, indices((1, 0), (2, 2)), 1), lambda x=X: x.mT @ x],
     ),
+    layout.sink_past_lookup: (
+        [lambda x=BYTES: tensor.take(weights(256), (x.astype(I32) + 128).mT, 0)],
+        [lambda x=BYTES: tensor.take(weights(256, 2), (x.astype(I32) + 128).mT, 0)],
+    ),
     layout.sink_past_reshape: (
         [lambda x=CUBE: x.transpose((2, 0, 1)).reshape((2, 2, 6))],
         [lambda x=CUBE: x.transpose((2, 0, 1)).reshape((8, 3))],
@@ -455,12 +459,9 @@ INTEGERS = {
         [lambda x=PIXELS: largest(framed(real(x.astype(I32) - 3), -np.inf))],
         [lambda x=PIXELS: largest(real(x, -0.25))],
     ),
-    dequantize.skip_round_trip: (
-        [lambda x=BYTES: elementwise("rint", real(x, 0.1) / 0.1)],
-        [
-            lambda x=BYTES: elementwise("rint", real(x, 0.1) / 0.3),
-            lambda x=WORDS: elementwise("rint", real(x, 0.1) / 0.1),
-        ],
+    dequantize.compare_integers: (
+        [lambda x=BYTES: tensor.argreduce("max", real(x), 1)],
+        [lambda x=BYTES: tensor.argreduce("max", real(x, -0.25), 1)],
     ),
     dot_products.fit_products(VNNI): (
         [

@@ -15,6 +15,7 @@ from nnkiln.ir.composites import ConvTranspose, Softmax
 from nnkiln.ir.control import If
 from nnkiln.ir.intervals import Span
 from nnkiln.ir.intervals import fits as fits
+from nnkiln.ir.rescale import Rescale
 from nnkiln.ir.static import evaluated, known
 from nnkiln.ir.types import I64, DType
 from nnkiln.ir.values import Node, Value, in_order
@@ -43,6 +44,10 @@ def exact_range(value: Value, depth: int = _MAX_DEPTH) -> Range | None:
     """The range that the value would have if its last op did not wrap; None if unknown."""
     if value.op == ops.Map("nearest"):
         return _clip_range(value.args[0])
+    if isinstance(value.op, Rescale):
+        return value.op.low, value.op.high
+    if value.op == ops.Map("mul_nearest"):
+        return -(2**22), 2**22
     if not depth or any(arg.type.is_float for arg in value.args):
         return None
     span = _span(value, [range_of(arg, depth - 1) for arg in value.args])

@@ -28,7 +28,9 @@ from nnkiln.toolchain.compilers import find_compiler, version_of
 
 @within_memory()
 def interpreted(options: Options) -> InterpretedRunner:
-    return InterpretedRunner(options.load(), partial(interpreted, options.anchored()))
+    from nnkiln.passes.integer.requantize import in_integers
+
+    return InterpretedRunner(in_integers(options.load()), partial(interpreted, options.anchored()))
 
 
 def compiled(options: Options) -> CompiledRunner:

@@ -27,7 +27,9 @@ class Composite(ops.Op):
 
 
 @ops.op
-class Softmax(Composite):
+class Normalized(Composite):
+    """A softmax along `axis`, or its logarithm."""
+
     axis: int
 
     def infer(self, x: TensorType) -> TensorType:
@@ -35,16 +37,44 @@ class Softmax(Composite):
         require(x.is_float, f"softmax does not apply to {x}")
         return x
 
-    def evaluate(self, x: Array) -> Any:
-        powers = np.exp(x.astype(F64) - x.max(self.axis, keepdims=True, initial=-np.inf))
-        return powers / powers.sum(self.axis, keepdims=True)
-
     def reaches(self, axis: int, x: TensorType) -> list[ops.Reach | None] | None:
         return None if axis == self.axis else [ops.Reach(axis)]
+
+    def below_peak(self, x: Array) -> Any:
+        return x.astype(F64) - x.max(self.axis, keepdims=True, initial=-np.inf)
+
+
+@ops.op
+class Softmax(Normalized):
+    def evaluate(self, x: Array) -> Any:
+        powers = np.exp(self.below_peak(x))
+        return powers / powers.sum(self.axis, keepdims=True)
 
     def decompose(self, x: Value) -> Value:
         powers = elementwise("exp", x - tensor.reduce("greatest", x, [self.axis], keep=True))
         return powers * (1 / tensor.reduce("add", powers, [self.axis], keep=True))
+
+
+@ops.op
+class LogSoftmax(Normalized):
+    def evaluate(self, x: Array) -> Any:
+        x = self.below_peak(x)
+        return x - np.logaddexp.reduce(x, self.axis, keepdims=True, initial=-np.inf)
+
+    def decompose(self, x: Value) -> Value:
+        x = x - tensor.reduce("greatest", x, [self.axis], keep=True)
+        return x - log_sum_exp(x, [self.axis])
+
+
+def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    """`log(sum(exp(x)))` over `axes`, which are kept. The caller ensures that exp cannot overflow.
+
+    Terms that are exactly 1 are counted separately, so that `log1p` keeps the small terms' bits.
+    """
+    ones = tensor.reduce("add", tensor.equal(x, 0).astype(x.dtype), axes, keep=True)
+    others = tensor.where(elementwise("ne", x, 0), elementwise("exp", x), 0)
+    rest = tensor.reduce("add", others, axes, keep=True)
+    return tensor.where(ones > 0, elementwise("log1p", rest + (ones - 1)), elementwise("log", rest))
 
 
 @ops.op

@@ -7,7 +7,7 @@ Constants and dynamic sizes are the exceptions; they are visible everywhere.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -36,6 +36,14 @@ class Control(ops.Op):
 
     def with_bodies(self, bodies: Sequence[Graph]) -> Self:
         return dataclasses.replace(self, bodies=tuple(bodies))
+
+
+def all_graphs(graph: Graph) -> Iterator[Graph]:
+    """The graph, and the bodies of its branches and loops at any depth."""
+    yield graph
+    for node in graph.nodes:
+        for body in node.op.bodies if isinstance(node.op, Control) else ():
+            yield from all_graphs(body)
 
 
 @ops.op

@@ -186,6 +186,10 @@ FUNCTIONS: dict[str, Function] = {
     "rint": Function(1, FLOAT, np.rint, lambda a: a),  # ties go to even
     # `rint` and a cast in one, for passes that have proved the operand to be within 2**22.
     "nearest": Function(1, frozenset((F32,)), np.rint, result=I32),
+    # The same of a product, which is not rounded first. float64 holds it exactly.
+    "mul_nearest": Function(
+        2, frozenset((F32,)), lambda a, b: np.rint(a.astype(F64) * b), result=I32, cost=2
+    ),
     # A bfloat16 is the upper half of a float32, and is kept as its bits. Ties go to even.
     "round_bf16": Function(1, frozenset((F32,)), _round_bf16, result=U16, cost=7),
     "widen_bf16": Function(1, frozenset((U16,)), _widen_bf16, result=F32),

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from nnkiln.ir import tensor
-from nnkiln.ir.composites import Softmax
+from nnkiln.ir.composites import LogSoftmax, Softmax
 from nnkiln.ir.values import Liftable, Value, apply, elementwise
 
 
@@ -54,16 +53,4 @@ def softmax(x: Value, axis: int) -> Value:
 
 
 def log_softmax(x: Value, axis: int) -> Value:
-    x = x - tensor.reduce("greatest", x, [axis], keep=True)
-    return x - log_sum_exp(x, [axis])
-
-
-def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    """`log(sum(exp(x)))` over `axes`, which are kept. The caller ensures that exp cannot overflow.
-
-    Terms that are exactly 1 are counted separately, so that `log1p` keeps the small terms' bits.
-    """
-    ones = tensor.reduce("add", tensor.equal(x, 0).astype(x.dtype), axes, keep=True)
-    others = tensor.where(elementwise("ne", x, 0), elementwise("exp", x), 0)
-    rest = tensor.reduce("add", others, axes, keep=True)
-    return tensor.where(ones > 0, elementwise("log1p", rest + (ones - 1)), elementwise("log", rest))
+    return apply(LogSoftmax(x.axis(axis)), x)

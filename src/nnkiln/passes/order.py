@@ -20,6 +20,7 @@ from nnkiln.passes.fast.shared_pairs import pair_shared
 from nnkiln.passes.fast.sparsity import skip_zeros
 from nnkiln.passes.fast.winograd import winograd
 from nnkiln.passes.fast.winograd_inner_product import pair_terms
+from nnkiln.passes.integer.requantize import requantize, rescale_in_floats
 from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.passes.quantized.block_products import multiply_blocks
 from nnkiln.passes.quantized.channels import remove_channels
@@ -100,7 +101,7 @@ def _specific(
     yield _pass("channels", remove_channels(target))
     yield _pass("phases", once=[merge_phases(target)])
     yield _pass("rows", *_SIMPLIFYING, *ATTENTION)
-    yield _pass("decompose", *_FINAL, decompose, *SORTING)
+    yield _pass("decompose", *_FINAL, rescale_in_floats(target), decompose, *SORTING)
     if not options.favours_memory(target):
         yield _pass("counting", *_FINAL, sort_by_counting)
     short = SHORT_RESCALING if target.machine.small_code else ()
@@ -163,7 +164,14 @@ def optimize(
     decode = _pass("decode", once=[keep_encoded(target, options)])
     stored = (node.op.data.nbytes for node in model.graph.nodes if isinstance(node.op, Constant))
     is_large = sum(stored) > _LARGE_MODEL_BYTES
-    passes = [*_arithmetic(), decode, *general, *_specific(target, estimate, options, is_large)]
+    integers: tuple[str, Pass] = "requantize", partial(requantize, target=target)
+    passes = [
+        *_arithmetic(),
+        integers,
+        decode,
+        *general,
+        *_specific(target, estimate, options, is_large),
+    ]
     return _run(model, passes, observe)
 
 

@@ -15,7 +15,7 @@ from nnkiln.targets.description import (
     Toolchain,
     Vector,
 )
-from nnkiln.targets.portable import ONE_QUAD
+from nnkiln.targets.portable import ONE_QUAD, WITH_FMA
 
 _ROUNDINGS = {"rint": "n", "floor": "m", "ceil": "p", "trunc": ""}
 _WORD = "int32_t word;\nmemcpy(&word, p, sizeof word);\n"
@@ -41,6 +41,7 @@ _NEON = {
     "f32xN_store_16": "vst1_u16(p, vreinterpret_u16_f16(vcvt_f16_f32(a)))",
     "f32xN_splat": "vdupq_n_f32(x)",
     "f32xN_fma": "vfmaq_f32(c, a, b)",
+    **WITH_FMA,
     "f32xN_sqrt": "vsqrtq_f32(a)",
     "f32xN_neg": "vnegq_f32(a)",
     "f32xN_abs": "vabsq_f32(a)",

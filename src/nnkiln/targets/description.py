@@ -249,6 +249,11 @@ class Target:
     The other fields describe the first architecture's baseline."""
 
     @property
+    def has_fast_floats(self) -> bool:
+        """Whether quantised tensors are rescaled faster by float vectors than by integers."""
+        return "f32xN_mul_nearest" in self.isa.vectors[0].intrinsics
+
+    @property
     def lanes(self) -> int:
         return self.isa.vectors[0].lanes
 

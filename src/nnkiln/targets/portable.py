@@ -60,6 +60,12 @@ BY_OTHER_PRIMITIVES = {
 }
 """For instruction sets that lack these. They take no extension of C."""
 
+WITH_FMA = {
+    # Adding 1.5 * 2^23 rounds a number into the low bits of a float.
+    "f32xN_mul_nearest": "i32xN_sub(i32xN_from_bits(f32xN_fma(a, b, f32xN_splat(12582912.0f))), i32xN_splat(0x4B400000))",
+}
+"""For any vector whose multiply-add rounds only once."""
+
 INTRINSICS = {
     **ONE_QUAD,
     **BY_OTHER_PRIMITIVES,

@@ -69,6 +69,9 @@ _ONE_REGISTER = {
         return _mm_unpacklo_epi32(_mm_shuffle_epi32(even, 8), _mm_shuffle_epi32(odd, 8));""",
     "i32xN_shl": _shifted("_mm_sll_epi32"),
     "i32xN_shr": _shifted("_mm_sra_epi32"),
+    "f32xN_mul_nearest": """const __m128d low = _mm_mul_pd(_mm_cvtps_pd(a), _mm_cvtps_pd(b));
+        const __m128d high = _mm_mul_pd(_mm_cvtps_pd(_mm_movehl_ps(a, a)), _mm_cvtps_pd(_mm_movehl_ps(b, b)));
+        return _mm_unpacklo_epi64(_mm_cvtpd_epi32(low), _mm_cvtpd_epi32(high));""",
     "i32xN_mul_shr31": _lane_by_lane("mul_shr31", "a b"),
     "i32xN_mul_shr": _lane_by_lane("mul_shr", "a b c"),
     "i32xN_mul_add_high": _lane_by_lane("mul_add_high", "a b low high"),
@@ -124,6 +127,7 @@ _TWO_REGISTERS = {
         for parameters, names in functions.items()
         for name in names.split()
     },
+    "f32xN_mul_nearest": _on_both("i32xN", "f32xN_mul_nearest", "a b"),
     **{name: _on_both("boolxN", name, "a b") for name in _TESTS},
     **{name: _pair(name[:5], name, "p", "p + 4") for name in _LOADS},
     **{

@@ -16,7 +16,7 @@ from nnkiln.targets.description import (
     Toolchain,
     Vector,
 )
-from nnkiln.targets.portable import ONE_QUAD
+from nnkiln.targets.portable import ONE_QUAD, WITH_FMA
 
 
 def extremes(prefix: str) -> dict[str, str]:
@@ -53,6 +53,7 @@ _EVERY_WIDTH = {
     "f32xN_mul": "MM_mul_ps(a, b)",
     "f32xN_div": "MM_div_ps(a, b)",
     "f32xN_fma": "MM_fmadd_ps(a, b, c)",
+    **WITH_FMA,
     "f32xN_sqrt": "MM_sqrt_ps(a)",
     **extremes("MM"),
     "f32xN_zip_low": "MM_unpacklo_ps(a, b)",

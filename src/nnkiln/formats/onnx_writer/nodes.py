@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from nnkiln.formats.onnx_writer.operators import Operator
 from nnkiln.formats.onnx_writer.scope import Scope
 from nnkiln.ir import ops
-from nnkiln.ir.composites import Softmax
+from nnkiln.ir.composites import LogSoftmax, Softmax
 from nnkiln.ir.sizes import Size, lower
 from nnkiln.ir.types import BOOL, F32, I64, DType, Shape, limits
 from nnkiln.ir.values import Value
@@ -77,6 +77,8 @@ def write_value(scope: Scope, value: Value, args: Sequence[str]) -> str:
             return scope.add("CumSum", *args, scope.scalar(axis))
         case ops.MatMul(None):
             return scope.add("MatMul", *args)
+        case LogSoftmax(axis):
+            return scope.add("LogSoftmax", *args, axis=axis)
         case Softmax(axis):
             return scope.add("Softmax", *args, axis=axis)
         case ops.ArgSort(descending):

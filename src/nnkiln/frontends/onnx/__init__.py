@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from nnkiln.frontends.builder import Declared, Inner, Result, Variables, build_model
-from nnkiln.frontends.onnx import graphs, listing, support
+from nnkiln.frontends.onnx import graphs, listing, ports, support
 from nnkiln.frontends.onnx.element_types import element_type
 from nnkiln.frontends.onnx.importer import Scope
 from nnkiln.frontends.onnx.parsing import parsed, skeleton
@@ -43,16 +43,26 @@ def load(data: files.Contents, path: Path | None, options: ModelOptions) -> Mode
     wanted = options.output_tensors
     graphs.keep_unchanged_caches(graph, options.state)
     inner = graphs.computed_names(graph, outputs, wanted) if wanted else []
+    nodes = graphs.needed_nodes(graph.node, outputs)
+    grids = ports.grids_of(nodes, [entry.name for entry in inputs], outputs)
+    settings = dict.fromkeys(name for each in grids.values() for x in each for name in x if name)
 
     def compute(values: list[Value], _: Variables) -> Sequence[Result]:
         given = {entry.name: value for entry, value in zip(inputs, values, strict=True)}
-        results = Scope.of_model(proto, storage).run_graph(graph, given, [*outputs, *inner])
+        names = [*outputs, *inner, *settings]
+        results = Scope.of_model(proto, storage).run_graph(graph, given, names)
+        settings.update(zip(reversed(settings), reversed(results), strict=False))
         own = map(Result, map(str, outputs), tensors(results[: len(outputs)]))
-        pairs = zip(inner, results[len(outputs) :], strict=True)
+        pairs = zip(inner, results[len(outputs) :], strict=False)
         return [*own, *(Inner(str(name), x) for name, x in pairs if isinstance(x, Value))]
 
     model = build_model([_declared(entry) for entry in inputs], options, compute)
-    return replace(model, layer_kinds=_in_file_order(model.layer_kinds, graph))
+    takes, gives = (
+        tuple(ports.described(port, grids.get(port.name, ()), settings) for port in side)
+        for side in (model.inputs, model.outputs)
+    )
+    kinds = _in_file_order(model.layer_kinds, graph)
+    return replace(model, inputs=takes, outputs=gives, layer_kinds=kinds)
 
 
 def _in_file_order(kinds: Mapping[str, str], graph: onnx.GraphProto) -> dict[str, str]:

@@ -74,6 +74,11 @@ class Cast(Elementwise):
 
 
 @op
+class Saturate(Cast):
+    """The cast that ends a quantisation. It tells passes that a near tie may round either way."""
+
+
+@op
 class Bitcast(Elementwise):
     """The same bits, read as another type of the same width."""
 

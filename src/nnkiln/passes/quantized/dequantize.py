@@ -17,9 +17,10 @@ from nnkiln.ir.values import Value, apply, constant, literal
 from nnkiln.passes.rewriting import Rule, Uses
 
 
-def _number(value: Value) -> float | None:
+def scalar_in(value: Value, default: float) -> float:
+    """The number in a constant of one element."""
     data = known(value) if value.type.size == 1 else None
-    return None if data is None else float(data.item())
+    return default if data is None else float(data.item())
 
 
 def _scaled_integers(value: Value) -> tuple[Value, Value] | None:
@@ -34,7 +35,9 @@ def _scaled_integers(value: Value) -> tuple[Value, Value] | None:
         case Value(ops.View(), (x,)) if found := _scaled_integers(x):
             whole, scale = found
             return value.with_args(whole), value.with_args(scale) if scale.rank else scale
-        case Value(ops.Pad(), (x, fill)) if _number(fill) == 0 and (found := _scaled_integers(x)):
+        case Value(ops.Pad(), (x, fill)) if scalar_in(fill, 1) == 0 and (
+            found := _scaled_integers(x)
+        ):
             whole, scale = found
             return None if scale.rank else (value.with_args(whole, literal(0, whole.dtype)), scale)
     return None
@@ -61,15 +64,17 @@ def pool_integers(value: Value, uses: Uses) -> Value | None:
     if not (isinstance(value.op, ops.Pool) and value.op.function == "max"):
         return None
     (seen,) = value.args
-    is_padded = isinstance(seen.op, ops.Pad) and _number(seen.args[1]) == limits(F32)[0]
+    is_padded = isinstance(seen.op, ops.Pad) and scalar_in(seen.args[1], 0) == limits(F32)[0]
     found = _scaled_integers(seen.args[0] if is_padded else seen)
-    if found is None or not (_number(found[1]) or 0) > 0:
+    if found is None or not scalar_in(found[1], 0) > 0:
         return None
 
     def pooled(whole: Value) -> Value:
         match whole:
             case Value(ops.Transpose() as op, (Value(ops.Map("sub") | ops.Cast()) as inner,)):
-                return pooled(inner.with_args(*(apply(op, x) if x.rank else x for x in inner.args)))
+                if not inner.args[0].type.is_float:
+                    moved = (apply(op, x) if x.rank else x for x in inner.args)
+                    return pooled(inner.with_args(*moved))
             case Value(ops.Map("sub") | ops.Cast(), (x, *zero)) if all(not z.rank for z in zero):
                 if x.dtype.kind in "iu" and cannot_wrap(whole):
                     return whole.with_args(pooled(x), *zero)
@@ -80,14 +85,10 @@ def pool_integers(value: Value, uses: Uses) -> Value | None:
     return pooled(found[0]).astype(F32) * found[1]
 
 
-def skip_round_trip(value: Value, uses: Uses) -> Value | None:
-    """rint(x * s / s) -> x: for a small integer, the two rounding errors stay below 0.5."""
-    match value:
-        case Value(ops.Map("rint"), (Value(ops.Map("div"), (x, divisor)),)):
-            found, step = _scaled_integers(x), _number(divisor)
-            if found and step and 1e-30 < step < 1e30 and step == _number(found[1]):
-                return tensor.broadcast_to(found[0].astype(F32), value.shape)
-    return None
+def compare_integers(value: Value, uses: Uses) -> Value | None:
+    """argmax(x * s) -> argmax(x), for a positive s."""
+    found = _scaled_integers(value.args[0]) if isinstance(value.op, ops.ArgReduce) else None
+    return value.with_args(found[0]) if found and 1e-30 < scalar_in(found[1], 0) < 1e30 else None
 
 
-DEQUANTIZE: tuple[Rule, ...] = (multiply_integers, pool_integers, skip_round_trip)
+DEQUANTIZE: tuple[Rule, ...] = (multiply_integers, pool_integers, compare_integers)

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from nnkiln.analysis.appending import appends_to_cache
 from nnkiln.ir import ops
-from nnkiln.ir.composites import Softmax
+from nnkiln.ir.composites import Normalized
 from nnkiln.ir.ops.movement import axis_groups
 from nnkiln.ir.values import Value, apply
 from nnkiln.passes.rewriting import Rule, Uses
@@ -60,13 +60,20 @@ def sink_past_one(value: Value, uses: Uses) -> Value | None:
             op = ops.Reduce(function, tuple(sorted(perm[axis] for axis in axes)))
         case ops.ArgReduce(function, axis):
             op = ops.ArgReduce(function, perm[axis])
-        case Softmax(axis):
-            op = Softmax(perm[axis])
+        case Normalized(axis):
+            op = type(value.op)(perm[axis])
         case ops.Gather(axis) if value.args[1].rank == 1:
             op = ops.Gather(perm[axis])
         case _:
             return None
     return apply(op, *value.args[0].args, *value.args[1:]).transpose(perm)
+
+
+def sink_past_lookup(value: Value, uses: Uses) -> Value | None:
+    match value:
+        case Value(ops.Gather(), (table, Value(ops.Transpose(perm), (x,)))) if table.rank == 1:
+            return value.with_args(table, x).transpose(perm)
+    return None
 
 
 def sink_past_reshape(value: Value, uses: Uses) -> Value | None:
@@ -96,4 +103,10 @@ def pad_last(value: Value, uses: Uses) -> Value | None:
     return None
 
 
-LAYOUT: tuple[Rule, ...] = (sink_past_many, sink_past_one, sink_past_reshape, pad_last)
+LAYOUT: tuple[Rule, ...] = (
+    sink_past_many,
+    sink_past_one,
+    sink_past_lookup,
+    sink_past_reshape,
+    pad_last,
+)

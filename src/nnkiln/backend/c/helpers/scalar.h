@@ -113,6 +113,13 @@ int32_t f32_nearest(float x)
     return i32_from_bits(&raised) - 0x4B400000;
 }
 
+/* a * b, below 2^22, rounded once with ties to even. A double holds the product exactly. */
+int32_t f32_mul_nearest(float a, float b)
+{
+    const double raised = (double)a * (double)b + 6755399441055744.0;
+    return (int32_t)(i64_from_bits(&raised) - INT64_C(0x4338000000000000));
+}
+
 float f32_sigmoid(float x)
 {
     return 1 / (1 + expf(-x));

@@ -75,6 +75,8 @@ i32xN i32xN_from_bits(f32xN a);
 i32xN i32xN_truncate(f32xN a);
 /* For lanes that are in range; ties go to even. */
 i32xN i32xN_nearest(f32xN a);
+/* a * b, below 2^22, rounded once with ties to even. */
+i32xN f32xN_mul_nearest(f32xN a, f32xN b);
 /* a * b / 2^31, rounded. */
 i32xN i32xN_mul_shr31(i32xN a, i32xN b);
 /* The high word of a * b + the int64 of these two words. */

@@ -11,11 +11,11 @@ from nnkiln.frontends.onnx.element_types import (
 )
 from nnkiln.frontends.onnx.registry import MICROSOFT, onnx_op
 from nnkiln.frontends.onnx.rules.windows import Sliding, biased, convolve
-from nnkiln.ir import tensor
+from nnkiln.ir import ops, tensor
 from nnkiln.ir.sizes import ceil_div, fixed
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, I16, I32, U8, DType, replaced
-from nnkiln.ir.values import Value, conformed, elementwise, matmul
+from nnkiln.ir.values import Value, apply, conformed, elementwise, matmul
 from nnkiln.nn import minifloats, resize
 from nnkiln.nn.windows import channels_first
 from nnkiln.support.errors import require
@@ -39,7 +39,7 @@ def rounded(x: Value, zero_point: Value | None, dtype: DType) -> Value:
     """Round with ties to even, add the zero point, and saturate to `dtype`."""
     require(dtype.kind in "iu", f"{x.type} cannot be quantised to {dtype}")
     y = elementwise("rint", x.astype(F32))
-    return (y if zero_point is None else y + zero_point.astype(F32)).astype(dtype)
+    return apply(ops.Saturate(dtype), y if zero_point is None else y + zero_point.astype(F32))
 
 
 def centred(x: Value, zero_point: Value | None, axis: int = 0) -> Value:

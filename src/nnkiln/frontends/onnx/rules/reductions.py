@@ -10,6 +10,7 @@ from nnkiln.frontends.onnx.arguments import Int, Ints, widened
 from nnkiln.frontends.onnx.registry import onnx_op
 from nnkiln.frontends.onnx.rules.shapes import flatten
 from nnkiln.ir import ops, sizes, tensor
+from nnkiln.ir.composites import log_sum_exp
 from nnkiln.ir.types import F16, F32, F64, I64, DType, limits
 from nnkiln.ir.values import Value, elementwise
 from nnkiln.nn import activations, sequences
@@ -42,7 +43,7 @@ def log(x: Value) -> Value:
         case Value(ops.Reduce("add", axes), (terms,)) if x.type.is_float:
             match _uncast(terms):
                 case Value(ops.Map("exp"), (exponents,)):
-                    return activations.log_sum_exp(widened(exponents), axes).astype(x.dtype)
+                    return log_sum_exp(widened(exponents), axes).astype(x.dtype)
     return elementwise("log", x)
 
 
@@ -60,7 +61,7 @@ def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
         peaks = _sum(tensor.equal(x, peak).astype(F64), axes)
         return _real(peak) + elementwise("log", peaks)
     peak = tensor.where(elementwise("abs", peak) < math.inf, peak, 0)
-    return activations.log_sum_exp(x - peak, axes) + peak
+    return log_sum_exp(x - peak, axes) + peak
 
 
 def _held_in(dtype: DType, x: Value) -> Value:

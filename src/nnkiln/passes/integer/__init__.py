@@ -1,0 +1,1 @@
+"""Replaces the float arithmetic between quantised tensors by integers, alike on every target."""
