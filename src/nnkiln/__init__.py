@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from nnkiln.support.errors import NnkilnError, NnkilnWarning
 
 __version__ = "0.1.0"
-__all__ = ["NnkilnError", "NnkilnWarning", "compile", "generate", "interpret"]
+__all__ = ["NnkilnError", "NnkilnWarning", "compile", "generate", "interpret", "quantize", "verify"]
 
 if TYPE_CHECKING:
-    from nnkiln.api import compile, generate, interpret
+    from nnkiln.api import compile, generate, interpret, quantize, verify
 else:
 
     def __getattr__(name: str) -> object:

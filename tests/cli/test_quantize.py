@@ -88,3 +88,9 @@ def test_a_quantized_model_is_refused(nnkiln, bits):
     nnkiln(f"{COMMAND} --bits {bits}")
     err = nnkiln("quantize out.onnx --calibration data.npz -o again.onnx")[2]
     assert "out.onnx: the model is quantised already" in err
+
+
+def test_integer_io_leaves_no_float_and_compile_says_so(nnkiln):
+    for flag, floats in (("--integer-io", "none\n"), ("", "still used by\n  a/QuantizeLinear (")):
+        assert nnkiln(f"{COMMAND} {flag}")[0] == 0
+        assert f"floats: {floats}" in nnkiln("compile out.onnx -o c --target cortex-m4")[1]

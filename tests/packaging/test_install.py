@@ -66,7 +66,7 @@ def test_installed_it_compiles_and_runs_a_model(package, tmp_path):
     assert np.fromfile(tmp_path / "probabilities.dat", np.float32).argmax() == label
 
 
-OPTIONAL = {"verify": ("oracles", "dev"), "toolchain": ("emulators",)}
+OPTIONAL = {"verification": ("oracles", "dev"), "toolchain": ("emulators",)}
 """The packages that may import more, and the extras that declare it."""
 
 

@@ -8,12 +8,17 @@ from pathlib import Path
 
 import typer
 
+from nnkiln.analysis.floats import float_layers, has_integer_products
+from nnkiln.backend.emit import Program
 from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.footprint import Flash, flash, ram
 from nnkiln.backend.package.unit import Unit
+from nnkiln.cli.feedback import printable
 from nnkiln.cli.report import stream_in_words
 from nnkiln.toolchain.commands import Commands
 from nnkiln.toolchain.firmware import measured_flash
+
+_MAX_LISTED = 20
 
 
 def as_text(bundle: Bundle, written: Sequence[Path], library: str | None) -> str:
@@ -26,6 +31,7 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
     yield f"target: {layout.description.target}"
     yield f"RAM:    {ram(bundle.unit)}"
     yield f"flash:  {_flash(bundle.unit)}"
+    yield from _floats(bundle.unit.program)
     if layout.description.hop:
         yield f"stream: {stream_in_words(layout.description)}"
     if not commands.can_build:
@@ -43,6 +49,16 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
     elif bundle.vectors:
         name, macro = bundle.unit.name, f"{bundle.unit.name.upper()}_SELF_TEST_NO_MAIN"
         yield f"to test it, add {bundle.names['self-test']} with -D{macro}; call {name}_self_test"
+
+
+def _floats(program: Program) -> Iterator[str]:
+    """On a microcontroller, which layers keep a quantised model from being all integers."""
+    if program.target.machine.small_code and has_integer_products(program.model):
+        layers = [f"  {name} ({kind})" for name, kind in float_layers(program.model).items()]
+        yield "floats: still used by" if layers else "floats: none"
+        yield from map(printable, layers[:_MAX_LISTED])
+        if layers[_MAX_LISTED:]:
+            yield f"  and {len(layers) - _MAX_LISTED:,} more"
 
 
 def _flash(unit: Unit) -> Flash:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nnkiln.cli.calibrating import CALIBRATION, KeepOutliers, outlier_warning, read_data
+from nnkiln.cli.calibrating import CALIBRATION, KeepOutliers, warning_lines
 from nnkiln.cli.feedback import say, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_options
 from nnkiln.driver.options import TO_IMPORT, Options
@@ -54,6 +54,8 @@ def export(
     from nnkiln.formats.gnam import file, plugin
     from nnkiln.formats.gnam.records import Version
     from nnkiln.quantization import gnam
+    from nnkiln.quantization.calibration.data import read_data
+    from nnkiln.quantization.calibration.outliers import outlier_warning
     from nnkiln.quantization.gnam.assembly import Settings
 
     version = Version(*map(int, gnam_version.split(".")))
@@ -88,7 +90,7 @@ def export(
             *_describe_inputs(loaded, header, data),
             *_describe_order(loaded, header),
             *_describe_errors(outcome.errors, min(len(data), gnam.MAX_COMPARED), len(data)),
-            *outlier_warning(outcome.outliers),
+            *warning_lines(outlier_warning(outcome.outliers)),
         ]
     files.write(output, written)
     name = typer.format_filename(output)

@@ -9,18 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from nnkiln.cli.calibrating import CALIBRATION, KeepOutliers, outlier_warning, read_data
+from nnkiln.cli.calibrating import CALIBRATION, KeepOutliers, warning_lines
 from nnkiln.cli.feedback import printable, say, tracked
 from nnkiln.cli.options import ModelFile, Repeated, option, with_options
 from nnkiln.driver.options import TO_IMPORT, Options
-from nnkiln.support import files
-from nnkiln.support.errors import located
 
 if TYPE_CHECKING:
-    from nnkiln.quantization.calibration.deviation import Deviation
-    from nnkiln.quantization.qdq import Outcome
-
-_LARGE_ERROR = 0.25
+    from nnkiln.driver.quantize import Error, Quantized
 
 
 @with_options(TO_IMPORT, without=("stream",))
@@ -36,6 +31,10 @@ def quantize(
         Repeated, option("LAYER", "A layer to leave in float; * stands for any text.")
     ] = None,
     keep_outliers: KeepOutliers = False,
+    integer_io: Annotated[
+        bool,
+        typer.Option("--integer-io", help="Make inputs and outputs integers too, and all between."),
+    ] = False,
 ) -> None:
     """Quantise a float model to QDQ ONNX, and report each layer's error, worst first.
 
@@ -43,63 +42,49 @@ def quantize(
 
     Example: nnkiln quantize model.tflite --calibration samples.npz -o int8.onnx
     """
-    from nnkiln.ir.types import I8, I16
-    from nnkiln.quantization import qdq as quantizer
+    from nnkiln.driver import quantize as driver
 
-    options = options.canonical()
-    source = options.open()
-    loaded = source.load(options)
-    with located(source.label):
-        quantizer.check_float(loaded)
-    data = read_data(calibration, loaded)
-    files.check_output(output, [model, calibration, *source.companions(options)])
-    with located(source.label):
-        activations = I8 if bits == "8" else I16
-        outcome = quantizer.quantize(
-            loaded,
-            data,
-            activations,
-            keep_float or (),
-            options.state,
-            tracked,
-            keep_outliers,
-        )
-    files.write(output, written := outcome.written.proto.SerializeToString())
-    say("\n".join(map(printable, _report(outcome, len(data)))))
-    say(f"\nwrote {typer.format_filename(output)} ({len(written):,} bytes)")
-    flags = [f"--dim {shlex.quote(f'{x.name}={x.low}..{x.high}')}" for x in loaded.given_sizes]
-    flags += [f"--state {shlex.quote('='.join(pair))}" for pair in outcome.written.state.items()]
+    settings = driver.Settings(
+        bits=int(bits),
+        keep_float=keep_float or (),
+        keep_outliers=keep_outliers,
+        integer_io=integer_io,
+    )
+    result = driver.quantize(options, calibration, output, settings, tracked)
+    say("\n".join(map(printable, _report(result))))
+    say(f"\nwrote {typer.format_filename(output)} ({result.model.ByteSize():,} bytes)")
+    dims, state = result.options["dims"].items(), result.options["state"].items()
+    flags = [f"--dim {shlex.quote(f'{name}={low}..{high}')}" for name, (low, high) in dims]
+    flags += [f"--state {shlex.quote('='.join(pair))}" for pair in state]
     if flags:
         say(printable(f"use it with {' '.join(flags)}"))
 
 
-def _report(outcome: Outcome, samples: int) -> Iterator[str]:
-    yield f"RMS error relative to float, over {samples:,} sample{'s' * (samples != 1)}"
+def _report(result: Quantized) -> Iterator[str]:
+    count = result.samples
+    yield f"RMS error relative to float, over {count:,} sample{'s' * (count != 1)}"
     heading = f"  {'median':>9}  {'worst':>9}"
     yield from ("", "each layer on its own, worst first:", heading)
-    width = max((len(layer.kind) for layer in outcome.layers), default=0)
-    for layer in outcome.layers:
+    width = max((len(layer.kind) for layer in result.layers), default=0)
+    for layer in result.layers:
         yield f"  {_figures(layer)}  {layer.kind:{width}}  {layer.name}"
-    if outcome.unreached:
-        yield from ("", "left in float, because the calibration data never ran them:")
-        yield from (f"  {name}" for name in outcome.unreached)
+    for title, names in (
+        ("left in float, because the calibration data never ran them:", result.unreached),
+        ("computed in float, although the inputs and outputs are integers:", result.float_layers),
+    ):
+        yield from ("", title, *(f"  {name}" for name in names)) if names else ()
     yield from ("", "the whole model's outputs:", heading)
-    for port in outcome.outputs:
+    for port in result.outputs:
         yield f"  {_figures(port)}  {port.name} ({_remark(port)})"
-    yield from outlier_warning(outcome.outliers)
-    if any(port.typical > _LARGE_ERROR for port in outcome.outputs):
-        yield "warning: the error of a typical sample is large"
-        yield "  check the data, try --bits 16, or give the first layers to --keep-float"
+    yield from warning_lines(result.warnings())
 
 
-def _figures(found: Deviation) -> str:
-    return (
-        f"{found.typical:9.3%}  {found.worst:9.3%}" if found.is_measured else f"{'-':>9}  {'-':>9}"
-    )
+def _figures(found: Error) -> str:
+    return "  ".join(f"{'-':>9}" if x is None else f"{x:9.3%}" for x in (found.median, found.worst))
 
 
-def _remark(port: Deviation) -> str:
-    if not port.is_measured:
+def _remark(port: Error) -> str:
+    if port.median is None:
         return "not measured: it is empty, NaN or infinite in every sample"
     if not port.is_float:
         return "the share of its elements that differ, on average and at worst"

@@ -7,7 +7,6 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -238,8 +237,7 @@ class Comparison:
         return results
 
     def _asked(self, oracle: Oracle, exposed: Exposed, count: int) -> list[Tensors]:
-        path, options = self._options.model, self._options
-        assert isinstance(path, Path)
+        model, options = self._options.model, self._options
         start = {s.name: s.initial for s in self._model.states if s.name in options.state}
         for listed in self._outline.inputs:
             if listed.name in options.constants:
@@ -247,7 +245,7 @@ class Comparison:
                 start[listed.name] = pinned_array(declared, options)
         wanted = [port.name for port in self._loaded(exposed).outputs]
         companions, samples = self._source.companions(options), self._samples[:count]
-        question = OracleInput(path, companions, options, self._outline, start, samples, wanted)
+        question = OracleInput(model, companions, options, self._outline, start, samples, wanted)
         answers = oracle.answer(question)
         if not exposed and (missing := [name for name in wanted if name not in answers[0]]):
             raise NoAnswerError(f"it does not show '{missing[0]}'")

@@ -55,6 +55,12 @@ class Difference:
     def is_small(self) -> bool:
         return self.error <= self.allowed
 
+    def __str__(self) -> str:
+        if not self.error:
+            return "exact"
+        how = " on average" * self.is_average
+        return f"off by {self.error:.3g}{how}, where {self.allowed:.3g} is allowed"
+
 
 Differences: TypeAlias = Mapping[str, Difference]
 

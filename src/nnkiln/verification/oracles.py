@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import importlib.util
-import multiprocessing
 import os
+import pickle
+import subprocess
+import sys
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -19,7 +19,7 @@ from nnkiln.frontends import detect
 from nnkiln.frontends.options import ModelOptions
 from nnkiln.frontends.outline import Outline
 from nnkiln.ir.types import Array
-from nnkiln.support import progress
+from nnkiln.support import files, progress
 from nnkiln.support.errors import NnkilnError, require
 from nnkiln.verification import runtimes
 from nnkiln.verification.differences import Tensors
@@ -34,7 +34,8 @@ class NoAnswerError(NnkilnError):
 
 @dataclass(frozen=True)
 class OracleInput:
-    path: Path
+    model: Path | bytes
+    """A file, or a serialised ONNX model."""
     companions: Sequence[Path]
     options: ModelOptions
     outline: Outline
@@ -42,6 +43,11 @@ class OracleInput:
     """The inputs that are not in the samples: pinned constants, and the initial state."""
     samples: Sequence[Mapping[str, Array]]
     wanted: Sequence[str]
+
+    @property
+    def path(self) -> Path:
+        assert isinstance(self.model, Path)
+        return self.model
 
 
 @dataclass(frozen=True)
@@ -55,16 +61,25 @@ class Oracle:
         """Run the samples in order, and return the wanted tensors for each."""
         if not importlib.util.find_spec(self.module):
             raise NoAnswerError(f"it is not installed; `pip install {self.package}` brings it")
-        context = multiprocessing.get_context("spawn")
-        with progress.stage(f"running {self.name}"), ProcessPoolExecutor(1, context) as pool:
-            try:
-                return pool.submit(self._answer_here, question).result()
-            except BrokenProcessPool as error:
-                raise NoAnswerError("it crashes on this model") from error
+        # Not by `multiprocessing`, which would run the user's main script again in the child.
+        command = (sys.executable, "-P", "-c", f"import {__name__} as oracles; oracles.serve()")
+        paths = os.pathsep.join(str(Path(path).absolute()) for path in sys.path)
+        with progress.stage(f"running {self.name}"), files.attempting(f"run {self.name}"):
+            done = subprocess.run(
+                command,
+                input=pickle.dumps((self, question)),
+                capture_output=True,
+                env={**os.environ, "PYTHONPATH": paths},
+                check=False,
+            )
+        if done.returncode or not done.stdout:
+            raise NoAnswerError("it crashes on this model")
+        answers: list[Tensors] | NoAnswerError = pickle.loads(done.stdout)
+        if isinstance(answers, NoAnswerError):
+            raise answers
+        return answers
 
-    def _answer_here(self, question: OracleInput) -> list[Tensors]:
-        for stream in (1, 2):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    def answer_here(self, question: OracleInput) -> list[Tensors] | NoAnswerError:
         feedback, kept, answers = question.options.state, dict(question.start), []
         try:
             run = self.open(question, list(dict.fromkeys((*question.wanted, *feedback.values()))))
@@ -80,8 +95,16 @@ class Oracle:
                 }
         except Exception as error:  # Each runtime has errors of its own.
             reason = textwrap.shorten(str(error), 240)
-            raise NoAnswerError(f"it cannot run this: {reason}") from None
+            return NoAnswerError(f"it cannot run this: {reason}")
         return answers
+
+
+def serve() -> None:
+    """The child process. What the runtime prints goes to standard error, and so is dropped."""
+    with os.fdopen(os.dup(1), "wb") as pipe:
+        os.dup2(2, 1)
+        oracle, question = pickle.load(sys.stdin.buffer)
+        pickle.dump(oracle.answer_here(question), pipe)
 
 
 def oracle_for(format: detect.Format, options: ModelOptions) -> Oracle | None:
@@ -97,7 +120,10 @@ def oracle_for(format: detect.Format, options: ModelOptions) -> Oracle | None:
 def _onnxruntime(question: OracleInput, wanted: Sequence[str]) -> Run:
     import onnx
 
-    model = onnx.load(question.path, "protobuf", load_external_data=False)
+    given, folder = question.model, Path()
+    if isinstance(given, Path):
+        folder, given = given.parent, given.read_bytes()
+    model = onnx.load_from_string(given)
     # The options may override shapes, so drop the file's: the runtime would enforce them.
     del model.graph.value_info[:], model.graph.output[:]
     model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in wanted)
@@ -109,7 +135,7 @@ def _onnxruntime(question: OracleInput, wanted: Sequence[str]) -> Run:
         model.SerializeToString(),
         precise=True,
         as_written=True,
-        model_external_initializers_file_folder_path=str(question.path.absolute().parent),
+        model_external_initializers_file_folder_path=str(folder.absolute()),
     )
     return lambda inputs: dict(zip(wanted, session.run(wanted, inputs), strict=True))
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from nnkiln.formats import kaldi
 from nnkiln.formats.numpy_files import read_arrays
+from nnkiln.frontends.detect import refuse_failed_download
 from nnkiln.ir.model import Model, Port
 from nnkiln.ir.sizes import Size, Symbol, fixed_all, substitute
 from nnkiln.ir.types import Array
+from nnkiln.support import files
 from nnkiln.support.errors import NnkilnError, located, require
 
 
@@ -26,6 +29,30 @@ class Sample(NamedTuple):
 
 
 Data: TypeAlias = Sequence[Sample]
+
+
+def read_data(given: Path | Mapping[str, Any], model: Model) -> Data:
+    """The samples in a file, or in arrays by the names of the inputs."""
+    require(
+        not model.cache_lengths,
+        "a model with caches cannot be calibrated",
+        "leave out --state, and give the caches as inputs; or compile it with --weights int8",
+    )
+    if not isinstance(given, Path):
+        return from_arrays({name: _as_array(x) for name, x in given.items()}, model)
+    content = files.read(given)
+    with located(str(given)):
+        refuse_failed_download(content, "calibration data")
+        return from_bytes(content, model)
+
+
+def _as_array(samples: Any) -> Array:
+    try:
+        return np.asarray(samples)
+    except (TypeError, ValueError) as error:
+        raise NnkilnError(
+            f"the calibration data is no array: {error}", "stack samples of one shape with np.stack"
+        ) from error
 
 
 def from_bytes(content: bytes, model: Model) -> Data:

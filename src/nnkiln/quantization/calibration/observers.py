@@ -76,14 +76,20 @@ def observe_ranges(
     """
     ranges: dict[Value, Range] = {}
 
-    def widen(step: Execution) -> None:
-        observe(step)
-        for value, array in floats_in(step):
-            low, high = ranges.get(value, (np.inf, -np.inf))
-            ranges[value] = Range(float(array.min(initial=low)), float(array.max(initial=high)))
+    def widen(value: Value, array: Array) -> None:
+        low, high = ranges.get(value, (np.inf, -np.inf))
+        ranges[value] = Range(float(array.min(initial=low)), float(array.max(initial=high)))
 
-    for _ in run_over(model, samples, widen):
-        pass
+    def visit(step: Execution) -> None:
+        observe(step)
+        for pair in floats_in(step):
+            widen(*pair)
+
+    for outputs in run_over(model, samples, visit):
+        # An output may be an input or a constant, which no node shows.
+        for value, array in zip(model.graph.outputs, outputs, strict=False):
+            if not value.args and value.type.is_float and array.size:
+                widen(value, array)
     return ranges
 
 

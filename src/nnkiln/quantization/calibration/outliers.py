@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -30,6 +30,7 @@ _MAX_SPIKE_SHARE = 0.01
 _HARMLESS_ERROR = 0.01
 _MIN_GAIN = 1.5
 """The factor by which leaving outliers out has to lower the other samples' error."""
+_MAX_LISTED = 10
 
 
 Built = TypeVar("Built")
@@ -65,6 +66,17 @@ def calibrate(
     if any(old.typical > max(_HARMLESS_ERROR, _MIN_GAIN * new.typical) for old, new in pairs):
         return Calibrated(trimmed, measure(trimmed, data), outliers)
     return whole
+
+
+def outlier_warning(outliers: Sequence[int]) -> Iterator[str]:
+    if outliers:
+        listed = ", ".join(map(str, outliers[:_MAX_LISTED]))
+        more = f" and {len(outliers) - _MAX_LISTED:,} more" * (len(outliers) > _MAX_LISTED)
+        yield (
+            f"left out of calibration as outliers: sample {listed}{more}\n"
+            "  they saturate, since covering them would cost the other samples their precision\n"
+            "  if such samples matter, give more of them or add --keep-outliers"
+        )
 
 
 def _spiked_samples(data: Data) -> set[int]:

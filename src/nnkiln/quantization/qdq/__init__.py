@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from nnkiln.formats import onnx_writer
 from nnkiln.ir import ops
+from nnkiln.ir.control import all_graphs
 from nnkiln.ir.model import Model
 from nnkiln.ir.types import I8, I16, U8, U16, DType
 from nnkiln.ir.values import Node, Value
@@ -19,7 +20,8 @@ from nnkiln.quantization.calibration.observers import observe_ranges
 from nnkiln.quantization.calibration.outliers import Tracker, calibrate
 from nnkiln.quantization.qdq.insertion import QdqInserter
 from nnkiln.quantization.qdq.measuring import measure
-from nnkiln.quantization.qdq.planning import all_graphs, is_product, make_plan, name_of
+from nnkiln.quantization.qdq.planning import is_product, make_plan, name_of
+from nnkiln.quantization.qdq.ports import check_ports, with_integer_ports
 from nnkiln.quantization.qdq.weights import WeightQuantizer
 from nnkiln.support.errors import NnkilnError, require
 
@@ -69,6 +71,7 @@ def quantize(
     next_names: Mapping[str, str],
     track: Tracker,
     keep_outliers: bool = False,
+    integer_io: bool = False,
 ) -> Outcome:
     """Quantise a model. `keep_float` has layer names or globs; `next_names` is for the writer."""
     require(
@@ -76,6 +79,8 @@ def quantize(
         "the model draws random numbers, and such a model cannot be written back as ONNX",
         "export it with the noise as an input",
     )
+    if integer_io:
+        check_ports(model)
     kept = _matching(keep_float, {layer for node in _nodes(model) for layer in node.origin})
     model = onnx_writer.prepare(simplify(model))
     require(
@@ -86,10 +91,11 @@ def quantize(
     def build(samples: Data) -> _Quantized:
         weights = WeightQuantizer()
         ranges = observe_ranges(model, track(samples, "calibrating"), weights.observe)
-        plan = make_plan(model.graph, ranges, activations, lambda n: not kept.isdisjoint(n.origin))
+        plan = make_plan(model, ranges, activations, lambda n: bool(kept & {*n.origin}), integer_io)
         inserter = QdqInserter(plan, weights)
         quantized = model.with_graph(inserter.graph(model.graph))
-        return _Quantized(quantized, inserter, onnx_writer.write(quantized, next_names))
+        final = with_integer_ports(quantized, plan) if integer_io else quantized
+        return _Quantized(quantized, inserter, onnx_writer.write(final, next_names))
 
     def measured(built: _Quantized, samples: Data) -> Deviations:
         return measure(model, built.model, built.inserter, track(samples, "measuring"))

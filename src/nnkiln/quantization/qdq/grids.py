@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkiln.formats.onnx_writer.operators import operator
+from nnkiln.ir.scalars import convert
 from nnkiln.ir.types import F32, F64, I8, I32, Array, DType, limits
 from nnkiln.ir.values import Value, constant
 from nnkiln.quantization.calibration.observers import Range
@@ -34,6 +35,10 @@ class Grid:
         """Quantise a constant now, and return the DequantizeLinear of its integers."""
         return self._dequantized(constant(self._integers(data), self.zero_point.dtype))
 
+    def quantized(self, data: Array) -> Array:
+        """The integers of an activation."""
+        return convert(self._integers(data) + self.zero_point, self.zero_point.dtype)
+
     def rounding_error(self, data: Array) -> Array:
         """The quantisation error of a constant: its `stored` value minus `data`."""
         return np.asarray(self._integers(data) * self._spread(data.ndim) - data, F32)
@@ -60,9 +65,14 @@ def activation_grid(span: Range, dtype: DType) -> Grid:
     if low == high:  # always zero: any scale is exact, so leave room for other data
         high = 1.0
     if dtype != I8:
-        return _symmetric(np.array(max(-low, high) / last), dtype)
+        return symmetric_grid(max(-low, high), dtype)
     scale = np.array(max((high - low) / (last - first), _MIN_SCALE), F32)
     return Grid(scale, np.array(first + round(-low / float(scale)), dtype))
+
+
+def symmetric_grid(peak: float, dtype: DType) -> Grid:
+    """A grid that covers `-peak..peak` and whose zero point is 0."""
+    return _symmetric(np.array((peak or 1) / limits(dtype)[1]), dtype)
 
 
 def weight_grid(weights: Array, axis: int | None, min_scale: Array | float = 0.0) -> Grid:

@@ -27,10 +27,14 @@ class QdqInserter:
     def graph(self, graph: Graph) -> Graph:
         """Quantise a graph. A float node reads a float result as it is, even if others round it."""
         plan, effects = self.plan, []
-        new: dict[Value, Value] = {}
+        new = {x: x for x in graph.inputs}
         on_grid: dict[Value, Value] = {}
+        ports = plan.ports.get(graph)
+        for x in (x for x in graph.inputs if ports is not None and x in plan.grids):
+            with origin("input"):
+                new[x] = on_grid[x] = plan.grids[x].fake_quantized(x)
         for node in graph.nodes:
-            if node.results and node.results[0] in new:  # a clamp, already fused into its layer
+            if node.results and node.results[0] in new:  # an input, or a clamp fused into a layer
                 continue
             if node not in plan.layers and node not in plan.movements:
                 op = node.op
@@ -48,8 +52,12 @@ class QdqInserter:
                 new[end] = self._applied(node, [on_grid.get(arg, new[arg]) for arg in node.args])
             if end in plan.grids:
                 on_grid[end] = new[end]
-        inputs, outputs = (tuple(map(new.__getitem__, xs)) for xs in (graph.inputs, graph.outputs))
-        return Graph(inputs, outputs, tuple(effects))
+        outputs = [new[y] for y in graph.outputs]
+        for at, (y, grid) in enumerate(zip(graph.outputs, ports or (), strict=False)):
+            if grid and not (on_grid.get(y) is new[y] and grid is plan.grids[y]):
+                with origin(*y.node.origin):
+                    outputs[at] = grid.fake_quantized(new[y])
+        return Graph(graph.inputs, tuple(outputs), tuple(effects))
 
     def alone(self, node: Node) -> Graph:
         """One layer, quantised, as a function of its float operands."""
