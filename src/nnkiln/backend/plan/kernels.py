@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from nnkiln.backend.plan import threads
 from nnkiln.backend.plan.block_moves import BlockMove, block_move
+from nnkiln.backend.plan.layouts import Layouts
 from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Space, Store, normalized
 from nnkiln.backend.plan.loop_order import LoopOrder, order_loops
 from nnkiln.backend.plan.roles import role
 from nnkiln.backend.plan.statements import Call, reads, writes
 from nnkiln.backend.plan.streams import Stream
+from nnkiln.backend.plan.tile_search import Surcharge
 from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.backend.plan.versions import choose_versions
 from nnkiln.backend.plan.weights import (
@@ -108,9 +110,13 @@ class Binding(NamedTuple):
 
 class KernelTable:
     def __init__(
-        self, target: Target, calls: Sequence[tuple[Call, int]], streams: Mapping[Call, Stream]
+        self,
+        target: Target,
+        calls: Sequence[tuple[Call, int]],
+        streams: Mapping[Call, Stream],
+        byte_cycles: float,
     ) -> None:
-        """`calls` has each with how often a run makes it."""
+        """`calls` has each with how often a run makes it. `byte_cycles` is the price of flash."""
         self.target, self._repeats = target, dict(calls)
         self.kernels: dict[tuple[str, int, int], Kernel] = {}
         self._bodies = {call: Body(call, streams.get(call)) for call, _ in calls}
@@ -121,6 +127,9 @@ class KernelTable:
             for call, repeats in calls:
                 runs[self._bodies[call].signature] += repeats
             self._repeats = {call: runs[body.signature] for call, body in self._bodies.items()}
+        priced = self._bodies.items() if byte_cycles else ()
+        nests = [(nest, self._repeats[call]) for call, body in priced for nest in body.nests]
+        self._layouts = Layouts(nests, target, byte_cycles)
 
     def bind(self, call: Call, name: str, thread_count: int) -> Binding:
         """`name` is for a kernel that is planned anew."""
@@ -132,7 +141,12 @@ class KernelTable:
         key = (body.signature, thread_count, limit)
         if key not in self.kernels:
             name = _numbered(name, self._names, "_v")
-            self.kernels[key] = body.plan(name, self.target, thread_count, limit, repeats)
+            surcharge = (
+                self._layouts.surcharge if any(map(self._layouts.concern, body.nests)) else None
+            )
+            self.kernels[key] = body.plan(
+                name, self.target, thread_count, limit, repeats, surcharge
+            )
         if self.kernels[key].shares > 1:
             self._written_in_parallel.update(writes(call))
         return Binding(self.kernels[key], list(body.bases.items()), body.sizes)
@@ -224,10 +238,18 @@ class Body:
         return repr(parts)
 
     def plan(
-        self, name: str, target: Target, thread_count: int, min_cycles: int, repeats: int
+        self,
+        name: str,
+        target: Target,
+        thread_count: int,
+        min_cycles: int,
+        repeats: int,
+        surcharge: Surcharge | None = None,
     ) -> Kernel:
         """The kernel is split among the threads if it takes at least `min_cycles`."""
-        versions = [x for nest in self.nests for x in choose_versions(nest, target, repeats)]
+        versions = [
+            x for nest in self.nests for x in choose_versions(nest, target, repeats, surcharge)
+        ]
         tilings = [version.tiling for version in versions]
         cycles = sum(tiling.cycles for tiling in tilings)
         thread_count = thread_count if cycles >= min_cycles else 1

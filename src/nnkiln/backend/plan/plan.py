@@ -191,7 +191,7 @@ class Planner:
         macs = sum(call.macs * repeats for call, repeats in calls)
         price = cycles_a_byte(family[0], graph, macs, options)
         priced = with_price_of_code(family[0], price, len(calls))
-        self.table = KernelTable(priced, calls, self.streams)
+        self.table = KernelTable(priced, calls, self.streams, price)
         self.steps: list[Step] = []
 
     def plan(self) -> Plan:

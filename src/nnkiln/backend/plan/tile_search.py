@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 from nnkiln.backend.plan.cost_model import CostModel, Shape, lane_stride
 from nnkiln.backend.plan.instruction_count import InstructionCount
@@ -41,7 +42,13 @@ _MAX_POINTERS = 7
 """The most rows of a tile in which each row needs a register for its address."""
 
 
-def choose_tiling(nest: LoopNest, target: Target, repeats: int = 1) -> Tiling:
+Surcharge: TypeAlias = Callable[[Tiling], float]
+"""Cycles that a tiling costs the rest of the program, once for all its repeats."""
+
+
+def choose_tiling(
+    nest: LoopNest, target: Target, repeats: int = 1, surcharge: Surcharge | None = None
+) -> Tiling:
     """The nest runs `repeats` times. Dynamic axes are priced at their bound and well below it."""
     is_fixed = all(isinstance(extent(axis), int) for axis in nest.all_axes)
     samples = [upper] if is_fixed else [partial(_part_of_bound, divisor) for divisor in (1, 2, 5)]
@@ -50,7 +57,7 @@ def choose_tiling(nest: LoopNest, target: Target, repeats: int = 1) -> Tiling:
     for plain, load in itertools.product(widest, nest.reduction_loads):
         if plain.nest is nest and (shared := shared_by_columns(load, plain)):
             return cheapest([plain], target, repeats, samples, shared.panel)
-    best = cheapest(plains, target, repeats, samples)
+    best = cheapest(plains, target, repeats, samples, surcharge=surcharge)
     if columns := target.machine.common_panel:
         in_common = _in_common_panels(best, plains, target, repeats, samples, columns)
         return in_common if in_common.cycles <= _MAX_COST_OF_COMMON_PANELS * best.cycles else best
@@ -122,6 +129,7 @@ def cheapest(
     repeats: int,
     samples: Sequence[Callable[[Size], int]],
     panel: int | None = None,
+    surcharge: Surcharge | None = None,
 ) -> Tiling:
     """The best tiling for the first of `samples`, with the others weighing as much.
 
@@ -141,7 +149,10 @@ def cheapest(
         if sum(model.lower_bound / work for model, work in weighted) >= least:
             continue
         for shape in _shapes(models[0], panel):
-            if (total := sum(model.price(shape) / work for model, work in weighted)) < least:
+            total = sum(model.price(shape) / work for model, work in weighted)
+            if surcharge and total < least:
+                total += surcharge(replace(plain, **shape._asdict())) / max(repeats, 1) / works[0]
+            if total < least:
                 best, least = (models[0], shape), total
     assert best is not None
     (model, shape), panels = best, best[1].vectors // (panel or best[1].vectors)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from nnkiln.backend.plan.cost_model import CostModel, Shape
 from nnkiln.backend.plan.loop_nest import LoopNest
-from nnkiln.backend.plan.tile_search import cheapest, choose_tiling, plain_tilings
+from nnkiln.backend.plan.tile_search import Surcharge, cheapest, choose_tiling, plain_tilings
 from nnkiln.backend.plan.tiling import Tiling
 from nnkiln.backend.plan.weights import can_pack
 from nnkiln.ir.elements import extent
@@ -33,8 +33,10 @@ class Version(NamedTuple):
     """The version runs where this is not negative."""
 
 
-def choose_versions(nest: LoopNest, target: Target, repeats: int) -> list[Version]:
-    main = choose_tiling(nest, target, repeats)
+def choose_versions(
+    nest: LoopNest, target: Target, repeats: int, surcharge: Surcharge | None = None
+) -> list[Version]:
+    main = choose_tiling(nest, target, repeats, surcharge)
     dynamic = [size for size in map(extent, nest.all_axes) if not isinstance(size, int)]
     if not (dynamic and nest.reduction) or target.machine.small_code:
         return [Version(main)]

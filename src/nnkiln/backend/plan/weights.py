@@ -167,6 +167,11 @@ def in_shared_layout(load: Access, tiling: Tiling, lanes: int) -> tuple[Packing,
     return packing, first * depth + row * panel + (column - first) * together
 
 
+def identity(source: Source) -> object:
+    """Constants may share an array. Its id stays unique for as long as a source is kept alive."""
+    return id(source.data) if isinstance(source, ops.Constant) else source
+
+
 @dataclass(frozen=True)
 class Block:
     """One tensor of weights in the parameter file, in one layout."""
@@ -201,8 +206,7 @@ class Weights:
             data = source.evaluate()
             return packing.pack(data, start) if packing else np.ascontiguousarray(data)
 
-        # Constants may share an array. Its id stays unique, since the block keeps it alive.
-        key = (id(source.data) if isinstance(source, ops.Constant) else source, packing, start)
+        key = (identity(source), packing, start)
         if key not in self._own:
             type = source.infer()
             size = (packing.size if packing else type.max_size) * type.dtype.itemsize

@@ -97,7 +97,11 @@ def fit_products(target: Target, options: CodeOptions = DEFAULT) -> Rule:
         is_grouped = isinstance(value.op, ops.Conv) and value.op.groups > 1
         narrow, centres = (w, None) if is_grouped else centred(w, axes)
         narrow = narrow.astype(I8 if _is_within(narrow, I8) else I16)
-        dot = _best_dot(value, data.source, narrow, target, options)
+        # Each instruction has a packing of its own, so the readers of shared weights take one.
+        is_shared = (
+            options.price_of_flash(target) > 0 and len(uses.readers[uses.original.args[-1]]) > 1
+        )
+        dot = _best_dot(value, data.source, narrow, target, options, is_shared)
         x, offset = data.recoded(dot.data if dot else data.source.dtype)
         op, narrow = replace(value.op, dtype=I32), narrow.astype(dot.weights) if dot else narrow
         sums = apply(op, x, narrow)
@@ -167,7 +171,7 @@ def _of_two_activations(product: Value, a: _Shifted, b: _Shifted, target: Target
 
 
 def _best_dot(
-    product: Value, source: Value, w: Value, target: Target, options: CodeOptions
+    product: Value, source: Value, w: Value, target: Target, options: CodeOptions, is_shared: bool
 ) -> Dot | None:
     if isinstance(product.op, ops.Conv) and product.op.groups > 1 and fixed(w.shape[-2]) % 4:
         return None
@@ -179,7 +183,7 @@ def _best_dot(
         if _can_recode(source, dot.data) and w.dtype.itemsize <= dot.weights.itemsize
         if is_small or not dot.needs_small_weights
     ]
-    if has_few_rows:
+    if has_few_rows and not is_shared:
         return min(usable, key=lambda dot: (dot.weights.itemsize, dot.data.itemsize), default=None)
     narrowest = min(usable, key=lambda dot: dot.weights.itemsize, default=None)
     # Weights that are widened ahead of time save an instruction for each load, at twice the size.
@@ -213,11 +217,9 @@ def widen_late(value: Value, uses: Uses) -> Value | None:
     """view(recode(x)) -> recode(view(x)), for a view of an image that no chain can run through.
     The tensor that is stored whole is then the narrow one."""
     match value:
-        case Value(ops.Reshape() | ops.Slice(), (Value(Recode(), (x,)) as wide,)) if uses.once(
-            wide
-        ):
+        case Value(ops.Reshape() | ops.Slice(), (Value(Recode(), (x,)) as wide,)):
             is_image = value.rank > 2 and value.shape[0] == 1
-            if is_image and x.dtype.itemsize < wide.dtype.itemsize:
+            if is_image and uses.once(wide) and x.dtype.itemsize < wide.dtype.itemsize:
                 return wide.with_args(value.with_args(x))
     return None
 
