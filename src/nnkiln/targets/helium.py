@@ -174,6 +174,7 @@ _FLOATS = {
     ),
     "f32xN_splat": "(f32xN)vdupq_n_s32(i32_from_bits(&x))",
     "f32xN_fma": _with_floats("vfmaq_f32(c, a, b)", "a * b + c"),
+    "f32xN_fma_n": _with_floats("vfmaq_n_f32(c, a, b)", "a * b + c"),
     # Only the scalar unit divides and takes roots.
     "f32xN_div": _by_lane("a[LANE] / b[LANE]"),
     "f32xN_sqrt": _by_lane("sqrtf(a[LANE])"),

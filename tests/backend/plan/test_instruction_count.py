@@ -90,3 +90,9 @@ def test_overlapping_windows_keep_no_data_for_later_steps(window, reloads):
 def test_a_loop_of_two_trips_gets_no_pragma_that_makes_gcc_peel_it():
     loops = [x for x in lowered(8, 512, 64, types=(I16, I8)) if isinstance(x, nodes.For)]
     assert [x.unroll for x in loops[:2]] == [nodes.Unroll.NEVER, nodes.Unroll.NEVER_OF_TWO]
+
+
+def test_helium_multiplies_floats_by_a_core_register_and_so_has_room_for_six_sums():
+    kernel = product(96, 64, 32, target="cortex-m55")
+    assert (tiling(kernel).rows, tiling(kernel).vectors) == (3, 2)
+    assert any(getattr(x, "name", "") == "fma_n" for x in nodes.walk(lower_kernel(kernel)))

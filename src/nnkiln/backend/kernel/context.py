@@ -94,6 +94,15 @@ class Context:
             return False
         return self.nest.reduction is not None or len(self.nest.stores) > 2
 
+    def is_invariant(self, access: Access) -> bool:
+        """Whether it is an operand of the reduction that one tile shares with the next."""
+        loops = (
+            x for x in self.plan.order.loops if self.tiling.length(x.axis) >= 2 * x.runs * x.width
+        )
+        innermost = [loop.axis for loop in loops][-1:]
+        moves = all(axis in sizes.symbols_in(access.address) for axis in innermost)
+        return access in self.nest.reduction_loads and not moves
+
     def index(self, size: Size) -> nodes.Index:
         return nodes.index(size, self.values)
 

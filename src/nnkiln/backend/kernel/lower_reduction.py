@@ -275,6 +275,9 @@ class ReductionLowering:
             operands = map(cell.value, case.term.parts)
             return Intrinsic(total.type, tiling.word_dot.helper, (*operands, total))
         mask = self._mask(cell)
+        if (factor := tiling.scalar_factor) and not mask:
+            scalar = replace(cell, lanes=None).value(factor)
+            return Intrinsic(total.type, "fma_n", (cell.value(pairs[0][1]), scalar, total))
         if pairs and cell.lanes and not mask:
             function = "fma16" if multiplies_halves(case, tiling.vector) else "fma"
             for pair in pairs:

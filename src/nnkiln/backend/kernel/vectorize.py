@@ -167,7 +167,7 @@ class Cell:
             type = PointerType(access.buffer.dtype, is_const=isinstance(access, Load))
             start = Address(type, base, context.index(corner))
             base, offset = context.code.let(f"{base.name}_", start), offset - corner
-        if context.unrolling.reloads_weights and pointer.parameter.packing:
+        if context.unrolling.reloads_shared and context.is_invariant(access):
             base = self._hidden(base, 0)
         reach = context.tiling.vector.max_offset
         if reach and self.lanes and access in context.nest.reduction_loads:

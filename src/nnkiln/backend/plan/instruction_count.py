@@ -51,6 +51,8 @@ class InstructionCount(CostModel):
             needed = cells + held + self.dot.parts
         elif self.plain.gathered:
             needed = cells + (self._window_steps if slides else 1) + 2
+        elif self.plain.scalar_factor:
+            needed = cells + (vectors if rows > 1 else 1)
         else:
             return super().fits_registers(shape) and not self._far_pointers(across, rows)
         return needed + self._far_pointers(across, rows) <= self.plain.vector.registers
@@ -103,10 +105,10 @@ class InstructionCount(CostModel):
             yield Unrolling(total, is_whole=True)
 
     def _with_reloads(self, shape: Shape, unrolling: Unrolling) -> Unrolling:
-        """A tile with no loop loads the same weights as the one before it, and rows whose windows
+        """A tile with no loop loads an operand that the one before it has too, and rows whose windows
         overlap load the same data. gcc would keep those values on the stack, and spill more."""
         *outer, last = self.nest.reduction_axes
-        if shape.slides or self.lanes > 1:
+        if shape.slides or (self.lanes > 1 and self.dot):
             return unrolling
         trips, rest = divmod(self._steps(last), unrolling.steps)
         has_loop = trips > 1 or (not unrolling.is_whole and any(self._steps(x) > 1 for x in outer))
@@ -118,7 +120,7 @@ class InstructionCount(CostModel):
             if shape.across and shape.rows > 1
         )
         overlaps = any(terms * step < row < steps * terms * step for row, step in strides)
-        return unrolling._replace(reloads_weights=not has_loop, reloads_data=overlaps)
+        return unrolling._replace(reloads_shared=not has_loop, reloads_data=overlaps)
 
     def _summing(self, shape: Shape, unrolling: Unrolling) -> tuple[float, float]:
         """The instructions that a tile's reduction runs, and those that it is written in."""
@@ -165,7 +167,7 @@ class InstructionCount(CostModel):
         if self.plain.gathered and not (self.dot and read.in_lanes):
             return 3  # Two loads and a pack. The words of a vector serve several tiles.
         if self.lanes > 1 and not (self.dot or read.in_lanes):
-            return 2  # A load and a broadcast.
+            return 1 if self.plain.scalar_factor else 2  # A load, and a broadcast.
         if self.dot is None:
             return (
                 self.vector_cycles

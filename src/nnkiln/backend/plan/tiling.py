@@ -34,8 +34,8 @@ class Unrolling(NamedTuple):
     """How many steps one iteration of the innermost loop makes, for each accumulator of a cell."""
     is_whole: bool = False
     """Whether the loops around that one are unrolled too."""
-    reloads_weights: bool = False
-    """Whether the C compiler is kept from reusing the weights that the tile before has loaded."""
+    reloads_shared: bool = False
+    """Whether the C compiler is kept from reusing the operand that the tile before has loaded."""
     reloads_data: bool = False
     """Whether it is kept from reusing the data that an earlier step has loaded."""
 
@@ -162,6 +162,17 @@ class Tiling:
         if self.gathered:
             return 2 if axis is self.gathered else 1
         return 1 if axis is not last else self.vector.lanes if self.is_horizontal else self.depth
+
+    @cached_property
+    def scalar_factor(self) -> Element | None:
+        """The factor that all lanes share, if the multiply-add takes it from a core register."""
+        reduction = self.nest.reduction
+        if not (reduction and reduction.dtype == F32 and "f32xN_fma_n" in self.vector.intrinsics):
+            return None
+        match products(reduction):
+            case [(a, b)] if not self.nest.outer_reduction:
+                return a if self.along in b.symbols - a.symbols else None
+        return None
 
     @property
     def interleaved(self) -> int:

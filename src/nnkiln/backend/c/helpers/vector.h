@@ -108,6 +108,7 @@ boolxN boolxN_not(boolxN a);
 
 /* ---- Optional primitives. Each `n` of a suffix makes one more of the last operands a scalar. ---- */
 
+f32xN f32xN_fma_n(f32xN a, float b, f32xN c);
 i32xN i32xN_add_n(i32xN a, int32_t b);
 i32xN i32xN_mul_n(i32xN a, int32_t b);
 i32xN i32xN_shl_n(i32xN a, int32_t b);
