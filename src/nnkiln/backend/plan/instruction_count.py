@@ -105,8 +105,8 @@ class InstructionCount(CostModel):
             yield Unrolling(total, is_whole=True)
 
     def _with_reloads(self, shape: Shape, unrolling: Unrolling) -> Unrolling:
-        """A tile with no loop loads an operand that the one before it has too, and rows whose windows
-        overlap load the same data. gcc would keep those values on the stack, and spill more."""
+        """A tile with no loop loads an operand that the one before it has too, and rows whose
+        windows overlap load the same data. gcc would keep those on the stack, and spill more."""
         *outer, last = self.nest.reduction_axes
         if shape.slides or (self.lanes > 1 and self.dot):
             return unrolling
