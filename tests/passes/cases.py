@@ -269,6 +269,13 @@ ALGEBRA = {
             lambda x=X, r=(F32, (4, 1)): (elementwise("exp", x) * r) @ weights(6, 3),
         ],
     ),
+    algebra.conv_as_product: (
+        [lambda x=(F32, (1, 4, 5, 1)): conv(x, weights(1, 1, 1, 3))],
+        [
+            lambda x=(F32, (1, 4, 5, 1)): conv(x, weights(1, 1, 1, 3), (2, 1)),
+            lambda x=(F32, (1, 4, 5, 1)): conv(x, weights(1, 2, 1, 3)),
+        ],
+    ),
     algebra.bound_exponent: (
         [lambda x=X: elementwise("exp", x - tensor.reduce("max", x, [1], keep=True))],
         [

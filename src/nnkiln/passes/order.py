@@ -41,6 +41,7 @@ from nnkiln.passes.selection import Algorithm, Estimate, select_algorithms
 from nnkiln.passes.simplify.algebra import (
     ALGEBRA,
     bound_exponent,
+    conv_as_product,
     fold_into_weights,
     scale_after_product,
 )
@@ -53,6 +54,8 @@ from nnkiln.passes.simplify.movement import MOVES, merge_views, transpose_as_res
 from nnkiln.passes.simplify.sharing import share_weights
 from nnkiln.passes.simplify.sorting import SORTING, sort_by_counting
 from nnkiln.passes.simplify.updates import concat_as_update
+from nnkiln.passes.streaming.histories import slide_histories
+from nnkiln.passes.streaming.taps import gather_taps, unless_sparse
 from nnkiln.passes.tiling.attention import band_products
 from nnkiln.passes.tiling.cached_attention import attend_to_cache
 from nnkiln.passes.tiling.chains import stream_for_cache
@@ -70,7 +73,7 @@ _LARGE_MODEL_BYTES = 32 << 20
 model above this size gets them only if the user favours speed."""
 _BITS = {"int8": 8, "int4": 4}
 _SIMPLIFYING = (*ENCODED, *FOLDING, *MOVES, *ALGEBRA)
-_FINAL = (*_SIMPLIFYING, transpose_as_reshape, bound_exponent, scale_after_product)
+_FINAL = (*_SIMPLIFYING, transpose_as_reshape, conv_as_product, bound_exponent, scale_after_product)
 
 
 def _pass(name: str, *rules: Rule, once: Sequence[Rule] = ()) -> tuple[str, Pass]:
@@ -92,9 +95,11 @@ def _general(updates: Sequence[Rule] = ()) -> Iterator[tuple[str, Pass]]:
 
 
 def _specific(
-    target: Target, estimate: Estimate, options: CodeOptions, is_large: bool
+    target: Target, estimate: Estimate, options: CodeOptions, is_large: bool, is_steady: bool
 ) -> Iterator[tuple[str, Pass]]:
+    """If `is_steady`, a run's time may not depend on its data, as in real-time audio."""
     yield "demand", compute_on_demand
+    yield _pass("taps", once=[gather_taps])
     if options.weights in _BITS:
         yield _pass("quantize", once=[quantize_matrices(_BITS[options.weights])])
     yield _pass("blocks", once=[multiply_blocks(target, options.precision == "int8")])
@@ -118,9 +123,11 @@ def _specific(
     can_transform = options.allows_winograd(target)
     algorithms: list[Algorithm] = [in_bfloat16()] if target.bfloat16_dot else []
     algorithms += [] if is_lean else [skip_padding, on_planes, pack_windows, block_product]
-    algorithms += [winograd(not is_large or options.optimize == "speed")] * can_transform
+    algorithms += [winograd(not is_large or options.optimize == "speed")] * (
+        can_transform and not is_steady
+    )
     if algorithms:
-        selection = select_algorithms(algorithms, target, estimate)
+        selection = select_algorithms(list(map(unless_sparse, algorithms)), target, estimate)
         yield _pass("algorithms", merge_views, once=[selection])
     yield _pass("attention", once=[band_products(target)])
     yield _pass("masks", fold_constant)
@@ -130,7 +137,7 @@ def _specific(
         yield _pass(
             "indexed", once=[band_sampling(target), scan_across_rows(target), extremes_by_rows]
         )
-    if not is_lean:
+    if not (is_lean or is_steady):
         yield _pass("zeros", once=[skip_zeros(target)])
     if options.weights != "float32":
         yield _pass("narrow", scale_in_epilogue, once=[narrow_weights(options.weights)])
@@ -165,12 +172,16 @@ def optimize(
     stored = (node.op.data.nbytes for node in model.graph.nodes if isinstance(node.op, Constant))
     is_large = sum(stored) > _LARGE_MODEL_BYTES
     integers: tuple[str, Pass] = "requantize", partial(requantize, target=target)
-    passes = [
+    passes: list[tuple[str, Pass]] = [
         *_arithmetic(),
         integers,
         decode,
+        (
+            "histories",
+            partial(slide_histories, model=model, is_lean=options.favours_memory(target)),
+        ),
         *general,
-        *_specific(target, estimate, options, is_large),
+        *_specific(target, estimate, options, is_large, is_steady=bool(model.streaming)),
     ]
     return _run(model, passes, observe)
 

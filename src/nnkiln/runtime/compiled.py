@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from nnkiln.backend.package.status import Status
+from nnkiln.formats import saved_state
+from nnkiln.formats.nnmp.description import StateRegion
 from nnkiln.ir.types import Array
 from nnkiln.runtime import bridge, memory
 from nnkiln.runtime.library import Library
@@ -24,7 +26,8 @@ class CompiledRunner(Runner):
         about = self.library.layout.description
         reserved = (state.offset + state.bytes for state in about.states if state.is_cache)
         self._arena = memory.allocate(about.arena_bytes, sparse=max(reserved, default=0))
-        states = [(x, np.ndarray(x.shape, x.dtype, self._arena, x.offset)) for x in about.states]
+        states = [(region, self._view(region)) for region in about.states]
+        self._has_rings = any(region.offset < 0 for region in about.states)
         super().__init__(
             about.inputs,
             about.outputs,
@@ -40,6 +43,29 @@ class CompiledRunner(Runner):
         self._call = bridge.function(
             self.library.functions, self._handle, self._lock, self.inputs, self.outputs
         )
+
+    def _view(self, region: StateRegion) -> Array:
+        """Only the generated code can find a history in its ring, so that has no view."""
+        if region.offset < 0:
+            return np.empty(0, region.dtype)
+        return np.ndarray(region.shape, region.dtype, self._arena, region.offset)
+
+    def _filled(self) -> Iterator[Array]:
+        if not self._has_rings:
+            return super()._filled()
+        saved = np.empty(saved_state.HEADER.size + sum(x.bytes for x in self._regions), np.uint8)
+        self._with_saved(self.library.functions.net_save_state, saved)
+        return iter([saved[saved_state.HEADER.size :]])
+
+    def _store(self, states: Iterable[Array]) -> None:
+        if not self._has_rings:
+            return super()._store(states)
+        saved = np.frombuffer(saved_state.pack(self._identity, states), np.uint8)
+        return self._with_saved(self.library.functions.net_restore_state, saved)
+
+    def _with_saved(self, function: Callable[..., int], saved: Array) -> None:
+        status = function(self._handle.ctypes, saved.ctypes, ctypes.c_size_t(saved.size))
+        assert not status, Status(status).meaning
 
     def _new_instance(self) -> Array:
         """A `net_model`. The checksums are skipped, since `library.load` has verified them."""

@@ -17,12 +17,21 @@ from collections.abc import Sequence
 from functools import partial
 from statistics import fmean
 
-from nnkiln.backend.plan.buffers import BufferView, in_panels, row_major, with_aligned_rows
+from nnkiln.backend.plan.buffers import (
+    BufferView,
+    IsPlanar,
+    in_panels,
+    in_planes,
+    never_planar,
+    row_major,
+    with_aligned_rows,
+)
 from nnkiln.backend.plan.coalescing import coalesce
 from nnkiln.backend.plan.expansion import Expansion
 from nnkiln.backend.plan.fusion import fuse
 from nnkiln.backend.plan.loop_nest import Buffer, LoopNest, Source, Space, Store
 from nnkiln.backend.plan.ordering import overwritten, schedule
+from nnkiln.backend.plan.rings import Ring, recalls
 from nnkiln.backend.plan.statements import Branch, Call, Copy, Guard, Repeat, RoutineCall, Statement
 from nnkiln.ir import ops
 from nnkiln.ir.control import If, Loop
@@ -43,13 +52,25 @@ def bufferize(
     inputs: Sequence[Operand],
     outputs: Sequence[Sequence[BufferView]],
     carried: Sequence[tuple[int, BufferView]] = (),
+    rings: Sequence[Ring] | None = None,
+    is_planar: IsPlanar = never_planar,
 ) -> list[Statement]:
     """Statements that write each output of the graph to all of its views in `outputs`.
 
     Each of `carried` is a state: the number of the output that is its next value, and the view
-    that holds it between runs.
+    that holds it between runs. The states that `Recall`s slide are in `rings` instead.
+    A tensor that `is_planar` is stored a channel at a time.
     """
-    return coalesce(_Bufferizer(graph, inputs).run(outputs, carried))
+    rings = list(map(Ring, recalls(graph))) if rings is None else rings
+    statements = _Bufferizer(graph, inputs, None, rings, is_planar).run(outputs, carried)
+    opening = (guard for ring in rings for guard in ring.opening())
+    return coalesce([*opening, *statements, *(x.closing() for x in rings)])
+
+
+def copied(value: Value, source: Operand) -> tuple[Operand, list[Statement]]:
+    """The value in a buffer of its own, and the statements that put it there."""
+    view = row_major(value.type)
+    return Operand(value.type, view.load), _copy(value, source, [view])
 
 
 def _nest(space: IterationSpace, views: Sequence[BufferView]) -> LoopNest:
@@ -119,8 +140,16 @@ def _mean(count: Size, counter: Symbol | None) -> float:
 class _Bufferizer:
     """Bufferizes one graph: a model's, or the body of a branch or a loop."""
 
-    def __init__(self, graph: Graph, inputs: Sequence[Operand], counter: Symbol | None = None):
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Sequence[Operand],
+        counter: Symbol | None = None,
+        rings: Sequence[Ring] = (),
+        is_planar: IsPlanar = never_planar,
+    ) -> None:
         """`counter` is that of the loop whose body the graph is."""
+        self.rings, self.is_planar = {ring.node: ring for ring in rings}, is_planar
         self.graph, self.fusion, self.counter = graph, fuse(graph), counter
         self.inputs = dict(zip(graph.inputs, inputs, strict=True))
         self.views: defaultdict[Value, list[BufferView]] = defaultdict(list)
@@ -184,6 +213,8 @@ class _Bufferizer:
 
     def _assign_buffers(self, node: Node) -> None:
         """Allocate for the results that were offered nothing, and make offers to the operands."""
+        if node in self.rings:
+            self._offer_ring(self.rings[node])
         for value in node.results:
             if value in self.fusion.stored and value not in self.inputs and not self.views[value]:
                 self.views[value].append(view := self._allocate(value))
@@ -207,6 +238,14 @@ class _Bufferizer:
                 elif part.shape == shape:
                     views = self._offer(part, views)
                 self.copied_pieces[node].append((part, shape, views))
+
+    def _offer_ring(self, ring: Ring) -> None:
+        """The history is in place already, and the block's producer writes behind it."""
+        (state, block), window = ring.node.args, ring.node.results[0]
+        self.views[window].append(ring.window)
+        self.copied_pieces[ring.node] = [(block, block.shape, self._offer(block, [ring.block]))]
+        if isinstance(state.op, If):  # It gives the history its first value.
+            self.views[state].insert(0, ring.state(state.shape))
 
     def _offer_to_update(self, node: Node) -> None:
         """Have the new part computed in its place. The old value has to be there by then."""
@@ -237,6 +276,11 @@ class _Bufferizer:
         if isinstance(value.op, ops.Packed):
             return in_panels(value.type, value.op.depth)
         can_align = isinstance(value.op, ops.Formulaic) and value not in self.contiguous
+        is_free = (
+            isinstance(value.op, ops.Formulaic | ops.Assembly) and value not in self.contiguous
+        )
+        if is_free and self.is_planar(value.type):
+            return in_planes(value.type)
         return with_aligned_rows(value.type) if can_align else row_major(value.type)
 
     # Emitting statements, from the inputs on
@@ -257,7 +301,7 @@ class _Bufferizer:
         match node.op:
             case ops.Formulaic() if node.results[0] in self.fusion.stored:
                 self._emit_kernel(node.results[0])
-            case ops.Assembly():
+            case ops.Assembly() | ops.Recall():
                 self._emit_assembly(node)
             case ops.Update():
                 self._emit_update(node, node.op, operands)
@@ -281,7 +325,7 @@ class _Bufferizer:
 
     def _emit_assembly(self, node: Node) -> None:
         """One kernel for all the pieces that their producers have not written already."""
-        (result,), pieces = node.results, self.copied_pieces[node]
+        result, pieces = node.results[0], self.copied_pieces[node]
 
         def nests() -> list[LoopNest]:
             fills = (_fill_nests(self._operand(x), shape, views) for x, shape, views in pieces)

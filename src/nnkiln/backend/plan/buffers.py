@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from nnkiln.backend.plan.loop_nest import Buffer, Space
 from nnkiln.ir.elements import Index, Load
@@ -53,6 +54,27 @@ def in_panels(type: TensorType, depth: int) -> BufferView:
     return panels.reindexed(
         lambda at: (*at[:-2], at[-1] // _PANEL, at[-2] // depth, at[-1] % _PANEL, at[-2] % depth)
     )
+
+
+IsPlanar: TypeAlias = Callable[[TensorType], bool]
+"""Says which tensors to store `in_planes`."""
+
+
+def never_planar(type: TensorType) -> bool:
+    return False
+
+
+def in_planes(type: TensorType, space: Space = Space.SCRATCH) -> BufferView:
+    """A new buffer with a row for each channel, so that vectors can run along the axis before.
+
+    Rows are an odd number of cache lines apart, and so do not compete for the same sets.
+    """
+    *outer, frames, channels = type.shape
+    line = _CACHE_LINE_BYTES // type.dtype.itemsize
+    rows = row_major(
+        type.with_shape((*outer, channels, (-(-upper(frames) // line) | 1) * line)), space
+    )
+    return rows.reindexed(lambda at: (*at[:-2], at[-1], at[-2]))
 
 
 def with_aligned_rows(type: TensorType) -> BufferView:

@@ -49,6 +49,8 @@ class Buffer:
     """How many of its `size` elements are in use at run time."""
     is_in_panels: bool = False
     """Whether it holds `Packed` data, whose rows are padded to whole vectors."""
+    is_ring: bool = False
+    """Whether it holds a history, of which a run touches only a few blocks."""
     is_cold: bool = False
     """Whether it is weights or state that a run has to fetch from beyond the core's own cache."""
 

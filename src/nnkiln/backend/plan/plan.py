@@ -12,14 +12,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from nnkiln.analysis.appending import additions
 from nnkiln.backend.plan import dump, summary
-from nnkiln.backend.plan.bufferize import bufferize
-from nnkiln.backend.plan.buffers import row_major
+from nnkiln.backend.plan.boundary import Boundary
 from nnkiln.backend.plan.flash_price import cycles_a_byte, with_price_of_code
 from nnkiln.backend.plan.kernels import KernelTable
 from nnkiln.backend.plan.loop_nest import Buffer, Space
 from nnkiln.backend.plan.memory import plan_memory
+from nnkiln.backend.plan.rings import RingRegion
 from nnkiln.backend.plan.schedule import (
     Action,
     Check,
@@ -44,7 +43,7 @@ from nnkiln.backend.plan.streams import mark_cold, streams
 from nnkiln.backend.plan.threads import parallel_loops
 from nnkiln.backend.plan.weights import Block, Packing, Weights
 from nnkiln.ir import ops
-from nnkiln.ir.elements import Load, Operand
+from nnkiln.ir.elements import Load
 from nnkiln.ir.model import Model
 from nnkiln.ir.sizes import Size, fixed, substitute
 from nnkiln.ir.types import short_name
@@ -58,6 +57,7 @@ class Region:
     """Where in the arena a state lives."""
 
     offset: int
+    """-1 for a history, which is in rings."""
     size: int
     initial: Block | None
     """Its value after a reset; None for zeros."""
@@ -79,6 +79,7 @@ class Plan:
     weights_bytes: int = 0
     arena_bytes: int = 0
     states: tuple[Region, ...] = ()
+    rings: tuple[RingRegion, ...] = ()
     input_offsets: tuple[int, ...] = ()
     """With `inputs_in_arena`, where in the arena the caller may put each input."""
 
@@ -106,8 +107,9 @@ def plan(
         if not is_optional or _has_integer_dots(parts[0]):
             offsets = parts[0].input_offsets if parts else ()
             weights.start_variant()
-            parts.append(Planner(optimized(family[0]), family, options, weights, offsets).plan())
-    assert all(part.states == parts[0].states for part in parts)
+            model, lanes = optimized(family[0]), families[0][0].lanes
+            parts.append(Planner(model, family, options, weights, offsets, lanes).plan())
+    assert all((part.states, part.rings) == (parts[0].states, parts[0].rings) for part in parts)
     return replace(
         parts[0],
         target=target,
@@ -129,14 +131,6 @@ def _has_integer_dots(planned: Plan) -> bool:
     return any((x.dot or x.word_dot) in x.vector.integer_dots for x in tilings)
 
 
-def _grow_in_place(model: Model) -> Iterator[bool]:
-    """For each state, whether it is a cache that kernels can write their results straight into."""
-    graph = model.graph
-    olds, news = graph.inputs[len(model.inputs) :], graph.outputs[len(model.outputs) :]
-    for state, old, new in zip(model.states, olds, news, strict=True):
-        yield bool(state.growth and additions(graph, old, new, state.growth.axis) is not None)
-
-
 def _repeated(statements: Iterable[Statement], repeats: float = 1) -> Iterator[tuple[Call, int]]:
     """Each call, and how often a run makes it."""
     for statement in statements:
@@ -156,29 +150,19 @@ class Planner:
         options: CodeOptions,
         weights: Weights,
         input_offsets: Sequence[int] = (),
+        lanes: int = 0,
     ) -> None:
-        """`input_offsets` are those of another family's plan, to which this one has to keep."""
+        """`input_offsets` and `lanes` are those of a family that has the same arena."""
         self.model, self.family, self.options, self.weights = model, family, options, weights
-        graph = model.graph
-        inputs = [row_major(port.type, Space.ARGUMENT) for port in model.inputs]
-        outputs = [row_major(port.type, Space.ARGUMENT) for port in model.outputs]
-        states = [row_major(state.room, Space.STATE) for state in model.states]
-        sources = zip(graph.inputs, inputs + states, strict=True)
-        in_place = list(_grow_in_place(model))
-        self.statements = bufferize(
-            graph,
-            [Operand(value.type, view.load) for value, view in sources],
-            [*([x] for x in outputs), *([x] * y for x, y in zip(states, in_place, strict=True))],
-            [(len(outputs) + at, view) for at, view in enumerate(states) if not in_place[at]],
-        )
-        self.arguments = {view.buffer: number for number, view in enumerate(inputs + outputs)}
-        self.states = [view.buffer for view in states]
+        self.boundary = boundary = Boundary(model, lanes or family[0].lanes)
+        graph, inputs, self.statements = model.graph, boundary.inputs, boundary.statements()
+        self.arguments = {x.buffer: number for number, x in enumerate(inputs + boundary.outputs)}
         self.shares = dict(parallel_loops(self.statements, options.threads))
         parallel = dict.fromkeys(self.shares, options.threads)
         self.placed_inputs = [view.buffer for view in inputs if options.inputs_in_arena]
         self.memory = plan_memory(
             self.statements,
-            self.states,
+            list(boundary.state_buffers),
             weights.alignment,
             parallel,
             dict(itertools.zip_longest(self.placed_inputs, input_offsets)),
@@ -203,12 +187,14 @@ class Planner:
             quantizes=any(call.quantizes for call in self.calls),
             has_doubles=any(call.has_doubles for call in self.calls),
         )
-        regions = []
-        for state, buffer in zip(self.model.states, self.states, strict=True):
+        regions, rings, offsets = [], list[RingRegion](), self.memory.offsets
+        kept = zip(self.model.states, self.boundary.states, self.boundary.rings, strict=True)
+        for number, (state, view, own) in enumerate(kept):
             is_zero = not any(state.initial.tobytes())
             initial = None if is_zero else self.weights.add(ops.Constant(state.initial))
-            offset = self.memory.offsets[buffer]
-            regions.append(Region(offset, buffer.bytes, initial, bool(state.growth)))
+            offset = -1 if own else offsets[view.buffer]
+            regions.append(Region(offset, state.room.max_bytes, initial, bool(state.growth)))
+            rings += (ring.region(number, offsets) for ring in own)
         return Plan(
             model=self.model,
             target=self.family[0],
@@ -217,6 +203,7 @@ class Planner:
             steps=tuple(self.steps),
             arena_bytes=self.memory.size,
             states=tuple(regions),
+            rings=tuple(rings),
             input_offsets=tuple(self.memory.offsets[x] for x in self.placed_inputs),
         )
 

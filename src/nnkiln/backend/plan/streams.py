@@ -57,6 +57,7 @@ def mark_cold(statements: Sequence[Statement], machine: Machine) -> None:
     """
     steps = list(flattened(statements))
     lasting = {x for step in steps for x in reads(step) if x.space in (Space.WEIGHTS, Space.STATE)}
+    lasting -= {buffer for buffer in lasting if buffer.is_ring}
     is_large = sum(buffer.bytes for buffer in lasting) > _COLD_CACHES * machine.cache_bytes
     if is_large and not machine.single_issue:  # A microcontroller fetches nothing ahead.
         loops = (step for step in steps if isinstance(step, Repeat) and not step.is_independent)

@@ -16,7 +16,7 @@ _MAX_LISTED = 5
 _MAX_NAME_LENGTH = 40
 _RESCALING = frozenset(("mul_shr", "mul_high", "mul_add_high", "shr_round", "nearest"))
 _RESCALING |= {"mul_high_word", "mul_nearest"}
-_MOVES = ops.Assembly | ops.Scroll | ops.UpdateSlice
+_MOVES = ops.Assembly | ops.Recall | ops.Scroll | ops.UpdateSlice
 _WITH_A_CONSTANT = {"add": "bias", "sub": "bias", "mul": "scale", "div": "scale", "fma": "scale"}
 
 

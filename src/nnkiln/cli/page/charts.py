@@ -52,7 +52,7 @@ def memory_plan(about: Description, occupied: Sequence[Sequence[tuple[int, int]]
     """Each buffer at its offset, over its live range. The line is the total of the live ones."""
     steps = about.steps
     chart = Chart("The memory plan", len(steps), about.arena_bytes, height=300)
-    for state in about.states:
+    for state in (x for x in about.states if x.offset >= 0):
         end = state.offset + state.bytes
         chart.add(range(len(steps)), state.offset, end, "state", f"state {state.name}")
     for number, (live, low, high) in enumerate(_live_ranges(occupied)):

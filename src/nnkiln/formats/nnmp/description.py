@@ -73,7 +73,7 @@ class StateRegion:
     dtype: str
     shape: tuple[int, ...]
     offset: int
-    """From the start of the arena."""
+    """From the start of the arena. Since version 2.4, -1 for a history, whose place moves."""
     bytes: int
     counter: int = -1
     """Since version 2.2: for a cache, the number of the state that holds its length on `axis`.

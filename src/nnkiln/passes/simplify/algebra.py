@@ -99,6 +99,14 @@ def merge_casts(value: Value, uses: Uses) -> Value | None:
     return None
 
 
+def conv_as_product(value: Value, uses: Uses) -> Value | None:
+    """A convolution of one term -> a multiplication, which can join another's epilogue."""
+    match value:
+        case Value(ops.Conv(strides, _, 1), (x, Value(ops.Constant()) as w)) if x.dtype == F32:
+            return x * w if {*strides, *w.shape[:-1]} == {1} else None
+    return None
+
+
 def bound_exponent(value: Value, uses: Uses) -> Value | None:
     """exp(x - max(x)), as in a softmax, cannot overflow, and so has a cheaper form."""
     match value:

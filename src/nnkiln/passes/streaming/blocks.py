@@ -24,6 +24,7 @@ from nnkiln.ir.values import Liftable, Node, Value, apply, in_order
 from nnkiln.passes.rewriting import rewrite
 from nnkiln.passes.streaming.refusals import Reason, expect
 from nnkiln.passes.streaming.streams import Early, Stream
+from nnkiln.passes.streaming.windows import Windows
 
 _FAR = 2**30
 """Positions stop counting here, far beyond any padding, so that they fit int32."""
@@ -38,7 +39,7 @@ class Blocks:
         self._seeds: dict[Value, tuple[Value, Value]] = {}
         """For states whose first value depends on the knobs: what stands for each in the graph,
         with the state and that value."""
-        self._windows: dict[tuple[Stream, int], Value] = {}
+        self.windows = Windows()
 
     # States
 
@@ -117,10 +118,12 @@ class Blocks:
             return stream.folded(self.window(stream.unfolded(), start, overlap))
         back = -stream.delay - start
         assert back >= overlap, f"{back} frames of history do not hold an overlap of {overlap}"
-        if (key := (stream, max(back, 0))) not in self._windows:
-            self._windows[key] = self._with_history(*key)
-        length = self.hops * stream.rate + overlap
-        return tensor.narrow(self._windows[key], stream.axis, max(-back, 0), length)
+        if (found := self.windows.find(stream, back)) is None:
+            found = self._with_history(stream, max(back, 0))
+            self.windows.add(stream, found)
+        frames = self.hops * stream.rate
+        first = found.shape[stream.axis] - frames - back
+        return tensor.narrow(found, stream.axis, first, frames + overlap)
 
     def _with_history(self, stream: Stream, frames: int) -> Value:
         axis, start, block = stream.axis, -stream.delay - frames, stream.block

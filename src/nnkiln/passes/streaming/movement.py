@@ -55,7 +55,9 @@ def prepended(blocks: Blocks, parts: Sequence[Value | Early], stream: Stream) ->
     if longer.ready is not None or stream.delay <= 0:
         return longer
     head = blocks.head(longer, -longer.delay) if longer.delay < 0 else None
-    return replace(longer, block=blocks.overridden(longer.block, longer, -longer.delay), head=head)
+    block = blocks.overridden(longer.block, longer, -longer.delay)
+    blocks.windows.note_mask(block, stream)
+    return replace(longer, block=block, head=head)
 
 
 def reshaped(blocks: Blocks, form: Stream | Pattern, shape: Shape, axis: int) -> Stream | Pattern:

@@ -274,19 +274,18 @@ class Streamer:
         return tensor.take(first, constant(found), x.axis)
 
     def _padded(self, op: ops.Pad, x: Timed, fill: Form) -> Form:
-        """The other axes are padded first, so that a history holds their padding too."""
         axis, frames = x.axis, self.timeline.constant(op.before[x.axis])
         self.timeline.constant(op.after[axis])
         expect(isinstance(fill, Value), Reason.WHOLE)
         assert isinstance(fill, Value)
+        if frames != 0:
+            stream = as_stream(x)
+            before = tensor.broadcast_to(fill, replaced(stream.block.shape, axis, frames))
+            x = prepended(self.blocks, [before], stream)
         rest = self._bound(ops.Pad(replaced(op.before, axis, 0), replaced(op.after, axis, 0)))
-        if any(amount != 0 for amounts in rest.attributes.values() for amount in amounts):
-            x = slide(self.blocks, lambda args, _: apply(rest, *args), [x, fill], Reach(axis))
-        if frames == 0:
+        if all(amount == 0 for amounts in rest.attributes.values() for amount in amounts):
             return x
-        stream = as_stream(x)
-        before = tensor.broadcast_to(fill, replaced(stream.block.shape, axis, frames))
-        return prepended(self.blocks, [before], stream)
+        return slide(self.blocks, lambda args, _: apply(rest, *args), [x, fill], Reach(axis))
 
     # Branches, loops and checks
 
