@@ -27,3 +27,9 @@ def test_a_cpp_program_with_cmake(example):
 def test_two_models_in_one_program(example):
     need("cc")
     assert int(re.search(r"agree on (\d+) of 100", example("two_models"))[1]) >= 98
+
+
+def test_a_static_go_binary(example, tmp_path):
+    need("go", "cc", "readelf")
+    assert example("go").endswith("95 of 100 digits are classified correctly\n")
+    assert "no dynamic section" in sh("readelf -d go/build/classify", tmp_path)

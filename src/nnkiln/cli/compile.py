@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import io
+import os
+import re
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -32,6 +35,9 @@ def compile(
     input_dir: Annotated[
         Path | None, option("DIR", "The self-test's inputs, as for `nnkiln run`.")
     ] = None,
+    depfile: Annotated[
+        Path | None, option("FILE", "Write a rule for make or ninja that lists the files read.")
+    ] = None,
     stdout: Annotated[
         Literal["header", "code", "params"] | None,
         typer.Option(help="Print this alone, and write no files."),
@@ -48,6 +54,7 @@ def compile(
     )
     has_extras = options.cmake or options.library or options.self_test
     require(output_dir or not has_extras, "--cmake, --library and --self-test need -o DIR")
+    require(output_dir or not depfile, "--depfile needs -o DIR")
     require(stdout != "params" or not options.embed, "with --embed the parameters are in the code")
 
     from nnkiln.cli import compile_report, tensor_files
@@ -56,10 +63,22 @@ def compile(
     if input_dir:
         options = replace(options, self_test=partial(tensor_files.read_inputs, folder=input_dir))
     if output_dir:
-        feedback.say(compile_report.as_text(*generate(options, output_dir), options.library))
+        if depfile:
+            files.check_output(depfile, [model])
+        bundle, written = generate(options, output_dir)
+        if depfile:
+            files.write(depfile, _make_rule(written, sorted(files.inputs())))
+        feedback.say(compile_report.as_text(bundle, written, options.library))
     elif stdout:
         with files.mapping():
             _print(prepare(options), stdout)
+
+
+def _make_rule(outputs: Iterable[Path], inputs: Iterable[Path]) -> bytes:
+    def listed(paths: Iterable[Path]) -> str:
+        return " ".join(re.sub("[ #]", r"\\\g<0>", x.as_posix()).replace("$", "$$") for x in paths)
+
+    return os.fsencode(f"{listed(outputs)}: {listed(inputs)}\n")
 
 
 def _print(bundle: Bundle, part: Part) -> None:

@@ -34,6 +34,20 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
     yield from _floats(bundle.unit.program)
     if layout.description.hop:
         yield f"stream: {stream_in_words(layout.description)}"
+    yield from _for_rust(bundle, commands.folder) if bundle.is_crate else _for_c(commands, library)
+
+
+def _for_rust(bundle: Bundle, folder: Path) -> Iterator[str]:
+    yield "add it to your crate with:"
+    yield f"  {shlex.join(('cargo', 'add', f'--path={folder}'))}"
+    if bundle.vectors:
+        yield "test it with:"
+        manifest = folder / bundle.names["cargo"]
+        yield f"  {shlex.join(('cargo', 'test', f'--manifest-path={manifest}'))}"
+
+
+def _for_c(commands: Commands, library: str | None) -> Iterator[str]:
+    bundle = commands.bundle
     if not commands.can_build:
         yield "build it with a C++ compiler for the target that has a heap and exceptions"
     elif not library:

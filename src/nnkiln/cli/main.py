@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -38,10 +39,16 @@ for command in (compile, run, inspect, verify, bench, quantize, export, cache):
 def top(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+    cmake_dir: Annotated[
+        bool, typer.Option("--cmake-dir", help="Show the folder for CMake's find_package and exit.")
+    ] = False,
     quiet: feedback.Quiet = False,
     verbose: feedback.Verbose = False,
 ) -> None:
     """Compile a neural network (ONNX, TFLite, Caffe or GNAM) ahead of time to dependency-free C."""
+    if cmake_dir:
+        feedback.answer(Path(nnkiln.__file__).with_name("cmake").as_posix())
+        raise typer.Exit
     if version or not context.invoked_subcommand:
         feedback.answer(f"nnkiln {nnkiln.__version__}" if version else context.get_help())
         raise typer.Exit

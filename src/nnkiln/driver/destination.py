@@ -13,7 +13,7 @@ from pathlib import Path
 from nnkiln import targets
 from nnkiln.backend.package import recognition
 from nnkiln.backend.package.bundle import Bundle, library_name
-from nnkiln.backend.package.parts import SEALED, Part, Parts, every_name
+from nnkiln.backend.package.parts import FOR_CMAKE_OPTION, Part, Parts, every_name
 from nnkiln.driver import dumps
 from nnkiln.driver.options import Options
 from nnkiln.support import files
@@ -75,7 +75,7 @@ def _still_fitting(folder: Path, bundle: Bundle) -> set[Path]:
     with_cmake, fitting = dataclasses.replace(bundle, cmake=True), set()
     unsealed = recognition.unsealed_cmake_lists(bundle.parts, bundle.unit.program.options.threads)
     for part, name in with_cmake.names.items():
-        if part in SEALED and (folder / name).is_file():
+        if part in FOR_CMAKE_OPTION and (folder / name).is_file():
             with_cmake.write_part(part, fresh := io.BytesIO())
             words = files.head(folder / name).split()
             if words in (fresh.getvalue().split(), unsealed.encode().split()):

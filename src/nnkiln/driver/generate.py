@@ -31,6 +31,8 @@ def generate(options: Options, folder: Path) -> tuple[Bundle, list[Path]]:
 def prepare(options: Options, destination: Destination | None = None) -> Bundle:
     """Compile the model, and write nothing yet. The name and a `destination` are checked first."""
     names.check(options.name, options.is_cpp, options.cmake)
+    if options.lang == "rust":
+        names.check_crate(options.name)
     targets.find(options.target, options.precision)
     source = options.open()
     files.note_inputs(source.companions(options))
@@ -48,7 +50,8 @@ def prepare(options: Options, destination: Destination | None = None) -> Bundle:
             main = outputs[0] if outputs and len(own) <= 1 else None
             wrapper = cpp.Wrapper(unit, main, options.name)
     vectors = make_vectors(program.model, options.self_test) if options.self_test else None
-    return Bundle(unit, options.name, wrapper, vectors, options.cmake, has_weights_file)
+    extras = (options.cmake, has_weights_file, options.lang == "rust")
+    return Bundle(unit, options.name, wrapper, vectors, *extras)
 
 
 def deliver(bundle: Bundle, destination: Destination) -> list[Path]:

@@ -33,6 +33,7 @@ class Bundle:
     cmake: bool = False
     has_weights_file: bool = False
     """Whether the embedded weights are in a parameter file that the code includes."""
+    is_crate: bool = False
 
     @property
     def names(self) -> dict[Part, str]:
@@ -42,7 +43,7 @@ class Bundle:
     def parts(self) -> Parts:
         return Parts(
             self.stem,
-            "c++" if self.wrapper else "c",
+            "c++" if self.wrapper else "rust" if self.is_crate else "c",
             self.unit.embed,
             self.has_weights_file,
             bool(self.vectors),

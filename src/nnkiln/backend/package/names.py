@@ -49,6 +49,14 @@ _CPP_WORDS = """
 """
 """C++ keywords, and global names of the C library that are likely choices for a model's name."""
 
+_RUST_WORDS = """
+    abstract as async await become box break const continue crate do dyn else enum extern false
+    final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self
+    static struct super trait true try type typeof unsafe unsized use virtual where while yield
+    alloc core proc_macro std test
+"""
+"""Rust's keywords, and the crates that come with its compiler."""
+
 _CLASS_NAMES = ("Index", "MAX_DIMS", "NNModel", "Shape", "Tensor", "TensorOf")
 
 
@@ -76,6 +84,10 @@ def check_header(stem: str) -> None:
     header = stem.lower()
     is_taken = header in _HEADERS.split() or _HEADER_FAMILIES.fullmatch(header)
     _refuse_if(is_taken, stem, f"would hide the system's header <{header}.h>")
+
+
+def check_crate(name: str) -> None:
+    _refuse_if(name.lower() in _RUST_WORDS.split(), name, "cannot name a crate")
 
 
 def check_code(unit: Unit, is_cpp: bool) -> None:

@@ -17,7 +17,7 @@ def _test_inputs(given: Any) -> bool | Callable[..., Mapping[str, Any]]:
 @dataclass(frozen=True, kw_only=True)
 class PackageOptions:
     name: str = option("net", "Starts each file name and C identifier.", "NAME")
-    lang: Literal["c", "c++"] = option("c", "C++ adds the class NNModel.")
+    lang: Literal["c", "c++", "rust"] = option("c", "C++ adds a class, and Rust a crate.")
     embed: bool = option(False, "Put the weights in the code.")
     cmake: bool = option(False, "Add a CMakeLists.txt, and a microcontroller's manifests.")
     library: Literal["shared", "static"] | None = option(None, "Build a library too.")

@@ -1,4 +1,4 @@
-"""The Jinja environment for the fixed C, C++ and CMake text around a model's kernels.
+"""The Jinja environment for the fixed C, C++, Rust and build files around a model's kernels.
 
 A template is written with one statement to a line. Names and shapes can make a line of any length,
 so a template puts such text inside `{% filter wrap %}`. Text from the model goes through `comment`.
@@ -13,7 +13,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 from nnkiln.backend.c import syntax
-from nnkiln.backend.package import c_sizes
+from nnkiln.backend.package import c_sizes, rust
 from nnkiln.ir.types import F32, Array
 
 if TYPE_CHECKING:
@@ -51,6 +51,9 @@ def _environment(package: str) -> Environment:
         "elements": elements,
         "size_in_c": c_sizes.in_c,
         "solved_in_c": c_sizes.solved_in_c,
+        "rust_type": rust.element_type,
+        "rust_string": rust.string,
+        "size_in_rust": rust.size,
     }
     return environment
 

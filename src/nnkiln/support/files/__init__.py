@@ -1,6 +1,6 @@
 """Reads the user's files, and writes ours without losing any of theirs."""
 
-from nnkiln.support.files.access import attempting, note_inputs, read, session
+from nnkiln.support.files.access import attempting, inputs, note_inputs, read, session
 from nnkiln.support.files.mappings import (
     Contents,
     check_unchanged,
@@ -34,6 +34,7 @@ __all__ = [
     "contents",
     "file_sha256",
     "head",
+    "inputs",
     "mapped",
     "mapping",
     "note_inputs",
