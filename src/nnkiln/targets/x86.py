@@ -77,6 +77,7 @@ _EVERY_WIDTH = {
     "i32xN_shr": "MM_srav_epi32(a, b)",
     "i32xN_load": "MM_loadu_siBITS((const i32xN *)(const void *)p)",
     "i32xN_store": "MM_storeu_siBITS((i32xN *)(void *)p, a)",
+    "f32xN_in_register": "NK_BARRIER(a);\nreturn a;",
     # Without the barrier, gcc reorders a tile's additions and then runs out of registers.
     "i32xN_dot2": """c = MM_add_epi32(c, MM_madd_epi16(a, b));
                      NK_BARRIER(c);

@@ -280,7 +280,9 @@ class Cell:
             if step == 1 or (step is not None and element.dtype == F32):
                 is_whole = self.context.plan.pointers[element].is_padded
                 self.look_ahead(element)
-                return self._load(element.dtype, self.address(element), step, is_whole)
+                loaded = self._load(element.dtype, self.address(element), step, is_whole)
+                is_held = step == 1 and self._meets_many_weights(element)
+                return Intrinsic(loaded.type, "in_register", (loaded,)) if is_held else loaded
         code = self.context.code
         lanes = code.fresh(ArrayType(element.dtype, self.lanes.width), "lanes")
         code.add(nodes.Declare((lanes,), nodes.Aggregate(lanes.type, ())))
@@ -329,6 +331,17 @@ class Cell:
     def _splat(self, dtype: DType, single: Expr) -> Expr:
         single = cast(single, F32) if dtype == F16 else single
         return Intrinsic(self.type_of(dtype), "splat", (single,))
+
+    def _meets_many_weights(self, load: Load[Buffer]) -> bool:
+        """Whether each row of the tile multiplies this data by a weight, as on planes.
+
+        gcc would fold the load into each row's instruction, and it seldom lies in one cache line.
+        """
+        tiling, loads = self.context.tiling, self.context.nest.reduction_loads
+        is_shared = self.rows[1] > 1 and load in loads and tiling.across not in load.symbols
+        are_weights = [x.buffer.source is not None for x in loads if x is not load]
+        is_data = load.dtype == F32 and load.buffer.source is None and are_weights == [True]
+        return is_shared and is_data and "f32xN_in_register" in tiling.vector.intrinsics
 
     def _load(self, dtype: DType, address: Address, step: Size, is_whole: bool) -> Expr:
         type = self.type_of(I32 if dtype == BOOL else dtype)

@@ -404,6 +404,12 @@ i32xN i32xN_wrap(i32xN a, int32_t low, int32_t bits)
     return i32xN_add(above, i32xN_splat(low));
 }
 
+/* The same vector. A compiler then loads it once, and not again in each instruction that uses it. */
+f32xN f32xN_in_register(f32xN a)
+{
+    return a;
+}
+
 /* ---- Arithmetic ---- */
 
 f32xN f32xN_neg(f32xN a)
