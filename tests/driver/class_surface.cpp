@@ -157,6 +157,43 @@ static void integers()
     assert((all(model.getQuantizedOutput()) == std::vector<int8_t>{3, 9}));
 }
 
+static long allocations;
+extern "C" void __sanitizer_malloc_hook(const volatile void *, size_t) { allocations++; }
+
+static void without_allocating()
+{
+    float a[] = {1, 0, 0, 0, 0, 2};
+    varying::NNModel model("varying.params");
+    quantised::NNModel narrow;
+    std::shared_ptr<Tensor> sum, real;
+    long before = allocations;
+    for (long rows : {1, 3, 2, 3, 1}) {
+        model.set_a(Tensor({rows, 2L}, a));
+        model.set_b(Tensor({rows, 2L}, a));
+        model.doInference();
+        sum = model.get_sum();
+        assert(sum->getShape()[0] == rows && sum->at({0, 0}) == 2);
+    }
+    assert(before > 0 && allocations == before);
+
+    for (int run = 0; run < 5; run++) {
+        if (run == 2) before = allocations;
+        narrow.setInput(Tensor({2}, a));
+        narrow.doInference();
+        real = narrow.getOutput();
+    }
+    assert(allocations == before && real->at({0}) == 1);
+
+    // Results that are held, or whose elements are taken, are not used again.
+    const Tensor taken(std::move(*sum));
+    sum.reset();
+    model.doInference();
+    const auto held = model.get_sum();
+    a[0] = 7;
+    for (int run = 0; run < 3; run++) model.doInference();
+    assert(taken.at({0, 0}) == 2 && held->at({0, 0}) == 2 && model.get_sum()->at({0, 0}) == 14);
+}
+
 int main()
 {
     tensors();
@@ -166,4 +203,5 @@ int main()
     sizes();
     names();
     integers();
+    without_allocating();
 }
