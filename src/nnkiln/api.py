@@ -123,7 +123,6 @@ def verify(
     seeded. It raises `NnkilnError` if the code differs, or if there was too little to compare.
     """
     from nnkiln.verification import session
-    from nnkiln.verification.compare import Comparison
 
     session.check_tolerance(tolerance)
     request = Options.of(model, options, TO_COMPILE).canonical()
@@ -132,6 +131,6 @@ def verify(
         if inputs is None
         else session.given_samples(request, inputs)
     )
-    verdicts = list(Comparison(request, data, tolerance).verdicts())
+    verdicts = list(session.verdicts(request, data, tolerance))
     session.conclude(request.open().label, verdicts, inputs is not None)
     return list(map(session.Agreement.of, verdicts))

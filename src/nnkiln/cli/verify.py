@@ -40,26 +40,26 @@ def verify(
     """
     from nnkiln import targets
     from nnkiln.cli import tensor_files
-    from nnkiln.driver import engines
     from nnkiln.verification import session
-    from nnkiln.verification.compare import Comparison
 
     session.check_tolerance(tolerance)
     options, chosen = options.canonical(), targets.find(options.target, options.precision)
     data: Sequence[Mapping[str, Array]]
     if is_given := bool(input_dir or input_files):
-        inputs = engines.interpreted(options).inputs
+        inputs = session.sample_inputs(options)
         data = tensor_files.read_sequence(inputs, input_dir or Path(), input_files or ())
         ranges = ""
     else:
         data, spreads = session.seeded_samples(options, samples, seed)
         ranges = f", with inputs in {' and '.join(map(str, spreads))}" * bool(spreads)
     where = "" if chosen.runs_here() else ", in an emulator"
-    count = f"{len(data)} {'given' if is_given else 'seeded'} sample{'s' * (len(data) > 1)}"
+    where += ", in blocks against offline runs" * (options.stream is not None)
+    kind = "sample" if options.stream is None else "signal"
+    count = f"{len(data)} {'given' if is_given else 'seeded'} {kind}{'s' * (len(data) > 1)}"
     feedback.say(f"C for {chosen.name}{where}, on {count}{ranges}")
 
     verdicts = []
-    for verdict in Comparison(options, data, tolerance).verdicts():
+    for verdict in session.verdicts(options, data, tolerance):
         feedback.say("\n".join(_lines(verdict)))
         verdicts.append(verdict)
     session.conclude(str(model), verdicts, is_given)

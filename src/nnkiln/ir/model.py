@@ -38,6 +38,8 @@ class Streaming:
     """A block is a multiple of so many input frames."""
     receptive_field: int | None
     """The most input frames that one output frame spans; None if it reaches back to the start."""
+    remainder: int = 0
+    """How many frames beyond whole hops the offline model's signal has to have."""
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from nnkiln.driver import engines
 from nnkiln.driver.options import Options
 from nnkiln.driver.self_test_vectors import as_sample
 from nnkiln.ir.types import Array
+from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.seeding import Seeded, find_samples
 from nnkiln.support import progress
 from nnkiln.support.errors import NnkilnError, located, require
-from nnkiln.verification.compare import Verdict
+from nnkiln.verification.compare import Comparison, Verdict
+from nnkiln.verification.streams import Signals, StreamComparison
 
 
 class Agreement(NamedTuple):
@@ -45,6 +48,9 @@ def seeded_samples(options: Options, count: int, seed: int) -> Seeded:
     for name, number, least in (("samples", count, 1), ("seed", seed, 0)):
         is_whole = isinstance(number, int) and number >= least
         require(is_whole, f"{name} is {number!r}", f"give a whole number, {least} at least")
+    if options.stream is not None:
+        signals = Signals(options)
+        options = signals.offline([signals.seeded_length()])
     with progress.stage("choosing samples"):
         return find_samples(options.load(), range(seed, seed + count), may_mix=True)
 
@@ -56,12 +62,29 @@ def given_samples(options: Options, inputs: object) -> list[dict[str, Array]]:
         raise NnkilnError(
             "inputs holds no samples", "give a dict of arrays, or a list of such dicts"
         )
+    if options.stream is not None:
+        signals = Signals(options)
+        lengths = (signals.length_of(x if isinstance(x, Mapping) else {}) for x in samples)
+        options = signals.offline(list(lengths))
     model, arrays = options.load(), []
     names = [port.name for port in model.inputs]
     for number, sample in enumerate(samples):
         with located(f"sample {number}"):
             arrays.append(dict(zip(names, as_sample(model, sample).inputs, strict=True)))
     return arrays
+
+
+def sample_inputs(options: Options) -> Sequence[TensorInfo]:
+    """What a sample has to hold. That of a streamed model is a whole signal."""
+    inputs = engines.interpreted(options).inputs
+    return inputs if options.stream is None else Signals(options).inputs(inputs)
+
+
+def verdicts(
+    options: Options, samples: Sequence[Mapping[str, Array]], tolerance: float | None
+) -> Iterator[Verdict]:
+    kind = Comparison if options.stream is None else StreamComparison
+    return kind(options, samples, tolerance).verdicts()
 
 
 def conclude(label: str, verdicts: Sequence[Verdict], is_given: bool) -> None:

@@ -98,6 +98,7 @@ class _Builder:
                 self.timeline.length.name,
                 self.timeline.hop,
                 None if math.isinf(field) else int(field),
+                self.timeline.remainder,
             ),
         )
 

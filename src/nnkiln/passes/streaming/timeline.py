@@ -40,13 +40,14 @@ class Timeline:
         """The fewest input frames that give each time axis a whole number of frames."""
         self._first, self._last = -(-length.low // self.hop), length.bounds[1] // self.hop - 1
         expect(self._last - self._first >= _MIN_HOPS, Reason.LENGTH)
-        self._remainder = self._accepted_remainder(graph)
+        self.remainder = self._accepted_remainder(graph)
+        """The frames beyond whole hops that a length has."""
         self.sample = self.at(self._first)
         """One length that the model accepts. It gives the sizes that are the same for all."""
         self.line = cache(self._line)
 
     def at(self, hops: int) -> dict[Symbol, int]:
-        return {self.length: hops * self.hop + self._remainder}
+        return {self.length: hops * self.hop + self.remainder}
 
     def rate(self, size: Size) -> int:
         return self.line(size).rate if self.length in symbols_in(size) else 0
