@@ -3,11 +3,13 @@
 import re
 import subprocess
 
+import numpy as np
 import pytest
 from backend import harness
 from targets import emulated, networks
 
 from nnkiln.ir import ops
+from nnkiln.ir.values import elementwise
 from nnkiln.toolchain.compilers import ZIG
 
 
@@ -65,3 +67,25 @@ def test_without_dsp_instructions_the_same_file_is_plain_c():
     model, runs = networks.residual_int8(6, (4, 8))
     found = harness.executed(harness.compiled(model, "cortex-m4"), runs, harness.SANITIZED)
     assert harness.differences(found, harness.interpreted(model, runs)) == {}
+
+
+def test_the_cortex_m0_makes_wide_products_exactly_from_halves():
+    ends = [0, 1, 0x7FFF, 0x8000, 0xFFFF, 0x10000, 0x7FFF0000, 0x7FFF8000, 0x7FFFFFFF]
+    seeded = np.random.default_rng(0).integers(0, 2**31, 40)
+    numbers = np.array([*ends, *seeded, *(~x for x in (*ends, *seeded))], np.int32)
+    runs = [[numbers[:, None], numbers]]
+    functions = ("mul_high", "mul_high_word")
+    model = harness.model_of(lambda a, b: [elementwise(x, a, b) for x in functions], *runs[0])
+    program = harness.compiled(model, "cortex-m0")
+    found = harness.executed(program, runs, harness.SANITIZED)
+    assert "(int64_t)a * b" not in program.code
+    assert harness.differences(found, harness.interpreted(model, runs)) == {}
+
+
+def test_the_cortex_m0_multiplies_unsigned_bytes():
+    model, runs = networks.residual_int8(8, (16,))
+    program = harness.compiled(model, "cortex-m0")
+    runner, products = emulated.runner_for(program), [x for x in program.steps if x.macs]
+    assert {x.dtype.name for step in products for x in step.operands} == {"uint8"}
+    assert not harness.differences(emulated.results(runner, runs), harness.interpreted(model, runs))
+    assert runner.cost.instructions < 5 * sum(step.macs for step in products)

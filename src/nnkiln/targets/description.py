@@ -68,6 +68,8 @@ class Vector:
     """Best first."""
     embeds_broadcasts: bool = False
     """Whether a float multiply-add can take one operand from a scalar in memory."""
+    multiplies_and_adds: bool = True
+    """Whether one instruction adds a product of integers to a sum."""
     max_offset: int | None = None
     """How far a load reaches from its pointer, if that is little: in bytes for one lane, and in
     the elements that it loads for a vector."""
@@ -120,6 +122,8 @@ class InstructionSet:
     """The alignment of every buffer, in bytes."""
     loads_halves: bool = False
     """Whether one instruction converts a vector of float16 to float32."""
+    slow_signed_bytes: bool = False
+    """Whether loading a signed byte takes one instruction more than loading an unsigned one."""
     includes: tuple[str, ...] = ()
     prologue: tuple[str, ...] = ()
     """Paragraphs of C that follow the includes: what some compilers and systems need besides."""

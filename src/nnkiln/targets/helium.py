@@ -220,7 +220,15 @@ CORTEX_M55 = Target(
     "cortex-m55",
     InstructionSet(
         (
-            Vector(4, 8, _TYPES, _MASKS | _INTEGERS | _FLOATS, _DOTS, max_offset=127),
+            Vector(
+                4,
+                8,
+                _TYPES,
+                _MASKS | _INTEGERS | _FLOATS,
+                _DOTS,
+                multiplies_and_adds=False,
+                max_offset=127,
+            ),
             Vector(1, 8, intrinsics=_BLOCK_MOVES),
         ),
         architecture="thumbv8.1m.main",

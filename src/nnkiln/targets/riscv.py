@@ -15,7 +15,9 @@ from nnkiln.targets.description import (
 RV32IMC = Target(
     "rv32imc",
     # Of the 27 registers that code may use, the rest hold pointers and counters.
-    InstructionSet((Vector(1, 20),), architecture="riscv32", alignment=8),
+    InstructionSet(
+        (Vector(1, 20, multiplies_and_adds=False),), architecture="riscv32", alignment=8
+    ),
     Machine(
         {1: 1},
         cache_bytes=64 * 1024,

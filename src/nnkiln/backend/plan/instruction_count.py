@@ -100,6 +100,8 @@ class InstructionCount(CostModel):
         counts = {min(total, 1 << n) for n in range(_MAX_STEPS.bit_length())}
         counts |= {n for n in range(1, _MAX_STEPS) if total % n == 0}
         counts = {self._window_steps} if shape.slides else counts - {0}
+        if (reach := self.plain.vector.max_offset) and self.lanes == 1 and not shape.slides:
+            counts = {n for n in counts if n * shape.vectors <= reach + 1}  # for packed bytes
         yield from map(Unrolling, sorted(counts) or [1])
         if total in counts and outer and max(map(self._steps, outer)) <= _MAX_UNROLLED_LOOP:
             yield Unrolling(total, is_whole=True)
@@ -208,8 +210,7 @@ class InstructionCount(CostModel):
             return self.lanes
         if self.dot or not dot_operands(self.reduction):
             return self.term_cycles
-        # Vectors of integers have no multiply-add.
-        return 1 if self.lanes == 1 else 2
+        return 1 if self.plain.vector.multiplies_and_adds else 2
 
     @cached_property
     def temporaries(self) -> int:

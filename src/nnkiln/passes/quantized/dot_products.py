@@ -16,7 +16,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.ops import Recode
 from nnkiln.ir.sizes import fixed, fixed_all, upper
 from nnkiln.ir.static import known
-from nnkiln.ir.types import F32, I8, I16, I32, DType
+from nnkiln.ir.types import F32, I8, I16, I32, U8, DType
 from nnkiln.ir.values import Liftable, Value, apply, constant, lift, matmul
 from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.passes.rewriting import Rule, Uses
@@ -26,6 +26,8 @@ _MIN_ROWS = 16
 """A product with fewer rows is bound by loading its weights, so it gets the narrowest ones."""
 _MIN_LARGE_WEIGHTS = 1 << 16
 """From this many weights on, their size matters more than a little extra work to keep it down."""
+_MIN_FILTERS = 8
+"""Unsigned weights need the sums of the data, which pays only if so many filters share them."""
 
 
 class _Shifted(NamedTuple):
@@ -102,19 +104,28 @@ def fit_products(target: Target, options: CodeOptions = DEFAULT) -> Rule:
             options.price_of_flash(target) > 0 and len(uses.readers[uses.original.args[-1]]) > 1
         )
         dot = _best_dot(value, data.source, narrow, target, options, is_shared)
-        x, offset = data.recoded(dot.data if dot else data.source.dtype)
+        dtype = dot.data if dot else data.source.dtype
+        if target.isa.slow_signed_bytes:
+            dtype = U8 if dtype == I8 and not _has_few_rows(value) else dtype
+            if narrow.dtype == I8 and not is_grouped and fixed(w.shape[-1]) >= _MIN_FILTERS:
+                narrow = (narrow.astype(I32) + 128).astype(U8)
+                centres = lift(-128, I32) if centres is None else centres - 128
+        x, offset = data.recoded(dtype)
         op, narrow = replace(value.op, dtype=I32), narrow.astype(dot.weights) if dot else narrow
         sums = apply(op, x, narrow)
         if dot and dot.needs_headroom and _has_headroom(sums):
             sums = apply(replace(op, has_headroom=True), x, narrow)
-        correction = tensor.reduce("add", w.astype(I32), axes, keep=True) * offset
+        if dot and not dot.takes_remainder:
+            sums = _deepened(sums, dot.depth)
         if centres is not None:
-            correction = correction + _sums_of_data(value, x) * centres
-        return (
-            _deepened(sums, dot.depth) if dot and not dot.takes_remainder else sums
-        ) + correction
+            sums = sums + _sums_of_data(value, x) * centres
+        return sums + tensor.reduce("add", w.astype(I32), axes, keep=True) * offset
 
     return fit_products
+
+
+def _has_few_rows(product: Value) -> bool:
+    return product.type.max_size < _MIN_ROWS * upper(product.shape[-1])
 
 
 def _has_headroom(product: Value) -> bool:
@@ -175,7 +186,6 @@ def _best_dot(
 ) -> Dot | None:
     if isinstance(product.op, ops.Conv) and product.op.groups > 1 and fixed(w.shape[-2]) % 4:
         return None
-    has_few_rows = product.type.max_size < _MIN_ROWS * upper(product.shape[-1])
     is_small = max(map(abs, range_of(w))) <= SMALL_WEIGHT
     usable = [
         dot
@@ -183,7 +193,7 @@ def _best_dot(
         if _can_recode(source, dot.data) and w.dtype.itemsize <= dot.weights.itemsize
         if is_small or not dot.needs_small_weights
     ]
-    if has_few_rows and not is_shared:
+    if _has_few_rows(product) and not is_shared:
         return min(usable, key=lambda dot: (dot.weights.itemsize, dot.data.itemsize), default=None)
     narrowest = min(usable, key=lambda dot: dot.weights.itemsize, default=None)
     # Weights that are widened ahead of time save an instruction for each load, at twice the size.
