@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/digits
 
-.PHONY: demo test lint compilers firmware large clean
+.PHONY: demo test lint compilers workflows firmware large clean
 
 demo: $(VENV)/.installed
 	$(BIN)/nnkiln compile examples/digits/digits.onnx -o $(DEMO) --name digits --embed
@@ -25,6 +25,13 @@ lint: $(VENV)/.installed-dev
 # Old and new C compilers at every level of optimisation. ONLY="--share gcc-10" runs a part.
 compilers: $(VENV)/.installed-dev
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python tools/check_compilers.py $(ONLY)
+
+# The hosted CI's workflow, with actionlint from conda-forge.
+workflows: build/actionlint
+	build/actionlint/bin/actionlint .github/workflows/*.yml
+
+build/actionlint:
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge actionlint
 
 # Each microcontroller in QEMU, by gcc and by clang at every level of optimisation.
 firmware: $(VENV)/.installed-dev

@@ -22,7 +22,6 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, I8
 from nnkiln.ir.values import apply, constant, elementwise
 
-pytestmark = pytest.mark.xdist_group("wine")
 BUILDERS = pytest.mark.parametrize(
     "builder", [windows.mingw, windows.clang_cl, windows.without_extensions]
 )

@@ -56,7 +56,7 @@ def clang_cl(folder, sources, *flags):
         programs=["clang", "lld-link"],
         missing=["install libwine-dev"] * (not WINE_HEADERS.is_dir()),
     )
-    (folder / "start.c").write_text("int _fltused;\n")
+    (folder / "start.c").write_text("__declspec(selectany) int _fltused = 0;\n")
     headers = (f"/imsvc{WINE_HEADERS / x}" for x in ("msvcrt", "windows"))
     options = ("/O2", "/W4", "/WX", "/GS-", "/Zl", "/D_UCRT", "/I.", *headers, *flags)
     libraries = (WINE_LIBRARIES / f"lib{x}.a" for x in ("ucrtbase", "kernel32", "ntdll"))

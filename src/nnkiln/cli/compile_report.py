@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from nnkiln.backend.package.unit import Unit
 from nnkiln.cli.feedback import printable
 from nnkiln.cli.report import stream_in_words
 from nnkiln.toolchain.commands import Commands
+from nnkiln.toolchain.conventions import command_line
 from nnkiln.toolchain.firmware import measured_flash
 
 _MAX_LISTED = 20
@@ -39,11 +39,11 @@ def _lines(bundle: Bundle, written: Sequence[Path], library: str | None) -> Iter
 
 def _for_rust(bundle: Bundle, folder: Path) -> Iterator[str]:
     yield "add it to your crate with:"
-    yield f"  {shlex.join(('cargo', 'add', f'--path={folder}'))}"
+    yield f"  {command_line(('cargo', 'add', f'--path={folder}'))}"
     if bundle.vectors:
         yield "test it with:"
         manifest = folder / bundle.names["cargo"]
-        yield f"  {shlex.join(('cargo', 'test', f'--manifest-path={manifest}'))}"
+        yield f"  {command_line(('cargo', 'test', f'--manifest-path={manifest}'))}"
 
 
 def _for_c(commands: Commands, library: str | None) -> Iterator[str]:
@@ -53,8 +53,9 @@ def _for_c(commands: Commands, library: str | None) -> Iterator[str]:
     elif not library:
         yield "build it with:"
         yield f"  {commands.object()}"
-    linked = commands.library_file(library) if library else commands.object_file
-    yield f"link your program with: {shlex.join((str(linked), *commands.link_flags))}"
+    linked = commands.library_files(library)[-1] if library else commands.object_file
+    besides = (*commands.weights_object * (not library), *commands.link_flags)
+    yield f"link your program with: {command_line((str(linked), *besides))}"
     if bundle.unit.program.target.toolchain.gcc and commands.can_build and not library:
         yield f"as in: {commands.firmware()}"
     if bundle.vectors and commands.has_system:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -47,7 +48,8 @@ def top(
 ) -> None:
     """Compile a neural network (ONNX, TFLite, Caffe or GNAM) ahead of time to dependency-free C."""
     if cmake_dir:
-        feedback.answer(Path(nnkiln.__file__).with_name("cmake").as_posix())
+        # CMake reads UTF-8, also on Windows, where a pipe would get the code page.
+        typer.echo(os.fsencode(Path(nnkiln.__file__).with_name("cmake").as_posix()))
         raise typer.Exit
     if version or not context.invoked_subcommand:
         feedback.answer(f"nnkiln {nnkiln.__version__}" if version else context.get_help())

@@ -12,11 +12,13 @@ from pathlib import Path
 
 from nnkiln import targets
 from nnkiln.backend.package import recognition
-from nnkiln.backend.package.bundle import Bundle, library_name
+from nnkiln.backend.package.bundle import Bundle
 from nnkiln.backend.package.parts import FOR_CMAKE_OPTION, Part, Parts, every_name
 from nnkiln.driver import dumps
 from nnkiln.driver.options import Options
 from nnkiln.support import files
+from nnkiln.toolchain.commands import conventions_for
+from nnkiln.toolchain.conventions import every_library_file
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Destination:
     @property
     def outputs(self) -> dict[str, files.Recognizer]:
         """The name of each file to write, with a test for whether an existing one is ours."""
-        chosen = self.options
+        chosen, target = self.options, targets.find(self.options.target)
         parts = Parts(
             chosen.name,
             chosen.lang,
@@ -37,9 +39,13 @@ class Destination:
             self.has_weights_file,
             bool(chosen.self_test),
             chosen.cmake,
-            targets.find(chosen.target).is_microcontroller,
+            target.is_microcontroller,
         )
-        return self._files(parts.names.items()) | self._libraries(filter(None, [chosen.library]))
+        found = self._files(parts.names.items())
+        if chosen.library:
+            how = conventions_for(target, chosen.is_cpp)
+            found |= self._libraries(how.library_files(chosen.name, chosen.library))
+        return found
 
     def check(self) -> None:
         files.check_folder(self.folder, self.outputs, self.options.force)
@@ -49,7 +55,7 @@ class Destination:
         options = self.options
         # A user gets both kinds of library by compiling twice, so keep one of unchanged code.
         keeps_library = options.library and self._is_unchanged(stage, bundle.names["code"])
-        possible = {} if keeps_library else self._libraries(("shared", "static"))
+        possible = {} if keeps_library else self._libraries(every_library_file(options.name))
         possible |= self._files(every_name(options.name))
         others = {name: possible[name] for name in possible.keys() - self.outputs.keys()}
         kept = _still_fitting(self.folder, bundle)
@@ -65,9 +71,9 @@ class Destination:
         stem = self.options.name
         return {name: recognition.recognizer(part, stem) for part, name in names}
 
-    def _libraries(self, kinds: Iterable[str]) -> dict[str, files.Recognizer]:
+    def _libraries(self, names: Iterable[str]) -> dict[str, files.Recognizer]:
         is_ours = partial(recognition.is_library, stem=self.options.name)
-        return {library_name(self.options.name, kind): is_ours for kind in kinds}
+        return dict.fromkeys(names, is_ours)
 
 
 def _still_fitting(folder: Path, bundle: Bundle) -> set[Path]:

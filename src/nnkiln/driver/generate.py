@@ -18,6 +18,7 @@ from nnkiln.driver.self_test_vectors import make_vectors
 from nnkiln.support import files
 from nnkiln.support.errors import located, require
 from nnkiln.toolchain.commands import Commands
+from nnkiln.toolchain.compilers import working_in
 
 
 @files.mapping()
@@ -60,7 +61,7 @@ def deliver(bundle: Bundle, destination: Destination) -> list[Path]:
         bundle.write(stage)
         files.check_unchanged()
         if kind := destination.options.library:
-            _build_library(Commands(bundle, stage), kind)
+            _build_library(bundle, stage, kind)
         destination.check()  # again, since much time may have passed
         stale = destination.stale_files(bundle, stage)
     files.remove(stale)
@@ -70,13 +71,16 @@ def deliver(bundle: Bundle, destination: Destination) -> list[Path]:
     return [destination.folder / name for name in destination.outputs]
 
 
-def _build_library(commands: Commands, kind: str) -> None:
-    target = f"the target '{commands.bundle.unit.program.target.name}'"
+def _build_library(bundle: Bundle, stage: Path, kind: str) -> None:
+    (folder, place), sources = working_in(stage), set(stage.iterdir())
+    commands = Commands(bundle, place)
+    target = f"the target '{bundle.unit.program.target.name}'"
     require(commands.can_build, f"nnkiln cannot build C++ for {target}", "use --lang c")
     is_possible = kind == "static" or commands.has_system
     require(is_possible, f"{target} has no shared libraries", "use --library static")
     for invocation in commands.library(kind):
-        invocation.run()
-    commands.object_file.unlink(missing_ok=True)
-    is_built = commands.library_file(kind).is_file()
-    require(is_built, "the compiler wrote no library", "check CC, CXX and AR")
+        invocation.run(folder=folder)
+    built = {stage / path.name for path in commands.library_files(kind)}
+    require(all(map(Path.is_file, built)), "the compiler wrote no library", "check CC, CXX and AR")
+    for by_product in set(stage.iterdir()) - sources - built:
+        by_product.unlink()

@@ -17,12 +17,12 @@ from nnkiln.formats.nnmp import params
 from nnkiln.ir.types import Array
 from nnkiln.runtime import bridge, memory
 from nnkiln.support.errors import NnkilnError, require
-from nnkiln.toolchain.compilers import build_library, processors
+from nnkiln.toolchain.compilers import SHARED_SUFFIX, build_library, processors
 
 if TYPE_CHECKING:
     from nnkiln.backend.emit import Program
 
-_LIBRARY, _DIGEST, _WARNINGS = "net.so", "net.so.sha256", "warnings.json"
+_LIBRARY, _DIGEST, _WARNINGS = f"net{SHARED_SUFFIX}", "net.sha256", "warnings.json"
 
 
 @dataclass(frozen=True)

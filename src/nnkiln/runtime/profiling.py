@@ -17,7 +17,7 @@ from nnkiln.ir.types import Array
 from nnkiln.runtime.inputs import TensorInfo
 from nnkiln.runtime.runner import Runner
 from nnkiln.targets import Target
-from nnkiln.toolchain.compilers import build_library
+from nnkiln.toolchain.compilers import SHARED_SUFFIX, build_library
 
 _WARM_UP_RUNS, _MIN_RUNS = 2, 10
 _CHAINS = 12
@@ -61,9 +61,9 @@ def peak_macs(target: Target) -> float:
     """Float multiply-adds a second on one core, in the target's widest registers."""
     rounds = 1_000_000
     source = template("peak.c.j2", __package__).render(target=target, chains=_CHAINS)
-    with tempfile.TemporaryDirectory() as name:
-        file, library = Path(name, "peak.c"), Path(name, "peak.so")
-        file.write_text(source)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
+        file, library = Path(name, "peak.c"), Path(name, f"peak{SHARED_SUFFIX}")
+        file.write_text(source, "ascii")
         build_library([file], library)
         spin = partial(ctypes.CDLL(str(library)).spin, rounds)
     return rounds * _CHAINS * target.lanes / min(timeit.repeat(spin, number=1, repeat=30))

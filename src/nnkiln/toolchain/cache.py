@@ -3,6 +3,9 @@
 Processes share it without locks. A folder is filled under a private name and then renamed; if two
 build the same thing, one rename fails and nothing is lost. An entry that cannot be opened, because
 it is damaged or was just evicted, is built again.
+
+Windows cannot rename or remove a folder while a process has a file of it open. So an entry is
+renamed before it is removed: one that is in use then stays whole.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ import os
 import shutil
 import tempfile
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +24,7 @@ import platformdirs
 
 from nnkiln.support.errors import NnkilnError, require, warn
 from nnkiln.support.files import attempting
+from nnkiln.toolchain.conventions import host_system
 
 T = TypeVar("T")
 
@@ -56,18 +61,16 @@ def find(key: str, open: Callable[[Path], T]) -> T | None:
 def add(key: str, build: Callable[[Path], None], open: Callable[[Path], T]) -> T:
     """Have `build` fill the entry of `key`, in place of any that is there, and `open` it."""
     entry, max_bytes = _entry(key), limit()
-    shutil.rmtree(entry, ignore_errors=True)
+    _remove(entry)
     hint = "free some space, or set NNKILN_CACHE_DIR to another folder"
     with attempting(f"build the model in {entry.parent}", hint), _staging_folder() as name:
         build(Path(name))
-        opened = open(Path(name))
         if 0 < max_bytes < (size := _bytes_in(Path(name))):
             warn(
                 f"the build takes {(size >> 20) + 1} MB, which is too much for the cache, so it "
                 "will be made again each time; set NNKILN_CACHE_MB higher to keep it"
             )
-        with suppress(OSError):
-            Path(name).rename(entry)
+        opened = _publish(Path(name), entry, open)
     _evict(max_bytes)
     return opened
 
@@ -85,13 +88,37 @@ def entries() -> list[Entry]:
 
 
 def clear() -> list[Entry]:
-    """Remove every entry, and return them. Builds in progress are left alone."""
-    removed = entries()
-    for entry in removed:
-        with attempting(f"remove {entry.path}"), suppress(FileNotFoundError):
-            shutil.rmtree(entry.path)
+    """Remove every entry, and return them. Builds in progress or, on Windows, in use stay."""
+    removed = [entry for entry in entries() if _remove(entry.path)]
     _evict(0)
+    if host_system() != "windows" and (left := entries()):
+        raise NnkilnError(f"cannot remove {left[0].path}", "check that you may write to its folder")
     return removed
+
+
+def _publish(built: Path, entry: Path, open: Callable[[Path], T]) -> T:
+    """Opens the build, and moves it to `entry` unless another process was there first."""
+    if host_system() == "windows":
+        with suppress(OSError):
+            built.rename(entry)
+        if not built.exists():
+            return open(entry)
+        return find(entry.stem, open) or open(built)
+    # Opened first, it cannot be evicted in between.
+    opened = open(built)
+    with suppress(OSError):
+        built.rename(entry)
+    return opened
+
+
+def _remove(entry: Path) -> bool:
+    """False if it is in use on Windows, or already gone."""
+    try:
+        doomed = entry.rename(entry.with_name(f"{uuid.uuid4().hex}{_UNFINISHED}"))
+    except OSError:
+        return False
+    shutil.rmtree(doomed, ignore_errors=True)
+    return True
 
 
 def _entry(key: str) -> Path:
@@ -129,4 +156,4 @@ def _evict(max_bytes: int) -> None:
         if kept_bytes + entry.bytes <= max_bytes and kept < _MAX_ENTRIES:
             kept_bytes, kept = kept_bytes + entry.bytes, kept + 1
         else:
-            shutil.rmtree(entry.path, ignore_errors=True)
+            _remove(entry.path)

@@ -18,10 +18,12 @@ from typing import TypeAlias
 from nnkiln.support import progress
 from nnkiln.support.errors import NnkilnError
 from nnkiln.support.files import attempting
+from nnkiln.toolchain.conventions import Conventions, command_line, host_system
 
 Command: TypeAlias = tuple[str, ...]
 
 ZIG = (sys.executable, "-m", "ziglang")
+SHARED_SUFFIX = Conventions(host_system()).shared_suffix
 LIKE_GCC = ("-fno-unwind-tables", "-fshort-enums", "-fno-sanitize=undefined")
 """Without these, zig's objects for a microcontroller do not link cleanly with gcc's."""
 
@@ -33,6 +35,8 @@ class Tool:
     names: tuple[str, ...]
     """Its usual program names. The first is also zig's subcommand for it."""
     zig_flags: Command = ()
+    on_windows: tuple[str, ...] = ()
+    """Its names among Microsoft's tools, which are tried last."""
     is_cross: bool = False
     """Whether it is for another kind of processor, and so has to be zig's."""
 
@@ -41,28 +45,35 @@ class Tool:
         if self.is_cross:
             return (*ZIG, self.names[0])
         if chosen := os.environ.get(self.variable, "").strip():
+            # To `shlex`, a backslash would be an escape.
+            chosen = chosen.replace("\\", "/") if host_system() == "windows" else chosen
             try:
                 return (chosen,) if shutil.which(chosen) else tuple(shlex.split(chosen))
             except ValueError as error:
                 message = f"{self.variable} is not a command: {error}"
                 raise NnkilnError(message, self._hint) from error
-        for name in filter(shutil.which, self.names):
+        for name in filter(_is_installed, self.names):
             return (name,)
-        has_zig = importlib.util.find_spec("ziglang")
-        return (*ZIG, self.names[0], *self.zig_flags) if has_zig else None
+        if importlib.util.find_spec("ziglang"):
+            return (*ZIG, self.names[0], *self.zig_flags)
+        last = self.on_windows if host_system() == "windows" else ()
+        return next(((name,) for name in last if shutil.which(name)), None)
 
-    def run(self, command: Command, *arguments: str) -> str:
-        """Run it, and return what it prints."""
-        with self.started(command, *arguments) as wait:
+    def run(self, command: Command, *arguments: str, folder: Path | None = None) -> str:
+        """Run it, in `folder` if that is given, and return what it prints."""
+        with self.started(command, *arguments, folder=folder) as wait:
             return wait()
 
     @contextmanager
-    def started(self, command: Command, *arguments: str) -> Iterator[Callable[[], str]]:
+    def started(
+        self, command: Command, *arguments: str, folder: Path | None = None
+    ) -> Iterator[Callable[[], str]]:
         """Gives a function that waits for the tool's output. Leaving the block ends the tool."""
-        name = f"the {self.title} `{shlex.join(command)}`"
+        name = f"the {self.title} `{command_line(command)}`"
         with attempting(f"run {name}", self._hint):
             process = subprocess.Popen(
                 (*command, *arguments),
+                cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -90,10 +101,22 @@ class Tool:
         return f"set {self.variable} to a working {self.title}, or unset it to let nnkiln find one"
 
 
+def _is_installed(name: str) -> bool:
+    """macOS has stubs in /usr/bin, which only offer to install its developer tools."""
+    path = shutil.which(name)
+    is_stub = path and host_system() == "macos" and path.startswith("/usr/bin/")
+    if is_stub and shutil.which("xcode-select"):
+        return subprocess.run(("xcode-select", "-p"), capture_output=True).returncode == 0
+    return bool(path)
+
+
 # zig defaults to -march=native. Only the generated code's attributes may enable instructions.
-C_COMPILER = Tool("C compiler", "CC", ("cc", "gcc", "clang"), ("-mcpu=baseline",))
-CPP_COMPILER = Tool("C++ compiler", "CXX", ("c++", "g++", "clang++"), ("-mcpu=baseline",))
-ARCHIVER = Tool("archiver", "AR", ("ar",))
+_BASELINE, _MICROSOFTS = ("-mcpu=baseline",), ("clang-cl", "cl")
+C_COMPILER = Tool("C compiler", "CC", ("cc", "gcc", "clang"), _BASELINE, _MICROSOFTS)
+CPP_COMPILER = Tool("C++ compiler", "CXX", ("c++", "g++", "clang++"), _BASELINE, _MICROSOFTS)
+ARCHIVER = Tool("archiver", "AR", ("ar", "llvm-ar"))
+LIBRARIAN = Tool("archiver", "AR", ("lib", "llvm-lib"))
+"""The archiver that goes with a compiler like MSVC."""
 
 
 @dataclass(frozen=True)
@@ -103,10 +126,19 @@ class Invocation:
     arguments: Command = ()
 
     def __str__(self) -> str:
-        return shlex.join((*self.command, *self.arguments))
+        return command_line((*self.command, *self.arguments))
 
-    def run(self, *more: str) -> str:
-        return self.tool.run(self.command, *self.arguments, *more)
+    def run(self, *more: str, folder: Path | None = None) -> str:
+        return self.tool.run(self.command, *self.arguments, *more, folder=folder)
+
+
+def working_in(folder: Path) -> tuple[Path | None, Path]:
+    """Where a tool runs if its files are in `folder`, and the path of `folder` from there.
+
+    Many tools of Windows cannot take a path with letters outside its code page. Elsewhere they run
+    in the user's folder, so that a relative path in `CC` keeps its meaning.
+    """
+    return (folder, Path()) if host_system() == "windows" else (None, folder)
 
 
 def find_compiler() -> Invocation:
@@ -121,7 +153,8 @@ def find_compiler() -> Invocation:
 
 @cache
 def version_of(compiler: Invocation) -> str:
-    return compiler.run("--version")
+    """Microsoft's compiler has no option for this, and prints its version when given nothing."""
+    return compiler.run(*["--version"] * (Path(compiler.command[0]).stem.lower() != "cl"))
 
 
 def processors() -> int:
@@ -132,17 +165,21 @@ def processors() -> int:
 def build_library(
     sources: Sequence[Path], library: Path, meanwhile: Callable[[], object] = lambda: None
 ) -> None:
-    """Compiles the sources side by side, while this thread calls `meanwhile`."""
-    compiler, flags = find_compiler(), ("-O2", "-fPIC", "-pthread")
-    objects = [source.with_suffix(".o") for source in sources]
+    """Compiles the sources, which are beside `library`, at once while this calls `meanwhile`."""
+    compiler, (folder, place) = find_compiler(), working_in(library.parent)
+    how = Conventions.of(compiler.command)
+    flags = (*how.position_independent, *["-pthread"] * (how.system != "windows"))
+    objects = [place / f"{source.stem}{how.object_suffix}" for source in sources]
     with ExitStack() as running:
-        steps = (
-            (*flags, "-c", str(x), "-o", str(y)) for x, y in zip(sources, objects, strict=True)
-        )
-        waits = [running.enter_context(C_COMPILER.started(compiler.command, *x)) for x in steps]
+        pairs = zip(sources, objects, strict=True)
+        steps = (how.compiling(str(place / x.name), str(y), *flags) for x, y in pairs)
+        started = (C_COMPILER.started(compiler.command, *step, folder=folder) for step in steps)
+        waits = list(map(running.enter_context, started))
         meanwhile()
         for wait in waits:
             wait()
-    compiler.run(*flags, "-shared", "-o", str(library), *map(str, objects), "-lm")
-    for path in objects:
-        path.unlink(missing_ok=True)
+    inputs = (*map(str, objects), *how.system_libraries(has_threads=True))
+    compiler.run(*how.linking_shared(inputs, str(place / library.name)), folder=folder)
+    by_products = (library.with_suffix(suffix) for suffix in (".exp", ".lib", ".pdb"))
+    for path in (*objects, *by_products):
+        library.with_name(path.name).unlink(missing_ok=True)

@@ -17,10 +17,6 @@ from nnkiln.backend.package.unit import Unit
 from nnkiln.formats.nnmp import params
 
 
-def library_name(stem: str, kind: str) -> str:
-    return f"lib{stem}.{'so' if kind == 'shared' else 'a'}"
-
-
 @dataclass(frozen=True)
 class Bundle:
     unit: Unit

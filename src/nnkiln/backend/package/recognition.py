@@ -18,7 +18,7 @@ from nnkiln.formats import coff
 from nnkiln.formats.nnmp import params
 from nnkiln.support import files
 
-_ARCHIVE, _ELF, _MACH_O = b"!<arch>\n", b"\x7fELF", b"\xcf\xfa\xed\xfe"
+_ARCHIVE, _ELF, _MACH_O, _PE = b"!<arch>\n", b"\x7fELF", b"\xcf\xfa\xed\xfe", b"MZ"
 _LINKER_SYMBOL = re.compile(rb"_(init|fini|edata|end)|__\w+")
 
 
@@ -44,14 +44,17 @@ def unsealed_cmake_lists(parts: Parts, threads: int) -> str:
 
 def is_library(path: Path, stem: str) -> bool:
     """Whether the library holds only the model's code. A user's may hold their own as well."""
-    if not files.head(path).startswith((_ARCHIVE, _ELF, _MACH_O)):
+    if not files.head(path).startswith((_ARCHIVE, _ELF, _MACH_O, _PE)):
         return False
     data, prefix = path.read_bytes(), os.fsencode(stem)
     if not all(prefix + function in data for function in (b"_restore_state", b"_status_text")):
         return False
     try:
+        if data.startswith(_ARCHIVE) and path.name == f"{stem}.lib":
+            return prefix + b".dll\0" in data  # an import library, which holds no code
         if data.startswith(_ARCHIVE):
-            return sum(not _is_index(name) for name in _archive_members(data)) == 1
+            objects = sum(not _is_index(name) for name in _archive_members(data))
+            return objects == 1 + (b".weights" in data and path.suffix == ".lib")
         if data.startswith(_ELF):
             ours = re.compile(rb"%s_\w+|_ZNK?\d+%s7NNModel\w+" % (prefix, prefix))
             names = _exported_symbols(data)

@@ -51,6 +51,7 @@ enum { ONE_ARGUMENT = 0x8, EQUAL = 2, CONTIGUOUS_AND_ALIGNED = 0x101 };
     X(Object *, PyObject_CallFunctionObjArgs, (Object *, ...)) \
     X(Object *, PyObject_CallNoArgs, (Object *)) \
     X(int, PyObject_RichCompareBool, (Object *, Object *, int)) \
+    X(unsigned long, PyThread_get_thread_ident, (void)) \
     X(Object *, PyTuple_GetItem, (Object *, intptr_t)) \
     X(Object *, PyTuple_New, (intptr_t)) \
     X(int, PyTuple_SetItem, (Object *, intptr_t, Object *)) \
@@ -113,6 +114,10 @@ static int bridge_handle_signals(void)
     PyGILState_Release(state);
     return failed;
 }
+
+#ifdef NET_STEP_HOOKS
+static unsigned long bridge_thread(void) { return PyThread_get_thread_ident(); }
+#endif
 
 /* Releases the runner's lock, and keeps pending the exception that a signal handler raised. */
 static Object *bridge_reraise(Object *context)
@@ -179,7 +184,7 @@ static Object *bridge_call(Object *context, Object *inputs)
 }
 
 /* Makes `bridge_call` a Python function bound to a context. `look_up` resolves CPython's symbols. */
-Object *bridge_function(void *(*look_up)(const char *name), Object *context)
+NET_API Object *bridge_function(void *(*look_up)(const char *name), Object *context)
 {
     static Method method = {"call", bridge_call, ONE_ARGUMENT, NULL};
 #define LOOK_UP(result, name, parameters) name = (result(*) parameters)look_up(#name);
