@@ -1,8 +1,5 @@
 """One source and one parameter file, for x86-64 and AArch64."""
 
-import dataclasses
-import itertools
-
 import numpy as np
 import pytest
 from backend import harness
@@ -139,13 +136,9 @@ def test_sharing_does_not_depend_on_the_values_of_the_weights():
     assert twins(trained) == twins(lambda random, shape: np.ones(shape))
 
 
-def test_a_layout_is_shared_only_where_it_costs_little():
-    shared = targets.find("desktop").variants[0][0]
-    own = dataclasses.replace(shared, machine=targets.find("avx512-vnni").machine)
-    costs = []
-    for rows, columns in itertools.product((1, 7, 50), (17, 40, 256)):
-        w = constant(np.ones((64, columns), F32))
-        model = harness.model_of(lambda x, w=w: [x @ w], (F32, (rows, 64)))
-        (a,), (b,) = (harness.compiled(model, x).schedules[0].kernels for x in (shared, own))
-        costs.append(a.nests[0].tiling.cycles / b.nests[0].tiling.cycles)
-    assert max(costs) <= 1.05
+@pytest.mark.parametrize(("rows", "columns", "is_shared"), [(1, 512, True), (4, 128, False)])
+def test_a_layout_is_shared_only_where_it_costs_little(rows, columns, is_shared):
+    """One row waits for its weights anyway. Four rows fill AVX2's registers with 24 columns."""
+    w = constant(trained(np.random.default_rng(0), (384, columns)).astype(F32))
+    model = harness.model_of(lambda x: [x @ w], (F32, (rows, 384)))
+    assert (len(harness.with_variants(model, "desktop").blocks) == 1) == is_shared

@@ -32,12 +32,12 @@ from nnkiln.ir import ops, sizes
 from nnkiln.ir.elements import extent, lookups
 from nnkiln.ir.sizes import Size, Symbol, lower, upper
 from nnkiln.ir.types import BOOL, F32, I32
-from nnkiln.targets import Dot, Target, Vector
+from nnkiln.targets import Dot, Machine, Target, Vector
 
 _MAX_VECTORS, _MAX_HORIZONTAL_VECTORS = 8, 4
 _MAX_STREAMS = 4
 """How many runs of memory a processor fetches ahead at once."""
-_MAX_COST_OF_COMMON_PANELS = 1.05
+_MAX_COST_OF_SHARING = 1.05
 _MAX_POINTERS = 7
 """The most rows of a tile in which each row needs a register for its address."""
 
@@ -60,8 +60,16 @@ def choose_tiling(
     best = cheapest(plains, target, repeats, samples, surcharge=surcharge)
     if columns := target.machine.common_panel:
         in_common = _in_common_panels(best, plains, target, repeats, samples, columns)
-        return in_common if in_common.cycles <= _MAX_COST_OF_COMMON_PANELS * best.cycles else best
+        if _time(in_common, target.machine) <= _MAX_COST_OF_SHARING * _time(best, target.machine):
+            return in_common
     return best
+
+
+def _time(tiling: Tiling, machine: Machine) -> float:
+    """Its cycles, with the wait for its weights, which hides much of a worse tile's cost."""
+    weights = (load for load in tiling.nest.reduction_loads if can_pack(load, tiling.nest))
+    bandwidth = machine.memory_bandwidth if tiling.streamed else machine.cache_bandwidth
+    return machine.side_by_side(tiling.cycles, sum(x.buffer.bytes for x in weights) / bandwidth)
 
 
 def _in_common_panels(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -68,10 +68,10 @@ class Packing:
         return _count(self.outer) * math.prod(self.padded_inner) * columns
 
     @property
-    def layout(self) -> Packing:
-        """Equal for packings that give the same bytes, although they are for other vectors."""
+    def layout(self) -> tuple[int, ...]:
+        """Equal for packings that may give the same bytes, although they are for other tiles."""
         columns = round_up(self.columns[0], self.lanes * self.interleaved)
-        return replace(self, panel=min(self.panel, columns), lanes=columns)
+        return _count(self.outer), columns, min(self.panel, columns), self.depth, self.interleaved
 
     def pack(self, data: Array, start: int) -> Array:
         flat = np.ascontiguousarray(data).reshape(-1)[start:]
@@ -210,7 +210,8 @@ class Weights:
         if key not in self._own:
             type = source.infer()
             size = (packing.size if packing else type.max_size) * type.dtype.itemsize
-            block, layout = Block(self.size, size, contents), (type, packing and packing.layout)
+            block = Block(self.size, size, contents)
+            layout = (type.dtype, size, packing and packing.layout)
             if twin := self._claim_twin(block, layout):
                 block = twin
             else:
