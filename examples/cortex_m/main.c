@@ -2,7 +2,7 @@
 #include "board.h"
 #include "digits.h"
 
-static _Alignas(DIGITS_ALIGN) unsigned char arena[DIGITS_ARENA_BYTES];
+DIGITS_STATIC_ARENA(arena);
 
 static const float pixels[DIGITS_INPUT0_ELEMENTS] = {
     0, 0, 0,  6,  14, 4,  0,  0,

@@ -5,7 +5,7 @@
 
 enum { SIDE = 8, DRAWN = 3 };
 
-static _Alignas(DIGITS_ALIGN) unsigned char arena[DIGITS_ARENA_BYTES];
+DIGITS_STATIC_ARENA(arena);
 
 static int read_sample(FILE *file, int *label, float *pixels)
 {
