@@ -26,6 +26,7 @@ _TYPES = {
     "u32xN": "uint32x4_t",
     "boolxN": "mve_pred16_t",
 }
+_AS_BYTE = "vandq_u32((u32xN)positions, vdupq_n_u32(255))"
 _FIRST = "boolxN_first(n)"
 
 _MASKS = {
@@ -70,6 +71,9 @@ _INTEGERS = {
     "i32xN_load_i16": "vldrhq_s32(p)",
     "i32xN_load_u16": "(i32xN)vldrhq_u32(p)",
     "i32xN_load_first": f"vldrwq_z_s32(p, {_FIRST})",
+    "i32xN_look_up_i8": f"vldrbq_gather_offset_s32(table, {_AS_BYTE})",
+    "i32xN_look_up_u8": f"(i32xN)vldrbq_gather_offset_u32(table, {_AS_BYTE})",
+    "i32xN_look_up_i32": f"vldrwq_gather_shifted_offset_s32(table, {_AS_BYTE})",
     "i32xN_load_i8_first": f"vldrbq_z_s32(p, {_FIRST})",
     "i32xN_load_u8_first": f"(i32xN)vldrbq_z_u32(p, {_FIRST})",
     "i32xN_load_i16_first": f"vldrhq_z_s32(p, {_FIRST})",

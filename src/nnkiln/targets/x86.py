@@ -185,6 +185,13 @@ _AVX512 = {
     "f32xN_swap": "MM_permutexvar_ps(i32xN_xor(i32xN_iota(), i32xN_splat(distance)), a)",
     "f32xN_head": "MM_cvtss_f32(a)",
     "f32xN_permute": "MM_permutexvar_ps(positions, a)",
+    # One permutation picks from 32 entries, and each higher bit then chooses between two halves.
+    "i32xN_look_up_i32": """i32xN part[8];
+        NK_UNROLL
+        for (int at = 0; at < 8; at++) part[at] = MM_permutex2var_epi32(i32xN_load(table + 32 * at), positions, i32xN_load(table + 32 * at + 16));
+        NK_UNROLL
+        for (int at = 0; at < 7; at++) part[at] = i32xN_select(MM_test_epi32_mask(positions, i32xN_splat(at < 4 ? 32 : at < 6 ? 64 : 128)), part[(2 * at + 1) & 7], part[2 * at & 7]);
+        return part[6];""",
     "f32xN_load_quads": """f32xN a = MM_broadcast_f32x4(_mm_loadu_ps(p));
         if (n > 1) a = MM_insertf32x4(a, _mm_loadu_ps(p + stride), 1);
         if (n > 2) a = MM_insertf32x4(a, _mm_loadu_ps(p + 2 * stride), 2);

@@ -17,12 +17,15 @@ from targets import emulated
 import nnkiln
 from nnkiln import targets
 from nnkiln.analysis.floats import float_layers
+from nnkiln.backend.plan.fusion import fuse
 from nnkiln.driver import pipeline
 from nnkiln.ir import ops
 from nnkiln.ir.types import I8, I32, I64
 from nnkiln.passes.integer.requantize import in_integers
+from nnkiln.passes.options import CodeOptions
 
 SEEDS = range(int(os.environ.get("NNKILN_TESTS_EXPRESSIONS", "60")))
+M0, FOR_SPEED = targets.find("cortex-m0"), CodeOptions(optimize="speed")
 NEAR_TIE = 2e-3
 RANDOM = np.random.default_rng(0)
 FEEDS = {name: RANDOM.integers(-128, 128, (1, 8, 12, 16), I8) for name in "pq"}
@@ -154,6 +157,28 @@ def test_only_vectors_compute_an_activation_in_floats(target, tables):
     model = imported(calibrated(LAYERS["hard swish"])[0])
     nodes = pipeline.optimized(model, targets.find(target)).graph.nodes
     assert sum(isinstance(node.op, ops.Gather) for node in nodes) == tables
+
+
+def test_vectors_compute_an_unrounded_activation_too():
+    model = imported(calibrated(LAYERS["mean of hard swish"])[0])
+    nodes = pipeline.optimized(model, targets.find("avx2")).graph.nodes
+    assert not any(isinstance(node.op, ops.Gather) for node in nodes)
+
+
+def test_a_table_is_part_of_an_epilogue_and_only_bytes_are_stored():
+    body = f"""{WEIGHTS} c = Conv<pads=[1,1,1,1]>(a, k, bias)
+        c8 = QuantizeLinear(c, q_scale, q_zero) d = DequantizeLinear(c8, q_scale, q_zero)
+        h = HardSwish(d)"""
+
+    def fused(rest):
+        model = imported(calibrated(f"{body} {rest}")[0])
+        graph = pipeline.optimized(model, M0, options=FOR_SPEED).graph
+        return fuse(graph), graph.outputs[0]
+
+    fusion, output = fused("r = Identity(h)")
+    assert isinstance(fusion.anchors[output][0].op, ops.Conv)
+    fusion, _ = fused("m = GlobalAveragePool(h) r = Sub(h, m)")
+    assert {x.dtype for x in fusion.stored if x.type.size > 8 and x.args} == {I8}
 
 
 def test_an_entry_near_a_tie_is_not_left_to_floats():

@@ -28,7 +28,7 @@ from nnkiln.backend.plan.weights import PANEL_START, PANEL_WIDTH
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Count, Element, Load, Number, Reduction, lookups
 from nnkiln.ir.sizes import Size, Symbol
-from nnkiln.ir.types import BOOL, F16, F32, I32, DType
+from nnkiln.ir.types import BOOL, F16, F32, I32, DType, short_name
 
 _MAX_NESTED_OPERATIONS = 3
 """An expression with more gets a name, so that each line of C stays easy to read."""
@@ -226,6 +226,9 @@ class Cell:
             self._built[element, is_vector] = value
         return self._built[element, is_vector]
 
+    def _table(self, entry: Load[Buffer]) -> Var:
+        return self.context.parameters[self.context.plan.pointers[entry].parameter]
+
     # One element
 
     def _scalar(self, element: Element) -> Expr:
@@ -239,6 +242,9 @@ class Cell:
                 return cast(self.context.index(self._bound(size)), dtype)
             case Load(dtype):
                 return nodes.Load(dtype, self.address(element))
+            case Apply(dtype, "look_up", (Load() as table, position)):
+                at = cast(self._scalar(position), Builtin.INDEX)
+                return nodes.Load(dtype, nodes.address(self._table(table), at))
             case Apply(dtype, "bitcast", (operand,)):  # C takes the bits of a variable
                 return Op(dtype, "bitcast", (self.context.code.let("t", self._scalar(operand)),))
         assert isinstance(element, Apply)
@@ -302,6 +308,9 @@ class Cell:
         assert self.lanes is not None
         axis, type = self.lanes.axis, self.type_of(element.dtype)
         function, args = lanewise.simplified(element)
+        if function == "look_up" and isinstance(args[0], Load):
+            helper = f"look_up_{short_name(element.dtype)}"
+            return Intrinsic(type, helper, (self._table(args[0]), self._vector(args[1])))
         is_short = element.dtype == I32 and not self.context.holds_constants
         own = self.context.tiling.vector.intrinsics if is_short else {}
         if (clamp := lanewise.saturation(element)) and f"i32xN_{clamp[0]}" in own:

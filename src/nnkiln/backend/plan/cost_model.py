@@ -413,6 +413,8 @@ class CostModel:
                 cost = function.cost if function else 1
                 if self.lanes == 1 or not self._varies_by_lane(element):
                     cycles += cost * self.scalar_cycles
+                elif element.function == "look_up":
+                    cycles += self.lanes * self.scalar_cycles
                 elif has_vector_form(element) and cost < _LIBM_COST:
                     cycles += cost * self.vector_cycles
                 else:

@@ -4,7 +4,8 @@ A kernel computes one stored value, its root, and inlines every op between that 
 values. The graph is visited from the outputs back, so each value knows how the kernels of its
 consumers would read it:
 
-- a view, a widening cast, a `Decode` or a source with a formula is inlined into every reader;
+- a view, a widening cast or lookup, a `Decode` or a source with a formula is inlined into every
+  reader;
 - an elementwise op is inlined into one kernel, if no element of it would be computed twice. The
   centering of a norm is inlined into all its readers;
 - an anchor (a product or a reduction) is inlined into a kernel that has none yet and reads each of
@@ -22,7 +23,7 @@ from nnkiln.ir import ops
 from nnkiln.ir.control import Control
 from nnkiln.ir.graph import Graph
 from nnkiln.ir.sizes import upper
-from nnkiln.ir.types import I8, U8
+from nnkiln.ir.types import I8, I32, U8
 from nnkiln.ir.values import Node, Value, types_of
 
 _MAX_DEPTH = 48
@@ -112,6 +113,15 @@ def viewed(value: Value, stored: Collection[Value] = ()) -> Value:
     return value
 
 
+def is_elementwise(node: Node, at: int) -> bool:
+    """Whether each element of the result comes from the same element of this operand."""
+    if isinstance(node.op, ops.Gather):
+        table, positions = node.args
+        is_table = isinstance(table.op, ops.Constant) and node.op.is_table(table.type)
+        return at == 1 and is_table and positions.dtype == I32
+    return isinstance(node.op, ops.Elementwise)
+
+
 def _epilogues(graph: Graph) -> set[Value]:
     """The values that an anchor's kernel could compute from its result, element by element."""
     # For each value, the last of the elementwise ops, transposes and reshapes that follow it. That
@@ -119,8 +129,8 @@ def _epilogues(graph: Graph) -> set[Value]:
     ends = {value: value for value in graph.outputs}
     for node in reversed(graph.nodes):
         is_sole_user = isinstance(node.op, ops.Rearrangement) and graph.uses[node.args[0]] == 1
-        continues = is_sole_user or isinstance(node.op, ops.Elementwise)
-        for arg in node.args:
+        for at, arg in enumerate(node.args):
+            continues = is_sole_user or is_elementwise(node, at)
             end = ends[node.results[0]] if continues else arg
             ends[arg] = end if ends.get(arg, end) is end else arg
     found: set[Value] = set()
@@ -148,7 +158,7 @@ def _can_inline(
         return not ends_kernel
     if isinstance(value.op, ops.Decode):
         return not any(_is_splat(x) and x.count >= _MIN_REUSE * value.type.max_size for x in uses)
-    if value.node.is_free and not any(map(_is_splat, uses)):
+    if (value.node.is_free or _widens_bytes(value)) and not any(map(_is_splat, uses)):
         return True
     if ends_kernel:
         return False
@@ -159,6 +169,18 @@ def _can_inline(
         return sum(use.count for use in uses) <= _MAX_RECOMPUTED * value.type.max_size
     in_one_kernel = all(use.root is first.root for use in uses)
     return in_one_kernel and sum(use.count for use in uses) <= value.type.max_size
+
+
+def _widens_bytes(value: Value) -> bool:
+    """Whether it is int32 from bytes, by an offset or a table. Storing the bytes is cheaper."""
+    match value:
+        case Value(ops.Cast(), (x,)):
+            return value.dtype == I32 and x.dtype in (I8, U8)
+        case Value(ops.Map("add" | "sub"), (Value(ops.Cast()) as x, Value(ops.Literal()))):
+            return _widens_bytes(x)
+        case Value(ops.Gather(), (_, positions)) if value.dtype == I32:
+            return is_elementwise(value.node, 1) and _widens_bytes(positions)
+    return False
 
 
 def _is_centering(value: Value, graph: Graph) -> bool:
@@ -187,7 +209,7 @@ def _is_splat(use: _Use) -> bool:
 
 def _use_of_operand(use: _Use, node: Node, at: int) -> _Use:
     (value,), arg = node.results, node.args[at]
-    if isinstance(node.op, ops.Elementwise) and arg.shape == value.shape:
+    if is_elementwise(node, at) and arg.shape == value.shape:
         return use
     count = use.count
     if isinstance(node.op, ops.Anchor):

@@ -38,6 +38,6 @@ def has_vector_form(element: Apply) -> bool:
     source = element.args[-1].dtype
     if F16 in (source, element.dtype):
         return element.function == "cast"
-    if element.function in ("cast", "bitcast") or source == F32:
+    if element.function in ("cast", "bitcast", "look_up") or source == F32:
         return True
     return element.function in VECTOR_FUNCTIONS[LANE_TYPES[source]]

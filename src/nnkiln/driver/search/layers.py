@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from nnkiln.backend.plan.fusion import fuse
+from nnkiln.backend.plan.fusion import fuse, is_elementwise
 from nnkiln.backend.plan.ordering import schedule
 from nnkiln.ir import ops
 from nnkiln.ir.graph import Graph
@@ -47,7 +47,10 @@ class Layer:
             return None
         root = next(filter(reduces_rows, self.members), self.members[-1])
         fits = (
-            isinstance(x.op, _BY_ROWS) and x.type.is_fixed and x.type.size for x in self.members
+            (isinstance(x.op, _BY_ROWS) or is_elementwise(x.node, 1))
+            and x.type.is_fixed
+            and x.type.size
+            for x in self.members
         )
         is_image = root.rank > 2 and root.shape[0] == 1
         has_rows = is_image and (root.shape[ROWS] != 1 or reduces_rows(root))
@@ -102,9 +105,9 @@ class Layers(Sequence[Layer]):
         dying = {x for x in layer.operands if self.last_use[x] == at}
         others = sum(map(self.bytes_of, self.live[at] - dying - set(layer.prepared)))
         loaded = sum(map(self.bytes_of, layer.prepared))
-        is_elementwise = not any(isinstance(x.op, ops.Anchor) for x in layer.members)
+        has_no_anchor = not any(isinstance(x.op, ops.Anchor) for x in layer.members)
         types = {x.type for x in dying.intersection(layer.prepared) if self.bytes_of(x)}
-        in_place = is_elementwise and all(x.type in types for x in layer.node.results)
+        in_place = has_no_anchor and all(x.type in types for x in layer.node.results)
         if in_place or isinstance(layer.node.op, ops.Concat):
             return others + max(loaded, result)
         return others + loaded + result

@@ -12,6 +12,7 @@ from nnkiln.ir.elements import (
     Element,
     Index,
     IterationSpace,
+    Load,
     Lookup,
     Number,
     Operand,
@@ -20,7 +21,7 @@ from nnkiln.ir.elements import (
 from nnkiln.ir.ops.base import Formulaic, Op, Reach, Routine, Update, check_axis, op
 from nnkiln.ir.scalars import FUNCTIONS
 from nnkiln.ir.sizes import Size, at_most, fixed, product, symbols_in, upper
-from nnkiln.ir.types import BOOL, I32, I64, Array, TensorType, replaced
+from nnkiln.ir.types import BOOL, I8, I32, I64, U8, Array, TensorType, replaced
 from nnkiln.support.errors import require
 
 
@@ -28,6 +29,9 @@ def _check_indices(indices: Array, size: int) -> None:
     outside = indices[(indices < 0) | (indices >= size)]
     if outside.size:
         require(False, f"index {outside[0]} is out of range for an axis of size {size}")
+
+
+BYTE_TABLE_SIZE = 256
 
 
 @op
@@ -41,11 +45,23 @@ class Gather(Formulaic):
         require(indices.dtype.kind in "iu", f"{indices} cannot be indices")
         return x.with_shape(x.shape[: self.axis] + indices.shape + x.shape[self.axis + 1 :])
 
+    @staticmethod
+    def is_table(x: TensorType) -> bool:
+        """Whether `x` has an integer for each byte. The op is then an elementwise function of its
+        indices, as cheap as any other."""
+        return x.shape == (BYTE_TABLE_SIZE,) and x.dtype in (I8, U8, I32)
+
     def evaluate(self, x: Array, indices: Array) -> Array:
         _check_indices(indices, x.shape[self.axis])
         return np.asarray(np.take(x, indices.astype(np.intp), self.axis), x.dtype)
 
     def element(self, index: Index, x: Operand, indices: Operand) -> Element:
+        if self.is_table(x.type) and indices.type.dtype == I32:
+            # The position is an operand and not a part of an address, so that vectors can compute
+            # it and a sum can go into it. The load stands for the table, at any of its entries.
+            anywhere = Lookup(Number(I32, 0), BYTE_TABLE_SIZE - 1).size
+            if isinstance(table := x[anywhere,], Load) and table.address == anywhere:
+                return Apply(table.dtype, "look_up", (table, indices[index]))
         end = self.axis + indices.type.rank
         found = Lookup(indices[index[self.axis : end]], upper(x.type.shape[self.axis]) - 1)
         return x[(*index[: self.axis], found.size, *index[end:])]

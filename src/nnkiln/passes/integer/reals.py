@@ -44,7 +44,8 @@ class Meaning(NamedTuple):
 class Reals:
     """Finds the meanings of values on demand, and keeps them so that their integers are shared."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_fast_floats: bool) -> None:
+        self.has_fast_floats = has_fast_floats
         self._found: dict[Value, Meaning] = {}
         self._views: dict[tuple[ops.Op, Value], Value] = {}
 
@@ -81,8 +82,9 @@ class Reals:
             return Meaning(None, table)
         # A table is the cheapest form of a curve, unless the bytes themselves can stand for it.
         linear = self._linear(value)
-        if table and not table.is_affine and not (linear and _bytes_of(linear)):
-            linear = table.as_linear()
+        is_kept = linear and (_bytes_of(linear) or isinstance(value.op, ops.View))
+        if table and not table.is_affine and not is_kept:
+            linear = table.as_linear(value if self.has_fast_floats else None)
         is_usable = linear and np.isfinite(linear.magnitude + linear.error)
         if linear and is_usable and len(linear.terms) > _MAX_TERMS:
             linear = linear.collapsed()

@@ -57,6 +57,11 @@ class _Grid:
             steps = tensor.clip(steps, self.low - self.zero_point, self.high - self.zero_point)
         return (steps + self.zero_point).astype(self.dtype)
 
+    def quickly(self, y: Value) -> Value:
+        """Nearly the same in fewer instructions, for a finite `y`."""
+        steps = tensor.clip(y * self.gain, self.low - self.zero_point, self.high - self.zero_point)
+        return (elementwise("nearest", steps) + self.zero_point).astype(self.dtype)
+
     def clamped(self, function: str, bound: Value) -> _Grid:
         """Rounding is monotonic, so a `min` or a `max` in front of it merges with its clip."""
         end = known(self.in_floats(bound))
@@ -80,7 +85,7 @@ def _quantizes(graph: Graph) -> bool:
 
 def requantize(graph: Graph, target: Target | None = None) -> Graph:
     """The result is the same for any target, or none. Only the way to compute it may differ."""
-    reals = Reals()
+    reals = Reals(has_fast_floats=bool(target and target.has_fast_floats))
 
     @cache
     def quantized(y: Value, grid: _Grid, depth: int = _MAX_DEPTH) -> Value | None:
@@ -95,15 +100,15 @@ def requantize(graph: Graph, target: Target | None = None) -> Graph:
                 if (found := moved(y, grid, depth)) is not None:
                     return found
         linear, table = reals[y]
-        if (
-            table
-            and not table.is_affine
-            and (table := reals.table_of(computed := grid.in_floats(y)))
-        ):
-            corrected = table.corrected(computed) if target and target.has_fast_floats else None
-            return table.looked_up() if corrected is None else corrected
+        if table and not table.is_affine:
+            return tabulated(y, grid, table.is_finite)
         found = _rounded(linear.scaled(grid.gain), grid) if linear else None
         return None if found is None else tensor.broadcast_to(found, y.shape)
+
+    def tabulated(y: Value, grid: _Grid, is_finite: bool) -> Value:
+        exact, quick = map(reals.table_of, (grid.in_floats(y), computed := grid.quickly(y)))
+        assert exact and quick
+        return exact.looked_up((computed, quick) if is_finite and reals.has_fast_floats else None)
 
     def moved(y: Value, grid: _Grid, depth: int) -> Value | None:
         args = [quantized(x, grid, depth - 1) if x.dtype == F32 else x for x in y.args]

@@ -12,7 +12,7 @@ import numpy as np
 from nnkiln.analysis.ranges import type_range
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, F64, I32, Array, DType
-from nnkiln.ir.values import Value, constant
+from nnkiln.ir.values import Value, constant, elementwise
 from nnkiln.passes.integer.linear import Linear, Term, compact, largest
 
 _ENTRY_BITS = 21
@@ -23,6 +23,9 @@ _EXACT |= {"add", "sub", "mul", "div"}
 _MAX_LIBRARY_ERROR = 2.0**-20
 """The relative error of any other function, and of what passes may rewrite it to."""
 _MAX_CORRECTIONS = 4
+_PRODUCTS = tuple(map(ops.Map, ("mul", "neg")))
+_SUMS = tuple(map(ops.Map, ("add", "sub", "neg")))
+_ARITHMETIC = (*_PRODUCTS, *_SUMS, ops.Map("div"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +64,15 @@ class Table:
 
         with np.errstate(all="ignore"):
             entries = applied([x.entries for x in operands]).astype(dtype)
-            corners = list(map(applied, itertools.product(*((x.low, x.high) for x in operands))))
-            # A C compiler may round a result, or fuse it into the next operation.
-            results = [entries, *corners, *(x.astype(dtype) for x in corners)]
+            # A C compiler may fuse a product into a sum, which then gets it unrounded. It may do
+            # so past an op that it can drop, such as one with 0 or a power of two.
+            numbers = (x.entries.item() for x in operands if x.source is None)
+            is_trivial = op in _ARITHMETIC and any(
+                abs(math.frexp(n)[0]) in (0, 0.5) for n in numbers
+            )
+            bounds = (x.bounds(may_be_unrounded=is_trivial or op in _SUMS) for x in operands)
+            results = [entries, *map(applied, itertools.product(*bounds))]
+            results = [x.astype(dtype) for x in results] + results * (is_trivial or op in _PRODUCTS)
             low, high = np.min(results, 0), np.max(results, 0)
             if dtype == F32 and isinstance(op, ops.Map) and op.function not in _EXACT:
                 low, high = (
@@ -72,40 +81,50 @@ class Table:
                 )
         return Table(sources.pop(), entries, low, high)
 
+    def bounds(self, may_be_unrounded: bool) -> tuple[Array, Array]:
+        dtype = self.low.dtype if may_be_unrounded else self.entries.dtype
+        return self.low.astype(dtype), self.high.astype(dtype)
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite([self.low, self.high]).all())
+
     @property
     def is_affine(self) -> bool:
         """Whether the entries lie on a line, but for rounding."""
-        if not np.isfinite(self.entries).all():
+        if not self.is_finite:
             return False
         line = np.linspace(float(self.entries[0]), float(self.entries[-1]), len(self.entries))
         return largest(self.entries - line) <= 2.0**-20 * largest(line)
 
-    def looked_up(self, entries: Array | None = None) -> Value:
-        assert self.source is not None
-        positions = self.source.astype(I32) - type_range(self.source.dtype)[0]
-        return tensor.take(constant(self.entries if entries is None else entries), positions, 0)
+    def looked_up(self, formula: tuple[Value, Table] | None = None) -> Value:
+        """The entry for each byte of the source.
 
-    def as_linear(self) -> Linear | None:
-        """Real entries, from a table in fixed point."""
-        if not np.isfinite(self.entries).all():
-            return None
-        unit = math.ldexp(1, math.frexp(largest(self.entries))[1] - _ENTRY_BITS)
-        counts = np.rint(self.entries.astype(F64) / unit).astype(I32)
-        return Linear.of(
-            Term(self.looked_up(counts), int(largest(counts)), compact(unit)), unit / 2
-        )
-
-    def corrected(self, computed: Value) -> Value | None:
-        """The entries, from the float arithmetic that they were made of.
-
-        Vectors do that faster than they look up. The few entries that lie so near a tie that it
-        might round them the other way are chosen explicitly. None if there are more than a few.
+        `formula` is float arithmetic that gives nearly the same, with its own table. Vectors
+        compute that faster than they look up. The few entries that lie so near a tie that it might
+        round them the other way are chosen explicitly. If there are more, it is not used.
         """
         assert self.source is not None
-        (doubtful,) = np.nonzero(self.low != self.high)
-        if len(doubtful) > _MAX_CORRECTIONS:
+        lowest = type_range(self.source.dtype)[0]
+        if formula:
+            y, table = formula
+            (doubtful,) = np.nonzero((table.low != self.entries) | (table.high != self.entries))
+            if len(doubtful) <= _MAX_CORRECTIONS:
+                for at in doubtful.tolist():
+                    is_there = tensor.equal(self.source, at + lowest)
+                    y = tensor.where(is_there, self.entries[at].item(), y)
+                return y
+        return tensor.take(constant(self.entries), self.source.astype(I32) - lowest, 0)
+
+    def as_linear(self, real: Value | None) -> Linear | None:
+        """Real entries in fixed point. `real` is the tensor of them, if it may be computed."""
+        if not self.is_finite:
             return None
-        for at in doubtful.tolist():
-            is_there = tensor.equal(self.source, at + type_range(self.source.dtype)[0])
-            computed = tensor.where(is_there, self.entries[at].item(), computed)
-        return computed
+        exponent = _ENTRY_BITS - max(math.frexp(largest(self.entries))[1], -100)
+        counts, low, high = (
+            np.rint(np.ldexp(x.astype(F64), exponent)) for x in (self.entries, *self.bounds(False))
+        )
+        fixed, unit = Table(self.source, counts.astype(I32), low, high), 2.0**-exponent
+        formula = None if real is None else (elementwise("nearest", real * 2.0**exponent), fixed)
+        term = Term(fixed.looked_up(formula), int(largest(counts)), compact(unit))
+        return Linear.of(term, unit / 2)

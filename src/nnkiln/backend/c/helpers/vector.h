@@ -275,6 +275,15 @@ f32xN f32xN_look_up(const float *table, i32xN positions)
     return lanes;
 }
 
+/* Lane i takes table[positions[i] % 256]. */
+i32xN i32xN_look_up_INTEGER(const INTEGER_t *table, i32xN positions)
+{
+    int32_t at[LANES];
+    i32xN_store(at, i32xN_and(positions, i32xN_splat(255)));
+    const int32_t lanes[LANES] = {EACH(table[at[LANE]])};
+    return i32xN_load(lanes);
+}
+
 /* Vector number `part` of a0 b0 a1 b1 and so on. */
 f32xN f32xN_interleave2(f32xN a, f32xN b, int part)
 {
