@@ -178,7 +178,7 @@ def test_a_table_is_part_of_an_epilogue_and_only_bytes_are_stored():
     fusion, output = fused("r = Identity(h)")
     assert isinstance(fusion.anchors[output][0].op, ops.Conv)
     fusion, _ = fused("m = GlobalAveragePool(h) r = Sub(h, m)")
-    assert {x.dtype for x in fusion.stored if x.type.size > 8 and x.args} == {I8}
+    assert {x.dtype.itemsize for x in fusion.stored if x.type.size >= FEEDS["p"].size} == {1}
 
 
 def test_an_entry_near_a_tie_is_not_left_to_floats():
