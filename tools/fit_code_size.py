@@ -2,17 +2,20 @@
 
     python tools/fit_code_size.py FOLDER... --target cortex-m4
 
-The folders hold cases, as for check_target.py. For each, it prints the bytes of code that gcc links
-at -O2 and the estimate by the target's present numbers. It ends with new numbers: the least-squares
-fit, raised until it is `--margin` above every case. It exits with 1 if an estimate is too low.
+The folders hold cases, as for check_target.py. For each, at three prices of flash, it prints the
+bytes of code that gcc links at -O2 and the estimate by the target's present numbers. It ends with
+new numbers: the least-squares fit, raised until it is `--margin` above every case. It exits with 1
+if an estimate is too low.
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +31,8 @@ from nnkiln.ir.types import Array
 from nnkiln.toolchain.firmware import linked_bytes
 
 _NO_LIBRARIES = ("-nostdlib", "-Wl,--unresolved-symbols=ignore-all")
+_PRICES = (1 / 16, 1, 1024)
+"""Of flash: the usual one, and the ends of the range that `--max-flash` searches."""
 _MIN_BYTES = 1.0
 """No kind of operation is free, even if the cases cannot tell it from another."""
 
@@ -40,17 +45,17 @@ class Sample(NamedTuple):
 
 
 def samples(specs: list[Path], target: str) -> Iterator[Sample]:
-    for spec in specs:
+    for spec, price in itertools.product(specs, _PRICES):
         case = Case(spec.parent, 0)
         options = Options.of(case.model, case.options | {"target": target, "embed": True})
         with tempfile.TemporaryDirectory() as folder:
-            bundle, _ = generate(options, Path(folder))
+            bundle, _ = generate(replace(options, flash_price=price), Path(folder))
             whole, own = (linked_bytes(bundle, Path(folder), *x) for x in ((), _NO_LIBRARIES))
         if whole is None or own is None:
             sys.exit(f"gcc for {target} is missing, or cannot link {spec.parent.name}")
         flash, ((module, helpers),) = footprint.flash(bundle.unit), bundle.unit.program.modules
         code = whole - flash.weights
-        print(f"{spec.parent.name:30} {code:8,} {flash.code:8,} {flash.code / code:6.2f}")
+        print(f"{spec.parent.name:30} {price:6} {code:8,} {flash.code:8,} {flash.code / code:6.2f}")
         own -= flash.weights + footprint.INTERFACE_BYTES
         yield Sample(code_size.operations(module, helpers), own, code <= flash.code)
 

@@ -69,6 +69,12 @@ def test_without_dsp_instructions_the_same_file_is_plain_c():
     assert harness.differences(found, harness.interpreted(model, runs)) == {}
 
 
+def test_loops_of_a_varying_length_build_under_the_sanitizers():
+    model, runs = networks.mixed()
+    found = harness.executed(harness.compiled(model, "cortex-m4"), runs, harness.SANITIZED)
+    assert harness.differences(found, harness.interpreted(model, runs)) == {}
+
+
 def test_the_cortex_m0_makes_wide_products_exactly_from_halves():
     ends = [0, 1, 0x7FFF, 0x8000, 0xFFFF, 0x10000, 0x7FFF0000, 0x7FFF8000, 0x7FFFFFFF]
     seeded = np.random.default_rng(0).integers(0, 2**31, 40)

@@ -80,3 +80,20 @@ def model_and_runs(seed, count=1):
         lambda *xs: [_net(rng, *x) for x in zip(xs, layouts, strict=True)], *inputs
     )
     return model, [inputs, [~x for x in inputs]]
+
+
+def faults_in_c(seed):
+    """Under the sanitizers, with a target, a budget and threads that the seed picks. One run has
+    the inputs in the arena, and one has them in memory that cannot be written."""
+    model, runs = model_and_runs(seed, 1 + seed % 2)
+    target = ("cortex-m4", "cortex-m0", "generic", "avx2", "rv32imc")[seed % 5]
+    program = harness.compiled(
+        model,
+        target,
+        optimize="memory",
+        max_ram=(0, 0, None, 4000)[seed // 5 % 4],
+        threads=3 if seed % 35 == 2 else 1,
+        inputs_in_arena=True,
+    )
+    found = harness.executed(program, runs, harness.SANITIZED)
+    return harness.differences(found, harness.interpreted(model, runs))

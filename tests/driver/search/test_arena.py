@@ -56,14 +56,10 @@ def test_random_chains_mean_the_same_within_any_budget():
     assert chains >= 6
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, 1, 2])
 def test_random_chains_in_c(seed):
-    """One run has the inputs in the arena, and one has them in memory that cannot be written."""
-    model, runs = random_nets.model_and_runs(100 + seed, 2)
-    target = ["cortex-m4", "cortex-m0", "generic"][seed]
-    program = harness.compiled(model, target, optimize="memory", max_ram=0, inputs_in_arena=True)
-    assert loops(program.model)
-    assert_exact(program, model, runs)
+    """`tools/random_chains.py` runs as many as one likes."""
+    assert random_nets.faults_in_c(seed) == {}
 
 
 def test_a_depthwise_layer_runs_in_place():

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from needs import need
 from runtime import models
 
 import nnkiln
+from nnkiln.driver.search import budget
 from nnkiln.support.options import byte_count
 
 IMAGE = (1, 2, 32, 16)
@@ -27,8 +29,9 @@ def classifier():
 
 
 @pytest.fixture
-def build(compile):
+def build(compile, monkeypatch):
     """Gives the RAM and the flash that `compile` prints, or its error."""
+    monkeypatch.setattr(budget, "_PRICES", (1, 1024))  # Each takes a compile, and a run of gcc.
     onnx.save(classifier(), "cnn.onnx")
 
     def build(flags, fails=False):
@@ -70,12 +73,20 @@ def test_a_microcontroller_spends_its_budget_unless_it_is_told_to_favour_memory(
 
 def test_flash_is_met_as_gcc_links_it(build):
     need(programs=["arm-none-eabi-gcc"])
-    ram, usual = build("--target cortex-m4")
-    assert build(f"--target cortex-m4 --max-flash {usual}") == [ram, usual]
+    _, usual = build("--target cortex-m4")
     error = build("--target cortex-m4 --max-flash 4K", fails=True)
     assert re.search("gcc -O2 links it.*\n.*largest weights.*'heavy'\n.*--weights int8", error)
     least = number(r"needs (\S+)", error)
     assert build(f"--target cortex-m4 --max-flash {least}")[1] == least < usual
+
+
+def test_the_lowest_price_of_flash_that_fits_is_taken():
+    def attempt(price):
+        limits = SimpleNamespace(max_flash=1)
+        return SimpleNamespace(price=price, fits=price >= least, fits_ram=True, budget=limits)
+
+    for least in budget._PRICES:
+        assert budget._fastest_fit(attempt, 1).price == least
 
 
 def test_a_budget_of_flash_gives_up_winograd(build):

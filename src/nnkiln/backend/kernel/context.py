@@ -119,6 +119,8 @@ class Context:
         never = Unroll.NEVER if sizes.upper(count) > 2 else Unroll.NEVER_OF_TWO
         usual = never if self.plan.keeps_loops else Unroll.AS_USUAL
         start, end = share_of(self.index(count), shares)
+        if self.plan.keeps_loops and (shares > 1 or not isinstance(count, int)):
+            end = self.code.let("end", end)  # A sanitizer's checks in the test would void a pragma.
         how = Unroll.FULLY if unroll else usual
         with self.code.inside(nodes.For(var, start, end, None, how, is_innermost=stem == INNER)):
             yield counter.size
