@@ -75,7 +75,8 @@ class _Attempt:
         """The C compiler is asked last, and only if the weights leave any room."""
         if (limit := self.budget.max_flash) is None:
             return self.fits_ram
-        return self.fits_ram and self.unit.program.weights_bytes < limit >= self.flash.total
+        has_room = self.unit.program.weights_bytes < limit
+        return self.fits_ram and has_room and self.flash.total <= limit
 
 
 def _fastest_fit(attempt: Callable[[float], _Attempt], usual_price: float) -> _Attempt | None:
