@@ -87,6 +87,13 @@ def test_overlapping_windows_keep_no_data_for_later_steps(window, reloads):
     assert found.unrollings[found.rows, found.vectors].reloads_data == reloads
 
 
+def test_overlapping_windows_load_at_constant_offsets_from_one_pointer():
+    conv, w = ops.Conv((1,), (1,), 1, I32), constant(np.ones((15, 6, 32), I8))
+    kernel = only_kernel(lambda x: [apply(conv, x, w)], (I16, (1, 68, 6)), target="cortex-m4")
+    named = (x for x in nodes.walk(lower_kernel(kernel)) if isinstance(x, nodes.Let))
+    assert any(x.var.name.startswith("step") for x in named)
+
+
 def test_a_loop_of_two_trips_gets_no_pragma_that_makes_gcc_peel_it():
     loops = [x for x in lowered(8, 512, 64, types=(I16, I8)) if isinstance(x, nodes.For)]
     assert [x.unroll for x in loops[:2]] == [nodes.Unroll.NEVER, nodes.Unroll.NEVER_OF_TWO]

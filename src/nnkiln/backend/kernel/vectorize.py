@@ -167,6 +167,17 @@ class Cell:
             type = PointerType(access.buffer.dtype, is_const=isinstance(access, Load))
             start = Address(type, base, context.index(corner))
             base, offset = context.code.let(f"{base.name}_", start), offset - corner
+        # gcc would find that rows share addresses, and keep those on the stack. It has none to
+        # share if all loads are at constant offsets from one pointer.
+        moving = offset - sizes.constant_term(offset)
+        if (
+            context.unrolling.reloads_data
+            and moving != 0
+            and access in context.nest.reduction_loads
+        ):
+            type = PointerType(access.buffer.dtype, is_const=True)
+            start = Address(type, base, context.index(moving))
+            base, offset = context.code.let("step", start), offset - moving
         if context.unrolling.reloads_shared and context.is_invariant(access):
             base = self._hidden(base, 0)
         reach = context.tiling.vector.max_offset
