@@ -151,7 +151,7 @@ def _specific(
 
 def choose_arithmetic(model: Model) -> Model:
     """The model after the passes that find patterns which a history in between would hide."""
-    return _run(model, _arithmetic(), None)
+    return _run(model, [*_arithmetic(), ("requantize", requantize)], None)
 
 
 def simplify(model: Model) -> Model:

@@ -189,6 +189,23 @@ def test_an_entry_near_a_tie_is_not_left_to_floats():
     assert [node.args[1].op.value for node in nodes if node.op == ops.Map("eq")] == [-20]
 
 
+def test_a_stream_keeps_integers_as_its_history():
+    proto = with_weights(
+        """g (float[1,4,time] x) => (float[1,4,?] y) {
+            a = Conv<pads=[2,0]>(x, w) t = Tanh(a) b = Conv<pads=[1,1]>(t, w) s = Add(b, t)
+            y = AveragePool<kernel_shape=[3], pads=[2,0], count_include_pad=1>(s)
+        }""",
+        w=(4, 4, 3),
+    )
+    whole = nnkiln.quantize(proto, noise(4, 1, 4, 32), integer_io=True, dims={"time": (4, 32)})
+    x, options = FEEDS["p"].reshape(1, 4, -1)[..., :32], {"stream": "time", "dims": {"time": 8}}
+    assert float_layers(imported(whole.model, **options)) == {}
+    runner = nnkiln.interpret(whole.model, **options)
+    found = np.concatenate([runner.run({"x": block})["y"] for block in np.split(x, 4, -1)], -1)
+    wanted = nnkiln.interpret(whole.model, **whole.options).run({"x": x})["y"]
+    np.testing.assert_array_equal(found[..., 1:], wanted[..., :-1])
+
+
 def test_random_expressions():
     in_float = []
     for seed in SEEDS:
