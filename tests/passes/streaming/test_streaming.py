@@ -214,6 +214,10 @@ REFUSED = {
     f"{STEPS} [last] all, y = GRU<hidden_size=2>(steps, gates, gates)": "'last'.*end of the signal",
     "t = Transpose<perm=[0,2,1]>(x) [scores] y = MatMul(t, x)": "'scores'.*attention",
     '[ring] y = Pad<mode="wrap">(x, {0,0,1,0,0,0})': "'ring'.*end of the signal",
+    """flat = Reshape(x, {-1}) [cut] h = Slice(flat, {0}, {-2})
+    y = Reshape(h, {1,2,-1})""": "'cut'.*whole signal",
+    """p = Conv<pads=[2,1], strides=[1]>(x, w3) [mixed] rows = Reshape(p, {-1,2}) s = Softmax(rows)
+    h = Reshape(s, {1,2,-1}) y = Conv<strides=[2]>(h, w3)""": "'mixed'.*whole signal",
     "[twice] y = Concat<axis=2>(x, x)": "'twice'.*end of the signal",
     "[flip] y = Slice(x, {-1}, {-2**62}, {2}, {-1})": "'flip'.*backwards",
     """[up] y = Resize<mode="linear", coordinate_transformation_mode="align_corners">

@@ -6,7 +6,7 @@ is the end of the window. `passes/streaming/histories.py` later takes the copyin
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -19,7 +19,7 @@ from nnkiln.ir.model import State
 from nnkiln.ir.sizes import Size, fixed_all
 from nnkiln.ir.static import known
 from nnkiln.ir.tracing import current_origin, origin
-from nnkiln.ir.types import I32, I64, TensorType, replaced
+from nnkiln.ir.types import I32, I64, replaced
 from nnkiln.ir.values import Liftable, Node, Value, apply, in_order
 from nnkiln.passes.rewriting import rewrite
 from nnkiln.passes.streaming.refusals import Reason, expect
@@ -68,7 +68,9 @@ class Blocks:
         seeds = {x: seed for x, seed in self._seeds.items() if x.node in reached}
         results = branch(
             tensor.equal(self.elapsed, 0),
-            lambda: _copies([first for _, first in seeds.values()]),
+            lambda: _copies(
+                [x for _, x in seeds.values()], lambda op: not isinstance(op, ops.Input)
+            ),
             lambda: [start for start, _ in seeds.values()],
         )
         reached |= self._reached([x.node for x in results])
@@ -136,11 +138,14 @@ class Blocks:
             none = (0,) * block.rank
             first = tensor.pad(stream.head, replaced(none, axis, -start), none)
         past = state = self.state("history", first)
-        if stream.ready is not None:
-            is_early = self.elapsed <= stream.ready
-            (past,) = branch(
-                is_early, lambda: [self.overridden(state, stream, start)], lambda: [state]
-            )
+        if stream.ready is not None and (head := stream.head) is not None:
+
+            def patched() -> list[Value]:
+                """With the head's views inside the branch, other blocks do not copy it."""
+                (own,) = _copies([head], lambda op: isinstance(op, ops.View | ops.Assembly))
+                return [self.overridden(state, replace(stream, head=own), start)]
+
+            (past,) = branch(self.elapsed <= stream.ready, patched, lambda: [state])
         window = tensor.concat([past, block], axis)
         self.carry(state, tensor.narrow(window, axis, block.shape[axis], frames))
         return window
@@ -213,16 +218,16 @@ def least_delay(stream: Stream) -> int:
     return stream.delay if stream.ready is None else max(stream.delay, stream.ready * stream.rate)
 
 
-def along(x: Value | TensorType, axis: int, vector: Value) -> Value:
+def along(x: Value, axis: int, vector: Value) -> Value:
     """`vector`, shaped to broadcast along one axis of `x`."""
     return vector.reshape(replaced((1,) * x.rank, axis, vector.shape[0]))
 
 
-def _copies(values: Sequence[Value]) -> list[Value]:
+def _copies(values: Sequence[Value], is_copied: Callable[[ops.Op], bool]) -> list[Value]:
     """The same values from new nodes, which a branch that is being built takes as its own."""
     new: dict[Value, Value] = {}
     roots = (x.node for x in values)
-    for node in in_order(roots, lambda node: node.is_static or isinstance(node.op, ops.Input)):
+    for node in in_order(roots, lambda node: node.is_static or not is_copied(node.op)):
         copy = Node(node.op, (new.get(x, x) for x in node.args), node.origin)
         new.update(zip(node.results, copy.results, strict=True))
     return [new.get(x, x) for x in values]

@@ -89,7 +89,8 @@ class Streamer:
         if isinstance(node.op, Control) and self._is_timed(node, operands):
             return self._control(node, operands)
         if any(isinstance(x, Timed) for x in operands):
-            return [self._of_streams(node, operands, axis)]
+            self._check_folds(node, form := self._of_streams(node, operands, axis))
+            return [form]
         if axis is not None:
             return [self._source(node, operands, axis)]
         return self._timeless(node, operands)
@@ -191,6 +192,7 @@ class Streamer:
         if len(parts) < len(before) or not isinstance(stream, Timed):
             return None
         expect(len(growing) == 1, Reason.END)
+        self._check_folds(node, stream)
         return prepended(self.blocks, parts, as_stream(stream)) if parts else stream
 
     # Ops on streams
@@ -218,6 +220,19 @@ class Streamer:
                     raise form[0]
                 return form
         return self._sliding(node, operands)
+
+    def _check_folds(self, node: Node, result: Form) -> None:
+        """Where outer axes are joined to time, each of their rows has to keep its own frames."""
+        if not isinstance(result, Timed) or (folds := as_stream(result).folds) == 1:
+            return
+        line = self.timeline.line(node.results[0].shape[result.axis])
+        expect(line.offset % folds == 0, Reason.WHOLE)
+        if isinstance(node.op, ops.Slice | ops.Assembly):
+            sizes = (x.shape[result.axis] for x in node.args if x.rank)
+            expect(
+                all(self.timeline.rate(n) and self.timeline.line(n) == line for n in sizes),
+                Reason.WHOLE,
+            )
 
     def _sliding(self, node: Node, operands: Sequence[Form]) -> Form:
         (result,), timeline = node.results, self.timeline
