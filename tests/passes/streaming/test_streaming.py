@@ -89,6 +89,7 @@ CASES = {
     "less an early frame": ("first = Gather<axis=2>(x, {3}) y = Sub(x, first)", 1, 3, math.inf),
     "nearest by 3": ('y = Resize(x, "", {1.,1.,3.})', 1, 0, 1),
     "linear by 3": ('y = Resize<mode="linear">(x, "", {1.,1.,3.})', 1, 2, 2),
+    "cubic": ('i = Unsqueeze(x, {0}) y = Resize<mode="cubic">(i, "", {1.,1.,1.,2.})', 1, 3, 4),
     "resized to a skip": (
         """h = Conv<strides=[2], pads=[2,0]>(x, w4) s = Shape(x)
         u = Resize(h, "", "", s) y = Add(u, x)""",
