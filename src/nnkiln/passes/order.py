@@ -71,6 +71,8 @@ Observer = Callable[[str, Graph], None]
 _LARGE_MODEL_BYTES = 32 << 20
 """Along one axis, Winograd's tiles save less than half the time for three times the weights. A
 model above this size gets them only if the user favours speed."""
+_STREAM_SHARE = 4
+"""A block of a stream plans for this part of the cache, since its histories have to stay there."""
 _BITS = {"int8": 8, "int4": 4}
 _SIMPLIFYING = (*ENCODED, *FOLDING, *MOVES, *ALGEBRA)
 _FINAL = (*_SIMPLIFYING, transpose_as_reshape, conv_as_product, bound_exponent, scale_after_product)
@@ -119,7 +121,8 @@ def _specific(
     yield _pass("offsets", *OFFSETS, *[skip_narrowing] * (not is_lean))
     yield _pass("caches", once=[attend_to_cache])
     if not is_lean:  # For memory, the driver searches for the chains once all passes have run.
-        yield "stream", partial(stream_for_cache, target=target)
+        cache = target.machine.cache_bytes // (_STREAM_SHARE if is_steady else 1)
+        yield "stream", partial(stream_for_cache, target=target.with_machine(cache_bytes=cache))
     can_transform = options.allows_winograd(target)
     algorithms: list[Algorithm] = [in_bfloat16()] if target.bfloat16_dot else []
     algorithms += [] if is_lean else [skip_padding, on_planes, pack_windows, block_product]

@@ -15,8 +15,6 @@ from nnkiln.ir.model import Model
 from nnkiln.ir.sizes import upper
 from nnkiln.ir.types import F32, TensorType
 
-_MAX_PLANES = 8
-
 
 class Boundary:
     def __init__(self, model: Model, lanes: int) -> None:
@@ -85,4 +83,4 @@ class Boundary:
         if not (self.model.streaming and type.dtype == F32 and type.rank == 3):
             return False
         frames, channels = map(upper, type.shape[1:])
-        return 1 < channels <= _MAX_PLANES and channels < self._lanes <= frames
+        return 1 < channels < self._lanes <= frames
