@@ -12,9 +12,9 @@ from backend import generator, harness, test_integers
 from targets import emulated, networks
 
 import nnkiln
-from nnkiln.ir import tensor
-from nnkiln.ir.types import F32, I8
-from nnkiln.ir.values import elementwise
+from nnkiln.ir import ops, tensor
+from nnkiln.ir.types import F32, I8, I16, I32, U8
+from nnkiln.ir.values import apply, elementwise
 
 TARGETS = ("cortex-m0", "cortex-m4", "cortex-m55", "rv32imc")
 IS_THOROUGH = bool(os.environ.get("NNKILN_TESTS_ALL_FIRMWARE"))
@@ -75,6 +75,21 @@ def test_nan_passes_through_heliums_comparisons_with_constants(built_by, compile
     built_by(compiler)
     x = np.resize(np.array([np.nan, -3, 0, 7, 1], F32), 32)
     assert faults(harness.model_of(clamps, x), [[x]], "cortex-m55") == {}
+
+
+@pytest.mark.parametrize("build", [("gcc", "-O2"), ("clang", "-O2"), None])
+def test_maxima_of_four_bytes_and_a_high_word_with_an_addend(built_by, build):
+    """With no build, it is the plain C that stands in for the DSP instructions on a desktop."""
+
+    def layers(*images):
+        pools = [apply(ops.Pool((2, 1), (1, 2), "max", (3, 2)), x) for x in images]
+        high = elementwise("mul_high_word", images[0].astype(I32) << 20, 1234567) + 77
+        return [*pools, pools[0].astype(I16) - 3, tensor.reduce("max", images[1], [1, 2]), high]
+
+    if build:
+        built_by(*build)
+    x = np.random.default_rng(0).integers(-128, 128, (1, 7, 5, 12), I8)
+    assert faults(harness.model_of(layers, x, x.view(U8)), [[x, x.view(U8)]], "cortex-m4") == {}
 
 
 def test_helium_for_integers_only_still_runs_floats(built_by):

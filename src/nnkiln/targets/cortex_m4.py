@@ -1,5 +1,6 @@
 """The Cortex-M4, whose DSP instructions take a register as two int16 or four int8."""
 
+# ruff: noqa: E501 (C statements are kept on one line each)
 from __future__ import annotations
 
 from nnkiln.ir.types import I8, I16, U8, DType, limits
@@ -30,6 +31,19 @@ def _saturated(instruction: str, dtype: DType) -> str:
         #endif"""
 
 
+def _greater_bytes(subtraction: str, c_type: str) -> str:
+    """The subtraction sets a flag for each byte, by which `sel` chooses."""
+    return _with_dsp(
+        f"""int32_t result;
+        __asm__("{subtraction} %0, %1, %2\\n\\tsel %0, %1, %2" : "=&r"(result) : "r"(a), "r"(b) : "cc");
+        return result;""",
+        f"""{c_type} x[4], y[4];
+        memcpy(x, &a, 4), memcpy(y, &b, 4);
+        for (int at = 0; at < 4; at++) if (y[at] > x[at]) x[at] = y[at];
+        return i32_from_bits(x);""",
+    )
+
+
 _PLAIN_PAIRS = (
     "return i32_add(i32_add(c, (int32_t)(int16_t)a * (int16_t)b), (a >> 16) * (b >> 16));"
 )
@@ -49,6 +63,13 @@ _DSP = {
         return a;""",
         "return (int32_t)((int64_t)a * b >> 32);",
     ),
+    "i32_add_high_word": _with_dsp(
+        """__asm__("smmla %0, %1, %2, %3" : "=r"(a) : "r"(a), "r"(b), "r"(c));
+        return a;""",
+        "return i32_mul_add_high(a, b, 0, c);",
+    ),
+    "i32_max_of_i8": _greater_bytes("ssub8", "int8_t"),
+    "i32_max_of_u8": _greater_bytes("usub8", "uint8_t"),
     "i32_shr_in_range": _with_dsp(
         """if (__builtin_constant_p(b)) return a >> b;
         __asm__("asr %0, %1, %2" : "=r"(a) : "r"(a), "r"(b));

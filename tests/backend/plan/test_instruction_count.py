@@ -94,6 +94,13 @@ def test_overlapping_windows_load_at_constant_offsets_from_one_pointer():
     assert any(x.var.name.startswith("step") for x in named)
 
 
+@pytest.mark.parametrize(("channels", "helper"), [(8, "max_of_i8"), (6, None)])
+def test_a_max_pool_compares_four_bytes_at_once(channels, helper):
+    pool, image = ops.Pool((2, 2), (1, 1), "max", (2, 2)), (I8, (1, 8, 8, channels))
+    kernel = only_kernel(lambda x: [apply(pool, x)], image, target="cortex-m4")
+    assert tiling(kernel).bytewise == helper
+
+
 def test_a_loop_of_two_trips_gets_no_pragma_that_makes_gcc_peel_it():
     loops = [x for x in lowered(8, 512, 64, types=(I16, I8)) if isinstance(x, nodes.For)]
     assert [x.unroll for x in loops[:2]] == [nodes.Unroll.NEVER, nodes.Unroll.NEVER_OF_TWO]

@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import reduce
 from typing import TypeAlias
 
+import numpy as np
+
 from nnkiln.backend.kernel import dots, nodes
 from nnkiln.backend.kernel.contest import Contender, Holder
 from nnkiln.backend.kernel.context import INNER, Context, Run, Tile
@@ -17,6 +19,7 @@ from nnkiln.backend.kernel.vectorize import Cell
 from nnkiln.backend.plan.loop_order import TileLoop
 from nnkiln.backend.plan.tiling import (
     MAX_UNROLLED_TAPS,
+    WORD_BYTES,
     cases,
     filtered,
     multiplies_halves,
@@ -28,7 +31,7 @@ from nnkiln.ir import sizes
 from nnkiln.ir.elements import Element, Number, Reduction, extent, lookups
 from nnkiln.ir.scalars import identity
 from nnkiln.ir.sizes import Size, Symbol
-from nnkiln.ir.types import BOOL, U8
+from nnkiln.ir.types import BOOL, I32, U8
 
 Position: TypeAlias = tuple[int, int]
 """The row and the vector of a cell within its tile."""
@@ -53,6 +56,8 @@ class ReductionLowering:
 
     def lower(self, tile: Tile, cells: Sequence[Position]) -> dict[Position, Expr]:
         """Gives the value of the reduction in each cell."""
+        if self.tiling.bytewise:
+            return self._by_words(tile, cells)
         if (outer := self.context.nest.outer_reduction) is None:
             return self._innermost(tile, cells)
         totals = self._declared("sum", self._splat(Number(outer.dtype, 0), tile), cells, 1)
@@ -62,6 +67,19 @@ class ReductionLowering:
                 (total,), cell = totals[at], Cell.of(self.context, block, *at, total=partial)
                 self.code.add(Assign(total, self._accumulated(outer, cell, total)))
         return {at: total for at, (total,) in totals.items()}
+
+    def _by_words(self, tile: Tile, cells: Sequence[Position]) -> dict[Position, Expr]:
+        """The first of every four columns has an accumulator, with a byte for each of them."""
+        dtype, firsts = self.reduction.dtype, [at for at in cells if at[1] % WORD_BYTES == 0]
+        lowest = np.full(WORD_BYTES, identity("max", dtype), dtype).view(I32).item()
+        words = self._declared("acc", Const(I32, lowest), firsts, 1)
+        self._name_pointers(tile, firsts)
+        self._add_terms(self.reduction, tile, words)
+        return {
+            (row, first + at): cast(Op(I32, "shr", (word, Const(I32, 8 * at))), dtype)
+            for (row, first), (word,) in words.items()
+            for at in range(WORD_BYTES)
+        }
 
     def _splat(self, number: Number, tile: Tile) -> Expr:
         value = Cell.of(self.context, tile, 0, 0, step=0).value(number)
@@ -269,6 +287,10 @@ class ReductionLowering:
         tiling, pairs = self.tiling, products(case)
         if tiling.dot:
             return dots.added(tiling.dot, case, cell, total)
+        if tiling.bytewise:
+            (load,) = self.context.nest.reduction_loads
+            word = Intrinsic(I32, "splat_word", (cell.address(load),))
+            return Intrinsic(I32, tiling.bytewise, (word, total))
         if tiling.gathered:
             return dots.added_pair(tiling.gathered, case, cell, total)
         if tiling.word_dot and word_dots(case):

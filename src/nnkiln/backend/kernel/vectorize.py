@@ -256,6 +256,10 @@ class Cell:
             case Apply(dtype, "look_up", (Load() as table, position)):
                 at = cast(self._scalar(position), Builtin.INDEX)
                 return nodes.Load(dtype, nodes.address(self._table(table), at))
+            case Apply(dtype, "add", (Apply(_, "mul_high_word", factors), Number() as addend)):
+                if "i32_add_high_word" in self.context.tiling.vector.intrinsics:
+                    operands = tuple(map(self._scalar, (*factors, addend)))
+                    return Intrinsic(dtype, "add_high_word", operands)
             case Apply(dtype, "bitcast", (operand,)):  # C takes the bits of a variable
                 return Op(dtype, "bitcast", (self.context.code.let("t", self._scalar(operand)),))
         assert isinstance(element, Apply)

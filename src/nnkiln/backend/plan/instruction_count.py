@@ -11,7 +11,13 @@ from collections.abc import Iterator
 from functools import cache, cached_property
 
 from nnkiln.backend.plan.cost_model import Cost, CostModel, Read, Shape
-from nnkiln.backend.plan.tiling import MAX_UNROLLED_TAPS, Tiling, Unrolling, dot_operands
+from nnkiln.backend.plan.tiling import (
+    MAX_UNROLLED_TAPS,
+    WORD_BYTES,
+    Tiling,
+    Unrolling,
+    dot_operands,
+)
 from nnkiln.backend.plan.weights import can_pack
 from nnkiln.ir import sizes
 from nnkiln.ir.elements import Apply, Element, Load, extent, walk
@@ -49,6 +55,8 @@ class InstructionCount(CostModel):
         if self.dot:  # With one row, the weights of one load at a time are in registers.
             held = (vectors if rows > 1 else self.dot.interleaved) * self.dot.parts
             needed = cells + held + self.dot.parts
+        elif self.plain.bytewise:
+            needed = cells // WORD_BYTES + 2
         elif self.plain.gathered:
             needed = cells + (self._window_steps if slides else 1) + 2
         elif self.plain.scalar_factor:
@@ -146,6 +154,8 @@ class InstructionCount(CostModel):
     def _run(self, shape: Shape, steps: int) -> float:
         """The instructions of so many steps in a row."""
         vectors, across, rows, _, slides = shape
+        if self.plain.bytewise:  # A load, a comparison and a selection.
+            return 3 * steps * rows * vectors / WORD_BYTES
         total = steps * vectors * (rows * self._term + self.decoding_cycles)
         for read in self.reads if steps else ():
             loads = steps * (rows if across in read.load.symbols else 1)

@@ -302,7 +302,7 @@ def _slides(model: CostModel, across: Symbol | None) -> int:
     plain, window, last = model.plain, model.window, model.reduction.axes[-1]
     if across is None or window is None or plain.is_horizontal or plain.dot:
         return 0
-    if plain.nest.outer_reduction:
+    if plain.nest.outer_reduction or plain.bytewise:
         return 0
     row, tap = (sizes.stride(window.load.address, axis) for axis in (across, last))
     if not (isinstance(row, int) and isinstance(tap, int) and tap and row % tap == 0):

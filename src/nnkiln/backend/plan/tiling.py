@@ -13,7 +13,7 @@ import numpy as np
 from nnkiln.backend.plan.loop_nest import Access, Buffer, LoopNest, Store
 from nnkiln.ir.elements import Apply, Element, Load, Number, Reduction, extent
 from nnkiln.ir.sizes import Size, Symbol, at_most, fixed, round_up, stride, symbols_in, upper
-from nnkiln.ir.types import F32, I16, I32
+from nnkiln.ir.types import F32, I16, I32, short_name
 from nnkiln.targets import Dot, Vector
 
 
@@ -174,10 +174,21 @@ class Tiling:
                 return a if self.along in b.symbols - a.symbols else None
         return None
 
+    @cached_property
+    def bytewise(self) -> str | None:
+        """The helper, if one accumulator holds the maxima of four columns of bytes."""
+        match self.nest.reduction:
+            case Reduction(dtype, "max", _, Load(address=address), payload=None) if self.columns:
+                helper = f"max_of_{short_name(dtype)}"
+                are_words = stride(address, self.columns) == 1
+                are_words = are_words and extent(self.columns) % WORD_BYTES == 0
+                return helper if are_words and f"i32_{helper}" in self.vector.intrinsics else None
+        return None
+
     @property
     def interleaved(self) -> int:
-        """How many columns share a load of weights. A tile is a multiple of so many wide."""
-        return self.dot.interleaved if self.dot else 1
+        """How many columns share a load. A tile is a multiple of so many wide."""
+        return self.dot.interleaved if self.dot else WORD_BYTES if self.bytewise else 1
 
 
 MAX_ROWS = 16

@@ -424,5 +424,10 @@ int32_t i32_fma16(int32_t a, int32_t b, int32_t c);
 int32_t i32_dot2(int32_t a, int32_t b, int32_t c);
 /* The same, where c may be needed again. */
 int32_t i32_fma_pairs(int32_t a, int32_t b, int32_t c);
+/* The greater of each pair of bytes. */
+int32_t i32_max_of_i8(int32_t a, int32_t b);
+int32_t i32_max_of_u8(int32_t a, int32_t b);
+/* c plus the high word of a * b. */
+int32_t i32_add_high_word(int32_t a, int32_t b, int32_t c);
 /* c plus the four products of the bytes. */
 int32_t i32_dot4(int32_t a, int32_t b, int32_t c);
