@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from backend import harness
+from onnx.numpy_helper import from_array
 from passes.streaming.random_signals import offline
 from passes.streaming.test_streaming import model
 
 from nnkiln import api
+from nnkiln.backend.plan.schedule import Launch
 from nnkiln.driver.options import Options
 from nnkiln.driver.pipeline import compile_program
 from nnkiln.ir import ops, tensor
@@ -62,6 +64,14 @@ def side_by_side(x, past):
     return dilated(second, 10), tensor.concat([end(first, 2), end(second, PAST - 2)], 2)
 
 
+def assigned_in_turn(x, past):
+    """As `past[layer] = ...` exports: the second layer reads what the first has scattered."""
+    for layer in (0, 1):
+        x, following = plain(x / 64, tensor.take(past, constant(layer), 0))
+        past = tensor.scatter(past, constant([layer]), tensor.unsqueeze(following, 0))
+    return x, past
+
+
 def spectrogram(x, past):
     w = constant(np.arange(36, dtype=F32).reshape(3, 3, 2, 2))
     image = windows.channels_last(window := tensor.concat([past, x], 2))
@@ -105,6 +115,7 @@ CASES = [
     (spectrogram, (F32, (1, 2, 3, 5)), (F32, (1, 2, PAST, 5)), 1),
     (activated, VARYING, STATE, 1),
     (integer, (I8, (1, CHANNELS, "n")), (I8, (1, CHANNELS, 4 * PAST)), 1),
+    (assigned_in_turn, BLOCK, (F32, (2, *STATE[1])), 2),
     (skewed, BLOCK, STATE, 0),
     (decayed, BLOCK, STATE, 0),
     (packed_and_read, BLOCK, (F32, (2, *STATE[1])), 0),
@@ -167,11 +178,53 @@ def test_a_saved_state_is_the_tensor_of_the_model():
     np.testing.assert_array_equal(*(each.run({"x": x[..., 60:]})["y"] for each in (runner, heir)))
 
 
+def planned(body, block, inputs="float[1,2,time] x", **weights):
+    proto = model(body, inputs)
+    proto.graph.initializer.extend(from_array(x.astype(F32), name) for name, x in weights.items())
+    options = Options.of(proto, {"stream": "time", "dims": {"time": block}, "target": "avx2"})
+    return compile_program(options.open(), options)
+
+
 def test_a_narrow_stream_has_its_vectors_along_time():
-    proto = model("h = Conv<pads=[60,0], dilations=[30]>(x, w3) y = Conv<pads=[3,0]>(h, w4)")
-    options = Options.of(proto, {"stream": "time", "dims": {"time": 32}, "target": "avx2"})
-    program = compile_program(options.open(), options)
+    program = planned(
+        "h = Conv<pads=[60,0], dilations=[30]>(x, w3) y = Conv<pads=[3,0]>(h, w4)", 32
+    )
     assert [ring.frame_bytes for ring in program.rings] == [4, 4]
+    assert "f32x8_in_register(f32x8_load(" in program.code
+
+
+def test_a_skip_shares_the_history_of_the_convolution_beside_it():
+    program = planned("a = Conv(x, w3) h = Conv<pads=[9,9], dilations=[9]>(a, w3) y = Add(a, h)", 1)
+    assert [state.initial.shape for state in program.model.states if state.initial.ndim] == [
+        (1, 2, 2),
+        (1, 18, 2),
+    ]
+
+
+@pytest.mark.parametrize(
+    "padded",
+    ['p = Pad<mode="reflect">(x, {0,0,800,0,0,0})', "z = Pad(x, {0,0,800,0,0,0}) p = Add(z, knob)"],
+)
+def test_a_history_that_starts_late_is_not_copied_once_it_has(padded):
+    inputs = "float[1,2,time] x, float[1] knob"
+    program = planned(f"{padded} y = Conv<dilations=[400]>(p, w3)", 1, inputs)
+    always = (x for x in program.schedules[0].actions if isinstance(x, Launch))
+    assert len(program.rings) == 1
+    assert max(launch.work for launch in always) < 100
+
+
+def test_a_stream_gets_no_kernel_whose_time_depends_on_the_data():
+    taps, wide = np.ones((64, 64, 3)), "float[1,64,time] x"
+    assert "winograd" not in planned("y = Conv<pads=[2,0]>(x, v)", 256, wide, v=taps).code
+    body = "h = MatMul(x, u) r = Relu(h) y = MatMul(r, v)"
+    dense = planned(body, 1, "float[time,8] x", u=np.ones((8, 2048)), v=np.ones((2048, 512)))
+    assert "steps0[" not in dense.code
+
+
+def test_a_large_block_runs_in_bands_that_leave_room_in_the_cache():
+    body = "h = Conv(x, v) t = Tanh(h) y = Conv(t, v)"
+    program = planned(body, 4096, "float[1,32,time] x", v=np.ones((32, 32, 1)))
+    assert program.arena_bytes < 1.5 * 4096 * 32 * 4
 
 
 def blocks_in_place(dilation, block, folder):

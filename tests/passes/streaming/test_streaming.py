@@ -193,6 +193,32 @@ def test_inputs_at_two_rates():
     np.testing.assert_array_equal(found, offline(proto, inputs))
 
 
+def test_a_model_that_takes_only_odd_lengths():
+    proto = model(
+        "h = Conv<strides=[2]>(x, w3) u = ConvTranspose<strides=[2]>(h, w3) y = Add(x, u)"
+    )
+    assert_streams(stream(proto), signal(191), offline(proto, signal(191)))
+
+
+def test_noise_is_new_in_each_block_and_follows_the_seed(engine):
+    proto = model("n = RandomNormalLike(x) y = Conv<pads=[2,0]>(n, w3)")
+    runner, results = engine(proto, stream="time", dims={"time": 4}), []
+    for seed in (1, 1, 2):
+        runner.reset()
+        runner.seed(seed)
+        results.append([runner.run(signal(4))["y"].tolist() for _ in range(3)])
+    assert results[0] == results[1] != results[2]
+    assert results[0][1] != results[0][2]
+
+
+def test_a_cache_written_by_hand_needs_no_stream():
+    body = "y = Concat<axis=2>(past, x) next = Slice(y, {-2}, {2**62}, {2})"
+    proto = model(body, "float[1,2,time] x, float[1,2,2] past")
+    proto.graph.output.add(name="next")
+    with pytest.raises(NnkilnError, match=r"state 'past'.*\n.*leave out --stream"):
+        stream(proto, state={"past": "next"})
+
+
 def test_a_receptive_field_of_seconds():
     runner = stream(model("y = Conv<dilations=[100000]>(x, w3)"))
     assert (runner.outputs[0].delay, runner.receptive_field) == (200_000, 200_001)

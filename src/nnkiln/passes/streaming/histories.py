@@ -21,7 +21,7 @@ from nnkiln.ir.model import Model
 from nnkiln.ir.sizes import Minimum, Symbol, atoms_in, fixed, fixed_all, lower, substitute
 from nnkiln.ir.static import known
 from nnkiln.ir.tracing import origin
-from nnkiln.ir.types import Array, replaced
+from nnkiln.ir.types import I32, Array, replaced
 from nnkiln.ir.values import Node, Value, apply, in_order, literal
 
 _MIN_BYTES = 256
@@ -51,7 +51,7 @@ def slide_histories(graph: Graph, model: Model, is_lean: bool) -> Graph:
     found: dict[Node, tuple[int, Value, _History]] = {}
     for number, start in enumerate(graph.inputs[len(model.inputs) :], len(model.outputs)):
         state = _after_seeding(start, readers) if graph.uses[start] == 1 else start
-        histories = list(_candidates(state, readers))
+        histories = list(_candidates(graph, state))
         if any(_pays(x, readers, is_lean, bool(model.streaming)) for x in histories):
             confirmed = _confirmed(graph, state, number, histories)
             found |= {x.concat: (number, state, x) for x in confirmed}
@@ -74,32 +74,52 @@ def _after_seeding(start: Value, readers: dict[Value, list[Node]]) -> Value:
     return start
 
 
-def _candidates(state: Value, readers: dict[Value, list[Node]]) -> Iterator[_History]:
-    """The concatenations that start with a view of the state. NumPy works out its strides."""
-    if not state.type.max_size:
+def _candidates(graph: Graph, state: Value) -> Iterator[_History]:
+    """The concatenations that start with a strided box of the state, and go on with new data."""
+    moves, concats, reached = list[Node](), list[Node](), {state}
+    for node in graph.nodes:
+        if not (node.args and node.args[0] in reached and _only_moves(node)):
+            continue
+        is_new = all(x not in reached and not x.node.is_static for x in node.args[1:])
+        if isinstance(node.op, ops.Concat) and node.args[1:] and is_new:
+            concats.append(node)
+        elif all(x.type.is_fixed for x in (*node.args, *node.results)) and not node.op.symbols:
+            moves.append(node)
+            reached.update(node.results)
+    if not concats:
         return
-    whole = np.empty(fixed_all(state.shape), np.uint8)
-    views = [(state, whole)]
-    for value, view in views:
-        for node in dict.fromkeys(readers[value]):
-            if (inner := _viewed(node, view)) is not None and np.may_share_memory(inner, whole):
-                views.append((node.results[0], inner))
-            elif isinstance(node.op, ops.Concat) and node.args[0] is value and node.args[1:]:
-                axis, start = node.op.axis, view.ctypes.data - whole.ctypes.data
-                none = (0,) * view.ndim
-                if min(view.strides) >= 0 and not any(x.node.is_static for x in node.args[1:]):
-                    yield _History(
-                        node, ops.Recall(axis, start, view.shape, view.strides, none, none), 0
-                    )
+    labels = {state: np.arange(state.type.max_size, dtype=I32).reshape(fixed_all(state.shape))}
+    for node in moves:
+        labels[node.results[0]] = _moved(node, labels, {})
+    for node in concats:
+        assert isinstance(node.op, ops.Concat)
+        if recall := _as_box(labels[node.args[0]], node.op.axis):
+            yield _History(node, recall, 0)
 
 
-def _viewed(node: Node, x: Array) -> Array | None:
-    match node.op:
-        case ops.Slice() | ops.Reshape() | ops.Transpose() if not node.op.symbols:
-            return np.asarray(node.op.evaluate(x))
-        case ops.Gather(axis) if (at := known(node.args[1])) is not None and not at.ndim:
-            return np.asarray(x[(slice(None),) * axis + (int(at), ...)])
-    return None
+def _as_box(labels: Array, axis: int) -> ops.Recall | None:
+    if not labels.size:
+        return None
+    start, none = int(labels.flat[0]), (0,) * labels.ndim
+    seconds = (fixed_all(replaced(none, at, min(n - 1, 1))) for at, n in enumerate(labels.shape))
+    strides = tuple(int(labels[index]) - start for index in seconds)
+    places = zip(np.indices(labels.shape, sparse=True), strides, strict=True)
+    is_box = min(start, *strides) >= 0 and np.all(labels == start + sum(i * n for i, n in places))
+    return ops.Recall(axis, start, labels.shape, strides, none, none) if is_box else None
+
+
+def _moved(node: Node, labels: dict[Value, Array], sizes: dict[Symbol, int]) -> Array:
+    """The labels of the node's result."""
+    operands: list[Array | None] = [_labels_of(x, labels, sizes) for x in node.args]
+    if isinstance(node.op, ops.Gather | ops.Scatter):
+        operands[1] = known(node.args[1])
+    return np.asarray(node.op.bound(sizes).evaluate(*operands))
+
+
+def _labels_of(x: Value, labels: dict[Value, Array], sizes: dict[Symbol, int]) -> Array:
+    """Data from elsewhere has the label -1."""
+    shape = fixed_all(substitute(size, sizes) for size in x.shape)
+    return labels.get(x, np.broadcast_to(I32.type(-1), shape))
 
 
 def _pays(
@@ -176,21 +196,16 @@ def _slides(state: Value, following: Value, histories: Sequence[_History]) -> bo
             shape = fixed_all(substitute(size, sizes) for size in leaf.shape)
             labels[leaf] = np.arange(count, count := count + int(np.prod(shape))).reshape(shape)
 
-        def label(x: Value) -> Array:
-            other = np.broadcast_to(-1, fixed_all(substitute(size, sizes) for size in x.shape))
-            return labels.get(x, other)
-
         for node in nodes:
-            operands: list[Array | None] = list(map(label, node.args))
-            if isinstance(node.op, ops.Gather | ops.Scatter):
-                operands[1] = known(node.args[1])
-            labels[node.results[0]] = node.op.bound(sizes).evaluate(*operands)
+            labels[node.results[0]] = _moved(node, labels, sizes)
         expected, covered = labels[state], np.zeros(labels[state].shape, bool)
         for x in histories:
             block = np.concatenate([labels[part] for part in x.concat.args[1:]], x.recall.axis)
             expected = x.recall.evaluate(expected, block)[1]
             x.recall.box(covered)[...] = True
-        return bool(covered.all()) and np.array_equal(label(following), expected)
+        return bool(covered.all()) and np.array_equal(
+            _labels_of(following, labels, sizes), expected
+        )
 
     return all(map(holds, samples))
 
