@@ -18,6 +18,7 @@ from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, I8, I32
 from nnkiln.ir.values import constant
 from nnkiln.nn import windows
+from nnkiln.passes.fast.sparsity import SparseMatMul
 
 PAST, CHANNELS = 22, 4
 STATE, BLOCK = (F32, (1, CHANNELS, PAST)), (F32, (1, CHANNELS, 3))
@@ -178,10 +179,10 @@ def test_a_saved_state_is_the_tensor_of_the_model():
     np.testing.assert_array_equal(*(each.run({"x": x[..., 60:]})["y"] for each in (runner, heir)))
 
 
-def planned(body, block, inputs="float[1,2,time] x", **weights):
+def planned(body, block, inputs="float[1,2,time] x", target="avx2", **weights):
     proto = model(body, inputs)
     proto.graph.initializer.extend(from_array(x.astype(F32), name) for name, x in weights.items())
-    options = Options.of(proto, {"stream": "time", "dims": {"time": block}, "target": "avx2"})
+    options = Options.of(proto, {"stream": "time", "dims": {"time": block}, "target": target})
     return compile_program(options.open(), options)
 
 
@@ -217,14 +218,16 @@ def test_a_stream_gets_no_kernel_whose_time_depends_on_the_data():
     taps, wide = np.ones((64, 64, 3)), "float[1,64,time] x"
     assert "winograd" not in planned("y = Conv<pads=[2,0]>(x, v)", 256, wide, v=taps).code
     body = "h = MatMul(x, u) r = Relu(h) y = MatMul(r, v)"
-    dense = planned(body, 1, "float[time,8] x", u=np.ones((8, 2048)), v=np.ones((2048, 512)))
-    assert "steps0[" not in dense.code
+    dense = planned(
+        body, 1, "float[time,8] x", "avx512", u=np.ones((8, 256)), v=np.ones((256, 256))
+    )
+    assert not any(isinstance(node.op, SparseMatMul) for node in dense.model.graph.nodes)
 
 
 def test_a_large_block_runs_in_bands_that_leave_room_in_the_cache():
-    body = "h = Conv(x, v) t = Tanh(h) y = Conv(t, v)"
-    program = planned(body, 4096, "float[1,32,time] x", v=np.ones((32, 32, 1)))
-    assert program.arena_bytes < 1.5 * 4096 * 32 * 4
+    body = "h = Conv(x, u) t = Tanh(h) y = Conv(t, v)"
+    program = planned(body, 4096, target="avx512", u=np.ones((64, 2, 1)), v=np.ones((2, 64, 1)))
+    assert program.arena_bytes < 4096 * 64 * 4 / 2
 
 
 def blocks_in_place(dilation, block, folder):

@@ -211,6 +211,13 @@ def test_noise_is_new_in_each_block_and_follows_the_seed(engine):
     assert results[0][1] != results[0][2]
 
 
+def test_noise_is_the_same_for_readers_at_different_delays():
+    body = """n = RandomUniformLike(x) h = Conv<pads=[1,1]>(x, w3) late = Add(h, n)
+        again = Sub(late, h) y = Sub(again, n)"""
+    runner = stream(model(body))
+    assert np.abs(random_signals.streamed(runner, signal())).max() < 1e-5
+
+
 def test_a_cache_written_by_hand_needs_no_stream():
     body = "y = Concat<axis=2>(past, x) next = Slice(y, {-2}, {2**62}, {2})"
     proto = model(body, "float[1,2,time] x, float[1,2,2] past")

@@ -103,7 +103,7 @@ def _as_box(labels: Array, axis: int) -> ops.Recall | None:
     start, none = int(labels.flat[0]), (0,) * labels.ndim
     seconds = (fixed_all(replaced(none, at, min(n - 1, 1))) for at, n in enumerate(labels.shape))
     strides = tuple(int(labels[index]) - start for index in seconds)
-    places = zip(np.indices(labels.shape, sparse=True), strides, strict=True)
+    places = zip(np.ix_(*map(np.arange, labels.shape)), strides, strict=True)
     is_box = min(start, *strides) >= 0 and np.all(labels == start + sum(i * n for i, n in places))
     return ops.Recall(axis, start, labels.shape, strides, none, none) if is_box else None
 

@@ -12,10 +12,10 @@ from nnkiln.ir.control import Control, If, Loop, Part
 from nnkiln.ir.elements import extent
 from nnkiln.ir.ops import Reach
 from nnkiln.ir.scalars import identity
-from nnkiln.ir.sizes import Size, Symbol, fixed, substitute, symbols_in
+from nnkiln.ir.sizes import Size, Symbol, fixed, product, substitute, symbols_in
 from nnkiln.ir.static import known, known_sizes
 from nnkiln.ir.tracing import collecting_effects, origin
-from nnkiln.ir.types import I64, replaced
+from nnkiln.ir.types import I32, I64, replaced
 from nnkiln.ir.values import (
     Node,
     Value,
@@ -154,6 +154,8 @@ class Streamer:
                     where = (result.shape[0], node.args[1])
                     new = as_stream(new)
                     return periodic.scattered(self.blocks, timeline, x, *where, new, combine)
+            case ops.Map("threefry"), _ if self._are_positions(node.args[2]):
+                return self._drawn(node, given)
             case ops.Map("mul"), [Stream() as x, _] if self._are_weights(node.args[1]):
                 try:
                     return self._sliding(node, [x, self._pattern(node.args[1])])
@@ -183,6 +185,18 @@ class Streamer:
         axis = self.timeline.time_axis(value.shape)
         assert axis is not None
         return periodic.pattern(self.blocks, self.timeline, value, axis)
+
+    def _drawn(self, node: Node, given: Sequence[Form | Failure]) -> Stream:
+        """Random bits. Each run has a key of its own, so its positions can start at 0."""
+        (result,), timeline = node.results, self.timeline
+        axis, key = timeline.time_axis(result.shape), [x for x in given if isinstance(x, Value)]
+        expect(len(key) == 3, Reason.WHOLE)
+        assert axis is not None
+        rate = timeline.rate(result.shape[axis])
+        shape = timeline.resized(result.shape, self.blocks.hops * rate)
+        positions = tensor.iota(product(shape), I32).reshape(shape)
+        block = result.with_args(*key[:2], positions, key[2])
+        return Stream(block, axis, rate, 0, Dependence.none(rate, timeline.hop))
 
     def _joined(self, node: Node, given: Sequence[Form | Failure], axis: int) -> Form | None:
         """A stream never ends, so the parts after it are left out."""
