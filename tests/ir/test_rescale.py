@@ -10,7 +10,7 @@ from passes.cases import VNNI
 from nnkiln.ir.rescale import Rescale
 from nnkiln.ir.types import F32, I32
 from nnkiln.ir.values import apply, constant
-from nnkiln.passes.integer.requantize import rescale_in_floats
+from nnkiln.passes.quantized.rescaling import rescale_in_floats
 from nnkiln.passes.rewriting import rewrite
 from nnkiln.passes.simplify.legalize import decompose
 

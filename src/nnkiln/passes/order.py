@@ -20,7 +20,7 @@ from nnkiln.passes.fast.shared_pairs import pair_shared
 from nnkiln.passes.fast.sparsity import skip_zeros
 from nnkiln.passes.fast.winograd import winograd
 from nnkiln.passes.fast.winograd_inner_product import pair_terms
-from nnkiln.passes.integer.requantize import requantize, rescale_in_floats
+from nnkiln.passes.integer.requantize import requantize
 from nnkiln.passes.options import DEFAULT, CodeOptions
 from nnkiln.passes.quantized.block_products import multiply_blocks
 from nnkiln.passes.quantized.channels import remove_channels
@@ -31,6 +31,7 @@ from nnkiln.passes.quantized.rescaling import (
     OFFSETS,
     RESCALING,
     expand_rounding_shift,
+    rescale_in_floats,
     rescale_in_one,
     skip_narrowing,
 )

@@ -11,7 +11,7 @@ from frontends.onnx.models import reference
 from needs import need
 from onnx import numpy_helper
 from passes.integer.random_expressions import sketch
-from quantization.support import imported, noise, with_weights
+from quantization.support import imported, noise, residual, with_weights
 from targets import emulated
 
 import nnkiln
@@ -45,6 +45,7 @@ LAYERS = {
     "batch norm": "r = BatchNormalization(a, bias, bias, bias, scales)",
     "concat": "r = Concat<axis=1>(a, b)",
     "max pool": f"r = MaxPool<{POOL}>(a)",
+    "max pool of an activation": f"h = HardSwish(a) r = MaxPool<{POOL}>(h)",
     "average pool": f"r = AveragePool<{POOL}>(a)",
     "mean": "r = ReduceMean(a, axes)",
     "mean of hard swish": "h = HardSwish(a) r = ReduceMean(h, axes)",
@@ -157,6 +158,14 @@ def test_only_vectors_compute_an_activation_in_floats(target, tables):
     model = imported(calibrated(LAYERS["hard swish"])[0])
     nodes = pipeline.optimized(model, targets.find(target)).graph.nodes
     assert sum(isinstance(node.op, ops.Gather) for node in nodes) == tables
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_vectors_rescale_by_one_fused_multiply_add(bits):
+    proto = nnkiln.quantize(residual(), noise(2, 1, 3, 12, 12), bits=bits).model
+    nodes = pipeline.optimized(imported(proto), targets.find("avx2")).graph.nodes
+    products = [node for node in nodes if isinstance(node.op, ops.Conv)]
+    assert sum(node.op == ops.Map("mul_nearest") for node in nodes) >= len(products) > 0
 
 
 def test_vectors_compute_an_unrounded_activation_too():

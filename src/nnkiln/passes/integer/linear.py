@@ -142,10 +142,11 @@ class Linear:
     def coarser(self, unit: float) -> Linear:
         """A single term, without the bits that are finer than `unit`."""
         (term,) = self.terms
-        places = min(math.floor(math.log2(unit / largest(term.scale))), 31)
-        if places <= 0:
+        places = np.floor(np.log2(unit / abs(term.scale))).clip(0, 31)
+        if not places.any():
             return self
-        short = Term(term.integers >> places, (term.reach >> places) + 1, term.scale * 2**places)
+        reach = (term.reach >> int(places.min())) + 1
+        short = Term(term.integers >> constant(places, I32), reach, term.scale * 2**places)
         return Linear((short,), self.offset, self.error + unit)
 
     def collapsed(self) -> Linear:

@@ -11,7 +11,7 @@ import numpy as np
 from nnkiln.analysis.ranges import cannot_wrap, range_of, type_range
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.composites import Normalized, Softmax
-from nnkiln.ir.sizes import bounds, upper
+from nnkiln.ir.sizes import lower, upper
 from nnkiln.ir.static import known
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import BOOL, F32, F64, I8, I32, U8
@@ -121,12 +121,8 @@ class Reals:
                     return layer(tensor.broadcast_to(x.integers, value.shape), float(x.scale), axis)
             case ops.Map("select"), _:
                 return _chosen(value, forms, [self._condition(args[0])])
-            case (ops.Map("min" | "max") | ops.View() | ops.Assembly(), _):
-                return _chosen(value, forms)
-            case ops.Pool(function="min" | "max") | ops.Reduce(function="min" | "max"), _:
-                return _chosen(value, forms)
-            case ops.Gather(), _ if not args[0].node.is_static:
-                return _chosen(value, forms, after=args[1:])
+            case _ if selects(value) or op in (ops.Map("min"), ops.Map("max")):
+                return _chosen(value, forms, after=args[len(forms) :])
         return None
 
     def _condition(self, test: Value) -> Value:
@@ -139,6 +135,13 @@ class Reals:
             return test
         holds = elementwise(test.op.function, gap.terms[0].integers, 0)
         return tensor.broadcast_to(holds, test.shape)
+
+
+def selects(value: Value) -> bool:
+    """Whether it only moves elements or picks the extreme ones, as any rising function allows."""
+    if isinstance(op := value.op, ops.Pool | ops.Reduce):
+        return op.function in ("min", "max") and lower(op.terms(*types_of(value.args))) > 0
+    return isinstance(op, ops.View | ops.Assembly | ops.Gather)
 
 
 def _of_source(value: Value) -> Meaning:
@@ -166,7 +169,7 @@ def _of_integers(x: Value) -> Linear | None:
                 break
     if x.dtype.kind == "f" or not np.can_cast(x.dtype, I32):
         return None
-    reach = max(map(abs, type_range(x.dtype) if x.dtype.itemsize < 4 else range_of(x)))
+    reach = max(map(abs, type_range(x.dtype) if x.dtype.itemsize < 4 else (*range_of(x), 1)))
     return Linear((Term(x, reach, compact(1)),), offset)
 
 
@@ -189,10 +192,10 @@ def _divided(form: Linear, divisor: Value) -> Linear | None:
     if (numbers := known(divisor)) is not None:
         return form.scaled(1 / numbers.astype(F64))
     match divisor:
-        case Value(ops.Cast(), (Value(ops.SizeOf(size)),)) if bounds(size)[0] > 0:
+        case Value(ops.Cast(), (Value(ops.SizeOf(size)),)) if lower(size) > 0:
             fine = form.in_units(unit := unit_for([form]))
             quotient = replace(fine.terms[0], integers=fine.terms[0].integers / lift(size, I32))
-            return Linear.of(quotient, fine.error / bounds(size)[0] + unit)
+            return Linear.of(quotient, fine.error / lower(size) + unit)
     return None
 
 

@@ -22,16 +22,15 @@ from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, DType
 from nnkiln.ir.values import Value, apply, constant, elementwise
 from nnkiln.passes.integer.linear import Linear, compact, largest, unit_for
-from nnkiln.passes.integer.reals import Reals
+from nnkiln.passes.integer.reals import Reals, selects
 from nnkiln.passes.quantized.dequantize import DEQUANTIZE, scalar_in
-from nnkiln.passes.rewriting import Rule, Uses, rewrite
+from nnkiln.passes.rewriting import Uses, rewrite
 from nnkiln.targets import Target
 
 _MAX_ERROR = 2.0**-7
 """In steps, at the very worst. Arithmetic that cannot be proved so precise stays in float."""
 _BIAS_ERROR = 2.0**-13
 """In steps: what rounding a bias to the scale of its accumulator may cost."""
-_FINE_STEP = 2.0**-14
 _MAX_DEPTH = 32
 _COARSE_BITS = 8
 
@@ -89,14 +88,14 @@ def requantize(graph: Graph, target: Target | None = None) -> Graph:
 
     @cache
     def quantized(y: Value, grid: _Grid, depth: int = _MAX_DEPTH) -> Value | None:
-        """`grid.in_floats(y)`, in integers. It goes in front of what only moves elements."""
+        """`grid.in_floats(y)`, in integers. It goes in front of what only selects elements."""
         if y.node.is_static:
             return grid.in_floats(y)
         match y:
             case Value(ops.Map("min" | "max" as function), (x, bound)) if depth:
                 if x.shape == y.shape and not math.isnan(scalar_in(bound, math.nan)):
                     return quantized(x, grid.clamped(function, bound), depth - 1)
-            case Value(ops.View() | ops.Assembly() | ops.Gather()) if depth:
+            case _ if depth and selects(y):
                 if (found := moved(y, grid, depth)) is not None:
                     return found
         linear, table = reals[y]
@@ -151,8 +150,10 @@ def _rounded(steps: Linear, grid: _Grid) -> Value | None:
     if (whole := steps.with_bias(_BIAS_ERROR) or _coarse(steps)) and whole.error <= allowed:
         if _is_identity(steps, grid):
             return steps.terms[0].integers
-        # An approximation need not keep more bits than a float32 has, and then vectors are faster.
-        (term,) = (whole.coarser(_FINE_STEP) if steps.error else whole).terms
+        # Vectors are faster if a float32 holds the integers. Those of an approximation, or of a
+        # product of 16 bits, have low bits to spare.
+        is_wide = whole.terms[0].reach > 2**24 and (steps.error or grid.dtype.itemsize > 1)
+        (term,) = (whole.coarser(2.0**-23 * 256**grid.dtype.itemsize) if is_wide else whole).terms
         op = Rescale(grid.zero_point, grid.low, grid.high, term.reach)
         return apply(op, term.integers, constant(term.scale, F32)).astype(grid.dtype)
     # A sum of several terms meets a tie only by chance, so adding a half and flooring will do.
@@ -176,21 +177,7 @@ def _coarse(steps: Linear) -> Linear | None:
 def _is_identity(steps: Linear, grid: _Grid) -> bool:
     """Whether it quantises a tensor to the grid that it was dequantised from."""
     term = steps.terms[0]
-    if len(steps.terms) > 1 or (grid.low, grid.high) != type_range(term.integers.dtype):
+    is_whole_type = (grid.low, grid.high) == type_range(grid.dtype)
+    if len(steps.terms) > 1 or term.integers.dtype != grid.dtype or not is_whole_type:
         return False
     return max(largest(term.scale - 1), largest(steps.offset + grid.zero_point)) < 2.0**-30
-
-
-def rescale_in_floats(target: Target) -> Rule:
-    def rescale_in_floats(value: Value, uses: Uses) -> Value | None:
-        """Rescale by a fused multiply-add, if every accumulator that matters is a float32."""
-        match value:
-            case Value(Rescale() as op, (x, factor)) if (factors := known(factor)) is not None:
-                sizes = abs(factors.astype(float))
-                is_exact = op.reach <= 2**24 or (sizes * 2**24 > op.steps + 1).all()
-                if target.has_fast_floats and is_exact and largest(sizes) * op.reach < 2**22:
-                    y = elementwise("mul_nearest", x.astype(F32), factor) + op.zero_point
-                    return tensor.clip(y, op.low, op.high)
-        return None
-
-    return rescale_in_floats

@@ -6,12 +6,29 @@ import numpy as np
 
 from nnkiln.analysis.ranges import cannot_wrap, fits, range_of, type_range
 from nnkiln.ir import ops, tensor
+from nnkiln.ir.rescale import Rescale
 from nnkiln.ir.static import known
 from nnkiln.ir.types import F32, I8, I16, I32, I64, U8, U16, Array
 from nnkiln.ir.values import Value, constant, elementwise
 from nnkiln.passes.rewriting import Rule, Uses
 from nnkiln.passes.simplify.algebra import drop_neutral
 from nnkiln.passes.simplify.folding import FOLDING, number_in
+from nnkiln.targets import Target
+
+
+def rescale_in_floats(target: Target) -> Rule:
+    def rescale_in_floats(value: Value, uses: Uses) -> Value | None:
+        """Rescale by a fused multiply-add, if every accumulator that matters is a float32."""
+        match value:
+            case Value(Rescale() as op, (x, factor)) if (factors := known(factor)) is not None:
+                sizes = abs(factors.astype(float))
+                is_exact = op.reach <= 2**24 or (sizes * 2**24 > op.steps + 1).all()
+                if target.has_fast_floats and is_exact and sizes.max() * op.reach < 2**22:
+                    y = elementwise("mul_nearest", x.astype(F32), factor) + op.zero_point
+                    return tensor.clip(y, op.low, op.high)
+        return None
+
+    return rescale_in_floats
 
 
 def merge_offsets(value: Value, uses: Uses) -> Value | None:
