@@ -538,8 +538,10 @@ INTEGERS = {
         [
             lambda x=WORDS: quantized(real(x, 1e-7), -3),
             lambda x=BYTES: quantized(tensor.clip(real(x, 1.5), 0.5, 150), 100),
+            lambda x=X: quantized(x / 0, 3),
+            lambda x=X: quantized(elementwise("sqrt", x) * 200, 3),
         ],
-        [lambda x=X: quantized(x, 3), lambda x=BYTES: quantized(real(x), 0.5)],
+        [lambda x=BYTES: quantized(real(x), 0.5)],
     ),
     rescaling.rescale_in_one: (
         [lambda x=BYTES: (scaled(x.astype(I32) + weights(1, 6, dtype=I32)) + 4) >> 3],

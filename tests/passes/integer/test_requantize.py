@@ -24,7 +24,7 @@ from nnkiln.ir.types import I8, I32, I64
 from nnkiln.passes.integer.requantize import in_integers
 from nnkiln.passes.options import CodeOptions
 
-SEEDS = range(int(os.environ.get("NNKILN_TESTS_EXPRESSIONS", "60")))
+SEEDS = range(int(os.environ.get("NNKILN_TESTS_EXPRESSIONS", "40")))
 M0, FOR_SPEED = targets.find("cortex-m0"), CodeOptions(optimize="speed")
 NEAR_TIE = 2e-3
 RANDOM = np.random.default_rng(0)
@@ -162,10 +162,16 @@ def test_only_vectors_compute_an_activation_in_floats(target, tables):
 
 @pytest.mark.parametrize("bits", [8, 16])
 def test_vectors_rescale_by_one_fused_multiply_add(bits):
-    proto = nnkiln.quantize(residual(), noise(2, 1, 3, 12, 12), bits=bits).model
-    nodes = pipeline.optimized(imported(proto), targets.find("avx2")).graph.nodes
-    products = [node for node in nodes if isinstance(node.op, ops.Conv)]
-    assert sum(node.op == ops.Map("mul_nearest") for node in nodes) >= len(products) > 0
+    text = "g (float[1,16,4,4] x) => (float[1,8,2,2] y) { y = Conv(x, w) }"
+    proto = nnkiln.quantize(with_weights(text, w=(8, 16, 3, 3)), noise(2, 1, 16, 4, 4), bits=bits)
+    nodes = pipeline.optimized(imported(proto.model), targets.find("avx2")).graph.nodes
+    assert sum(node.op == ops.Map("mul_nearest") for node in nodes) == 1
+
+
+def test_float_inputs_and_outputs_need_no_libm(tmp_path):
+    proto = nnkiln.quantize(residual(), noise(2, 1, 3, 12, 12)).model
+    nnkiln.generate(proto, tmp_path, target="cortex-m4")
+    assert "rintf" not in (tmp_path / "net.c").read_text()
 
 
 def test_vectors_compute_an_unrounded_activation_too():

@@ -10,9 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from quantization.support import imported, noise
 
 from nnkiln import NnkilnError
-from nnkiln.cli.calibrating import read_data
 from nnkiln.formats.kaldi import write_archive
-from nnkiln.quantization.calibration.data import from_arrays
+from nnkiln.quantization.calibration.data import from_arrays, read_data
 from nnkiln.quantization.calibration.observers import observe_ranges
 
 FRAMES = imported(parsed("g (float[2,3] x) => (float[2,3] y) { y = Neg(x) }"))

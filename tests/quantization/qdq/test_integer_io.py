@@ -90,6 +90,9 @@ def test_state_is_integers_too():
         nnkiln.interpret(result.model, state=state),
         nnkiln.interpret(proto, state=state),
     )
+    history = nnkiln.interpret(result.model)
+    assert history.inputs[1].zero_point == 0
+    assert history.inputs[1].scale == history.outputs[1].scale
     found = [runner.run({"x": as_integers(x, runner.inputs[0])})["y"] for x in frames]
     wanted = [exact.run({"x": x})["y"] for x in frames]
     assert relative_error(as_reals(np.array(found), runner.outputs[0]), np.array(wanted)) < 0.04

@@ -95,16 +95,18 @@ def expand_rounding_shift(value: Value, uses: Uses) -> Value | None:
 
 
 def clamp_before_rounding(value: Value, uses: Uses) -> Value | None:
-    """cast(rint(x) + z) -> cast(nearest(clip(x)) + z), where x cannot be NaN."""
+    """cast(rint(x) + z) -> cast(nearest(clip(x)) + z), which needs no libm."""
     if not (isinstance(value.op, ops.Cast) and value.dtype in (I8, U8, I16, U16)):
         return None
     rounded, zero = _split_offset(value.args[0])
     if rounded.op != ops.Map("rint"):
         return None
     (x,) = rounded.args
-    if abs(zero) > 2**16 or zero % 1 or x.dtype != F32 or not _is_finite(x):
+    if abs(zero) > 2**16 or zero % 1 or x.dtype != F32:
         return None
     low, high = (end - zero for end in type_range(value.dtype))
+    if not _is_finite(x):  # The cast gives 0 for NaN.
+        x = tensor.where(elementwise("ne", x, x), -zero, x)
     while isinstance(x.op, ops.Map) and x.op.function in ("min", "max"):
         bound = number_in(x.args[1])
         if bound is None or not low <= bound <= high:
