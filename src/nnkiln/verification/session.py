@@ -48,11 +48,13 @@ def seeded_samples(options: Options, count: int, seed: int) -> Seeded:
     for name, number, least in (("samples", count, 1), ("seed", seed, 0)):
         is_whole = isinstance(number, int) and number >= least
         require(is_whole, f"{name} is {number!r}", f"give a whole number, {least} at least")
-    if options.stream is not None:
+    if is_streamed := options.stream is not None:
         signals = Signals(options)
         options = signals.offline([signals.seeded_length()])
     with progress.stage("choosing samples"):
-        return find_samples(options.load(), range(seed, seed + count), may_mix=True)
+        model = options.load()
+        count = 1 if is_streamed and model.states else count  # Each signal has to start afresh.
+        return find_samples(model, range(seed, seed + count), may_mix=True)
 
 
 def given_samples(options: Options, inputs: object) -> list[dict[str, Array]]:

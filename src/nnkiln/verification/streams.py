@@ -96,6 +96,11 @@ class StreamComparison(Comparison):
         self._signals = Signals(options)
         lengths = list(map(self._signals.length_of, samples))
         super().__init__(self._signals.offline(lengths), samples, tolerance)
+        require(
+            len(samples) == 1 or not self._model.states,
+            "the offline model would carry its state from one signal into the next",
+            "give one signal",
+        )
 
     def _build_and_run(self, exposed: Exposed, count: int) -> list[Tensors]:
         streamed = self._signals.options

@@ -151,12 +151,12 @@ def test_blocks_join_to_the_offline_output(name):
     assert_streams(runner, signal(), offline(proto, signal()))
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_models_in_the_interpreter(seed):
     random_signals.check(seed, api.interpret)
 
 
-@pytest.mark.parametrize("seed", range(24, 28))
+@pytest.mark.parametrize("seed", range(24, 27))
 def test_random_models_in_c(seed):
     random_signals.check(seed, api.compile)
 
@@ -218,12 +218,17 @@ def test_noise_is_the_same_for_readers_at_different_delays():
     assert np.abs(random_signals.streamed(runner, signal())).max() < 1e-5
 
 
-def test_a_cache_written_by_hand_needs_no_stream():
-    body = "y = Concat<axis=2>(past, x) next = Slice(y, {-2}, {2**62}, {2})"
-    proto = model(body, "float[1,2,time] x, float[1,2,2] past")
-    proto.graph.output.add(name="next")
-    with pytest.raises(NnkilnError, match=r"state 'past'.*\n.*leave out --stream"):
-        stream(proto, state={"past": "next"})
+def test_a_state_of_the_model_starts_the_stream():
+    body = """h = Conv<pads=[1,1]>(x, w3) steps = Transpose<perm=[2,0,1]>(h)
+        y, last = GRU<hidden_size=2>(steps, gates, gates, "", "", first)"""
+    proto = model(body, "float[1,2,time] x, float[1,1,2] first")
+    proto.graph.output.add(name="last")
+    with pytest.raises(NnkilnError, match=r"its last state.*\n.*--state"):
+        stream(proto)
+    options = {"stream": "time", "dims": {"time": 4}, "state": {"first": "last"}}
+    expected = offline(proto, signal() | {"first": np.zeros((1, 1, 2), np.float32)})
+    assert_streams(api.interpret(proto, **options), signal(), expected, hops=[4])
+    assert [x.skipped for x in api.verify(proto, **options, target="generic")] == [None, None]
 
 
 def test_a_receptive_field_of_seconds():

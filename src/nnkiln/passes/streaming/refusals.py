@@ -31,6 +31,10 @@ class Reason(enum.Enum):
         "it needs the end of the signal",
         "what streams: an output for each frame, and constant, reflected or edge padding",
     )
+    LAST_STATE = (
+        "its last state is known only at the end of the signal",
+        "what streams: its output for each frame; drop the state, or pair it with --state IN=OUT",
+    )
     LENGTH = (
         "it depends on the length of the whole signal",
         "what streams: fixed pads, trims and scale factors, and resizing without align_corners",

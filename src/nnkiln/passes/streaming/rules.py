@@ -333,7 +333,7 @@ class Streamer:
             raise UnstreamableError(Reason.CONTROL)
         if not self.timeline.rate(extent(loop.counter)):
             return self._across(loop, operands)
-        unknown = (UnstreamableError(Reason.END, node.origin),)
+        unknown = (UnstreamableError(Reason.LAST_STATE, node.origin),)
         outputs = recurrence.scanned(self.blocks, self.timeline, loop, operands)
         return [*[unknown] * loop.carried, *outputs]
 

@@ -12,7 +12,7 @@ from nnkiln.ir.model import Model, Port, Streaming
 from nnkiln.ir.sizes import Dimension, Size, Symbol
 from nnkiln.ir.tracing import collecting_effects, origin
 from nnkiln.ir.types import replaced
-from nnkiln.ir.values import Value, apply, conformed
+from nnkiln.ir.values import Value, apply, conformed, constant
 from nnkiln.passes.streaming.blocks import Blocks
 from nnkiln.passes.streaming.refusals import Reason, Refusal, UnstreamableError
 from nnkiln.passes.streaming.rules import Streamer
@@ -32,11 +32,11 @@ def streamed(model: Model, length: Symbol, block: tuple[int, int] | None) -> Mod
     )
     try:
         timeline = Timeline(model.graph, length)
+        # Without a block's size the graph is still followed, since a refusal matters more.
+        frames = _block_size(length.name, timeline.hop, block or (timeline.hop,) * 2)
+        result = _Builder(model, timeline, frames).build()
     except UnstreamableError as error:
         raise Refusal(length.name, [error], model.layer_kinds) from None
-    # Without a block's size the graph is still followed, since a refusal matters more.
-    frames = _block_size(length.name, timeline.hop, block or (timeline.hop,) * 2)
-    result = _Builder(model, timeline, frames).build()
     require(
         block, f"a block of '{length.name}' has no size", *_size_hints(length.name, timeline.hop)
     )
@@ -67,33 +67,29 @@ class _Builder:
 
     def build(self) -> Model:
         model, graph, count = self.model, self.model.graph, len(self.model.inputs)
+        # The whole stream is one offline run, which finds the model's own states as they start.
+        starts = [constant(state.initial) for state in model.states if not state.is_generator]
+        generator = graph.inputs[count + len(starts) :]
         with collecting_effects() as effects:
             ports, forms = zip(*map(self._input, model.inputs, graph.inputs), strict=True)
-            inputs = [x for _, x in ports]
-            given = dict(zip(graph.inputs, (*forms, *graph.inputs[count:]), strict=True))
+            given = dict(zip(graph.inputs, (*forms, *starts, *generator), strict=True))
             streamer = Streamer(self.timeline, self.blocks, given)
             streamer.visit(graph.nodes)
             results = self._results(streamer)
             outputs = list(map(self._output, model.outputs, results))
-        kept = [x for x in results[len(outputs) :] if isinstance(x, Value)]
-        ends = (*(value for _, value in outputs), *kept)
         closed, states = self.blocks.closed(
-            Graph((*inputs, *graph.inputs[count:]), ends, tuple(effects))
+            Graph(tuple(x for _, x in ports), tuple(x for _, x in outputs), tuple(effects))
         )
-        # The generator of random numbers has to stay the last state.
-        own = len(model.states)
-        closed = Graph(
-            _moved_to_end(closed.inputs, count, own),
-            _moved_to_end(closed.outputs, len(outputs), own),
-            closed.effects,
-        )
+        if generator:
+            ends = (*closed.outputs, graph.outputs[-1])
+            closed = Graph((*closed.inputs, *generator), ends, closed.effects)
         field = max((x.dependence.extent for x in results if isinstance(x, Stream)), default=0)
         return replace(
             model,
             graph=closed,
             inputs=tuple(port for port, _ in ports),
             outputs=tuple(port for port, _ in outputs),
-            states=(*states, *model.states),
+            states=(*states, *model.states[len(starts) :]),
             streaming=Streaming(
                 self.timeline.length.name,
                 self.timeline.hop,
@@ -126,16 +122,10 @@ class _Builder:
         return (replace(port, type=type, time_axis=axis), new), stream
 
     def _results(self, streamer: Streamer) -> list[Value | Stream]:
-        """The outputs and the next states, unless one of them cannot be streamed."""
+        """The outputs, unless one of them cannot be streamed."""
         model, results, causes = self.model, list[Value | Stream](), list[UnstreamableError]()
-        for number, value in enumerate(model.graph.outputs):
+        for value in model.graph.outputs[: len(model.outputs)]:
             form = streamer.forms[value]
-            if number >= len(model.outputs) and not isinstance(form, Value):
-                name = model.states[number - len(model.outputs)].name
-                raise NnkilnError(
-                    f"state '{name}' is computed from the signal, as is a cache written by hand",
-                    "leave out --stream, or else --state: a stream keeps its history itself",
-                )
             if isinstance(form, Stream | Pattern) and as_stream(form).folds == 1:
                 results.append(as_stream(form))
             elif isinstance(form, Value):
@@ -158,7 +148,3 @@ class _Builder:
                 block, replaced(block.shape, form.axis, self._length(form.rate))
             )
         return replace(port, type=block.type, time_axis=form.axis, delay=stream.delay), block
-
-
-def _moved_to_end(values: tuple[Value, ...], start: int, count: int) -> tuple[Value, ...]:
-    return (*values[:start], *values[start + count :], *values[start : start + count])
