@@ -168,6 +168,14 @@ def test_vectors_rescale_by_one_fused_multiply_add(bits):
     assert sum(node.op == ops.Map("mul_nearest") for node in nodes) == 1
 
 
+def test_a_transposed_activation_is_copied_for_a_product_in_floats():
+    graph = pipeline.optimized(
+        imported(calibrated(LAYERS["matmul"])[0]), targets.find("avx2")
+    ).graph
+    (product,) = (node for node in graph.nodes if isinstance(node.op, ops.MatMul))
+    assert product.args[1].type.is_float and product.args[1] in fuse(graph).stored
+
+
 def test_float_inputs_and_outputs_need_no_libm(tmp_path):
     proto = nnkiln.quantize(residual(), noise(2, 1, 3, 12, 12)).model
     nnkiln.generate(proto, tmp_path, target="cortex-m4")

@@ -9,13 +9,13 @@ import numpy as np
 
 from nnkiln.ir import tensor
 from nnkiln.ir.sizes import upper
-from nnkiln.ir.types import I32
-from nnkiln.ir.values import Value, constant, elementwise
+from nnkiln.ir.types import I32, I64
+from nnkiln.ir.values import Value, constant, elementwise, literal
 from nnkiln.nn import fixed_point
 from nnkiln.passes.integer.linear import Linear, Term, compact
 
 MAX_LENGTH = 2**15
-_MAX_SHORT = 64
+_MAX_SHORT = 128
 """The sum of a longer row would lose too many bits to its headroom."""
 _POWER_BITS, _LOG_BITS = 30, 26
 
@@ -34,8 +34,7 @@ class _Exponentials(NamedTuple):
 def softmax(x: Value, scale: float, axis: int) -> Linear:
     """Of the real numbers `x * scale`."""
     found = _exponentials(x, scale, axis)
-    mantissa, zeros = fixed_point.reciprocal(found.total)
-    inverse = mantissa >> (32 - found.total_bits - zeros)  # with 30 bits
+    inverse = (literal(2 ** (30 + found.total_bits), I64) / found.total.astype(I64)).astype(I32)
     shares = Term(elementwise("mul_high_word", found.powers, inverse), 2**28, compact(2.0**-28))
     relative_error = found.error + 2.0**-26
     return Linear((shares,), compact(0), relative_error + 2.0**-27, relative_error)

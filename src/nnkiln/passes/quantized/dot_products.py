@@ -169,7 +169,7 @@ def _of_two_activations(product: Value, a: _Shifted, b: _Shifted, target: Target
     )
     is_exact_in_floats = max(map(abs, exact_range(product) or (2**31,))) <= 2**24
     if target.lanes > 1 and is_exact_in_floats and not (dot and dot.cost / dot.depth < 0.5):
-        return (product.args[0].astype(F32) @ product.args[1].astype(F32)).astype(I32)
+        return (_as_floats(product.args[0]) @ _as_floats(product.args[1])).astype(I32)
     if not (dot and isinstance(depth, int) and upper(product.shape[-2]) >= _MIN_ROWS):
         return None
     (x, x_offset), (w, w_offset) = a.recoded(dot.data), b.recoded(dot.weights)
@@ -179,6 +179,11 @@ def _of_two_activations(product: Value, a: _Shifted, b: _Shifted, target: Target
     x, w = _deepened(matmul(x, w, I32), dot.depth).args
     sums = matmul(x, apply(ops.Packed(dot.depth), w), I32)
     return sums + (rows + x_offset * depth) * w_offset + columns * x_offset
+
+
+def _as_floats(x: Value) -> Value:
+    """A transpose stays next to the product, where fusion sees that it has to be copied."""
+    return x.with_args(_as_floats(x.args[0])) if isinstance(x.op, ops.Transpose) else x.astype(F32)
 
 
 def _best_dot(
