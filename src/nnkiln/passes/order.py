@@ -131,7 +131,12 @@ def _specific(
         can_transform and not is_steady
     )
     if algorithms:
-        selection = select_algorithms(list(map(unless_sparse, algorithms)), target, estimate)
+        selection = select_algorithms(
+            list(map(unless_sparse, algorithms)),
+            target,
+            estimate,
+            by_sketches=not options.price_of_flash(target),
+        )
         yield _pass("algorithms", merge_views, once=[selection])
     yield _pass("attention", once=[band_products(target)])
     yield _pass("masks", fold_constant)

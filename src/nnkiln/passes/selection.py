@@ -77,7 +77,10 @@ class Alternative(NamedTuple):
 Algorithm: TypeAlias = Callable[[Layer, Target], Iterable[Alternative]]
 
 
-def select_algorithms(algorithms: Sequence[Algorithm], target: Target, estimate: Estimate) -> Rule:
+def select_algorithms(
+    algorithms: Sequence[Algorithm], target: Target, estimate: Estimate, by_sketches: bool = True
+) -> Rule:
+    """A sketch leaves out what seldom runs, so it will not do where flash has a price."""
     decided: dict[object, int] = {}
     built = set[Node]()
 
@@ -99,7 +102,7 @@ def select_algorithms(algorithms: Sequence[Algorithm], target: Target, estimate:
             decided[key], least = 0, math.inf
             for at, way in sorted(enumerate(ways), key=lambda pair: pair[1].least_cycles(target)):
                 if way.least_cycles(target) < least:
-                    graph = _alone((way.sketch or way.build)(), layer, start)
+                    graph = _alone(((by_sketches and way.sketch) or way.build)(), layer, start)
                     if (cycles := estimate(graph) / (1 if at else _MIN_GAIN)) < least:
                         decided[key], least = at, cycles
         root = ways[decided[key]].build()

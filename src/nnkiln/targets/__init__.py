@@ -37,8 +37,12 @@ GENERIC = Target(
     "generic",
     InstructionSet((Vector(1, 16),)),
     Machine({1: 0.5}),
-    # It may be built for a core that has no floats and no division.
-    Toolchain(code_size=CodeSize(floats=5300, doubles=9400, division=750)),
+    # It may be built for a core that has no floats and no division, or be vectorised at length.
+    Toolchain(
+        code_size=CodeSize(
+            Operations(60, 17, 36, 24, 9, 5), floats=5300, doubles=9400, division=750
+        )
+    ),
 )
 
 _X86 = (x86.AVX2, x86.AVX_VNNI, x86.AVX512, x86.AVX512_VNNI, x86.ZEN4)

@@ -46,7 +46,11 @@ CORTEX_M0 = Target(
         gcc=("arm-none-eabi-gcc", "-mcpu=cortex-m0", "-mthumb"),
         gcc_link_flags=("--specs=nosys.specs",),
         code_size=CodeSize(
-            Operations(35.7, 10.5, 2.5, 13.1, 4.0, 1.5), floats=3700, doubles=8300, division=750
+            Operations(35.7, 10.5, 2.5, 13.1, 4.0, 1.5),
+            fixed=1200,
+            floats=3700,
+            doubles=8300,
+            division=750,
         ),
     ),
 )

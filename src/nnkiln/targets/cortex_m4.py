@@ -141,6 +141,6 @@ CORTEX_M4 = Target(
             "-mfpu=fpv4-sp-d16",
         ),
         gcc_link_flags=("--specs=nosys.specs",),
-        code_size=CodeSize(Operations(48.4, 6.2, 1.3, 1.3, 5.8, 3.2), doubles=2500),
+        code_size=CodeSize(Operations(48.4, 6.2, 1.3, 3.9, 5.8, 3.2), fixed=300, doubles=2500),
     ),
 )

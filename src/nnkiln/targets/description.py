@@ -214,7 +214,9 @@ class Operations(NamedTuple):
 class CodeSize(NamedTuple):
     """Bytes of machine code. `tools/fit_code_size.py` fits `per_operation`."""
 
-    per_operation: Operations = Operations(60, 17, 4, 24, 9, 5)
+    per_operation: Operations = Operations(60, 24, 6, 24, 9, 5)
+    fixed: int = 3000
+    """What the counts miss in a small model, such as a desktop's faster checksum."""
     floats: int = 0
     doubles: int = 0
     division: int = 0

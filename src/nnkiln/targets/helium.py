@@ -258,6 +258,6 @@ CORTEX_M55 = Target(
         freestanding=True,
         gcc=("arm-none-eabi-gcc", "-mcpu=cortex-m55", "-mthumb", "-mfloat-abi=hard"),
         gcc_link_flags=("--specs=nosys.specs",),
-        code_size=CodeSize(Operations(59.5, 12.6, 1.4, 3.0, 1.4, 5.3)),
+        code_size=CodeSize(Operations(59.5, 12.6, 1.4, 3.0, 1.4, 5.3), fixed=300),
     ),
 )

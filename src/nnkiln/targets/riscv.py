@@ -31,6 +31,8 @@ RV32IMC = Target(
         ("-target", "riscv32-freestanding", "-mcpu=generic_rv32+m+c"),
         freestanding=True,
         gcc=("riscv64-unknown-elf-gcc", "-march=rv32imc", "-mabi=ilp32", "--specs=picolibc.specs"),
-        code_size=CodeSize(Operations(56.9, 12.0, 3.9, 23.5, 3.8, 1.4), floats=5300, doubles=9400),
+        code_size=CodeSize(
+            Operations(56.9, 12.0, 3.9, 23.5, 3.8, 1.4), fixed=800, floats=5300, doubles=9400
+        ),
     ),
 )

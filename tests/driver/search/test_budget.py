@@ -11,6 +11,8 @@ from needs import need
 from runtime import models
 
 import nnkiln
+from nnkiln.driver.options import Options
+from nnkiln.driver.pipeline import compile_program
 from nnkiln.driver.search import budget
 from nnkiln.support.options import byte_count
 
@@ -69,6 +71,17 @@ def test_a_microcontroller_spends_its_budget_unless_it_is_told_to_favour_memory(
     usual, _ = build("--target cortex-m4")
     assert build("--target cortex-m4 --max-ram 1M")[0] > WHOLE_TENSOR > usual
     assert build("--target cortex-m4 --max-ram 1M --optimize memory")[0] == usual
+
+
+def test_a_generous_budget_takes_line_buffers_where_they_are_faster():
+    """The pool reads only 12 of the 17 rows, and a chain computes no others."""
+    text = """(float[1,4,19,19] x) => (float[1,8,2,2] y) {
+        a = Conv(x, w)  y = MaxPool<kernel_shape=[6,6], strides=[6,6]>(a)
+    }"""
+    model = models.from_text(text, w=np.ones((8, 4, 3, 3), "f"))
+    options = Options.of(model, {"target": "cortex-m4", "max_ram": "1M", "winograd": False})
+    steps = compile_program(options.open(), options).steps
+    assert sum(step.macs for step in steps) == 12 * 17 * 8 * 4 * 9
 
 
 def test_flash_is_met_as_gcc_links_it(build):

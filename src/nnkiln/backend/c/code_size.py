@@ -41,7 +41,7 @@ _MATH_FAMILIES = (
 def code_bytes(module: nodes.Module, helpers: Helpers, size: CodeSize) -> int:
     """With the library routines that it links. `helpers` are those that printed the module."""
     own = sum(map(operator.mul, operations(module, helpers), size.per_operation))
-    return round(own) + library_bytes(module, helpers, size)
+    return size.fixed + round(own) + library_bytes(module, helpers, size)
 
 
 def operations(module: nodes.Module, helpers: Helpers) -> Operations:

@@ -30,6 +30,8 @@ _TILE = 5
 """Those that find a tile's operands."""
 _DIVISION = 5
 """Those that find a row whose address has no constant stride."""
+_CROWDING = 2.5
+"""How much a nest with more operands than vector registers grows by spills and addresses."""
 _MAX_STEPS = 32
 _MAX_UNROLLED_LOOP = 16
 
@@ -78,7 +80,12 @@ class InstructionCount(CostModel):
 
     def cost(self, shape: Shape) -> Cost:
         if not self.nest.reduction or self.plain.is_horizontal or self.nest.outer_reduction:
-            return super().cost(shape)
+            usual = super().cost(shape)
+            is_crowded = self.lanes > 1 and len(self.nest.accesses) > self.plain.vector.registers
+            factor = _CROWDING if is_crowded else 1
+            return usual._replace(
+                cycles=usual.cycles * factor, instructions=usual.instructions * factor
+            )
         across, price = shape.across, self.instruction_price
         outer = math.prod(self.lengths[x] for x in self.nest.axes if x not in (across, self.along))
         cycles, instructions, looped, unrollings = 0.0, 0.0, set(), {}

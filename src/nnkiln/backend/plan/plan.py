@@ -80,6 +80,8 @@ class Plan:
     arena_bytes: int = 0
     states: tuple[Region, ...] = ()
     rings: tuple[RingRegion, ...] = ()
+    cycles: float = 0
+    """What the cost model expects of the first schedule's kernels, with their data in the cache."""
     input_offsets: tuple[int, ...] = ()
     """With `inputs_in_arena`, where in the arena the caller may put each input."""
 
@@ -177,6 +179,7 @@ class Planner:
         priced = with_price_of_code(family[0], price, len(calls))
         self.table = KernelTable(priced, calls, self.streams, price)
         self.steps: list[Step] = []
+        self.cycles = 0.0
 
     def plan(self) -> Plan:
         actions = self._actions(self.statements, 1, self.options.threads)
@@ -203,6 +206,7 @@ class Planner:
             steps=tuple(self.steps),
             arena_bytes=self.memory.size,
             states=tuple(regions),
+            cycles=self.cycles,
             rings=tuple(rings),
             input_offsets=tuple(self.memory.offsets[x] for x in self.placed_inputs),
         )
@@ -239,6 +243,10 @@ class Planner:
         kinds = self.model.layer_kinds
         name = summary.kernel_name(call, kinds)
         kernel, buffers, sizes = self.table.bind(call, name, threads)
+        each = (
+            x.move.cycles(self.table.target) if x.move else x.tiling.cycles for x in kernel.nests
+        )
+        self.cycles += repeats * (sum(each) + self.table.target.machine.call_cycles)
         pointers, blocks, given = [], list[Block](), tuple(symbol.size for symbol in sizes)
         for parameter in kernel.parameters:
             (buffer, offset), start = buffers[parameter.buffer], 0

@@ -7,8 +7,9 @@ price of flash at which the program is small enough. What has no budget is weigh
 from __future__ import annotations
 
 import bisect
+import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -37,9 +38,20 @@ def within_budget(
         attempts.append(_Attempt(Unit(program, "net", budget.embed), budget))
         return attempts[-1]
 
-    for strategy in _strategies(budget, target):
-        if found := _fastest_fit(cache(partial(attempt, strategy)), budget.price_of_flash(target)):
-            return found.unit.program
+    def fitting(strategies: Iterable[Options]) -> Iterator[Program]:
+        for strategy in strategies:
+            price = budget.price_of_flash(target)
+            if found := _fastest_fit(cache(partial(attempt, strategy)), price):
+                yield found.unit.program
+
+    *usual, leanest = _strategies(budget, target)
+    found = list(itertools.islice(fitting(usual), 1))
+    # Line buffers compute only the rows that are read, so they may be faster than whole tensors.
+    # Only where no cache matters can the two plans' cycles be compared.
+    if not found or (target.machine.single_issue and not found[0].options.favours_memory(target)):
+        found += fitting([leanest])
+    if found:
+        return min(found, key=lambda program: program.cycles)
     with located(label):
         raise _refusal(attempts, budget)
 
