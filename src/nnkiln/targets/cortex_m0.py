@@ -34,6 +34,7 @@ CORTEX_M0 = Target(
     Machine(
         {1: 1},
         cache_bytes=64 * 1024,
+        division_cycles=60,  # A routine of the compiler divides.
         fetch_cycles=60,
         instructions_a_percent=8,
         small_memory=True,

@@ -175,6 +175,8 @@ class Machine:
     memory_overlap: float = 0.4
     """As `overlap`, for a kernel's work and the time that its data takes to arrive."""
     call_cycles: float = 20
+    division_cycles: float = 5
+    """On a core of single issue, the time to find a row whose address has no constant stride."""
     fetch_cycles: float = 0.5
     """What an instruction costs when it first runs, and comes from a cache of data."""
     instructions_a_percent: float = 300

@@ -16,7 +16,9 @@ RV32IMC = Target(
     "rv32imc",
     # Of the 27 registers that code may use, the rest hold pointers and counters.
     InstructionSet(
-        (Vector(1, 20, multiplies_and_adds=False),), architecture="riscv32", alignment=8
+        (Vector(1, 20, multiplies_and_adds=False, max_offset=2047),),
+        architecture="riscv32",
+        alignment=8,
     ),
     Machine(
         {1: 1},

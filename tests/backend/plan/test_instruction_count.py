@@ -106,6 +106,12 @@ def test_a_loop_of_two_trips_gets_no_pragma_that_makes_gcc_peel_it():
     assert [x.unroll for x in loops[:2]] == [nodes.Unroll.NEVER, nodes.Unroll.NEVER_OF_TWO]
 
 
+@pytest.mark.parametrize("side", [7, 34])
+def test_the_cortex_m0_has_tiles_of_one_row_whose_addresses_need_no_division(side):
+    found = convolution("cortex-m0", (side, side, 16), (3, 3, 16, 16))
+    assert (found.rows, found.vectors, len(found.nest.axes)) == (1, 4, 3)
+
+
 def test_helium_multiplies_floats_by_a_core_register_and_so_has_room_for_six_sums():
     kernel = product(96, 64, 32, target="cortex-m55")
     assert (tiling(kernel).rows, tiling(kernel).vectors) == (3, 2)

@@ -28,8 +28,8 @@ _INNER_LOOP, _OUTER_LOOP = 4, 8
 """The instructions of an iteration. Only the innermost loop keeps its counter in a register."""
 _TILE = 5
 """Those that find a tile's operands."""
-_DIVISION = 5
-"""Those that find a row whose address has no constant stride."""
+_FAR_TAP = 2
+"""Those that put a long offset into a register."""
 _CROWDING = 2.5
 """How much a nest with more operands than vector registers grows by spills and addresses."""
 _MAX_STEPS = 32
@@ -72,10 +72,8 @@ class InstructionCount(CostModel):
         reach = self.plain.vector.max_offset
         if across is None or reach is None or self.lanes > 1:
             return 0
-        steps = (
-            sizes.upper(sizes.stride(read.load.address, across) or 0) * read.load.dtype.itemsize
-            for read in self.reads
-        )
+        strides = ((sizes.stride(x.load.address, across), x.load.dtype) for x in self.reads)
+        steps = (reach if x is None else sizes.upper(x) * dtype.itemsize for x, dtype in strides)
         return sum(min(abs(step) * (rows - 1) // reach, rows - 1) for step in steps)
 
     def cost(self, shape: Shape) -> Cost:
@@ -97,7 +95,7 @@ class InstructionCount(CostModel):
                 run, length, way = min(sums, key=lambda x: count * x[0] + price * x[1])
                 unrollings[key] = self._with_reloads(tile, way)
                 shared, own = (tile.vectors * part for part in self._epilogue(across))
-                own += _DIVISION * (across in self.irregular_axes)
+                own += self.machine.division_cycles * (across in self.irregular_axes)
                 looping = 2 * tile.vectors + _INNER_LOOP
                 is_looped = count * rows * looping < price * ((rows - 1) * own - rows * looping)
                 looped |= {key} if is_looped else set()
@@ -115,10 +113,13 @@ class InstructionCount(CostModel):
         counts = {min(total, 1 << n) for n in range(_MAX_STEPS.bit_length())}
         counts |= {n for n in range(1, _MAX_STEPS) if total % n == 0}
         counts = {self._window_steps} if shape.slides else counts - {0}
-        if (reach := self.plain.vector.max_offset) and self.lanes == 1 and not shape.slides:
-            counts = {n for n in counts if n * shape.vectors <= reach + 1}  # for packed bytes
-        yield from map(Unrolling, sorted(counts) or [1])
-        if total in counts and outer and max(map(self._steps, outer)) <= _MAX_UNROLLED_LOOP:
+        # A scalar tile writes out no more steps than one pointer reaches the packed weights of.
+        reach = self.plain.vector.max_offset if self.lanes == 1 and not shape.slides else None
+        most = (reach + 1) // shape.vectors if reach else math.inf
+        yield from map(Unrolling, sorted(n for n in counts if n <= most) or [1])
+        trips = [self._steps(axis) for axis in outer]
+        is_short = trips and max(trips) <= _MAX_UNROLLED_LOOP and total * math.prod(trips) <= most
+        if total in counts and is_short:
             yield Unrolling(total, is_whole=True)
 
     def _with_reloads(self, shape: Shape, unrolling: Unrolling) -> Unrolling:
@@ -171,7 +172,16 @@ class InstructionCount(CostModel):
                 loads = min(loads, (rows - 1) * slides + span)
             total += loads * (vectors if read.in_lanes else 1) * self._operand(read)
             total += loads * self._anchors(read, across)
+            total += 0 if slides else loads * vectors * _FAR_TAP * self._has_far_taps(read)
         return total
+
+    def _has_far_taps(self, read: Read) -> bool:
+        """Whether a scalar's pointer cannot reach the other taps of a window's row."""
+        reach, last = self.plain.vector.max_offset, self.reduction.axes[-1]
+        if reach is None or self.lanes > 1 or read is not self.window or self.dot:
+            return False
+        step = sizes.upper(sizes.stride(read.load.address, last) or 0)
+        return not can_pack(read.load, self.nest) and step * min(self.taps, 4) > reach
 
     def _anchors(self, read: Read, across: Symbol | None) -> float:
         """The share of a vector's loads that are too far from the last to use its pointer."""
