@@ -54,6 +54,6 @@ def test_what_cpp_cannot_hold_is_refused(compile):
     onnx.save(models.negations(["x"], (1,) * 9), "deep.onnx")
     assert "Shape has 8 axes" in compile("deep.onnx -o out --lang c++", fails=True)
     assert "namespace" in compile("dense.onnx -o out --lang c++ --name class", fails=True)
-    with pytest.raises(nnkiln.NnkilnError, match="lang is 'rust'"):
-        nnkiln.generate("dense.onnx", "out", lang="rust")
+    with pytest.raises(nnkiln.NnkilnError, match="lang is 'go'"):
+        nnkiln.generate("dense.onnx", "out", lang="go")
     assert "out" not in names_in(".")
