@@ -75,8 +75,6 @@ i32xN i32xN_from_bits(f32xN a);
 i32xN i32xN_truncate(f32xN a);
 /* For lanes that are in range; ties go to even. */
 i32xN i32xN_nearest(f32xN a);
-/* a * b, below 2^22, rounded once with ties to even. */
-i32xN f32xN_mul_nearest(f32xN a, f32xN b);
 /* a * b / 2^31, rounded. */
 i32xN i32xN_mul_shr31(i32xN a, i32xN b);
 /* The high word of a * b + the int64 of these two words. */
@@ -370,6 +368,16 @@ i32xN i32xN_from_f32(f32xN a)
     const f32xN number = f32xN_select(f32xN_is_nan(a), f32xN_splat(0.0f), a);
     const i32xN whole = i32xN_truncate(f32xN_greatest(number, f32xN_splat(-2147483648.0f)));
     return i32xN_select(f32xN_lt(number, f32xN_splat(2147483648.0f)), whole, i32xN_splat(INT32_MAX));
+}
+
+/* a * b, below 2^22, rounded once with ties to even. */
+i32xN f32xN_mul_nearest(f32xN a, f32xN b)
+{
+    float x[LANES], y[LANES];
+    f32xN_store(x, a);
+    f32xN_store(y, b);
+    const int32_t lanes[LANES] = {EACH(f32_mul_nearest(x[LANE], y[LANE]))};
+    return i32xN_load(lanes);
 }
 
 /* Saturates to a narrow range, and takes NaN to 0. */
