@@ -6,13 +6,16 @@ from backend import harness
 from driver.search import random_nets
 
 from nnkiln import targets
+from nnkiln.backend.plan.estimate import estimator
 from nnkiln.backend.plan.plan import arena_bytes
 from nnkiln.driver import pipeline
+from nnkiln.driver.search.arena import ArenaSearch
 from nnkiln.ir import tensor
 from nnkiln.ir.control import Loop
 from nnkiln.ir.types import I8, I32
 from nnkiln.nn import windows
 from nnkiln.passes.options import CodeOptions
+from nnkiln.passes.order import optimize
 
 M4 = targets.find("cortex-m4")
 SIDE, CHANNELS = 32, 8
@@ -105,3 +108,12 @@ def test_more_ram_buys_fewer_line_buffers():
         options = CodeOptions(max_ram=budget + 2 * SIDE * SIDE)
         arenas.append(arena_bytes(pipeline.optimized(model, M4, options=options), M4, options))
     assert arenas[0] < arenas[1] <= 2 * TENSOR_BYTES < arenas[2] <= 10 * TENSOR_BYTES
+
+
+def test_the_least_arena_is_the_least_as_planned_and_not_as_estimated():
+    options = CodeOptions(inputs_in_arena=True)
+    model = optimize(random_nets.model_and_runs(89)[0], M4, estimator(M4), options=options)
+    search = ArenaSearch(model, M4, options)
+    least = search.within(0).arena
+    assert least < min(search.leanest.arena, search.balanced().arena)
+    assert ArenaSearch(model, M4, options).within(least).arena == least

@@ -69,23 +69,25 @@ class ArenaSearch:
         self._planned: dict[Partition, Candidate] = {}
 
     @cached_property
-    def smallest(self) -> Candidate:
-        close = self._frontier(self.partitions.least_ram() * _SLACK)
-        return min(map(self._candidate, close), key=lambda x: (x.arena, x.cycles))
+    def leanest(self) -> Candidate:
+        """The plan that is estimated to have the least arena. Another may prove smaller."""
+        return self._candidate(next(self._frontier(self.partitions.least_ram())))
 
     def within(self, arena: int) -> Candidate:
-        """The fastest plan whose arena is no larger, or else the smallest."""
-        if self.smallest.arena > arena:
-            return self.smallest
-        found = map(self._candidate, sorted(self._frontier(arena * _SLACK), key=self._cycles))
-        return next((x for x in found if x.arena <= arena), self.smallest)
+        """The fastest plan whose arena is no larger, or else the smallest that was found."""
+        self.balanced()  # What is built without a budget has to be among the choices.
+        frontier = self._frontier(max(arena, self.leanest.arena) * _SLACK)
+        for partition in sorted(frontier, key=self._cycles):
+            if self._candidate(partition).arena <= arena:
+                break
+        return min(self._planned.values(), key=lambda x: (max(x.arena, arena), x.cycles))
 
     def balanced(self) -> Candidate:
         """The plan with the least product of its time and a small power of its RAM."""
-        power, best, ports = _WEIGHT_OF_RAM, self.smallest, self.ports
+        power, best, ports = _WEIGHT_OF_RAM, self.leanest, self.ports
 
         def score(cycles: float, arena: int) -> float:
-            return cycles * math.pow(max(arena, self.smallest.arena) + ports, power)
+            return cycles * math.pow(max(arena, self.leanest.arena) + ports, power)
 
         # Beyond some size, not even the fastest of all plans would win.
         gain = best.cycles / max(self._cycles(next(self._frontier(math.inf))), 1)
