@@ -8,8 +8,12 @@ import pytest
 from backend import harness
 from targets import emulated, networks
 
+from nnkiln import targets
+from nnkiln.backend.plan.flash_price import weights_bytes
+from nnkiln.driver import pipeline
 from nnkiln.ir import ops
 from nnkiln.ir.values import elementwise
+from nnkiln.passes.options import CodeOptions
 from nnkiln.toolchain.compilers import ZIG
 
 
@@ -95,3 +99,13 @@ def test_the_cortex_m0_multiplies_unsigned_bytes():
     assert {x.dtype.name for step in products for x in step.operands} == {"uint8"}
     assert not harness.differences(emulated.results(runner, runs), harness.interpreted(model, runs))
     assert runner.cost.instructions < 5 * sum(step.macs for step in products)
+
+
+def test_speed_takes_winograd_only_where_it_is_worth_its_flash():
+    model, _ = networks.residual_int8(8, (64,))
+    priced, free = (
+        pipeline.optimized(model, targets.find("cortex-m4"), options=CodeOptions(**choices))
+        for choices in ({"optimize": "speed"}, {"optimize": "speed", "flash_price": 1e-3})
+    )
+    assert weights_bytes(priced.graph) < 1.1 * weights_bytes(model.graph)
+    assert weights_bytes(free.graph) > 3 * weights_bytes(model.graph)
