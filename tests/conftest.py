@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import partial
 
@@ -36,3 +37,9 @@ def engine(request):
     if request.param == "c":
         return partial(api.compile, target="generic")
     return api.interpret
+
+
+def pytest_collection_finish():
+    """The garbage collector would otherwise walk all modules and test cases, again and again."""
+    gc.freeze()
+    gc.set_threshold(10_000)

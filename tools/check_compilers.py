@@ -1,7 +1,7 @@
 """Build and check generated code with old and new C compilers, at every level of optimisation.
 
     python tools/check_compilers.py                  # all of it
-    python tools/check_compilers.py --share gcc-10   # one build for each level, with one compiler
+    python tools/check_compilers.py --share gcc-10   # two builds, with one compiler
 
 The model has float, int8 and stateful parts, and its integers have to equal the interpreter's.
 gcc 12 and clang 14 are Debian's. The others are installed in build/compilers on first use, with
@@ -68,11 +68,11 @@ COMPILERS = {
 
 def builds(names, is_share):
     """A label and a check for each."""
-    for name in names:
+    for turn, name in enumerate(names):
         command = COMPILERS[name](name)
         if is_share:
             turns = (itertools.cycle(x) for x in (matrix.LANGUAGES, TARGETS))
-            choices = zip(matrix.LEVELS, *turns, strict=False)
+            choices = list(zip(matrix.LEVELS, *turns, strict=False))[turn % 2 :: 2]
         else:
             choices = itertools.product(matrix.LEVELS, matrix.LANGUAGES, TARGETS)
         for choice in choices:
@@ -94,7 +94,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("names", nargs="*", metavar="COMPILER", help=", ".join(COMPILERS))
-    parser.add_argument("--share", action="store_true", help="each level once, not every mixture")
+    parser.add_argument("--share", action="store_true", help="two mixtures for each compiler")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(COMPILERS):

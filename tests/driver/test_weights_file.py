@@ -30,7 +30,8 @@ def test_it_builds_from_anywhere_beside_another_model(compile, compiler, lang):
     nnkiln.generate(models.dense(1), "out", "other", target="generic", embed=True, lang=lang)
     Path("out").rename("moved away")
     sources = "'moved away'/*." + lang.replace("+", "p")
-    assert "passed" in sh(f"{compiler} {STRICT} {sources} -lm -o a.out && ./a.out")
+    sh(f'for source in {sources}; do {compiler} {STRICT} -O1 -c "$source"; done')
+    assert "passed" in sh("c++ *.o -lm -o a.out && ./a.out")
 
 
 @pytest.mark.parametrize("system", ["aarch64-macos", "x86_64-windows-gnu", "wasm32-wasi"])

@@ -43,7 +43,9 @@ def test_it_is_right_on_arm_and_picks_the_best(mixed, cpu, variant):
     assert harness.differences(emulated.results(runner, runs), expected) == {}
 
     (runner.folder / "main.c").write_text(PRINT_VARIANT)
-    harness.output_of(*ZIG_CC, *FOR_ARM, "-O1", "main.c", "-o", "main", cwd=runner.folder)
+    like_the_emulators = ("-O2", "-g0")  # With other flags, zig builds its C library again.
+    command = (*ZIG_CC, *FOR_ARM, *like_the_emulators, "main.c", "-o", "main")
+    harness.output_of(*command, cwd=runner.folder)
     picked = harness.output_of(*on_arm(cpu).command, runner.folder / "main")
     assert program.variants[int(picked)].name == variant
 
