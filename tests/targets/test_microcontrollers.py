@@ -92,6 +92,24 @@ def test_maxima_of_four_bytes_and_a_high_word_with_an_addend(built_by, build):
     assert faults(harness.model_of(layers, x, x.view(U8)), [[x, x.view(U8)]], "cortex-m4") == {}
 
 
+def test_clang_scales_what_it_converts_to_floats(built_by):
+    """With a partial vector, the 4 of 2^-4 is in a register too."""
+
+    def scaled(q):
+        return [tensor.pad((q.astype(I32) - 176).astype(F32) * 0.0625, (0, 2, 1), (0, 0, 0))]
+
+    built_by("clang")
+    model = harness.model_of(scaled, (U8, (2, 5, "n")), dims={"n": (1, 9)})
+    runs = [[np.arange(10 * n, dtype=U8).reshape(2, 5, n)] for n in (9, 3)]
+    assert faults(model, runs, "cortex-m55") == {}
+
+
+def test_small_stack_frames_with_gcc_for_size(built_by):
+    """One kernel of this model keeps a pointer where its caller has another."""
+    built_by("gcc", "-Os")
+    assert test_integers.faults([309], "cortex-m0") == {}
+
+
 def test_helium_for_integers_only_still_runs_floats(built_by):
     built_by("gcc", "-mcpu=cortex-m55+nomve.fp")
     assert faults(*networks.mixed(), "cortex-m55") == {}

@@ -153,6 +153,12 @@ def _converted(types: str, operand: str, use: str) -> str:
         {use}"""
 
 
+# clang merges a conversion and a scaling by 2^n into the fixed-point `vcvt`. If n is in a register
+# for another reason, it then encodes that register's number in place of n. The barriers prevent that.
+_FROM_I32 = 'f32xN b = vcvtq_f32_s32(a);\n__asm__("" : "+w"(b));\nreturn b;'
+_FROM_F32 = '__asm__("" : "+w"(a));\nreturn vcvtq_s32_f32(a);'
+
+
 def _by_lane(lane: str) -> str:
     return portable.by_lane("f32xN", lane)
 
@@ -189,11 +195,11 @@ _FLOATS = {
     "f32xN_lt": _compared("gt", "<"),
     "f32xN_le": _compared("ge", "<="),
     "f32xN_select": "(f32xN)vpselq_s32((i32xN)a, (i32xN)b, mask)",
-    "f32xN_from_i32": _with_floats("vcvtq_f32_s32(a)", _by_lane("(float)a[LANE]")),
+    "f32xN_from_i32": _with_floats(_FROM_I32, _by_lane("(float)a[LANE]")),
     "i32xN_from_bits": "(i32xN)a",
     "i32xN_truncate": "i32xN_from_f32(a)",
     "i32xN_from_f32": _with_floats(
-        "vcvtq_s32_f32(a)", portable.by_lane("i32xN", "i32_from_f64((double)a[LANE])")
+        _FROM_F32, portable.by_lane("i32xN", "i32_from_f64((double)a[LANE])")
     ),
     "i32xN_nearest": _with_floats("vcvtnq_s32_f32(a)", "i32xN_truncate(f32xN_rint(a))"),
 }  # fmt: skip

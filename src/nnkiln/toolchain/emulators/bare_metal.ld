@@ -3,7 +3,7 @@ ENTRY(reset)
 SECTIONS {
     .vectors : { KEEP(*(.vectors)) } > BOOT
     .stack (NOLOAD) : { . += 1M; stack_top = .; } > RAM
-    .text : { *(.text .text.* .rodata .rodata.* .srodata .srodata.*) } > RAM
+    .text : { *(.text .text.*) *(.rodata .rodata.* .srodata .srodata.*) } > RAM
     .ARM.exidx : { *(.ARM.exidx*) } > RAM
     .data : { *(.data .data.* .sdata .sdata.*) } > RAM
     .bss (NOLOAD) : { *(.sbss .sbss.* .bss .bss.*) . = ALIGN(16); thread_data = .; . += 64; } > RAM

@@ -25,6 +25,12 @@
 #pragma float_control(precise, on, push)
 #endif
 
+/* For Thumb-1, gcc frees a small stack frame by popping it into argument registers, while its allocation
+   of registers across calls counts on those to be kept. A kernel would then get a wrong pointer. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__thumb__) && !defined(__thumb2__)
+#pragma GCC optimize("no-ipa-ra")
+#endif
+
 #if defined(__clang__) && __FINITE_MATH_ONLY__
 /* No pragma undoes clang's -ffinite-math-only, so infinity and NaN are hidden from its optimiser. */
 #define NK_FINITE_MATH
