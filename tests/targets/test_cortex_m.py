@@ -12,7 +12,8 @@ from nnkiln import targets
 from nnkiln.backend.plan.flash_price import weights_bytes
 from nnkiln.driver import pipeline
 from nnkiln.ir import ops
-from nnkiln.ir.values import elementwise
+from nnkiln.ir.types import F32
+from nnkiln.ir.values import constant, elementwise
 from nnkiln.passes.options import CodeOptions
 from nnkiln.toolchain.compilers import ZIG
 
@@ -109,3 +110,11 @@ def test_speed_takes_winograd_only_where_it_is_worth_its_flash():
     )
     assert weights_bytes(priced.graph) < 1.1 * weights_bytes(model.graph)
     assert weights_bytes(free.graph) > 3 * weights_bytes(model.graph)
+
+
+def test_a_tile_of_floats_fills_the_registers_of_the_fpu():
+    w = constant(np.ones((64, 64), F32))
+    program = harness.compiled(harness.model_of(lambda x: [x @ w], (F32, (256, 64))), "cortex-m4")
+    (kernel,) = program.schedules[0].kernels
+    tiling = kernel.nests[0].tiling
+    assert 11 < tiling.rows * tiling.vectors < 32

@@ -119,7 +119,9 @@ CORTEX_M4 = Target(
     "cortex-m4",
     # A tile gets 11 of the 14 registers. The rest hold two pointers and the end of the loop.
     InstructionSet(
-        (Vector(1, 11, intrinsics=_DSP, dots=_DOTS, max_offset=4095),), "thumb", alignment=8
+        (Vector(1, 11, intrinsics=_DSP, dots=_DOTS, float_registers=32, max_offset=4095),),
+        "thumb",
+        alignment=8,
     ),
     Machine(
         {1: 1},

@@ -70,6 +70,8 @@ class Vector:
     """Whether a float multiply-add can take one operand from a scalar in memory."""
     multiplies_and_adds: bool = True
     """Whether one instruction adds a product of integers to a sum."""
+    float_registers: int = 0
+    """If floats have registers of their own, how many."""
     max_offset: int | None = None
     """How far a load reaches from its pointer, if that is little: in bytes for one lane, and in
     the elements that it loads for a vector."""

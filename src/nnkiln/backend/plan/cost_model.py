@@ -170,7 +170,8 @@ class CostModel:
         shared = sum(read.in_lanes and across not in read.load.symbols for read in self.reads)
         held = min(self.taps, MAX_UNROLLED_TAPS) if slides else vectors * shared * (rows > 1)
         needed = rows * vectors * len(self.reduction.parts) + held + self.temporaries
-        return needed <= self.plain.vector.registers
+        own = self.plain.vector.float_registers if self.reduction.dtype == F32 else 0
+        return needed <= (own or self.plain.vector.registers)
 
     def ways_for(self, cells: int, slides: int) -> int:
         """How many accumulators each of so many cells needs to hide the latency of an addition."""
