@@ -12,6 +12,7 @@ from backend import generator, harness, test_integers
 from targets import emulated, networks
 
 import nnkiln
+from nnkiln import targets
 from nnkiln.ir import ops, tensor
 from nnkiln.ir.types import F32, I8, I16, I32, U8
 from nnkiln.ir.values import apply, elementwise
@@ -92,8 +93,9 @@ def test_maxima_of_four_bytes_and_a_high_word_with_an_addend(built_by, build):
     assert faults(harness.model_of(layers, x, x.view(U8)), [[x, x.view(U8)]], "cortex-m4") == {}
 
 
-def test_clang_scales_what_it_converts_to_floats(built_by):
-    """With a partial vector, the 4 of 2^-4 is in a register too."""
+@pytest.mark.parametrize("in_vectors", [True, False])
+def test_clang_scales_what_it_converts_to_floats(built_by, in_vectors):
+    """With a partial vector, ours or clang's own, the 4 of 2^-4 is in a register too."""
 
     def scaled(q):
         return [tensor.pad((q.astype(I32) - 176).astype(F32) * 0.0625, (0, 2, 1), (0, 0, 0))]
@@ -101,7 +103,9 @@ def test_clang_scales_what_it_converts_to_floats(built_by):
     built_by("clang")
     model = harness.model_of(scaled, (U8, (2, 5, "n")), dims={"n": (1, 9)})
     runs = [[np.arange(10 * n, dtype=U8).reshape(2, 5, n)] for n in (9, 3)]
-    assert faults(model, runs, "cortex-m55") == {}
+    helium = targets.find("cortex-m55")
+    scalars = helium.with_isa(helium.name, vectors=helium.isa.vectors[1:])
+    assert faults(model, runs, helium if in_vectors else scalars) == {}
 
 
 def test_small_stack_frames_with_gcc_for_size(built_by):

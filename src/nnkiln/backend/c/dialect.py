@@ -55,6 +55,13 @@ _PRELUDE = """\
 #define NK_ROLLED
 #endif"""
 
+_NO_AUTO_VECTORS = """\
+/* For Helium, clang can vectorise a conversion and a scaling by 2^n into a wrongly encoded vcvt. */
+#if defined(__clang__) && defined(__ARM_FEATURE_MVE)
+#undef NK_ROLLED
+#define NK_ROLLED _Pragma("clang loop unroll(disable) vectorize(disable)")
+#endif"""
+
 _SHORT_LOOPS = """\
 /* gcc takes "unroll 1" as an order to write out a loop of two trips. Left alone, it keeps it. */
 #if defined(__clang__)
@@ -172,6 +179,7 @@ def preamble(target: Target, names: Set[str], quantizes: bool, has_doubles: bool
         yield _SHORT_LOOPS
     if target.machine.single_issue:
         yield _KEEP_ORDER
+        yield _NO_AUTO_VECTORS
     if quantizes:
         yield _EXACT_ROUNDING
     if has_doubles:
