@@ -56,7 +56,7 @@ def _for_c(commands: Commands, library: str | None) -> Iterator[str]:
     linked = commands.library_files(library)[-1] if library else commands.object_file
     besides = (*commands.weights_object * (not library), *commands.link_flags)
     yield f"link your program with: {command_line((str(linked), *besides))}"
-    if bundle.unit.program.target.toolchain.gcc and commands.can_build and not library:
+    if bundle.unit.program.target.is_microcontroller and commands.can_build and not library:
         yield f"as in: {commands.firmware()}"
     if bundle.vectors and commands.has_system:
         yield "test it with:"

@@ -7,10 +7,9 @@ this price times their bytes. So one number, a Lagrange multiplier, trades time 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 from nnkiln.backend.plan.loop_nest import Source
-from nnkiln.ir.control import Control
+from nnkiln.ir.control import all_graphs
 from nnkiln.ir.graph import Graph
 from nnkiln.passes.options import CodeOptions
 from nnkiln.targets import Target
@@ -23,15 +22,9 @@ _MIN_CYCLES_A_BYTE = 2
 
 
 def weights_bytes(graph: Graph) -> int:
-    return sum(source.infer().max_bytes for source in set(_sources(graph)))
-
-
-def _sources(graph: Graph) -> Iterator[Source]:
-    for node in graph.nodes:
-        if isinstance(node.op, Source):
-            yield node.op
-        for body in node.op.bodies if isinstance(node.op, Control) else ():
-            yield from _sources(body)
+    nodes = (node for each in all_graphs(graph) for node in each.nodes)
+    sources = {node.op for node in nodes if isinstance(node.op, Source)}
+    return sum(source.infer().max_bytes for source in sources)
 
 
 def cycles_a_byte(target: Target, graph: Graph, macs: int, options: CodeOptions) -> float:

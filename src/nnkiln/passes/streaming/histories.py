@@ -23,6 +23,7 @@ from nnkiln.ir.static import known
 from nnkiln.ir.tracing import origin
 from nnkiln.ir.types import I32, Array, replaced
 from nnkiln.ir.values import Node, Value, apply, in_order, literal
+from nnkiln.passes.streaming.windows import unpadded
 
 _MIN_BYTES = 256
 """A shorter history is copied as fast as a ring's position is kept."""
@@ -255,13 +256,14 @@ def _recalled(
     The ring is laid out and padded as the convolution after it needs, or else as its block comes.
     """
     (old,), recall = history.concat.results, history.recall
-    path = _to_window_op(old, readers)[:-1]
+    way = _to_window_op(old, readers)
+    path = way[:-1]
     perm, pad = tuple(range(old.rank)), None
     for node in path:
         if isinstance(node.op, ops.Transpose):
             perm = tuple(perm[axis] for axis in node.op.perm)
         pad = node if isinstance(node.op, ops.Pad) and node is path[-1] else None
-    if not _to_window_op(old, readers):
+    if not way:
         perm = _producer_layout(history.concat.args[1]) or perm
     axis, block = perm.index(recall.axis), block.transpose(perm)
     shape, strides = (tuple(each[at] for at in perm) for each in (recall.shape, recall.strides))
@@ -270,9 +272,8 @@ def _recalled(
         recall = replace(recall, before=margins[0], after=margins[1])
         block = apply(pad.op, block, literal(0, block.dtype))
     padded, following = Node(recall, (state, block)).results
-    window = padded = tensor.slice_axis(padded, axis, history.skipped, None)
-    for at, (before, after) in enumerate(zip(recall.before, recall.after, strict=True)):
-        window = tensor.narrow(window, at, before, window.shape[at] - before - after)
+    padded = tensor.slice_axis(padded, axis, history.skipped, None)
+    window = unpadded(padded, recall.before, recall.after)
     windows = {old: window.transpose(ops.Transpose(perm).inverse)}
     return windows | ({pad.results[0]: padded} if pad and window is not padded else {}), following
 

@@ -97,9 +97,8 @@ class _Cell:
                 is_due, pairs = restart[0] + trip <= 0, zip(restart[1], carried, strict=True)
                 carried = [tensor.where(is_due, first, own) for first, own in pairs]
             results = self._step(trip, carried, of_head)
-            placed = zip(results[len(carried) :], self.loop.placements, strict=True)
+            placed = list(zip(results[len(carried) :], self.loop.placements, strict=True))
             expect(all(x.shape[at.axis] == 1 for x, at in placed), Reason.CONTROL)
-            placed = zip(results[len(carried) :], self.loop.placements, strict=True)
             return results[: len(carried)], [Part(x, at.axis, trip, frames) for x, at in placed]
 
         return control.loop(frames, initial, step)

@@ -7,12 +7,19 @@ though those are transposed and padded.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nnkiln.ir import ops, tensor
-from nnkiln.ir.sizes import fixed
+from nnkiln.ir.sizes import Size, fixed
 from nnkiln.ir.values import Value
 from nnkiln.passes.streaming.streams import Stream
+
+
+def unpadded(x: Value, before: Sequence[Size], after: Sequence[Size]) -> Value:
+    for axis, (first, last) in enumerate(zip(before, after, strict=True)):
+        x = tensor.narrow(x, axis, first, x.shape[axis] - first - last)
+    return x
 
 
 class _Window(NamedTuple):
@@ -48,11 +55,7 @@ class Windows:
             elif isinstance(move := block.op, ops.Transpose):
                 block, window = block.args[0], window.transpose(move.inverse)
             elif isinstance(pad := block.op, ops.Pad):
-                for axis, (before, after) in enumerate(zip(pad.before, pad.after, strict=True)):
-                    window = tensor.narrow(
-                        window, axis, before, window.shape[axis] - before - after
-                    )
-                block = block.args[0]
+                block, window = block.args[0], unpadded(window, pad.before, pad.after)
             else:
                 break
             self._of_block[block].append(_Window(window, frames, None, delay))
